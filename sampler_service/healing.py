@@ -28,6 +28,7 @@ from sampler_service.spelling import Speller
 
 _KEPT_PREFIXES = 256
 _KEPT_FOR_AN_INDEX = 16
+_NARROW = 256  # tokens
 _WORTH_A_MASK = 1000  # children; fewer are quicker to ask about one by one
 
 
@@ -37,6 +38,7 @@ class Healing:
     candidates: NDArray[np.int32]  # mask of the tokens that start with it
     allowed: NDArray[np.int32]  # and of those whose rest may start the output
     budget_narrowed: bool
+    is_narrow: bool  # few are allowed, as when the prompt ends in a whole word
 
 
 @dataclass
@@ -81,7 +83,8 @@ class Healer:
         narrowed = _collect(root, free, bound, most, allowed)
         if len(allowed) < 2:
             return None
-        return Healing(prefix, candidates, pack(np.array(allowed), len(self._speller.vocabulary)), narrowed)
+        mask = pack(np.array(allowed), len(self._speller.vocabulary))
+        return Healing(prefix, candidates, mask, narrowed, len(allowed) <= _NARROW)
 
     def _build_trie(self, prefix: bytes) -> tuple[_Node, NDArray[np.int32]]:
         speller, root, ids = self._speller, _Node(), []

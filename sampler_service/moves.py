@@ -1,8 +1,8 @@
 """A cursor's work between two draws, and the threads that do it.
 
 A move usually takes microseconds. But an ambiguous grammar can make it take seconds, and it waits for any
-mask that its index is computing. So the step thread makes none: it hands each index's moves to a thread,
-waits a moment, and goes on without the samples whose moves are late.
+mask that its index is computing. So the step thread makes only those that are sure to be brief, which are
+most. It hands each index's others to a thread, waits a moment, and goes on without the samples that are late.
 """
 
 from __future__ import annotations
@@ -28,6 +28,18 @@ class Move(NamedTuple):
     mask: Future[StepMask] | None  # None if the answer ends here
 
 
+def make_quick_move(plan: Plan, cursor: Cursor | None, tokens: list[int], room: int) -> Move | None:
+    """Like `make_move`, without ever waiting; or None, with the cursor as it was."""
+    assert plan.opened is not None
+    if cursor is None or len(tokens) > 1:
+        return None
+    key = cursor.hurry(tokens[0] if tokens else None)
+    if key is None:
+        return None
+    mask = plan.masks.request(plan.opened, cursor, key) if room > 0 else None
+    return Move(cursor, [], cursor.is_complete, False, mask)
+
+
 def make_move(plan: Plan, cursor: Cursor | None, tokens: list[int], room: int) -> Move:
     """Take `tokens`, or start if there is no cursor yet. Then jump, by `room` tokens at most."""
     assert plan.opened is not None
@@ -39,7 +51,8 @@ def make_move(plan: Plan, cursor: Cursor | None, tokens: list[int], room: int) -
     for token in forced:
         cursor.advance(token)
     is_exhausted = cursor.is_exhausted
-    mask = None if is_exhausted or len(forced) >= room else plan.masks.request(plan.opened, cursor)
+    goes_on = not is_exhausted and len(forced) < room
+    mask = plan.masks.request(plan.opened, cursor, cursor.mask_key) if goes_on else None
     return Move(cursor, forced, cursor.is_complete, is_exhausted, mask)
 
 
@@ -65,6 +78,8 @@ class Mover(Generic[M]):
         by_index: defaultdict[object, list[M]] = defaultdict(list)
         for sample in samples:
             by_index[sample.index].append(sample)
+        if not by_index:
+            return
         futures = [self._threads.submit(_make_moves, group) for group in by_index.values()]
         self._started += futures
         for late in wait(futures, _PATIENCE_SECONDS).not_done:

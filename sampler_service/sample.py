@@ -1,8 +1,8 @@
 """One sample's progress: which tokens it may draw next, and what a drawn token does. No tensors here.
 
 A sample has an optional free preamble and then its answer, which a cursor guides if there is a constraint.
-After each guided draw it pauses for a move, which jumps over forced text, sees whether it is over, and asks
-for its next mask. That then has a whole forward pass to arrive in.
+After each guided draw it makes a move, or pauses for one, which jumps over forced text, sees whether it is
+over, and asks for its next mask. That then has a whole forward pass to arrive in.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from guiderail.index.cursor import Cursor
 from sampler_service.events import Chunk, Finish, FinishReason, OptionScore, TokenScore
-from sampler_service.moves import Move, make_move
+from sampler_service.moves import Move, make_move, make_quick_move
 from sampler_service.plan import Plan
 from sampler_service.requests import Reasoning, Trigger
 from sampler_service.scheduler import Sequence
@@ -87,6 +87,15 @@ class Sample(Sequence):
         """While healing, the tokens that agree with the prompt. Scores are conditional on them."""
         return None if self._healing is None else self._healing.candidates
 
+    @property
+    def may_draw_twice(self) -> bool:
+        """Whether a draw among few tokens is due, which may confirm a tentative one and so add nothing."""
+        return bool(self.tentative) and self._healing is not None and self._healing.is_narrow
+
+    @property
+    def _room(self) -> int:
+        return self._max_tokens - self._answer.length
+
     def mask(self) -> NDArray[np.int32]:
         """Return the tokens that may be drawn now. Call it only if `has_mask`."""
         if self._healing is not None:
@@ -127,7 +136,7 @@ class Sample(Sequence):
 
     def next_move(self) -> Move:
         """For a paused sample, in any thread. It changes nothing but the cursor."""
-        return make_move(self._plan, self._cursor, self._unread, self._max_tokens - self._answer.length)
+        return make_move(self._plan, self._cursor, self._unread, self._room)
 
     def resume(self, move: Move) -> None:
         self.is_paused, self._unread = False, []
@@ -226,12 +235,15 @@ class Sample(Sequence):
         if self._healing is None:
             self._continue_answer()
         elif (opened := self._plan.opened) is not None:
-            opened.mask(opened.index.start_key)  # to have it at hand
+            self._cursor = opened.index.cursor(self._room if self._plan.request.finish_in_budget else None)
+            opened.mask(self._cursor.mask_key)  # to have it at hand
 
     def _continue_answer(self) -> None:
         if self._plan.opened is not None:
             self.is_paused = True
-        elif self._answer.length >= self._max_tokens:
+            if (move := make_quick_move(self._plan, self._cursor, self._unread, self._room)) is not None:
+                self.resume(move)
+        elif self._room <= 0:
             self._finish(FinishReason.LENGTH)
 
     def _append_forced(self, tokens: list[int]) -> None:

@@ -98,8 +98,9 @@ class StepLoop:
             self._forward(planned)
         busy = bool(planned)
         # A draw adds a token to feed, unless it confirms a tentative one: that sample draws again.
+        # Such draws go first, on the restricted head, so that the whole head runs once a step.
         while ready := [sample for sample in self._due() if sample.has_mask]:
-            self._draw(ready)
+            self._draw([sample for sample in ready if sample.may_draw_twice] or ready)
             self._mover.start(sample for sample in ready if sample.is_paused)
             self._resume()
             busy = True

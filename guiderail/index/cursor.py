@@ -154,6 +154,27 @@ class Cursor:
         """The state's name in every process, for the services. The budget is no part of it."""
         return self._engine.key_of(self._handle)
 
+    @property
+    def mask_key(self) -> bytes:
+        """For the services: the key of a state with this one's masks. Counts far from a bound share one."""
+        return self._attempt(Engine.mask_key_of)
+
+    def hurry(self, token_id: int | None) -> bytes | None:
+        """For a thread of the services that must not wait: take a token, if any, and return `mask_key`.
+
+        The token must come from this step's mask, as it is not checked against the budget. Return None, and
+        change nothing, unless the step is brief and leaves a choice, so that nothing is forced after it.
+        """
+        engine = self._engine
+        if self._ends or not (token_id is None or 0 <= token_id < engine.size):
+            return None
+        found = engine.glance(self._handle, token_id)
+        if found is None:
+            return None
+        if token_id is not None:
+            self._move_to(found[0])
+        return found[1]
+
     def copy(self) -> Cursor:
         """Return an independent cursor at the same place, in constant time."""
         twin = Cursor(self._index, self._engine, self._handle, self._remaining)
@@ -251,8 +272,11 @@ class Cursor:
         after = self._attempt(lambda engine, handle: self._after(engine, handle, token_id))
         if after == NONE:
             raise TokenError(self._refusal(token_id))
+        self._move_to(after)
+
+    def _move_to(self, handle: int) -> None:
         self._trail = (self._engine, self._handle, self._trail)
-        self._handle = after
+        self._handle = handle
         if self._remaining is not None:
             self._remaining -= 1
 

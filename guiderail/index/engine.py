@@ -15,7 +15,18 @@ from guiderail.automata.automaton import Automaton
 from guiderail.errors import ConstraintError, StoreError
 from guiderail.index.kernels import entries
 from guiderail.index.kernels.modes import ROUGH, WITHIN
-from guiderail.index.kernels.tables import DEAD, NO_WIDE, NONE, ROW_MASK, SLOTS, UNSURE, Words
+from guiderail.index.kernels.tables import (
+    DEAD,
+    NO_WIDE,
+    NONE,
+    ROW_MASK,
+    SLOTS,
+    UNSURE,
+    Overworked,
+    PastLimit,
+    TableFull,
+    Words,
+)
 from guiderail.index.keys import Keys
 from guiderail.index.mask import Mask, MaskTable, pack, word_count
 from guiderail.index.memory import Memory
@@ -91,6 +102,29 @@ class Engine:
             if len(key) <= _LONGEST_KEPT_KEY:
                 self._known_keys[handle] = key
         return key
+
+    def mask_key_of(self, handle: int) -> bytes:
+        with self.lock:
+            return self.key_of(handle if self._is_doubtful else self._memory.run(entries.stand_in, handle))
+
+    def glance(self, handle: int, token_id: int | None) -> tuple[int, bytes] | None:
+        """Return the handle after a token, if any, and its mask's key; or None sooner than wait or work long.
+
+        It is None too where the token is refused, or the state after it leaves no choice.
+        """
+        if self._is_doubtful or not self.lock.acquire(blocking=False):
+            return None
+        try:
+            if token_id is not None:
+                handle = entries.advance(self.address, handle, token_id)
+            if handle == NONE or not entries.has_choice(self.address, handle):
+                return None
+            key = self._known_keys.get(entries.stand_in(self.address, handle))
+        except (TableFull, Overworked, PastLimit):
+            return None
+        finally:
+            self.lock.release()
+        return None if key is None else (handle, key)
 
     def handle_of(self, key: bytes) -> int:
         with self.lock:

@@ -26,6 +26,7 @@ from prometheus_client import Counter
 from guiderail.constraints import Constraint
 from guiderail.errors import ServiceError, StoreError
 from guiderail.index.index import Index
+from guiderail.index.mask import Mask
 from guiderail.index.vocabulary import Vocabulary
 from guiderail.limits import DEFAULT_LIMITS, Limits
 from guiderail.store.records import StateMask, short_digest
@@ -76,11 +77,21 @@ class OpenIndex:
                 self._threads.submit(self._serve_waiting)
             return self._waiting.setdefault(key, future)
 
+    def within_budget(self, key: bytes, remaining: int) -> SharedMask | None:
+        """The state's mask when only `remaining` tokens do, if `keep` has had it."""
+        return self._cache.get(self._id, key, remaining)
+
+    def keep(self, key: bytes, mask: Mask, remaining: int | None = None) -> SharedMask:
+        """Cache a mask that was computed here."""
+        data = mask.words.tobytes()
+        shared = SharedMask(np.frombuffer(data, np.int32), mask.horizon, short_digest(data))
+        return self._cache.add(self._id, key, shared, remaining)
+
     def _serve_waiting(self) -> None:
         with self._lock:
             batch = dict(self._waiting)
         try:
-            fetched = self._keep(self._feed.fetch(list(batch)))
+            fetched = self._keep_fetched(self._feed.fetch(list(batch)))
         except Exception:
             log.exception("masks could not be fetched, and are computed here")
             fetched = {}
@@ -98,9 +109,9 @@ class OpenIndex:
         if more:
             self._threads.submit(self._serve_waiting)
         elif self.is_reused:
-            self._keep(self._feed.prefetch())
+            self._keep_fetched(self._feed.prefetch())
 
-    def _keep(self, states: Sequence[StateMask]) -> dict[bytes, SharedMask]:
+    def _keep_fetched(self, states: Sequence[StateMask]) -> dict[bytes, SharedMask]:
         kept = {}
         for state in states:
             try:
@@ -115,10 +126,7 @@ class OpenIndex:
         except Exception as error:
             return error
         _COMPUTED.inc()
-        data = mask.words.tobytes()
-        return self._cache.add(
-            self._id, key, SharedMask(np.frombuffer(data, np.int32), mask.horizon, short_digest(data))
-        )
+        return self.keep(key, mask)
 
 
 class MaskSource:

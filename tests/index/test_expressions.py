@@ -1,6 +1,7 @@
 """The engine against plain enumeration, on random expressions of every kind."""
 
 import random
+from collections import Counter
 
 import pytest
 
@@ -104,6 +105,26 @@ def test_keys_name_the_same_state_in_an_index_that_met_its_states_in_another_ord
             here.advance(token)
             there.advance(token)
             assert here.state_key in successors
+
+
+def test_a_hurried_step_is_an_ordinary_one_or_changes_nothing():
+    outcomes = Counter()
+    for rng, _, index in cases(500, 200, BYTES, Limits(max_states=60)):
+        for _ in range(3 if index else 0):
+            quick, plain = index.cursor(index.min_tokens + 6), index.cursor(index.min_tokens + 6)
+            while (token := rng.choice(plain.allowed_ids())) not in BYTES.eos_ids:
+                before = quick.state_key, quick.remaining
+                key = quick.hurry(token)
+                plain.advance(token)
+                outcomes[key is None] += 1
+                if key is None:
+                    assert (quick.state_key, quick.remaining) == before
+                    quick.advance(token)
+                else:
+                    assert (key, b"", False) == (plain.mask_key, plain.forced_bytes(), plain.is_exhausted)
+                assert (quick.state_key, quick.remaining) == (plain.state_key, plain.remaining)
+            assert quick.hurry(token) is None
+    assert min(outcomes[True], outcomes[False]) > 200
 
 
 def test_a_pasted_rule_gives_the_words_of_an_assembled_one():

@@ -80,3 +80,31 @@ def test_slices_change_no_mask_and_horizons_cover_every_successor(name, request)
                     assert short.allowed_ids() == sorted([*within, *ends]), constraint
                     assert short.budget_narrows == (remaining <= kinds[-1]), constraint
                 cursor.advance(rng.choice(plain.token_ids[plain.needs == rng.choice(kinds)]))
+
+
+FAR_FROM_BOUNDS = [
+    *map(
+        Regex, [r"[^\n]{1,160}", r"[^\n]{30,200}\.", r"(\w+ ){3,150}!", r"(?:[a-zé]{2}|[a-m]|){2,140}\d{3}"]
+    ),
+    JsonSchema({"type": "array", "items": {"type": "string", "maxLength": 150}, "maxItems": 200}),
+]
+
+
+@pytest.mark.parametrize("constraint", FAR_FROM_BOUNDS, ids=range(len(FAR_FROM_BOUNDS)))
+def test_the_state_that_a_mask_key_names_has_the_same_masks_under_any_budget(gpt2, constraint):
+    rng, index = random.Random(0), guiderail.compile(constraint, gpt2)
+    blank, cursor, keys = guiderail.compile(constraint, gpt2), index.cursor(), {}
+    for _ in range(60):
+        key = keys[cursor.state_key] = cursor.mask_key
+        plain = cursor._engine.successors(cursor._handle)
+        if not len(plain.needs):
+            break
+        other = blank._engine.successors(blank._engine.handle_of(key))
+        assert dict(zip(plain.token_ids, plain.needs, strict=True)) == dict(
+            zip(other.token_ids, other.needs, strict=True)
+        )
+        assert unpack(blank.mask_for(key).words).tolist() == cursor.allowed_ids()
+        assert blank.mask_for(key).horizon >= plain.needs.max()
+        going_on = plain.token_ids[plain.needs == plain.needs.max()]
+        cursor.advance(rng.choice(going_on if rng.random() < 0.2 else plain.token_ids))
+    assert any(state != key for state, key in keys.items())

@@ -4,14 +4,18 @@ import asyncio
 import logging
 import re
 import threading
+from collections import Counter
 
 import pytest
 import torch
 
 from guiderail import Choice, ConstraintError, JsonSchema, Regex
 from guiderail.index.cursor import Cursor
+from guiderail.index.index import Index
 from sampler_service.errors import DrainingError, GenerationError, QueueFullError, RequestError
 from sampler_service.requests import Message, Reasoning, Trigger
+from sampler_service.sample import Sample
+from sampler_service.tensors.head import Head
 from tests.origins import CompilingOrigin
 from tests.sampler.rig import Rig, ask
 
@@ -90,6 +94,49 @@ def test_a_slow_cursor_holds_up_no_other_request(small_model, monkeypatch):
 
     with Rig(small_model) as rig:
         asyncio.run(run())
+
+
+def test_an_index_that_is_busy_holds_up_no_other_request(small_model):
+    """A long mask holds its index's lock, which even the briefest move needs."""
+    words = ask("A", Regex("[a-z ]{200,900}"), max_tokens=40, finish_in_budget=False, seed=0)
+
+    async def run():
+        [alone] = await rig.results(words)
+        held = await rig.engine.submit(words)
+        with rig.source.open(words.constraint).result().index._engine.lock:
+            [quick] = await asyncio.wait_for(rig.results(ask("C", Regex("( [a-z]{4}){5}"), seed=0)), 60)
+        assert re.fullmatch("( [a-z]{4}){5}", quick.text)
+        assert (await held.results())[0].text == alone.text
+
+    with Rig(small_model) as rig:
+        asyncio.run(run())
+
+
+def test_a_known_dense_regex_adds_no_thread_no_mask_and_no_whole_head_to_a_step(small_model, monkeypatch):
+    calls, dense = Counter(), Regex(r"[^\n]{1,500}")
+
+    def count(owner, name, label):
+        plain = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *args: calls.update([label(*args)]) or plain(*args))
+
+    async def run(seed):
+        """The second is healed, and draws " and" again, in a step that it shares with the first."""
+        first = await rig.engine.submit(ask("1, 2, 3, 4,", dense, max_tokens=24, temperature=0))
+        await anext(first)
+        [second] = await rig.results(ask("He ran, and", dense, max_tokens=8, temperature=0.5, seed=seed))
+        await first.results()
+        return second.text
+
+    with Rig(small_model) as rig:
+        text = asyncio.run(run(0))
+        count(Sample, "next_move", lambda _: "move in a thread")
+        count(Cursor, "fill_mask", lambda *_: "budget's mask")
+        count(Index, "mask_for", lambda *_: "ordinary mask")
+        count(Head, "logits", lambda _, __, only: "whole head" if only is None else "restricted head")
+        steps = rig.metric("batch_size_count")
+        assert asyncio.run(run(1)) != text  # so it passes through other counts of characters
+        assert calls.pop("whole head") == rig.metric("batch_size_count") - steps
+    assert set(calls) == {"restricted head"}
 
 
 def test_a_full_queue_refuses_and_a_cancelled_request_frees_its_row(small_model):

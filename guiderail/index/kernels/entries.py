@@ -19,6 +19,7 @@ from guiderail.index.kernels.rows import intern, normalize, sort_items, start_ro
 from guiderail.index.kernels.steps import read_token, step
 from guiderail.index.kernels.tables import (
     DEAD,
+    NO_WIDE,
     NONE,
     ROOT,
     ROW_MASK,
@@ -32,6 +33,7 @@ from guiderail.index.kernels.validation import check_operands, read_classes, rea
 from guiderail.index.kernels.walk import EVERY_START, clear_mask, compute_mask, representative, walk
 
 _BRIEF = 50_000  # positions visited: about a millisecond
+_MOST_STOOD_IN_FOR = 256  # items in a state; a larger one would take too long to sort with the GIL held
 _MOST_FORCED_WORK = 20_000  # items in the states passed, and in their stacks
 # What a token's last, unfinished character may add to a cost: the bytes that it lacks; and more where its
 # plan may take another character than the one that a proof followed.
@@ -108,6 +110,23 @@ def make_mask(address: int, handle: int, mode: int, out: Words) -> int:
             t.rows[handle].mask = number
     load_mask(t, number, out)
     return number
+
+
+@entry(releases_gil=False)
+def stand_in(address: int, handle: int) -> int:
+    """Return a state that has this one's masks under any budget, and stands for many others too."""
+    t = tables_at(address)
+    row = handle & ROW_MASK
+    return handle if t.rows[row].count > _MOST_STOOD_IN_FOR else handle - row + representative(t, row)
+
+
+@entry(releases_gil=False)
+def has_choice(address: int, handle: int) -> bool:
+    """Whether the state can read more, and no byte is forced."""
+    t = tables_at(address)
+    t.effort = min(_BRIEF, t.max_step_work)
+    row = t.rows[handle & ROW_MASK]
+    return bool(row.low | row.high != 0 or row.wide != NO_WIDE) and sole_byte(t, handle) == NONE
 
 
 @entry(releases_gil=False)

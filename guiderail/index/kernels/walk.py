@@ -165,7 +165,7 @@ def representative(t: Tables, number: int) -> int:
         tag, position, stack, register = get(t.items, row.start + index)
         loop = t.places[position].region
         if loop != NONE and t.code[loop] == op.LOOP:
-            settled = max(least_turns(t, loop) - 1, 0)
+            settled = least_turns(t, loop)  # a count that outputs reach, so σ is likely to have its state
             if settled < register < t.code[loop + op.MOST] - t.longest - 1:
                 register, has_changed = settled, True
         put(t.draft, index, (tag, position, stack, register))
