@@ -128,6 +128,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     flags = parse_flags(_parser(), argv)
     # torch's spinning threads stall a step tenfold when they must share a core with gRPC or the indexer.
     os.environ.setdefault("GOMP_SPINCOUNT", "100")
+    # Each step reads every weight, and huge pages spare it most of the page walks.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     # Loading cannot be interrupted and has nothing to save, so until it ends Ctrl-C just ends the process.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:

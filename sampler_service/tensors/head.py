@@ -14,13 +14,14 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from sampler_service.tensors.cpu_linear import PackedLinear, can_pack
+from sampler_service.tensors.probe import Probe
 
 
 class Head:
-    def __init__(self, network: PreTrainedModel, probe: Tensor, logits: Tensor) -> None:
-        """`logits` is what `network` gives for the tokens `probe`."""
+    def __init__(self, network: PreTrainedModel, probe: Probe) -> None:
+        logits = probe.logits
         self._network = network
-        self._linear = _plain_head(network, probe, logits)
+        self._linear = _plain_head(network, probe)
         self._whole: nn.Module | None = self._linear
         if self._linear is not None and can_pack(self._linear.weight):
             self._whole = PackedLinear(self._linear.weight, self._linear.bias)
@@ -54,14 +55,18 @@ class Head:
         return few.new_full((len(features), self.width), -torch.inf).index_copy_(1, only, few)
 
 
-def _plain_head(network: PreTrainedModel, probe: Tensor, logits: Tensor) -> nn.Linear | None:
+def _plain_head(network: PreTrainedModel, probe: Probe) -> nn.Linear | None:
     untyped: Any = network
     linear = untyped.get_output_embeddings()
     if type(linear) is not nn.Linear or linear.weight.is_meta or network.base_model is network:
         return None
-    states = getattr(network.base_model(input_ids=probe, use_cache=False), "last_hidden_state", None)
-    if states is None or states.shape[-1] != linear.in_features or states.dtype != linear.weight.dtype:
+    if probe.states is None or probe.head is None:
         return None
-    ours = nn.functional.linear(states.to(linear.weight.device), linear.weight, linear.bias)[0]
-    # The same operations on the same numbers: any difference at all is a step that we lack.
-    return linear if torch.equal(ours.float().to(logits.device), logits.float()) else None
+    # All from one pass, as a second need not round alike. So any difference is a step that we lack.
+    taken, given = probe.head
+    is_plain = _same(probe.states, taken) and probe.states.dtype == linear.weight.dtype
+    return linear if is_plain and _same(given[0], probe.logits) else None
+
+
+def _same(first: Tensor, second: Tensor) -> bool:
+    return torch.equal(first.float().cpu(), second.float().cpu())

@@ -1,6 +1,6 @@
 """Fit a loaded model with the fastest parts that give its own logits.
 
-Packed linear layers, the split head and packed attention each assume something about the architecture.
+Packed and fused layers, the split head and packed attention each assume something about the architecture.
 Each is tried on a probe against the untouched model, and left out if the logits differ or it raises.
 """
 
@@ -16,8 +16,10 @@ from transformers import PreTrainedModel
 from sampler_service.errors import ModelError
 from sampler_service.scheduler import Feed
 from sampler_service.tensors.attention import PACKED_ATTENTION
+from sampler_service.tensors.cpu_fused import fuse_small_layers
 from sampler_service.tensors.cpu_linear import can_pack, pack_linear_layers, unpack_linear_layers
 from sampler_service.tensors.head import Head
+from sampler_service.tensors.probe import Probe
 from sampler_service.tensors.runner import PackedRunner, SerialRunner
 
 log = logging.getLogger(__name__)
@@ -34,11 +36,11 @@ class Network:
         self._module = module
         self._probe = probe
         self._singly = False
-        tokens = torch.tensor([probe], device=module.device)
-        self._expected = module(input_ids=tokens, use_cache=False).logits[0]
+        seen = Probe(module, probe)
+        self._expected = seen.logits
         if not self._expected.isfinite().all():
             raise ModelError(f"the model's logits are not finite in {module.dtype}: try --dtype float32")
-        self.head = Head(module, tokens, self._expected)
+        self.head = Head(module, seen)
         if not self.head.can_restrict:
             log.info("the model changes its logits after the output head, so the whole head always runs")
         self.batches = self._try_packed_attention()
@@ -46,6 +48,7 @@ class Network:
         if self._singly and (fault := self._fault(self._probe_runner)):
             raise ModelError(f"{type(module).__name__} cannot be run a token at a time: {fault}")
         if all(map(can_pack, module.parameters())):
+            self._try_fused_layers()
             self._try_packed_layers()
 
     @torch.inference_mode()
@@ -54,8 +57,15 @@ class Network:
             return PackedRunner(self._module, self.head)
         return SerialRunner(self._module, self.head, singly=self._singly)
 
+    def _try_fused_layers(self) -> None:
+        originals = fuse_small_layers(self._module.base_model)
+        if originals and (fault := self._fault(self._probe_runner)):
+            log.info("the model keeps its own norms and activations: %s", fault)
+            for name, layer in originals.items():
+                self._module.base_model.set_submodule(name, layer)
+
     def _try_packed_layers(self) -> None:
-        pack_linear_layers(self._module.base_model)
+        pack_linear_layers(self._module.base_model, self._probe_runner)
         if fault := self._fault(self._probe_runner):
             log.info("the model keeps plain linear layers: %s", fault)
             unpack_linear_layers(self._module.base_model)

@@ -7,6 +7,12 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from sampler_service.scheduler import Feed
+from sampler_service.tensors.cpu_linear import (
+    PackedLinear,
+    can_pack,
+    pack_linear_layers,
+    unpack_linear_layers,
+)
 from sampler_service.tensors.network import Network
 
 SMALL = {
@@ -34,6 +40,7 @@ EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 
         ("qwen3_moe", EXPERTS, True, True),
         ("phi", {}, True, True),  # a bias in the head
         ("phi3", {}, True, True),
+        ("opt", {"ffn_dim": 48, "word_embed_proj_dim": 16}, True, True),  # goes past its body, to the decoder
         ("gpt_neox", {}, True, True),
         ("gemma3_text", MIXED, True, True),
         ("granite", {"logits_scaling": 4.0}, True, False),
@@ -67,3 +74,35 @@ def test_a_step_gives_the_models_own_logits(kind, options, batches, restricts):
     torch.testing.assert_close(
         network.head.logits(features, few)[:, few], wanted[:, few], atol=2e-4, rtol=1e-3
     )
+
+
+def small_llama():
+    torch.manual_seed(0)
+    return AutoModelForCausalLM.from_config(AutoConfig.for_model("llama", **SMALL, mlp_bias=True)).eval()
+
+
+@torch.inference_mode()
+def test_a_body_that_rounds_differently_each_time_keeps_the_restricted_head():
+    module = small_llama()
+    module.model.embed_tokens.register_forward_hook(lambda _, __, rows: rows + 1e-6 * torch.randn_like(rows))
+    assert Network(module, list(range(10, 20))).head.can_restrict
+
+
+@torch.inference_mode()
+def test_layers_that_read_one_input_take_one_product_and_can_be_parted_again(monkeypatch):
+    module, line, products = small_llama(), torch.arange(3, 12)[None], []
+    for weight in module.parameters():
+        if not can_pack(weight.normal_(std=0.3)):
+            pytest.skip("oneDNN's operators are missing")
+    expected, forward = module(input_ids=line).logits, PackedLinear.forward
+    pack_linear_layers(module.model, lambda: module(input_ids=line))
+    monkeypatch.setattr(PackedLinear, "forward", lambda *args: products.append(args) or forward(*args))
+    torch.testing.assert_close(module(input_ids=line).logits, expected)
+    assert len(products) == 2 * 4  # of 7 a layer
+
+    mlp, first, second = module.model.layers[0].mlp, torch.randn(3, 32), torch.randn(3, 32)
+    mlp.gate_proj(first)
+    joined = mlp.up_proj(second)
+    unpack_linear_layers(module.model)
+    torch.testing.assert_close(joined, mlp.up_proj(second))
+    torch.testing.assert_close(module(input_ids=line).logits, expected)
