@@ -16,12 +16,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 from benchmarks.load_workload import (
     CUSTOMER_PROMPTS,
@@ -33,7 +34,7 @@ from benchmarks.load_workload import (
 from benchmarks.peers import enter_environment
 from guiderail import AsyncClient, JsonSchema, Regex
 from guiderail.rpc.flags import whole_number
-from tests.services import GPT2, SMOLLM2, start_indexer, start_sampler, wait_until
+from tests.services import GPT2, SMOLLM2, start_indexer, start_sampler
 
 STREAMS = (1, 4, 16)
 SCHEMA_TOKENS = 128
@@ -88,9 +89,17 @@ class Waves:
         tally.runs.append((streams * self._tokens, time.perf_counter() - started))
 
 
-def wait_for_fills(indexer):
-    """The indexer goes on filling masks after a compile, which would slow whichever side runs next."""
-    wait_until(lambda: not indexer.metric("guiderail_indexer_fill_queue"), 600)
+@contextmanager
+def no_filling(indexer):
+    """Suspend the indexer's workers, which fill masks long after a compile and would slow a baseline."""
+    workers = psutil.Process(indexer.process.pid).children()
+    try:
+        for worker in workers:
+            worker.suspend()
+        yield
+    finally:
+        for worker in workers:
+            worker.resume()
 
 
 async def measure_streams(clients, waves, rounds):
@@ -132,15 +141,14 @@ async def measure_schema(client, indexer, model, rounds):
         return len(result.text.encode()), time.perf_counter() - started
 
     async def theirs(prompt, compact):
-        return baseline.fill(CUSTOMER_SCHEMA, prompt, compact=compact, max_tokens=SCHEMA_TOKENS)
+        with no_filling(indexer):
+            return baseline.fill(CUSTOMER_SCHEMA, prompt, compact=compact, max_tokens=SCHEMA_TOKENS)
 
     baseline, ratios = Baseline(model), []
     print("\n| JSON | engine | bytes | bytes/s |\n|---|---|---|---|")
     for spacing, *case in SCHEMA_CASES:
         runs = {ours: [], theirs: []}
-        for fill in runs:
-            await fill(*case)
-        wait_for_fills(indexer)
+        await ours(*case)
         for turn in range(rounds):
             for fill in in_turn((theirs, ours), turn):
                 runs[fill].append(await fill(*case))
@@ -161,8 +169,8 @@ async def measure_compiles(client, indexer, waves, rounds):
         waits.append(time.perf_counter() - started)
 
     async def quiet_wave():
-        wait_for_fills(indexer)
-        await waves.run(client, 16, quiet)
+        with no_filling(indexer):
+            await waves.run(client, 16, quiet)
 
     async def loaded_wave():
         async with asyncio.TaskGroup() as group:

@@ -8,27 +8,15 @@ whether the fill was complete.
 from __future__ import annotations
 
 import json
-import os
-import sys
 from contextlib import suppress
-from pathlib import Path
 
+from indexer_service.pacing import Pacer
 from indexer_service.worker import connect
-
-
-def _yield_to_others(niceness: int) -> None:
-    os.nice(niceness)
-    if sys.platform == "linux" and niceness:
-        # Linux may share the CPU between sessions before it looks at priorities within each, and the
-        # sampler is often in another. So be a session too, and a nice one.
-        with suppress(OSError):
-            os.setsid()
-            Path("/proc/self/autogroup").write_text(str(niceness))
 
 
 def main() -> None:
     connection, (limit_values, niceness) = connect()
-    _yield_to_others(int(niceness))
+    pacer = Pacer(int(niceness))
 
     # Loading numba is a second's work, so it comes after the priority is lowered.
     from guiderail.automata.automaton import Automaton
@@ -46,7 +34,8 @@ def main() -> None:
             if new_vocabulary:
                 vocabulary = Vocabulary.from_bytes(new_vocabulary)
             stored = {digests[at : at + DIGEST_BYTES] for at in range(0, len(digests), DIGEST_BYTES)}
-            fill = Fill(Index(Automaton.from_bytes(automaton), vocabulary, limits), int(limit), stored)
+            index = Index(Automaton.from_bytes(automaton), vocabulary, limits)
+            fill = Fill(index, int(limit), stored, pacer.rest_if_busy)
             for states in fill:
                 while states:
                     batch = batch_to_proto(states)
@@ -54,7 +43,7 @@ def main() -> None:
                     states = states[len(batch.states) :]
             connection.send_bytes(b"")
             connection.send_bytes(json.dumps(fill.complete).encode())
-            del fill
+            del fill, index
 
 
 if __name__ == "__main__":

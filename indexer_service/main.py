@@ -55,7 +55,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         ("--max-compile-seconds", seconds, 10.0, "S", "time for one compile"),
         ("--max-compile-bytes", byte_size, "1GiB", "SIZE", "memory for one compile"),
         ("--fill-states", whole_number(0, 2**31), DEFAULT_FILL_STATES, "N", FILL_STATES_HELP),
-        ("--fill-niceness", whole_number(0, 19), 19, "N", "how readily filling yields the CPU, from 0 to 19"),
+        ("--fill-niceness", whole_number(0, 19), 19, "N", "filling's priority, to 19; at 0 it never rests"),
     ):
         group.add_argument(
             flag, type=kind, default=default, metavar=metavar, help=f"{meaning} (default: %(default)s)"

@@ -7,7 +7,7 @@ wherever any character is allowed, and few outputs meet them.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import TYPE_CHECKING
 
 from guiderail.errors import ConstraintError
@@ -36,7 +36,15 @@ class Fill:
         complete: After the last batch, whether every state that tokens can reach was seen.
     """
 
-    def __init__(self, index: Index, limit: int, stored: Container[bytes] = ()) -> None:
+    def __init__(
+        self,
+        index: Index,
+        limit: int,
+        stored: Container[bytes] = (),
+        pause: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`pause` is called before each state."""
+        self._pause = pause
         self.complete = False
         self._index = index
         self._limit = limit
@@ -49,6 +57,7 @@ class Fill:
         done, key_room, whole = 0, limit * _KEY_BYTES_PER_STATE, True
         batch: list[StateMask] = []
         while (between or inside) and done < limit:
+            self._pause()
             key, done = (between or inside).popleft(), done + 1
             successors: list[bytes] = []
             try:
