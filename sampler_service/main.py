@@ -126,8 +126,9 @@ async def _beside_serving(
 
 def main(argv: Sequence[str] | None = None) -> int:
     flags = parse_flags(_parser(), argv)
-    # torch's spinning threads stall a step tenfold when they must share a core with gRPC or the indexer.
-    os.environ.setdefault("GOMP_SPINCOUNT", "100")
+    # torch's threads spin long enough to bridge two layers, as waking one is slow. Their default, 60 times
+    # this, stalls a step tenfold when they must share a core with gRPC or the indexer.
+    os.environ.setdefault("GOMP_SPINCOUNT", "5000")
     # Each step reads every weight, and huge pages spare it most of the page walks.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     # Loading cannot be interrupted and has nothing to save, so until it ends Ctrl-C just ends the process.
