@@ -8,7 +8,7 @@ most. It hands each index's others to a thread, waits a moment, and goes on with
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
@@ -26,6 +26,8 @@ class Move(NamedTuple):
     is_complete: bool
     is_exhausted: bool
     mask: Future[StepMask] | None  # None if the answer ends here
+    tail: bytes = b""  # forced, but held back
+    draft: Sequence[int] = ()
 
 
 def make_quick_move(plan: Plan, cursor: Cursor | None, tokens: list[int], room: int) -> Move | None:
@@ -53,7 +55,8 @@ def make_move(plan: Plan, cursor: Cursor | None, tokens: list[int], room: int) -
     is_exhausted = cursor.is_exhausted
     goes_on = not is_exhausted and len(forced) < room
     mask = plan.masks.request(plan.opened, cursor, cursor.mask_key) if goes_on else None
-    return Move(cursor, forced, cursor.is_complete, is_exhausted, mask)
+    tail = cursor.forced_bytes() if goes_on and plan.request.jump_forward else b""
+    return Move(cursor, forced, cursor.is_complete, is_exhausted, mask, tail)
 
 
 class Movable(Protocol):

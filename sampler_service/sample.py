@@ -2,7 +2,7 @@
 
 A sample has an optional free preamble and then its answer, which a cursor guides if there is a constraint.
 After each guided draw it makes a move, or pauses for one, which jumps over forced text, sees whether it is
-over, and asks for its next mask. That then has a whole forward pass to arrive in.
+over, and asks for its next mask. That then has a whole forward pass to arrive in. A move may end in a draft.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from guiderail.index.cursor import Cursor
+from sampler_service.drafts import Drafter
 from sampler_service.events import Chunk, Finish, FinishReason, OptionScore, TokenScore
 from sampler_service.moves import Move, make_move, make_quick_move
 from sampler_service.plan import Plan
@@ -54,6 +55,11 @@ class Sample(Sequence):
         self._healing = plan.healing
         self._cursor: Cursor | None = None
         self._unread: list[int] = []  # of the answer, by the cursor
+        self._tail = b""
+        # A forced token's score comes with the pass that feeds it, which for a draft would be too early.
+        can_draft = request.jump_forward and plan.can_rewind and self.alternatives is None
+        self._drafter = Drafter(plan) if can_draft else None
+        self._wants_draft = False
         self._is_complete = plan.opened is None
         self._mask: Future[StepMask] | None = None
         self._max_tokens = plan.max_tokens  # for the answer
@@ -90,7 +96,7 @@ class Sample(Sequence):
     @property
     def may_draw_twice(self) -> bool:
         """Whether a draw among few tokens is due, which may confirm a tentative one and so add nothing."""
-        return bool(self.tentative) and self._healing is not None and self._healing.is_narrow
+        return bool(self.tentative) and (self._healing is None or self._healing.is_narrow)
 
     @property
     def _room(self) -> int:
@@ -106,20 +112,20 @@ class Sample(Sequence):
         self._narrowed |= mask.is_narrowed
         return mask.words
 
-    def take(self, token: int, score: TokenScore | None) -> None:
+    def take(self, token: int, score: TokenScore | None, *, may_draft: bool) -> None:
         """Move on by a token that was drawn from `mask`."""
+        self._wants_draft = False
         if token in self._vocabulary.eos_ids:
             if self._part is self._preamble and isinstance(self._plan.request.preamble, Reasoning):
                 self._write_marker()
             else:
                 self._finish(FinishReason.STOP)
             return
-        if not self.tentative:
-            self.tokens.append(token)
-        elif self.tokens[-1] != token:
-            self.tokens[-1] = token
-            self.fed -= 1
-        output, self.tentative = [token], 0
+        if self._drafter is not None and self._mask is not None:
+            self._drafter.learn(self._tail or self.tokens[-1 - self.tentative], token, self.mask())
+        self.extend([token])
+        self._wants_draft = may_draft and self.fed < len(self.tokens)  # if a pass is due in any case
+        output = [token]
         if self._healing is not None:
             rest = self._vocabulary.decode(output).removeprefix(self._healing.prefix)
             output, self._healing = self._plan.speller.longest_match(rest), None
@@ -136,7 +142,11 @@ class Sample(Sequence):
 
     def next_move(self) -> Move:
         """For a paused sample, in any thread. It changes nothing but the cursor."""
-        return make_move(self._plan, self._cursor, self._unread, self._room)
+        move = make_move(self._plan, self._cursor, self._unread, self._room)
+        if self._drafter is None or not self._wants_draft or move.mask is None:
+            return move
+        last, room = (move.forced or self.tokens)[-1], self._room - len(move.forced) - 1
+        return move._replace(draft=self._drafter.draft(move.cursor, last, room))
 
     def resume(self, move: Move) -> None:
         self.is_paused, self._unread = False, []
@@ -144,6 +154,9 @@ class Sample(Sequence):
         self._forced += len(move.forced)
         self._append_forced(move.forced)
         self._write(move.forced)
+        self.tokens += move.draft
+        self.tentative += len(move.draft)
+        self._tail = move.tail
         if move.is_exhausted:
             self._finish(FinishReason.STOP)
         elif move.mask is None:
@@ -241,13 +254,15 @@ class Sample(Sequence):
     def _continue_answer(self) -> None:
         if self._plan.opened is not None:
             self.is_paused = True
+            if self._wants_draft and self._drafter is not None and self._drafter.has_guess(self.tokens[-1]):
+                return
             if (move := make_quick_move(self._plan, self._cursor, self._unread, self._room)) is not None:
                 self.resume(move)
         elif self._room <= 0:
             self._finish(FinishReason.LENGTH)
 
     def _append_forced(self, tokens: list[int]) -> None:
-        self.tokens += tokens
+        self.extend(tokens)
         if self.alternatives is not None:
             self.unscored += len(tokens)
 

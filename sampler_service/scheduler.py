@@ -46,7 +46,7 @@ class Sequence:
     def __init__(self, tokens: list[int]) -> None:
         self.tokens = tokens
         self.unscored = 0  # last tokens whose own probabilities are wanted
-        self.tentative = 0  # last tokens that are fed as a guess: the next draw replaces them
+        self.tentative = 0  # last tokens that are fed as a guess, until `extend` confirms or drops them
         self.is_paused = False  # more tokens may be on their way, so none is fed
         self.row: int | None = None
         self.fed = 0  # tokens in the row
@@ -56,6 +56,20 @@ class Sequence:
     def first_read(self) -> int:
         """The first position at which the model's output is still wanted."""
         return len(self.tokens) - self.unscored - self.tentative - 1
+
+    @property
+    def settled(self) -> list[int]:
+        return self.tokens[: len(self.tokens) - self.tentative]
+
+    def extend(self, tokens: list[int]) -> None:
+        """Add tokens after the settled ones. Those that were guessed need not be fed again."""
+        for token in tokens:
+            if self.tentative and self.tokens[-self.tentative] == token:
+                self.tentative -= 1
+                continue
+            del self.tokens[len(self.tokens) - self.tentative :]
+            self.tentative, self.fed = 0, min(self.fed, len(self.tokens))
+            self.tokens.append(token)
 
 
 S = TypeVar("S", bound=Sequence)

@@ -28,6 +28,8 @@ from sampler_service.tensors.decoder import Decoder
 
 log = logging.getLogger(__name__)
 
+_MOST_ROWS_TO_DRAFT = 4  # a small batch waits on the weights, so a few more tokens are nearly free
+
 _Mail = list[tuple[Generation, Chunk | Exception]]
 
 
@@ -158,7 +160,7 @@ class StepLoop:
                 try:
                     if choice is None:
                         raise _not_finite()
-                    sample.take(*choice)
+                    sample.take(*choice, may_draft=len(self._scheduler.running) <= _MOST_ROWS_TO_DRAFT)
                 except Exception as error:
                     self._fail([jobs[sample]], error)
 

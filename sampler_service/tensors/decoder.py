@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from guiderail.index.vocabulary import Vocabulary
+from sampler_service.drafts import LONGEST_DRAFT
 from sampler_service.events import TokenScore
 from sampler_service.job import Work
 from sampler_service.metrics import Metrics
@@ -48,7 +49,7 @@ class Decoder:
                 if position < len(work.tokens) - work.tentative:
                     wanted.append((work, work.tokens[position], features[line]))
                 else:
-                    self._features.setdefault(work, deque(maxlen=2)).append(features[line])
+                    self._features.setdefault(work, deque(maxlen=LONGEST_DRAFT + 1)).append(features[line])
                 line += 1
         scores: list[tuple[Work, TokenScore | None]] = []
         for start in range(0, len(wanted), _SCORED_AT_ONCE):

@@ -28,8 +28,10 @@ _LOG_NEGLIGIBLE = -80.0  # exp is slow on and below the denormal range
 class Row(Protocol):
     sampling: Sampling
     generator: np.random.Generator
-    tokens: list[int]
     prompt_length: int
+
+    @property
+    def settled(self) -> list[int]: ...
 
 
 def draw(logits: Tensor, rows: Sequence[Row]) -> list[int | None]:
@@ -59,12 +61,14 @@ def _penalize(logits: Tensor, rows: Sequence[Row]) -> None:
     for line, row in zip(logits, rows, strict=True):
         settings = row.sampling
         if settings.repetition_penalty != 1:
-            seen = np.unique(row.tokens)
+            seen = np.unique(row.settled)
             ids = torch.from_numpy(seen[seen < width]).to(logits.device)
             values, penalty = line[ids], settings.repetition_penalty
             line[ids] = torch.where(values < 0, values * penalty, values / penalty)
-        if (settings.frequency_penalty or settings.presence_penalty) and row.tokens[row.prompt_length :]:
-            seen, counts = np.unique(row.tokens[row.prompt_length :], return_counts=True)
+        if (settings.frequency_penalty or settings.presence_penalty) and (
+            own := row.settled[row.prompt_length :]
+        ):
+            seen, counts = np.unique(own, return_counts=True)
             costs = counts * settings.frequency_penalty + settings.presence_penalty
             line[torch.from_numpy(seen).to(logits.device)] -= line.new_tensor(costs)
 

@@ -21,6 +21,7 @@ PATTERNS = [
     "(é|🦀)*",
     "yes|yes please|no",
     "[^\n]{3,20}",
+    "wor[dk]s?(: [ae], the ke[ey]p?)+",
 ]
 PROMPTS = ["a", "Say ", "See http:", "天气", "Words and more words. " * 9 + "Then "]
 
@@ -31,7 +32,7 @@ def random_request(rng):
         rng.choice(PROMPTS),
         constraint,
         n=rng.choice([1, 1, 3]),
-        max_tokens=rng.choice([1, 2, 6, 14]),
+        max_tokens=rng.choice([1, 2, 6, 14, 30]),
         seed=rng.randrange(1000),
         temperature=rng.choice([0.5, 1]),
         presence_penalty=rng.choice([0, 1]),

@@ -18,7 +18,7 @@ DEVICES = [
 
 
 def rows(count, tokens=(0,), prompt_length=1, **settings):
-    row = SimpleNamespace(sampling=Sampling(**settings), tokens=list(tokens), prompt_length=prompt_length)
+    row = SimpleNamespace(sampling=Sampling(**settings), settled=list(tokens), prompt_length=prompt_length)
     row.generator = np.random.default_rng(0)
     return [row] * count
 

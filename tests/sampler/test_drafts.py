@@ -1,0 +1,71 @@
+"""Drafts save forward passes, and change no token."""
+
+import pytest
+
+from guiderail import JsonSchema, Regex
+from sampler_service.drafts import Drafter
+from sampler_service.requests import Reasoning
+from tests.sampler.rig import Rig
+
+FIELDS = {"kind": {"enum": ["cat", "dog"]}, "is_tame": {"type": "boolean"}, "name": {"maxLength": 6}}
+PET = {"type": "object", "properties": FIELDS, "required": [*FIELDS], "additionalProperties": False}
+PETS = JsonSchema({"type": "array", "items": PET, "minItems": 3, "maxItems": 3})
+PROMPT = '[{"kind": "dog", "is_tame": true, "name": "Rex"}]\n'
+
+
+def run(rig, *args, **options):
+    """Each sample's tokens, the passes that they took, and the tokens fed."""
+    before = rig.metric("batch_size_count"), rig.metric("tokens_total", kind="fed")
+    outputs = [(result.token_ids, result.finish.reason) for result in rig.samples(*args, **options)]
+    return (
+        outputs,
+        rig.metric("batch_size_count") - before[0],
+        rig.metric("tokens_total", kind="fed") - before[1],
+    )
+
+
+def without_drafts(monkeypatch):
+    monkeypatch.setattr(Drafter, "draft", lambda *_: [])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"temperature": 0},
+        {"n": 3, "repetition_penalty": 1.2, "frequency_penalty": 0.1},
+        {"temperature": 0.5, "max_tokens": 50, "finish_in_budget": False},
+        {"temperature": 0.5, "preamble": Reasoning("\n", 1)},
+    ],
+    ids=["greedy", "penalties", "cut off", "reasoning"],
+)
+def test_drafts_take_fewer_passes_to_the_same_tokens(rig, monkeypatch, options):
+    options = {"max_tokens": 90, "seed": 0} | options
+    drafted, passes, _ = run(rig, PROMPT, PETS, **options)
+    without_drafts(monkeypatch)
+    plain, plain_passes, _ = run(rig, PROMPT, PETS, **options)
+    assert drafted == plain
+    assert passes < (0.7 if options.get("temperature") == 0 else 1) * plain_passes
+
+
+def test_a_row_that_is_sent_back_to_the_queue_keeps_its_draft(rig, small_model):
+    options = {"n": 4, "max_tokens": 80, "seed": 1, "temperature": 0.7}
+    with Rig(small_model, kv_cache_mb=5, prefill_chunk=5) as tight:
+        outputs, _, fed = run(tight, PROMPT, PETS, **options)
+    roomy, _, fed_once = run(rig, PROMPT, PETS, **options)
+    assert outputs == roomy
+    assert fed > fed_once
+
+
+def test_guesses_that_keep_failing_are_no_longer_fed(rig):
+    [(tokens, _)], _, fed = run(rig, "A", Regex("([α-ε]){150}"), max_tokens=300, temperature=5, seed=0)
+    assert fed < 1.3 * len(tokens)
+
+
+def test_a_large_batch_feeds_no_guess(rig, monkeypatch):
+    drafts = []
+    monkeypatch.setattr(Drafter, "draft", lambda *args: drafts.append(args) or [])
+    options = {"max_tokens": 20, "temperature": 0, "finish_in_budget": False}
+    rig.samples(PROMPT, PETS, n=8, **options)
+    crowded = len(drafts)
+    rig.samples(PROMPT, PETS, **options)
+    assert crowded <= 4 < len(drafts) - crowded  # the last few to end may still draft
