@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tokenizers import Tokenizer
 
+from guiderail.index.trie import trie_of
 from guiderail.index.vocabulary import Vocabulary, longest_match
 
 
@@ -15,9 +16,8 @@ class Speller:
         tokenizer.no_padding()
         self._tokenizer = tokenizer
         self.vocabulary = vocabulary
-        # Of two ids with the same bytes, the higher is the ordinary piece and the lower a byte fallback.
-        self.ids = {token: token_id for token_id, token in enumerate(vocabulary.tokens) if token}
-        self._longest = max(map(len, self.ids))
+        trie = trie_of(vocabulary)
+        self.ids, self._longest = trie.ids, trie.longest
         self.known_ids = sorted({i for i in tokenizer.get_vocab().values() if i < len(vocabulary)})
         self.special_texts = {
             token_id: (tokenizer.id_to_token(token_id) or "").encode()

@@ -31,16 +31,15 @@ class Trie:
     """Holds the arrays, and a kernel header that points at them.
 
     Attributes:
-        ids: Each text's first token id.
+        ids: Each text's token id. Of two, the higher is the ordinary piece and the lower a byte fallback.
         longest: The longest token's length in bytes.
     """
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         texts = [token or b"" for token in vocabulary.tokens]
         self.ids: dict[bytes, int] = {}
-        twins = np.full(len(texts), NONE, np.int32)  # the next id with the same bytes
-        for token_id in reversed(range(len(texts))):
-            text = texts[token_id]
+        twins = np.full(len(texts), NONE, np.int32)  # the next lower id with the same bytes
+        for token_id, text in enumerate(texts):
             if text in self.ids:
                 twins[token_id] = self.ids[text]
             if text:
@@ -62,7 +61,9 @@ class Trie:
         for name, array in self._arrays.items():
             self.header[SLOTS[name] : SLOTS[name] + 2] = array.ctypes.data, array.size
         self.header[SLOTS["words"]] = word_count(len(texts))
-        self.header[SLOTS["longest"]] = np.bincount(owners).max(initial=0)
+        # A token that starts inside a character has no symbols, so its bytes stand for its characters.
+        inner = [len(text) for text in self.ids if text[0] in _CONTINUATIONS]
+        self.header[SLOTS["longest"]] = np.bincount(owners).max(initial=max(inner, default=0))
         # Tokens stop inside characters, and yet not every character can be finished a byte at a time.
         self.header[SLOTS["is_irregular"]] = is_ragged and not _has_all(self.ids, _CONTINUATIONS)
 

@@ -133,6 +133,12 @@ def test_forced_tokens_hold_back_what_a_longer_token_could_replace(gpt2, encode)
     assert index_of(Regex("é[äö]")).cursor().forced_bytes() == b"\xc3\xa9\xc3"
 
 
+def test_forced_tokens_are_ordinary_pieces_and_not_byte_fallbacks():
+    vocabulary = guiderail.Vocabulary.from_tokens([b"a", b"b", b"c", b"a", b"c", None], eos_ids=[5])
+    cursor = guiderail.compile(Regex("abc"), vocabulary).cursor()
+    assert (cursor.forced_tokens(), cursor.allowed_ids()) == ([3, 1, 4], [0, 3])
+
+
 def test_a_full_index_starts_afresh_under_a_running_cursor():
     index = guiderail.compile(Regex("[ab]*a[ab]{16}"), BYTES, limits=Limits(max_states=2048))
     first, rng = index._engine, random.Random(0)

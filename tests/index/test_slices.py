@@ -108,3 +108,14 @@ def test_the_state_that_a_mask_key_names_has_the_same_masks_under_any_budget(gpt
         going_on = plain.token_ids[plain.needs == plain.needs.max()]
         cursor.advance(rng.choice(going_on if rng.random() < 0.2 else plain.token_ids))
     assert any(state != key for state, key in keys.items())
+
+
+def test_a_mask_key_allows_for_a_long_token_that_starts_inside_a_character():
+    pieces = [bytes([byte]) for byte in range(256)] + [b"\xa9" + b"a" * 12]
+    vocabulary = guiderail.Vocabulary.from_tokens([*pieces, None], eos_ids=[len(pieces)])
+    index = guiderail.compile(Regex("[aé]{1,40}"), vocabulary)
+    cursor = index.cursor()
+    for _ in range(40):
+        cursor.advance(0xC3)
+        assert unpack(index.mask_for(cursor.mask_key).words).tolist() == cursor.allowed_ids()
+        cursor.advance(0xA9)
