@@ -11,6 +11,7 @@ environment. The exit status is 1 if a ratio is under its bar.
 import argparse
 import asyncio
 import json
+import os
 import random
 import subprocess
 import sys
@@ -65,8 +66,8 @@ def ratio(above, below):
     return rate(above) / rate(below), np.std(without) * np.sqrt(len(without) - 1)
 
 
-def in_turn(pair, turn):
-    return pair[::-1] if turn % 2 else pair
+def in_turn(sides, turn):
+    return sides[::-1] if turn % 2 else sides
 
 
 class Waves:
@@ -107,8 +108,8 @@ async def measure_streams(clients, waves, rounds):
     tallies = {case: Tally() for case in product(clients, STREAMS, (False, True))}
     for client, guided in product(clients.values(), (True, False)):
         await waves.run(client, max(STREAMS), Tally(), guided=guided)
-    for turn, source, streams in product(range(rounds), clients, STREAMS):
-        for guided in in_turn((False, True), turn):
+    for turn, source in product(range(rounds), clients):
+        for streams, guided in in_turn(list(product(STREAMS, (False, True))), turn):
             await waves.run(clients[source], streams, tallies[source, streams, guided], guided=guided)
 
     def runs(sources=clients, counts=STREAMS, kinds=(False, True)):
@@ -148,7 +149,8 @@ async def measure_schema(client, indexer, model, rounds):
     print("\n| JSON | engine | bytes | bytes/s |\n|---|---|---|---|")
     for spacing, *case in SCHEMA_CASES:
         runs = {ours: [], theirs: []}
-        await ours(*case)
+        for fill in runs:
+            await fill(*case)
         for turn in range(rounds):
             for fill in in_turn((theirs, ours), turn):
                 runs[fill].append(await fill(*case))
@@ -233,6 +235,9 @@ def main():
     parser.add_argument("--regex", default=DENSE_REGEX, help="the dense regex (default: %(default)s)")
     parser.add_argument("--no-baseline", action="store_true", help="leave out transformers with llguidance")
     args = parser.parse_args()
+    os.environ.setdefault(
+        "THP_MEM_ALLOC_ENABLE", "1"
+    )  # for the baseline's torch, as the sampler does for its
     if not args.no_baseline:
         enter_environment()
     missed = False

@@ -55,7 +55,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         ("--max-compile-seconds", seconds, 10.0, "S", "time for one compile"),
         ("--max-compile-bytes", byte_size, "1GiB", "SIZE", "memory for one compile"),
         ("--fill-states", whole_number(0, 2**31), DEFAULT_FILL_STATES, "N", FILL_STATES_HELP),
-        ("--fill-niceness", whole_number(0, 19), 19, "N", "filling's priority, to 19; at 0 it never rests"),
+        ("--fill-niceness", whole_number(0, 19), 19, "N", "how filling yields the CPU: 0 (never) to 19"),
     ):
         group.add_argument(
             flag, type=kind, default=default, metavar=metavar, help=f"{meaning} (default: %(default)s)"

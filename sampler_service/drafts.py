@@ -6,7 +6,8 @@ each would force. It is fed as tentative tokens, and the draws then go on as usu
 output at its own place, until one differs. So a draft changes the number of passes, and never the text.
 
 A guess is what the same sample last drew in the same context, which is the held-back tail if there is one
-and otherwise the token before. Only draws among few tokens are learned, so free text costs nothing.
+and otherwise the token before. Failing that, it is the tail's first token, as the tokenizer spells it. Only
+draws among few tokens are learned, so free text costs nothing.
 """
 
 from __future__ import annotations

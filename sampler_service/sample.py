@@ -141,7 +141,7 @@ class Sample(Sequence):
             self._continue_answer()
 
     def next_move(self) -> Move:
-        """For a paused sample, in any thread. It changes nothing but the cursor."""
+        """For a paused sample, in any thread. Of the sample it changes only the cursor."""
         move = make_move(self._plan, self._cursor, self._unread, self._room)
         if self._drafter is None or not self._wants_draft or move.mask is None:
             return move

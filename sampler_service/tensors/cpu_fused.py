@@ -24,12 +24,12 @@ def fuse_small_layers(module: nn.Module) -> dict[str, nn.Module]:
 
 def _rms_twin(layer: nn.Module) -> nn.Module | None:
     weight, epsilon = getattr(layer, "weight", None), getattr(layer, "variance_epsilon", None)
-    if not type(layer).__name__.endswith("RMSNorm") or weight is None or weight.dim() != 1 or not epsilon:
+    if not (type(layer).__name__.endswith("RMSNorm") and isinstance(weight, nn.Parameter) and epsilon):
         return None
-    twin = nn.RMSNorm(len(weight), epsilon)
-    twin.weight = weight
-    sample = torch.linspace(-1, 2, 2 * len(weight)).view(1, 2, -1)
     try:
+        twin = nn.RMSNorm(len(weight), epsilon)
+        twin.weight = weight
+        sample = torch.linspace(-1, 2, 2 * len(weight)).view(1, 2, -1)
         return twin if torch.allclose(twin(sample), layer(sample)) else None
-    except (RuntimeError, TypeError, ValueError):  # it takes more than the states, or another shape
+    except Exception:  # it takes more than the states, say, or another shape
         return None

@@ -42,7 +42,7 @@ class Decoder:
         wanted: list[tuple[Work, int, Tensor]] = []  # with the token, and the features before it
         line = 0
         for work, feed in planned:
-            if work.first_read < feed.start:  # a jump after a draw that added no token, such as an EOS
+            if work.unscored and work.first_read < feed.start:  # a jump after an EOS, which adds no token
                 wanted.append((work, feed.tokens[0], self._features[work][-1]))
             work.fed = feed.start + len(feed.tokens)
             for position in range(work.fed - feed.reads + 1, work.fed + 1):

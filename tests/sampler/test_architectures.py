@@ -49,6 +49,7 @@ EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 
         ("bloom", {}, False, True),  # ALiBi
         ("lfm2", {"layer_types": ["conv", "full_attention"]}, False, True),
         ("mamba", {}, False, True),  # recurrent, and reads its linear layers' weights itself
+        ("falcon_mamba", {}, False, True),  # has norms whose weight is no parameter
     ],
 )
 @torch.inference_mode()

@@ -1,11 +1,16 @@
 """Drafts save forward passes, and change no token."""
 
+import asyncio
+import re
+
 import pytest
 
 from guiderail import JsonSchema, Regex
 from sampler_service.drafts import Drafter
+from sampler_service.model import load_model
 from sampler_service.requests import Reasoning
-from tests.sampler.rig import Rig
+from sampler_service.settings import ModelSettings
+from tests.sampler.rig import Rig, ask, save_model
 
 FIELDS = {"kind": {"enum": ["cat", "dog"]}, "is_tame": {"type": "boolean"}, "name": {"maxLength": 6}}
 PET = {"type": "object", "properties": FIELDS, "required": [*FIELDS], "additionalProperties": False}
@@ -49,7 +54,7 @@ def test_drafts_take_fewer_passes_to_the_same_tokens(rig, monkeypatch, options):
 
 def test_a_row_that_is_sent_back_to_the_queue_keeps_its_draft(rig, small_model):
     options = {"n": 4, "max_tokens": 80, "seed": 1, "temperature": 0.7}
-    with Rig(small_model, kv_cache_mb=5, prefill_chunk=5) as tight:
+    with Rig(small_model, kv_cache_mb=5, prefill_chunk=20) as tight:
         outputs, _, fed = run(tight, PROMPT, PETS, **options)
     roomy, _, fed_once = run(rig, PROMPT, PETS, **options)
     assert outputs == roomy
@@ -69,3 +74,18 @@ def test_a_large_batch_feeds_no_guess(rig, monkeypatch):
     crowded = len(drafts)
     rig.samples(PROMPT, PETS, **options)
     assert crowded <= 4 < len(drafts) - crowded  # the last few to end may still draft
+
+
+def test_a_feed_may_be_split_at_any_tentative_token(tmp_path):
+    """The split moves through a healed prompt's last token, and through a draft after a long jump."""
+    model = load_model(ModelSettings(model=save_model(tmp_path, 50_257)))
+    with Rig(model, prefill_chunk=20) as rig:
+        for count in range(10, 24):
+            pattern = f"([01],){{3}}[01];( the){{{count}}}(,[01]){{5}}"
+            requests = [
+                ask("A", Regex(pattern), temperature=0),
+                ask(f"{count}" + " the" * count, Regex("[a-z ]{5}"), temperature=0),
+            ]
+            for request in requests:
+                [result] = asyncio.run(asyncio.wait_for(rig.results(request), 60))
+                assert re.fullmatch(request.constraint.pattern, result.text)

@@ -63,8 +63,10 @@ def check(request, result, vocabulary):
 
 
 # Healing that draws a prompt's own last token, and an EOS that ends reasoning, are otherwise too rare.
-@pytest.mark.parametrize("favourites", [(), (25, 64, 68, 220, 50_256)], ids=["any", ":, a, e, space, EOS"])
-def test_random_requests(tmp_path, favourites):
+@pytest.mark.parametrize(
+    ("favourites", "chunk"), [((), 19), ((25, 64, 68, 220, 50_256), 7)], ids=["any", ":, a, e, space, EOS"]
+)
+def test_random_requests(tmp_path, favourites, chunk):
     model = load_model(ModelSettings(model=save_model(tmp_path, 50_257, favourites)))
     rng, requests = random.Random(0), []
     while len(requests) < 100:
@@ -86,7 +88,7 @@ def test_random_requests(tmp_path, favourites):
     async def together(rig):
         return await asyncio.gather(*[outputs(rig, request) for request in requests])
 
-    with Rig(model, max_batch=5, prefill_chunk=7, device_masks=1, max_queue=1000) as rig:
+    with Rig(model, max_batch=5, prefill_chunk=chunk, device_masks=1, max_queue=1000) as rig:
         crowded = asyncio.run(together(rig))
         assert [asyncio.run(outputs(rig, request)) for request in requests] == crowded
     assert sum(map(bool, crowded)) > 70
