@@ -47,6 +47,7 @@ ROUNDS_PER_COARSE_ROUND = 4  # the other bars are far wider than guided to ungui
 @dataclass
 class Tally:
     runs: list = field(default_factory=list)  # each one's tokens or bytes, and its seconds
+    early_ends: list = field(default_factory=list)  # each wave's count of texts that the model ended
     firsts: list = field(default_factory=list)  # seconds, as are the gaps
     gaps: list = field(default_factory=list)
 
@@ -85,9 +86,10 @@ class Waves:
                         latencies.append(now - last)
                         left, last, latencies = left - len(chunk.token_ids), now, tally.gaps
 
-        rng, started = self.rng, time.perf_counter()
+        rng, texts, started = self.rng, len(tally.firsts), time.perf_counter()
         await asyncio.gather(*[stream(story_prompt(rng), rng.getrandbits(32)) for _ in range(streams)])
         tally.runs.append((streams * self._tokens, time.perf_counter() - started))
+        tally.early_ends.append(len(tally.firsts) - texts - streams)
 
 
 @contextmanager
@@ -101,6 +103,17 @@ def no_filling(indexer):
     finally:
         for worker in workers:
             worker.resume()
+
+
+def explain_early_ends(source, guided, unguided):
+    """A text that ends early costs its whole wave a pass or two, and a mask changes how often one does."""
+    ends = np.array([np.ravel([tally.early_ends for tally in side]) for side in (guided, unguided)])
+    runs = np.array([np.concatenate([tally.runs for tally in side]) for side in (guided, unguided)])
+    print(f"From the {source}, {ends[0].sum()} guided and {ends[1].sum()} unguided texts ended early.")
+    if (whole := runs[:, ~ends.any(axis=0)]).shape[1] > 1:
+        print(
+            "In the {} pairs of waves where none did: {:.3f} ± {:.3f}".format(whole.shape[1], *ratio(*whole))
+        )
 
 
 async def measure_streams(clients, waves, rounds):
@@ -125,6 +138,9 @@ async def measure_streams(clients, waves, rounds):
         kind = "dense regex" if guided else "none"
         share = "{:.3f} ± {:.3f}".format(*guided_to_unguided(source, [streams])) if guided else ""
         print(f"| {source} | {streams} | {kind} | {tally.rate:.1f} | {first:.0f} | {gap:.0f} | {share} |")
+    print()
+    for source in clients:
+        explain_early_ends(source, *([tallies[source, n, kind] for n in STREAMS] for kind in (True, False)))
     return [
         ("16 streams to 1", *ratio(runs(counts=[16]), runs(counts=[1])), 4),
         *[(f"guided to unguided, from the {s}", *guided_to_unguided(s, STREAMS), 0.97) for s in clients],
