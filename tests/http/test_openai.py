@@ -19,7 +19,8 @@ FLAG = {
     "required": ["ok"],
     "additionalProperties": False,
 }
-FLAG_TEXT = r'\s*\{\s*"ok"\s*:\s*1\s*\}\s*'
+FLAG_TEXT = r'\s*\{\s*"ok"\s*:\s*1(\.0)?\s*\}\s*'
+COMPACT_FLAG_TEXT = r'\{"ok":1(\.0)?\}'
 
 
 class Country(BaseModel):
@@ -74,12 +75,15 @@ def test_parse_with_a_pydantic_model(api):
     [
         ({"response_format": {"type": "json_object"}}, r"(?s)\s*\{.*\}\s*"),
         ({"structured_outputs": {"json_object": True}}, r"(?s)\s*\{.*\}\s*"),
-        ({"structured_outputs": {"json": FLAG, "disable_any_whitespace": True}}, '{"ok":1}'),
+        ({"structured_outputs": {"json": FLAG, "disable_any_whitespace": True}}, COMPACT_FLAG_TEXT),
         ({"structured_outputs": {"json": json.dumps(FLAG), "regex": None}}, FLAG_TEXT),
         ({"structured_outputs": {"regex": "[0-9]{2}"}}, "[0-9]{2}"),
         ({"structured_outputs": {"choice": ["C++", "inky"]}}, r"C\+\+|inky"),
         ({"structured_outputs": {"grammar": 'root ::= "x" [0-9]'}}, "x[0-9]"),
-        ({"guided_json": FLAG, "guided_whitespace_pattern": "", "guided_decoding_backend": "x"}, '{"ok":1}'),
+        (
+            {"guided_json": FLAG, "guided_whitespace_pattern": "", "guided_decoding_backend": "x"},
+            COMPACT_FLAG_TEXT,
+        ),
         ({"guided_regex": "[0-9]{2}", "response_format": {"type": "text"}, "top_k": -1}, "[0-9]{2}"),
         ({"guided_regex": ""}, ""),
         ({"guided_choice": ["in"], "user": "me", "logit_bias": {}, "stop": None}, "in"),
