@@ -251,9 +251,7 @@ def main():
     parser.add_argument("--regex", default=DENSE_REGEX, help="the dense regex (default: %(default)s)")
     parser.add_argument("--no-baseline", action="store_true", help="leave out transformers with llguidance")
     args = parser.parse_args()
-    os.environ.setdefault(
-        "THP_MEM_ALLOC_ENABLE", "1"
-    )  # for the baseline's torch, as the sampler does for its
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # the baseline gets huge pages, as the sampler does
     if not args.no_baseline:
         enter_environment()
     missed = False

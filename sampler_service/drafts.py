@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 
 from guiderail.errors import ConstraintError
 from guiderail.index.cursor import Cursor
+from sampler_service.moves import jump
 from sampler_service.plan import Plan
 
 LONGEST_DRAFT = 8
@@ -62,9 +63,7 @@ class Drafter:
         with suppress(ConstraintError):  # a limit, on a path that the output may never take
             while len(tokens) <= most and (guess := self._guess(ahead, tokens[-1])) is not None:
                 ahead.advance(guess)
-                forced = ahead.forced_tokens(self._plan.speller.encode)
-                for token in forced:
-                    ahead.advance(token)
+                forced = jump(self._plan, ahead)
                 if ahead.is_exhausted:  # nothing is drawn after these, so the model need not read them
                     break
                 tokens += [guess, *forced]

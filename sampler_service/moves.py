@@ -30,6 +30,19 @@ class Move(NamedTuple):
     draft: Sequence[int] = ()
 
 
+def start_cursor(plan: Plan, max_tokens: int) -> Cursor:
+    assert plan.opened is not None
+    return plan.opened.index.cursor(max_tokens if plan.request.finish_in_budget else None)
+
+
+def jump(plan: Plan, cursor: Cursor, most: int | None = None) -> list[int]:
+    """Take the tokens that are forced, or the first `most` of them, and return them."""
+    forced = cursor.forced_tokens(plan.speller.encode)[:most]
+    for token in forced:
+        cursor.advance(token)
+    return forced
+
+
 def make_quick_move(plan: Plan, cursor: Cursor | None, tokens: list[int], room: int) -> Move | None:
     """Like `make_move`, without ever waiting; or None, with the cursor as it was."""
     assert plan.opened is not None
@@ -46,12 +59,10 @@ def make_move(plan: Plan, cursor: Cursor | None, tokens: list[int], room: int) -
     """Take `tokens`, or start if there is no cursor yet. Then jump, by `room` tokens at most."""
     assert plan.opened is not None
     if cursor is None:
-        cursor = plan.opened.index.cursor(room + len(tokens) if plan.request.finish_in_budget else None)
+        cursor = start_cursor(plan, room + len(tokens))
     for token in tokens:
         cursor.advance(token)
-    forced = cursor.forced_tokens(plan.speller.encode)[:room] if plan.request.jump_forward else []
-    for token in forced:
-        cursor.advance(token)
+    forced = jump(plan, cursor, room) if plan.request.jump_forward else []
     is_exhausted = cursor.is_exhausted
     goes_on = not is_exhausted and len(forced) < room
     mask = plan.masks.request(plan.opened, cursor, cursor.mask_key) if goes_on else None

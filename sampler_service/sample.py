@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from guiderail.index.cursor import Cursor
 from sampler_service.drafts import Drafter
 from sampler_service.events import Chunk, Finish, FinishReason, OptionScore, TokenScore
-from sampler_service.moves import Move, make_move, make_quick_move
+from sampler_service.moves import Move, make_move, make_quick_move, start_cursor
 from sampler_service.plan import Plan
 from sampler_service.requests import Reasoning, Trigger
 from sampler_service.scheduler import Sequence
@@ -248,7 +248,7 @@ class Sample(Sequence):
         if self._healing is None:
             self._continue_answer()
         elif (opened := self._plan.opened) is not None:
-            self._cursor = opened.index.cursor(self._room if self._plan.request.finish_in_budget else None)
+            self._cursor = start_cursor(self._plan, self._room)
             opened.mask(self._cursor.mask_key)  # to have it at hand
 
     def _continue_answer(self) -> None:
