@@ -81,8 +81,7 @@ class ConstraintLogitsProcessor(LogitsProcessor):
             if parent not in self._cursors:
                 return None
             cursor, token = self._cursors[parent], int(row[-1])
-            is_text = token < len(self._vocabulary) and self._vocabulary.tokens[token] is not None
-            if cursor is not None and is_text and cursor.allows(token):
+            if cursor is not None and token not in self._vocabulary.eos_ids and cursor.allows(token):
                 cursor = cursor.copy()
                 cursor.advance(token)
                 cursors.append(cursor)

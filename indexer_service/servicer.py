@@ -102,7 +102,9 @@ class Servicer(IndexerServiceServicer):
             task.add_done_callback(lambda done: done.cancelled() or done.exception())
         compiled = await asyncio.shield(task)
         return pb.CompileResponse(
-            index=pb.IndexId(vocabulary_fingerprint=fingerprint, automaton_id=compiled.record.automaton_id),
+            index=pb.IndexId(
+                vocabulary_fingerprint=compiled.record.fingerprint, automaton_id=compiled.record.automaton_id
+            ),
             automaton=compiled.automaton if len(compiled.automaton) < PIECE_BYTES else b"",
             start=batch_to_proto([compiled.start]),
             min_tokens=compiled.record.min_tokens,
@@ -207,9 +209,12 @@ class Servicer(IndexerServiceServicer):
     async def ExportSnapshot(
         self, request: pb.ExportSnapshotRequest, context: Any
     ) -> AsyncIterator[pb.ExportSnapshotResponse]:
-        fingerprint = request.vocabulary_fingerprint
-        if fingerprint:
-            await _run(self._listings, self._catalog.vocabulary, _hex(fingerprint, "vocabulary_fingerprint"))
-        pieces = in_pieces(snapshot_pieces(self._store, fingerprint))
+        def both_forms(fingerprint: str) -> list[str]:
+            vocabulary = self._catalog.vocabulary(_hex(fingerprint, "vocabulary_fingerprint"))
+            return [fingerprint, vocabulary.without_controls.fingerprint]
+
+        named = request.vocabulary_fingerprint
+        fingerprints = await _run(self._listings, both_forms, named) if named else []
+        pieces = in_pieces(snapshot_pieces(self._store, fingerprints))
         while piece := await _run(self._listings, next, pieces, None):
             yield pb.ExportSnapshotResponse(data=piece)

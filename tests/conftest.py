@@ -16,3 +16,8 @@ def smollm2():
 @pytest.fixture(scope="session")
 def t5():
     return Vocabulary.from_pretrained("google-t5/t5-small")
+
+
+@pytest.fixture(scope="session")
+def granite():
+    return Vocabulary.from_pretrained("ibm-granite/granite-4.0-350m")

@@ -15,10 +15,22 @@ from itertools import accumulate
 from typing import Any
 
 from guiderail.automata import opcodes as op
-from guiderail.automata.automaton import FORMAT_VERSION, Automaton
+from guiderail.automata.automaton import TEXT_VERSION, TOKENS_VERSION, Automaton
 from guiderail.automata.charset import MAX_CODE_POINT, CharSet
-from guiderail.automata.expression import Besides, Concat, Either, Expression, Graph, Repeat, Rule, Unordered
-from guiderail.automata.fragment import Fragment, cut_out
+from guiderail.automata.expression import (
+    Besides,
+    Break,
+    Concat,
+    Either,
+    Expression,
+    Graph,
+    Repeat,
+    Rule,
+    Span,
+    Unordered,
+)
+from guiderail.automata.fragment import Fragment, cut_out, whole
+from guiderail.automata.names import BYPASS_WIDTH, Marker, Names, Tokens, write_names
 from guiderail.automata.opcodes import CALL, CLASS, FAIL, FORK, JUMP, OPEN, UNBOUNDED
 from guiderail.limits import DEFAULT_LIMITS, Limits
 
@@ -43,6 +55,8 @@ class _Assembler:
         self.callees: dict[Expression, int] = {}
         self.called: list[Expression] = []
         self.in_region = False
+        self.names: Names = []
+        self.has_tokens = False
 
     def finish(self, root: Expression) -> Automaton:
         code = self.code
@@ -52,6 +66,10 @@ class _Assembler:
             entries.append(len(code))
             if isinstance(callee, Rule):
                 self.named_rule(callee)
+            elif isinstance(callee, Automaton):
+                self.names += [(len(code) + position, name) for position, name in callee.names]
+                self.has_tokens |= callee.has_tokens
+                self.paste(whole(callee))
             else:
                 self.rule(callee)
         for operand in self.calls:
@@ -59,8 +77,15 @@ class _Assembler:
         ends = list(accumulate(len(members.bounds) for members in self.classes))
         self.check_size(len(ends) + (ends[-1] if ends else 0))
         layout = f"<{3 + len(code) + len(ends)}i"
-        head = struct.pack(layout, FORMAT_VERSION, len(code), len(ends), *code, *ends)
-        return Automaton(b"".join([head, *map(_packed_bounds, self.classes)]))
+        version = TOKENS_VERSION if self.has_tokens else TEXT_VERSION
+        parts = [struct.pack(layout, version, len(code), len(ends), *code, *ends)]
+        parts += map(_packed_bounds, self.classes)
+        if self.has_tokens:
+            names = write_names(self.names)
+            size = -(-len(names) // 4)
+            self.check_size(size)
+            parts += names.ljust(4 * size), size.to_bytes(4, "little")
+        return Automaton(b"".join(parts))
 
     def check_size(self, more: int = 0) -> None:
         if len(self.code) + more > self.most_words:
@@ -75,10 +100,17 @@ class _Assembler:
         """Emit a rule. One that is met in a second constraint is a constant, and is kept for pasting."""
         code, start = self.code, len(self.code)
         fragment = rule.assembled
-        if not isinstance(fragment, Fragment):
-            self.rule(rule.body)
-            rule.assembled = cut_out(code, start, list(self.classes), self.called) if fragment else True
+        if isinstance(fragment, Fragment):
+            self.paste(fragment)
             return
+        had_tokens, self.has_tokens = self.has_tokens, False
+        self.rule(rule.body)
+        if not self.has_tokens:  # a fragment has no names
+            rule.assembled = cut_out(code, start, list(self.classes), self.called) if fragment else True
+        self.has_tokens |= had_tokens
+
+    def paste(self, fragment: Fragment) -> None:
+        code, start = self.code, len(self.code)
         code += fragment.code
         for offset in fragment.jumps:
             code[start + offset] += start
@@ -114,6 +146,26 @@ class _Assembler:
             self.code.append(bounds[0])
         else:
             self.code += (CLASS, self.classes.setdefault(members, len(self.classes)))
+
+    def tokens(self, node: Tokens) -> None:
+        self.has_tokens = True
+        self.names.append((len(self.code), node))
+        self.code += (op.TOKEN, 0, 0)
+
+    def marker(self, node: Marker) -> None:
+        code = self.code
+        self.has_tokens = True
+        self.names.append((len(code), node))
+        self.check_size(len(node.text))
+        for letter, has_bypass in zip(node.text, node.bypasses(), strict=True):
+            if has_bypass:
+                after = len(code) + BYPASS_WIDTH
+                code += (FORK, after, op.TOKEN, 0, 0, JUMP, after)
+            code.append(ord(letter))
+
+    def token_end(self, _: Break) -> None:
+        self.has_tokens = True
+        self.code.append(op.BREAK)
 
     def callee_number(self, callee: Expression, operand: int) -> int:
         """Return a callee's place in `called`, which `operand` is to hold until its position is known."""
@@ -228,17 +280,31 @@ class _Assembler:
         self.in_region = False
 
     def graph(self, node: Graph) -> None:
-        code = self.code
-        counted = node.most is not None
         if not node.edges or (node.most or 0) < 0:
-            code.append(FAIL)
-            return
-        if counted and self.in_region:
+            self.code.append(FAIL)
+        elif node.most is None:
+            self.paths(node, ())
+        elif self.in_region:
             self.call(node)
-            return
-        start = len(code)
-        if counted:
-            self.open_region(op.BOUND, 0, node.most)
+        else:
+            self.bounded_paths(node, op.TICKS, node.most)
+
+    def span(self, node: Span) -> None:
+        self.has_tokens = True
+        if self.in_region:
+            self.call(node)
+        else:
+            self.bounded_paths(node.graph, op.TOKENS, min(node.tokens, op.MOST_TOKENS))
+
+    def bounded_paths(self, node: Graph, unit: int, most: int) -> None:
+        start = len(self.code)
+        self.open_region(op.BOUND, unit, most)
+        self.paths(node, (op.TICK if unit == op.TICKS else op.SPEND,))
+        self.code.append(op.LEAVE)
+        self.close_region(start)
+
+    def paths(self, node: Graph, after_edge: tuple[int, ...]) -> None:
+        code = self.code
         accepting = set(node.accepting)
         positions = []
         jumps = []  # operands that hold a state's number until its position is known
@@ -261,16 +327,13 @@ class _Assembler:
                     code += (FORK, 0)
                 fork = len(code) - 1
                 _EMITTERS[type(label)](self, label)
-                code += (op.TICK, JUMP, target) if counted else (JUMP, target)
+                code += (*after_edge, JUMP, target)
                 jumps.append(len(code) - 1)
                 if left:
                     code[fork] = len(code)
         for operand in jumps:
             code[operand] = positions[code[operand]]
         self.land(ends)
-        if counted:
-            code.append(op.LEAVE)
-            self.close_region(start)
 
     def unordered(self, node: Unordered) -> None:
         code = self.code
@@ -381,4 +444,9 @@ _EMITTERS: dict[type, Callable[[_Assembler, Any], None]] = {
     Graph: _Assembler.graph,
     Unordered: _Assembler.unordered,
     Besides: _Assembler.besides,
+    Tokens: _Assembler.tokens,
+    Marker: _Assembler.marker,
+    Span: _Assembler.span,
+    Break: _Assembler.token_end,
+    Automaton: _Assembler.call,
 }

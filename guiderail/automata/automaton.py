@@ -2,6 +2,7 @@
 
 The bytes are little-endian 32-bit words: the format version, the number of code words and the number of
 classes; the code (see `opcodes`); for each class, the end of its bounds; and all the classes' bounds.
+Version 2, which only an automaton that deals in whole tokens has, goes on with its `names` and their size.
 """
 
 from __future__ import annotations
@@ -10,34 +11,54 @@ import hashlib
 import struct
 from functools import cached_property
 
+from guiderail.automata.names import Names, read_names
 from guiderail.errors import StoreError
 
-FORMAT_VERSION = 1
+TEXT_VERSION, TOKENS_VERSION = 1, 2
 HEADER = struct.Struct("<3i")
 
 
 class Automaton:
-    """Immutable. Its code is validated when an `Index` links it to a vocabulary."""
+    """Immutable. Its code is validated when an `Index` links it to a vocabulary.
+
+    Attributes:
+        has_tokens: Whether it names or counts whole tokens.
+        program: The bytes that kernels read: all but the names.
+    """
 
     def __init__(self, data: bytes) -> None:
-        self._data = data
+        self._data = self.program = data
         self.code_size: int
         self.class_count: int
-        _, self.code_size, self.class_count = HEADER.unpack_from(data)
+        version, self.code_size, self.class_count = HEADER.unpack_from(data)
+        self.has_tokens: bool = version == TOKENS_VERSION
+        if self.has_tokens:
+            self.program = data[: -4 * (1 + int.from_bytes(data[-4:], "little"))]
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Automaton:
         if len(data) < HEADER.size or len(data) % 4:
             raise StoreError(f"an automaton cannot be {len(data)} bytes long")
         version, code_size, class_count = HEADER.unpack_from(data)
-        if version != FORMAT_VERSION:
-            raise StoreError(f"the automaton has format {version}; this guiderail reads {FORMAT_VERSION}")
-        if code_size < 2 or class_count < 0 or HEADER.size + 4 * (code_size + class_count) > len(data):
+        if version not in (TEXT_VERSION, TOKENS_VERSION):
+            raise StoreError(
+                f"the automaton has format {version}; this guiderail reads up to {TOKENS_VERSION}"
+            )
+        automaton = cls(bytes(data))
+        if (
+            code_size < 2
+            or class_count < 0
+            or HEADER.size + 4 * (code_size + class_count) > len(automaton.program)
+        ):
             raise StoreError("the automaton's header does not fit its length")
-        return cls(bytes(data))
+        return automaton
 
     def to_bytes(self) -> bytes:
         return self._data
+
+    @cached_property
+    def names(self) -> Names:
+        return read_names(self._data[len(self.program) : -4]) if self.has_tokens else []
 
     @cached_property
     def id(self) -> str:

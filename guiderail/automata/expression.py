@@ -1,7 +1,8 @@
 """The expression tree that every front end produces. It describes a set of texts, by characters.
 
-A plain `str` is literal text and a `CharSet` is one character. Any part may match nothing (`NOTHING`, an
-empty `CharSet`, a rule that never ends): the engine prunes what cannot be finished, so front ends need not.
+A plain `str` is literal text and a `CharSet` is one character. Control tokens spell neither: only `Tokens`
+and a `Marker` allow them. Any part may match nothing (`NOTHING`, an empty `CharSet`, a rule that never
+ends): the engine prunes what cannot be finished, so front ends need not.
 
 A node that appears twice is assembled twice. Put what is large and shared in a `Rule`, which is assembled
 once. Nodes are never changed after they are built (`Rule.body` aside), so constants may be reused freely.
@@ -14,7 +15,9 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import TypeAlias
 
+from guiderail.automata.automaton import Automaton
 from guiderail.automata.charset import CharSet
+from guiderail.automata.names import Marker, Tokens
 
 
 @dataclass(slots=True, eq=False)
@@ -68,6 +71,22 @@ class Graph:
     most: int | None = None
 
 
+@dataclass(slots=True, eq=False)
+class Span:
+    """A graph within which at most `tokens` tokens may read anything; at least 1.
+
+    Its labels are characters and `Tokens`. If the tokens run out where no way is left, it ends there,
+    whether or not its state accepts.
+    """
+
+    graph: Graph
+    tokens: int
+
+
+class Break:
+    """No text, and a token must end here."""
+
+
 class Presence(IntEnum):
     """How often a member of `Unordered` occurs."""
 
@@ -113,6 +132,10 @@ class Besides:
     escape: Expression | None = None
 
 
-Expression: TypeAlias = str | CharSet | Concat | Either | Repeat | Rule | Graph | Unordered | Besides
+# An `Automaton` stands for its own constraint, which is pasted in and not compiled again.
+Expression: TypeAlias = (
+    str | CharSet | Concat | Either | Repeat | Rule | Graph | Unordered | Besides
+    | Tokens | Marker | Span | Break | Automaton
+)  # fmt: skip
 
 NOTHING = Either(())

@@ -6,10 +6,13 @@ words as assembling them again, in a tenth of the time.
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from guiderail.automata import opcodes as op
+from guiderail.automata.automaton import HEADER, Automaton
 from guiderail.automata.charset import CharSet
 from guiderail.automata.expression import Expression
 
@@ -33,9 +36,12 @@ class Fragment(NamedTuple):
 
 
 def cut_out(
-    code: list[int], start: int, classes: Sequence[CharSet], called: Sequence[Expression]
+    code: list[int], start: int, classes: Sequence[CharSet], called: Sequence[Expression] | None
 ) -> Fragment:
-    """Copy `code` from `start` on. Its class and call operands are places in `classes` and `called`."""
+    """Copy `code` from `start` on. Its class and call operands are places in `classes` and `called`.
+
+    With no `called`, its calls are of its own rules, by position.
+    """
     own = code[start:]
     jumps, calls = [], []
     uses: dict[CharSet, list[int]] = {}
@@ -46,10 +52,26 @@ def cut_out(
         if word in (op.CLASS, op.OPEN):
             for operand in range(position + width - 1, position, -1):  # as the assembler numbers them
                 uses.setdefault(classes[own[operand]], []).append(operand)
-        elif word == op.CALL:
+        elif word == op.CALL and called is None:
+            jumps.append(position + 1)
+        elif word == op.CALL and called is not None:
             calls.append((position + 1, called[own[position + 1]]))
         for offset in _POSITION_OPERANDS.get(word, ()):
             own[position + offset] -= start
             jumps.append(position + offset)
         position += width
     return Fragment(own, jumps, list(uses.items()), calls)
+
+
+def whole(automaton: Automaton) -> Fragment:
+    """Return all the rules of an automaton that has been linked, and so is known to be sound."""
+    data = automaton.program[HEADER.size :]
+    words = list(struct.unpack(f"<{len(data) // 4}i", data))
+    base = automaton.code_size + automaton.class_count
+    classes = []
+    for start, stop in pairwise([0, *words[automaton.code_size : base]]):
+        bounds = words[base + start : base + stop]
+        classes.append(
+            CharSet((first, after - 1) for first, after in zip(bounds[::2], bounds[1::2], strict=True))
+        )
+    return cut_out(words[: automaton.code_size], 0, classes, None)

@@ -20,7 +20,7 @@ RETURN = -8
 LOOP = -9  # least, most, exit; then the body and AGAIN. The register counts finished turns.
 AGAIN = -10
 
-BOUND = -11  # unused, most, exit; then the body and LEAVE. The register counts the TICKs passed.
+BOUND = -11  # unit, most, exit; then the body and LEAVE. In the unit TICKS, the register counts TICKs.
 TICK = -12
 LEAVE = -13
 
@@ -29,13 +29,21 @@ CHOOSE = -15  # The register of a SET is the set of members seen.
 MEMBER = -16  # presence, position of the next MEMBER or the exit; then the member and MARK
 MARK = -17
 
+# These are of format 2, and see where tokens end.
+TOKEN = -18  # start, stop: one whole token, of those within these `token_bounds`. Linking fills them in.
+BREAK = -19  # the end of a token
+SPEND = -20  # In a BOUND of the unit TOKENS: the register is twice the tokens spent, plus 1 once this one is.
+
 # Offsets of operands from their opcode.
 LEAST, MOST, EXIT, CHOOSER = 1, 2, 3, 4
+UNIT = 1
 PRESENCE, NEXT_MEMBER = 1, 2
 ALPHABET = 2
 
 # Words in an instruction, indexed by -opcode.
-WIDTHS = (1, 2, 3, 2, 2, 1, 1, 2, 1, 4, 1, 4, 1, 1, 5, 1, 3, 1)
+WIDTHS = (1, 2, 3, 2, 2, 1, 1, 2, 1, 4, 1, 4, 1, 1, 5, 1, 3, 1, 3, 1, 1)
 LOOP_WIDTH, SET_WIDTH, MEMBER_WIDTH = WIDTHS[-LOOP], WIDTHS[-SET], WIDTHS[-MEMBER]
 
 UNBOUNDED = 2**31 - 1  # as `most`
+TICKS, TOKENS = 0, 1  # as a unit
+MOST_TOKENS = 2**29  # so that the register fits its word

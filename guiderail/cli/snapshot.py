@@ -22,7 +22,7 @@ import argparse
 import tempfile
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from guiderail.cli import add_json_flag
 from guiderail.cli.constraint_list import read_constraint_list
@@ -174,16 +174,22 @@ def _export(args: argparse.Namespace) -> None:
     from guiderail.v1 import indexer_pb2, indexer_pb2_grpc
 
     request, access = indexer_pb2.ExportSnapshotRequest(), client_access_from(args)
-    if args.model is not None:
-        from guiderail.index.vocabulary import Vocabulary
-
-        request.vocabulary_fingerprint = Vocabulary.from_pretrained(
-            args.model, revision=args.revision
-        ).fingerprint
     with open_channel(args.from_indexer, access) as channel:
         stub = indexer_pb2_grpc.IndexerServiceStub(channel)
-        replies = stub.ExportSnapshot(request, timeout=_EXPORT_SECONDS, metadata=access.metadata)
+        options: dict[str, Any] = {"timeout": _EXPORT_SECONDS, "metadata": access.metadata}
         try:
+            if args.model is not None:
+                from guiderail.index.vocabulary import Vocabulary
+
+                vocabulary = Vocabulary.from_pretrained(args.model, revision=args.revision)
+                held = stub.Describe(indexer_pb2.DescribeRequest(), **options).vocabulary_fingerprints
+                is_earlier = (
+                    vocabulary.fingerprint not in held and vocabulary.without_controls.fingerprint in held
+                )
+                request.vocabulary_fingerprint = (
+                    vocabulary.without_controls if is_earlier else vocabulary
+                ).fingerprint
+            replies = stub.ExportSnapshot(request, **options)
             publish(
                 (reply.data for reply in tqdm(replies, "exporting", unit="MiB", disable=args.json)),
                 args.output,

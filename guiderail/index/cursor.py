@@ -95,7 +95,12 @@ class Cursor:
         if self._is_plain and type(token_id) is int and 0 <= token_id < engine.size:
             move = handle << TOKEN_BITS | token_id
             after = engine.moves.get(move, NONE)
-            if after == NONE and engine.is_direct and len(engine.moves) < engine.most_moves:
+            if (
+                after == NONE
+                and engine.is_direct
+                and len(engine.moves) < engine.most_moves
+                and token_id not in engine.eos_ids
+            ):
                 try:
                     with engine.lock:
                         after = engine.moves[move] = advance(engine.address, handle, token_id)
@@ -117,14 +122,14 @@ class Cursor:
     def allows(self, token_id: int) -> bool:
         """Whether `advance` would take this token. No mask is computed."""
         token_id = operator.index(token_id)
-        if token_id in self._engine.vocabulary.eos_ids:
-            return self.is_complete
+        if token_id in self._engine.eos_ids and self.is_complete:
+            return True
         return self._attempt(lambda engine, handle: self._after(engine, handle, token_id)) != NONE
 
     @property
     def is_complete(self) -> bool:
         """Whether the text so far is a whole match, so that EOS is allowed."""
-        return self._engine.accepts(self._handle)
+        return self._ends > 0 or self._engine.accepts(self._handle)
 
     @property
     def is_exhausted(self) -> bool:
@@ -175,6 +180,15 @@ class Cursor:
             self._move_to(found[0])
         return found[1]
 
+    def follow(self, token_id: int) -> None:
+        """For the services: take a token as a part of the text, even an EOS that could end it."""
+        self._move_to(self._require_after(token_id))
+
+    def grant(self, remaining: int) -> None:
+        """For the services: set what is left of a budget. It must be enough for this state."""
+        if self._remaining is not None:
+            self._remaining = remaining
+
     def copy(self) -> Cursor:
         """Return an independent cursor at the same place, in constant time."""
         twin = Cursor(self._index, self._engine, self._handle, self._remaining)
@@ -208,7 +222,11 @@ class Cursor:
 
     def forced_bytes(self) -> bytes:
         """Return the bytes that must come next, whatever is sampled. A very long run comes in parts."""
-        return self._attempt(Engine.forced)[0]
+        spelling = self._engine.vocabulary.spelling
+        runs = self._attempt(Engine.forced)
+        return b"".join(
+            [text if token_id is None else text + spelling(token_id) for text, _, token_id in runs]
+        )
 
     def forced_tokens(self, encode: Callable[[bytes], Sequence[int]] | None = None) -> list[int]:
         """Return tokens that can be taken with no sampling: the forced bytes, less an unsettled tail.
@@ -218,20 +236,32 @@ class Cursor:
         Args:
             encode: The tokenizer's spelling of some bytes. By default, the longest token comes first.
         """
-        text, settled = self._attempt(Engine.forced)
-        if not settled:
+        runs = self._attempt(Engine.forced)
+        if len(runs) == 1 and not runs[0].settled:
             return []
-        tokens = self._engine.vocabulary.tokens
-        ahead, used = self.copy(), 0
-        taken = []
-        for token_id in self._longest_first(text) if encode is None else encode(text):
-            piece = tokens[token_id] if 0 <= token_id < len(tokens) else None
-            if piece is None or not text.startswith(piece, used, settled) or not ahead.allows(token_id):
+        ahead, taken = self.copy(), []
+        for text, settled, named in runs:
+            token_ids = self._spell(text, settled, encode) if settled else []
+            is_whole = len(self._engine.vocabulary.decode(token_ids)) == len(text)
+            for token_id in [*token_ids, named] if is_whole and named is not None else token_ids:
+                if token_id in self._engine.eos_ids or not ahead.allows(token_id):
+                    return taken
+                ahead.advance(token_id)
+                taken.append(token_id)
+            if not is_whole:
                 break
-            ahead.advance(token_id)
-            used += len(piece)
-            taken.append(token_id)
         return taken
+
+    def _spell(self, text: bytes, settled: int, encode: Callable[[bytes], Sequence[int]] | None) -> list[int]:
+        """Return the first of a text's tokens, as far as they lie within `settled` bytes."""
+        texts, used, token_ids = self._engine.vocabulary.texts, 0, []
+        for token_id in self._longest_first(text) if encode is None else encode(text):
+            piece = texts[token_id] if 0 <= token_id < len(texts) else None
+            if piece is None or not text.startswith(piece, used, settled):
+                break
+            used += len(piece)
+            token_ids.append(token_id)
+        return token_ids
 
     def _longest_first(self, text: bytes) -> list[int]:
         trie = trie_of(self._engine.vocabulary)
@@ -253,7 +283,7 @@ class Cursor:
         return self._index.attempt(move_and_work)
 
     def _after(self, engine: Engine, handle: int, token_id: int) -> int:
-        """Return the handle after a text token, or NONE if it is not allowed."""
+        """Return the handle after a token that is part of the text, or NONE if it is not allowed."""
         if self._ends or not 0 <= token_id < engine.size:
             return NONE
         after = engine.moves.get(handle << TOKEN_BITS | token_id)
@@ -265,14 +295,20 @@ class Cursor:
         return after if engine.need(after, left) <= left else NONE
 
     def _advance(self, token_id: int) -> None:
-        if token_id in self._engine.vocabulary.eos_ids and self.is_complete:
-            self._ends += 1
-            self._is_plain = False
-            return
+        is_eos = token_id in self._engine.eos_ids
+        if not (is_eos and self.is_complete):
+            after = self._require_after(token_id)
+            if not (is_eos and self._engine.accepts(after)):  # an EOS that the constraint names, at its end
+                self._move_to(after)
+                return
+        self._ends += 1
+        self._is_plain = False
+
+    def _require_after(self, token_id: int) -> int:
         after = self._attempt(lambda engine, handle: self._after(engine, handle, token_id))
         if after == NONE:
             raise TokenError(self._refusal(token_id))
-        self._move_to(after)
+        return after
 
     def _move_to(self, handle: int) -> None:
         self._trail = (self._engine, self._handle, self._trail)
@@ -286,13 +322,14 @@ class Cursor:
             return f"token {token_id} is outside the vocabulary of {len(vocabulary)} tokens"
         if token_id in vocabulary.eos_ids:
             return f"token {token_id} (EOS) is not allowed: the text is not yet a whole match"
-        piece = vocabulary.tokens[token_id]
-        if piece is None:
+        piece = vocabulary.spelling(token_id)
+        if not piece:
             return f"token {token_id} is not allowed: it is not text"
         if self._ends:
             reason = "the output has ended"
         elif self._attempt(lambda engine, handle: engine.move(handle, token_id)) == NONE:
-            reason = "no match goes on with it"
+            is_control = token_id in vocabulary.controls
+            reason = "it is a control token, not text" if is_control else "no match goes on with it"
         else:
             reason = f"the text could not then be finished in the {self._remaining} tokens that remain"
         return f"token {token_id} ({piece!r}) is not allowed: {reason}"
@@ -300,8 +337,8 @@ class Cursor:
 
 def _resume(index: Index, key: bytes, remaining: int | None, ends: int) -> Cursor:
     cursor = index.attempt(lambda engine: Cursor(index, engine, engine.handle_of(key), remaining))
-    for _ in range(ends):
-        cursor.advance(index.vocabulary.eos_ids[0])
+    if ends:
+        cursor._ends, cursor._is_plain = ends, False
     return cursor
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import threading
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from guiderail.index.kernels import entries
 from guiderail.index.kernels.modes import ROUGH, WITHIN
 from guiderail.index.kernels.tables import (
     DEAD,
+    NAMES,
     NO_WIDE,
     NONE,
     ROW_MASK,
@@ -31,7 +33,6 @@ from guiderail.index.keys import Keys
 from guiderail.index.mask import Mask, MaskTable, pack, word_count
 from guiderail.index.memory import Memory
 from guiderail.index.search import NEVER, Search, Successors
-from guiderail.index.trie import trie_of
 from guiderail.index.vocabulary import Vocabulary
 from guiderail.limits import Limits
 
@@ -40,13 +41,21 @@ _LONGEST_FORCED = 4096
 _KEPT_KEYS, _LONGEST_KEPT_KEY = 4096, 1024
 
 
+class Run(NamedTuple):
+    """Forced text, of which no longer token can take over `settled` bytes; then any token that is forced."""
+
+    text: bytes
+    settled: int
+    token_id: int | None = None
+
+
 class Engine:
     """Thread-safe. Any method may raise `Exhausted`; the caller then moves to a fresh engine.
 
     Attributes:
         masks: Each known state's mask, by its number in the kernels' pool.
         horizons: For some of those states, a budget above which the mask holds as it is.
-        moves: Each move made so far, and the handle that it led to.
+        moves: Each move made so far, but by EOS, and the handle that it led to.
         is_direct: Whether a kernel alone can answer for a mask or a move: it is not shared, or doubtful.
     """
 
@@ -55,7 +64,8 @@ class Engine:
     ) -> None:
         entries.ready_kernels()
         self.vocabulary = vocabulary
-        self.size = len(vocabulary.tokens)
+        self.size, self.eos_ids = len(vocabulary.tokens), vocabulary.eos_ids
+        self._has_tokens = automaton.has_tokens
         self.words = word_count(self.size)
         self.masks: dict[int, int] = {}
         self.horizons: dict[int, int] = {}
@@ -64,7 +74,7 @@ class Engine:
         self._limits = limits
         self._table = table
         self.lock = threading.RLock()
-        self._memory = memory = Memory(automaton, trie_of(vocabulary), limits)
+        self._memory = memory = Memory(automaton, vocabulary, limits)
         self.address = memory.address
         self._known_keys: dict[int, bytes] = {}
         self._rough: dict[int, int] = {}  # the horizons that σ stores, which take no planning
@@ -136,7 +146,9 @@ class Engine:
     def is_exhausted(self, handle: int) -> bool:
         """Whether the state accepts, and can read nothing more."""
         row = self._memory.table("rows")[handle & ROW_MASK]
-        return self.accepts(handle) and not (row["low"] or row["high"] or row["wide"] != NO_WIDE)
+        return self.accepts(handle) and not (
+            row["low"] or row["high"] or row["wide"] != NO_WIDE or row["sees"] & NAMES
+        )
 
     def move(self, handle: int, token_id: int) -> int:
         """Return the handle after a token of the vocabulary, or NONE."""
@@ -146,7 +158,8 @@ class Engine:
                 return NONE
         if len(self.moves) >= self.most_moves:
             self.moves.clear()
-        self.moves[handle << TOKEN_BITS | token_id] = after
+        if token_id not in self.eos_ids:
+            self.moves[handle << TOKEN_BITS | token_id] = after
         return after
 
     def number(self, handle: int, remaining: int | None = None) -> int:
@@ -212,9 +225,28 @@ class Engine:
                 return self._search.need(handle)
         return min(need, NEVER)
 
-    def forced(self, handle: int) -> tuple[bytes, int]:
-        """Return the bytes that must come next, and how many of them no longer token can take over."""
+    def forced(self, handle: int) -> list[Run]:
+        """Return what must come next. Every run but the last is settled whole."""
         out = np.empty(_LONGEST_FORCED, np.int32)
+        runs: list[Run] = []
         with self.lock:
-            count, settled = self._memory.run(entries.forced, handle, out)
-        return bytes(out[:count].tolist()), settled
+            while len(out):
+                count, settled, handle = self._memory.run(entries.forced, handle, out)
+                text, (token_id, handle) = bytes(out[:count].tolist()), self._forced_token(handle)
+                if handle == NONE:
+                    return [*runs, Run(text, settled)]
+                runs.append(Run(text, count, token_id))
+                out = out[count + 1 :]
+        return runs
+
+    def _forced_token(self, handle: int) -> tuple[int | None, int]:
+        """Return a token that must come next, or None if a token must end; and the handle after, or NONE."""
+        if not self._has_tokens:
+            return None, NONE
+        token_id = entries.named_token(self.address, handle)
+        spelling = np.array(list(b"" if token_id == NONE else self.vocabulary.spelling(token_id)), np.int32)
+        if token_id != NONE and not len(spelling):
+            return None, NONE
+        return None if token_id == NONE else token_id, self._memory.run(
+            entries.past_token, handle, token_id, spelling
+        )

@@ -104,7 +104,11 @@ class Keys:
                 return register, stack
         elif is_sound and self._regions[position] != OPERAND and self._costs[position] < DEAD:
             if kind == STATE_TAG:
-                is_sound = code[position] >= op.OPEN or self._is_end(position)
+                is_sound = (
+                    code[position] >= op.OPEN
+                    or code[position] in (op.TOKEN, op.BREAK)
+                    or self._is_end(position)
+                )
             else:
                 is_sound = code[position] != op.RULE
             if self._holds_set(position):

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from guiderail.automata.automaton import HEADER, Automaton
 from guiderail.errors import StoreError
+from guiderail.index.binding import bind
 from guiderail.index.kernels.entries import PATIENT
 from guiderail.index.kernels.tables import (
     DTYPES,
@@ -21,7 +22,8 @@ from guiderail.index.kernels.tables import (
     PastLimit,
     TableFull,
 )
-from guiderail.index.trie import Trie
+from guiderail.index.trie import trie_of
+from guiderail.index.vocabulary import Vocabulary
 from guiderail.limits import Limits
 
 Result = TypeVar("Result")
@@ -88,11 +90,13 @@ class Memory:
         numbers: The header, for reading by `SLOTS`.
     """
 
-    def __init__(self, automaton: Automaton, trie: Trie, limits: Limits) -> None:
-        self._trie = trie  # the header points into it
+    def __init__(self, automaton: Automaton, vocabulary: Vocabulary, limits: Limits) -> None:
+        self._trie = trie = trie_of(vocabulary)  # the header points into it
         self._limits = limits
         offsets, is_address, size = _layout(int(trie.header[SLOTS["words"]]))
-        data = automaton.to_bytes()
+        data, self._token_bounds = (
+            bind(automaton, vocabulary) if automaton.has_tokens else (automaton.program, None)
+        )
         classes_at = size + automaton.code_size * DTYPES["places"].itemsize
         program_at = classes_at + automaton.class_count * DTYPES["classes"].itemsize
         header_size = 8 * HEADER_SIZE
@@ -113,6 +117,9 @@ class Memory:
         ):
             slot = SLOTS[name]
             numbers[slot], numbers[slot + 1] = base + offset, length
+        if self._token_bounds is not None:
+            slot = SLOTS["token_bounds"]
+            numbers[slot], numbers[slot + 1] = _address(self._token_bounds), len(self._token_bounds)
         numbers[SLOTS["max_state_size"]] = min(limits.max_state_size, 2**31)
         numbers[SLOTS["max_stack_depth"]] = min(limits.max_stack_depth, 2**31)
         numbers[SLOTS["max_step_work"]] = min(limits.max_step_work, 2**62)

@@ -14,6 +14,12 @@ from guiderail.errors import VocabularyError
 from guiderail.index.vocabulary import MAX_SIZE
 
 _BYTE_PIECE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+# Many tokenizers do not flag their markers as special. Others add ordinary text, such as HTML's tags.
+_MARKER = re.compile(r"[<\[｜].+[>\]｜]")
+_HTML = re.compile(
+    r"</?(a|b|blockquote|body|br|caption|code|div|em|footer|h[1-6]|html|i|iframe|img|li|ol|p|pre|s|span|strong"
+    r"|sub|sup|table|tbody|td|tfoot|th|thead|tr|u|ul)>"
+)
 
 
 def _byte_level_table() -> dict[int, int]:
@@ -27,8 +33,13 @@ def _byte_level_table() -> dict[int, int]:
 _BYTE_LEVEL = _byte_level_table()
 
 
-def token_bytes(tokenizer: dict[str, Any], specials: set[str]) -> tuple[list[bytes | None], dict[str, int]]:
-    """Return each id's bytes (None: not text), and each piece's id. No piece of `specials` is text."""
+def token_bytes(
+    tokenizer: dict[str, Any], specials: set[str]
+) -> tuple[list[bytes | None], dict[str, int], list[int]]:
+    """Return each id's bytes, each piece's id, and the added tokens that are markers.
+
+    The bytes are None for a special token, as every piece of `specials` is.
+    """
     if not isinstance(tokenizer.get("model"), dict):
         raise VocabularyError("this is no tokenizer.json: it has no 'model'")
     model = tokenizer["model"]
@@ -71,7 +82,8 @@ def token_bytes(tokenizer: dict[str, Any], specials: set[str]) -> tuple[list[byt
         hidden.append(model["unk_id"])
     for token_id in hidden:
         tokens[token_id] = None
-    return tokens, ids
+    markers = [e["id"] for e in added if _MARKER.search(e["content"]) and not _HTML.fullmatch(e["content"])]
+    return tokens, ids, markers
 
 
 def _steps(decoder: dict[str, Any] | None) -> Iterator[dict[str, Any]]:

@@ -1,15 +1,16 @@
-"""Finds a model's tokenizer files, and reads its tokens, EOS ids and logit width from them."""
+"""Reads a model's tokens, EOS ids and logit width from its files."""
 
 from __future__ import annotations
 
-import json
 from pathlib import Path
 from typing import Any
 
 from guiderail.errors import VocabularyError
 from guiderail.index.pieces import token_bytes
 from guiderail.index.vocabulary import MAX_SIZE
+from guiderail.model_files import locate, read_json
 
+_SETTINGS = ("config.json", "generation_config.json", "tokenizer_config.json")
 # For a lone tokenizer.json, which does not say which of its special tokens end the output.
 _USUAL_EOS = frozenset(
     [
@@ -27,18 +28,17 @@ _USUAL_EOS = frozenset(
 
 def read_pretrained(
     name: str, revision: str | None, size: int | None, eos_ids: list[int]
-) -> tuple[list[bytes | None], list[int]]:
-    """Return the tokens, as many as the model has logits, and the EOS ids."""
+) -> tuple[list[bytes | None], list[int], dict[int, str]]:
+    """Return the tokens, as many as the model has logits, the EOS ids and the control tokens."""
     path = _locate(name, revision)
-    tokenizer = _read_json(path)
+    tokenizer = read_json(path)
     config, generation, settings = (
-        _read_json(sibling) if (sibling := path.with_name(file)).is_file() else {}
-        for file in ("config.json", "generation_config.json", "tokenizer_config.json")
+        read_json(sibling) if (sibling := path.with_name(file)).is_file() else {} for file in _SETTINGS
     )
     try:
         text_config = config.get("text_config") or {}
         specials = {content for key, value in settings.items() for content in _special_contents(key, value)}
-        tokens, ids = token_bytes(tokenizer, specials)
+        tokens, ids, markers = token_bytes(tokenizer, specials)
         for token_id, added in (settings.get("added_tokens_decoder") or {}).items():
             if added.get("special") and int(token_id) < len(tokens):
                 tokens[int(token_id)] = None
@@ -60,7 +60,13 @@ def read_pretrained(
         raise VocabularyError(f"{name}: the size must be from 1 to {MAX_SIZE}, not {size}")
     if not eos_ids:
         raise VocabularyError(f"{name} names no EOS token among its {size} ids: pass eos_ids")
-    return tokens[:size] + [None] * (size - len(tokens)), eos_ids
+    unseen = {*markers, *eos_ids}
+    controls = {
+        token_id: piece
+        for piece, token_id in ids.items()
+        if piece and token_id < size and (tokens[token_id] is None or token_id in unseen)
+    }
+    return tokens[:size] + [None] * (size - len(tokens)), eos_ids, controls
 
 
 def _as_list(value: Any) -> list[Any]:
@@ -77,48 +83,14 @@ def _special_contents(key: str, value: Any) -> list[str]:
     return [entry for entry in entries if isinstance(entry, str)]
 
 
-def _read_json(path: Path) -> dict[str, Any]:
-    try:
-        document = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise VocabularyError(f"cannot read {path} as JSON: {error}") from None
-    if not isinstance(document, dict):
-        raise VocabularyError(f"{path} must hold a JSON object")
-    return document
-
-
 def _locate(name: str, revision: str | None) -> Path:
     """Return the local path of the tokenizer.json. The model's other files, if any, lie beside it."""
-    path = Path(name).expanduser()
+    path = locate(name, revision, "tokenizer.json", _SETTINGS)
     if path.is_file():
         return path
-    if not path.is_dir():
-        if name.startswith((".", "/", "~")) or name.endswith(".json"):
-            raise VocabularyError(f"there is no file or folder {name}")
-        path = _download(name, revision)
     if not (path / "tokenizer.json").is_file():
         raise VocabularyError(
             f"{name} has no tokenizer.json: write one with transformers' "
             "AutoTokenizer.from_pretrained(...).save_pretrained(folder), and pass that folder"
         )
     return path / "tokenizer.json"
-
-
-def _download(name: str, revision: str | None) -> Path:
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError
-
-    try:
-        folder = Path(hf_hub_download(name, "tokenizer.json", revision=revision)).parent
-        for file in ("config.json", "generation_config.json", "tokenizer_config.json"):
-            try:
-                # The folder is named for the commit, which answers from the cache with no request.
-                hf_hub_download(name, file, revision=folder.name)
-            except EntryNotFoundError:
-                continue
-    except Exception as error:  # the hub's errors share no base: HTTP, validation, file system
-        raise VocabularyError(
-            f"cannot get the tokenizer.json of {name!r} from the hub or its cache (a gated model needs "
-            f"`hf auth login` or HF_TOKEN): {error}"
-        ) from error
-    return folder

@@ -36,7 +36,7 @@ class Trie:
     """
 
     def __init__(self, vocabulary: Vocabulary) -> None:
-        texts = [token or b"" for token in vocabulary.tokens]
+        texts = [token or b"" for token in vocabulary.texts]
         self.ids: dict[bytes, int] = {}
         twins = np.full(len(texts), NONE, np.int32)  # the next lower id with the same bytes
         for token_id, text in enumerate(texts):

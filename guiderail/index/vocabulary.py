@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import operator
 import os
 import struct
@@ -12,7 +13,7 @@ from itertools import accumulate, pairwise
 
 from guiderail.errors import StoreError, VocabularyError
 
-FORMAT_VERSION = 1
+TEXT_VERSION, CONTROLS_VERSION = 1, 2
 MAX_TOKEN_BYTES = 4096
 MAX_SIZE = 1 << 23
 _HEADER = struct.Struct("<3I")  # version, size, number of EOS ids
@@ -22,11 +23,18 @@ class Vocabulary:
     """What each id that a model can sample adds to the text. Immutable.
 
     Attributes:
-        tokens: Each id's bytes. None for an id that is not text: special tokens, EOS and padding.
+        tokens: Each id's bytes. None for special tokens, EOS and padding.
         eos_ids: The ids that end the output, ascending.
+        controls: The spelling of each control token, which is allowed only where a constraint names it.
+        texts: `tokens`, with None for the control tokens too.
     """
 
-    def __init__(self, tokens: Iterable[bytes | None], eos_ids: Iterable[int]) -> None:
+    def __init__(
+        self,
+        tokens: Iterable[bytes | None],
+        eos_ids: Iterable[int],
+        controls: Mapping[int, str] | None = None,
+    ) -> None:
         listed = list(tokens)
         if not 0 < len(listed) <= MAX_SIZE:
             raise VocabularyError(f"a vocabulary has 1 to {MAX_SIZE} tokens, not {len(listed)}")
@@ -44,11 +52,19 @@ class Vocabulary:
             listed[eos_id] = None
         # An empty token could be sampled for ever without moving the text on.
         self.tokens = tuple(token or None for token in listed)
+        self.controls = dict(sorted((operator.index(key), text) for key, text in (controls or {}).items()))
+        for token_id, spelling in self.controls.items():
+            if not (0 <= token_id < len(listed) and isinstance(spelling, str) and spelling):
+                raise VocabularyError(f"control token {token_id} must be in the vocabulary, and have a str")
+            listed[token_id] = None
+        self.texts = tuple(token or None for token in listed) if self.controls else self.tokens
 
     @classmethod
-    def from_tokens(cls, tokens: Iterable[bytes | None], eos_ids: Iterable[int]) -> Vocabulary:
-        """Take each id's bytes, or None where an id is not text."""
-        return cls(tokens, eos_ids)
+    def from_tokens(
+        cls, tokens: Iterable[bytes | None], eos_ids: Iterable[int], controls: Mapping[int, str] | None = None
+    ) -> Vocabulary:
+        """Take each id's bytes, or None where an id is not text; and each control token's spelling."""
+        return cls(tokens, eos_ids, controls)
 
     @classmethod
     def from_pretrained(
@@ -76,33 +92,51 @@ class Vocabulary:
         """Read what `to_bytes` wrote."""
         try:
             version, size, eos_count = _HEADER.unpack_from(data)
-            if version != FORMAT_VERSION:
+            if version not in (TEXT_VERSION, CONTROLS_VERSION):
                 raise StoreError(
-                    f"the vocabulary has format {version}; this guiderail reads {FORMAT_VERSION}"
+                    f"the vocabulary has format {version}; this guiderail reads up to {CONTROLS_VERSION}"
                 )
             numbers = struct.Struct(f"<{eos_count}I{size}H")
             fields = numbers.unpack_from(data, _HEADER.size)
             offsets = list(accumulate(fields[eos_count:], initial=_HEADER.size + numbers.size))
-            if offsets[-1] != len(data):
+            if offsets[-1] > len(data) or (offsets[-1] < len(data)) != (version == CONTROLS_VERSION):
                 raise StoreError("the vocabulary's tokens do not add up to its length")
-            return cls([bytes(data[start:stop]) for start, stop in pairwise(offsets)], fields[:eos_count])
-        except (struct.error, VocabularyError) as error:
+            tokens = [bytes(data[start:stop]) for start, stop in pairwise(offsets)]
+            return cls(tokens, fields[:eos_count], dict(json.loads(data[offsets[-1] :] or b"[]")))
+        except (struct.error, ValueError, TypeError, RecursionError) as error:
             raise StoreError(f"the vocabulary is damaged: {error}") from None
 
     def to_bytes(self) -> bytes:
-        """Return a header, the EOS ids, each token's length (0: not text), and the tokens."""
+        """Return a header, the EOS ids, each token's length (0: none), the tokens, and any controls."""
         texts = [token or b"" for token in self.tokens]
-        header = _HEADER.pack(FORMAT_VERSION, len(texts), len(self.eos_ids))
+        version = CONTROLS_VERSION if self.controls else TEXT_VERSION
+        controls = json.dumps(list(self.controls.items()), separators=(",", ":")) if self.controls else ""
+        header = _HEADER.pack(version, len(texts), len(self.eos_ids))
         numbers = struct.pack(f"<{len(self.eos_ids)}I{len(texts)}H", *self.eos_ids, *map(len, texts))
-        return b"".join([header, numbers, *texts])
+        return b"".join([header, numbers, *texts, controls.encode()])
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of the tokens and EOS ids: equal vocabularies share stored masks, and no others do."""
+        """A hash of all its content: equal vocabularies share stored masks, and no others do."""
         return hashlib.sha256(self.to_bytes()).hexdigest()
 
-    def decode(self, token_ids: Iterable[int]) -> bytes:
-        """Join the tokens' bytes. A first token keeps its leading space, as the constraint saw it."""
+    @cached_property
+    def without_controls(self) -> Vocabulary:
+        """What stores have in its place if they were written before vocabularies had control tokens."""
+        return Vocabulary(self.tokens, self.eos_ids) if self.controls else self
+
+    def spelling(self, token_id: int) -> bytes:
+        """Return a token's bytes, or else the spelling of a special one."""
+        return self.tokens[token_id] or self.controls.get(token_id, "").encode(errors="replace")
+
+    def decode(self, token_ids: Iterable[int], *, special: bool = False) -> bytes:
+        """Join the tokens' bytes. A first token keeps its leading space, as the constraint saw it.
+
+        Args:
+            special: Spell special tokens out too, EOS included.
+        """
+        if special:
+            return b"".join(map(self.spelling, token_ids))
         return b"".join([self.tokens[token_id] or b"" for token_id in token_ids])
 
     def __len__(self) -> int:

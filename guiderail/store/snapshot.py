@@ -13,7 +13,7 @@ import re
 import secrets
 import struct
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -41,8 +41,8 @@ class DamagedSnapshot(StoreError):
     """The file is not what was published."""
 
 
-def snapshot_pieces(store: Store, fingerprint: str = "") -> Iterator[bytes]:
-    """The bytes of a snapshot of one vocabulary's indexes, or of all. The store may be in use."""
+def snapshot_pieces(store: Store, fingerprints: Collection[str] = ()) -> Iterator[bytes]:
+    """The bytes of a snapshot of some vocabularies' indexes, or of all. The store may be in use."""
     checksum = hashlib.sha256()
 
     def hashed(piece: bytes) -> bytes:
@@ -50,18 +50,18 @@ def snapshot_pieces(store: Store, fingerprint: str = "") -> Iterator[bytes]:
         return piece
 
     yield hashed(MAGIC + b"%d\n" % records.FORMAT_VERSION)
-    for key, payload in _needed_records(store, fingerprint):
+    for key, payload in _needed_records(store, fingerprints):
         value = records.seal(key, payload)
         yield hashed(_LENGTHS.pack(len(key), len(value)) + key + value)
     yield hashed(_LENGTHS.pack(0, 0))
     yield checksum.digest()
 
 
-def _needed_records(store: Store, fingerprint: str) -> Iterator[tuple[bytes, bytes]]:
+def _needed_records(store: Store, fingerprints: Collection[str]) -> Iterator[tuple[bytes, bytes]]:
     database = store.database
     others: set[bytes] = set()
     for name, record in store.indexes():
-        if fingerprint and record.fingerprint != fingerprint:
+        if fingerprints and record.fingerprint not in fingerprints:
             continue
         # With no time in it, a snapshot of the same constraints is the same file.
         yield records.INDEX + name, records.encode_fields(replace(record, last_used=0.0))
@@ -119,7 +119,7 @@ def file_version(path: str | os.PathLike[str]) -> object:
 def require_vocabulary(snapshot: Store, path: str | os.PathLike[str], vocabulary: Vocabulary) -> None:
     """Refuse a snapshot that was made for another tokenizer."""
     held = snapshot.fingerprints()
-    if vocabulary.fingerprint not in held:
+    if vocabulary.fingerprint not in held and vocabulary.without_controls.fingerprint not in held:
         raise StoreError(
             f"the snapshot {os.fspath(path)} is for another tokenizer: it holds the vocabulary "
             f"{', '.join(name[:12] for name in held) or '(none)'}, and this one is "

@@ -30,6 +30,7 @@ from guiderail.store.revisions import COMPILER_REVISIONS
 from guiderail.store.sources import digest_of, kind_of, preview_of
 
 if TYPE_CHECKING:
+    from guiderail.automata.automaton import Automaton
     from guiderail.index.index import Index
     from guiderail.index.vocabulary import Vocabulary
 
@@ -136,6 +137,14 @@ class Store:
 
     def index(self, name: bytes) -> IndexRecord | None:
         return self.database.get(records.INDEX + name, _decode_index)
+
+    def indexed_under(self, vocabulary: Vocabulary, automaton: Automaton) -> Vocabulary:
+        """Return `vocabulary`, or its form from before control tokens if that has the same masks here."""
+        if automaton.has_tokens or self.index(index_name(vocabulary.fingerprint, automaton.id)):
+            return vocabulary
+        earlier = vocabulary.without_controls
+        is_stored = self.index(index_name(earlier.fingerprint, automaton.id)) is not None
+        return earlier if is_stored and earlier.texts == vocabulary.texts else vocabulary
 
     def indexes(self) -> Iterator[tuple[bytes, IndexRecord]]:
         for key in self.database.keys(records.INDEX):

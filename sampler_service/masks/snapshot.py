@@ -73,7 +73,9 @@ class SnapshotFeed:
     def __init__(self, origin: SnapshotOrigin, automaton: Automaton) -> None:
         self.automaton = automaton
         self._origin = origin
-        self._name = index_name(origin.vocabulary.fingerprint, automaton.id)
+        self._name = index_name(
+            origin.snapshot.indexed_under(origin.vocabulary, automaton).fingerprint, automaton.id
+        )
 
     def fetch(self, keys: Sequence[bytes]) -> Sequence[StateMask]:
         return list(self._origin.snapshot.states(self._name, keys).values())

@@ -13,6 +13,7 @@ from guiderail import ConstraintError, StoreError
 from guiderail.automata.assembler import assemble
 from guiderail.automata.automaton import Automaton
 from guiderail.index.index import Index
+from tests.index import test_tokens
 from tests.index.languages import random_expression
 from tests.index.test_expressions import SMALL
 
@@ -24,8 +25,15 @@ def damage(rng, data):
     for _ in range(rng.choice([1, 1, 2, 4])):
         at = rng.randrange(len(words))
         near = max(-(2**31), min(words[at] + rng.randint(-3, 3), 2**31 - 1))
-        words[at] = rng.choice([near, rng.choice(words), rng.randint(-18, len(words)), 2**31 - 1, -(2**31)])
+        words[at] = rng.choice([near, rng.choice(words), rng.randint(-21, len(words)), 2**31 - 1, -(2**31)])
     return struct.pack(f"<{len(words)}i", *words)[: rng.choice([None] * 20 + [-4, -1])]
+
+
+def random_index(rng):
+    """Return an automaton, a third of which deal in whole tokens, and its vocabulary."""
+    if rng.random() < 1 / 3:
+        return assemble(test_tokens.random_expression(rng)), test_tokens.SMALL
+    return assemble(random_expression(rng)[0]), SMALL
 
 
 def wander(index, rng):
@@ -43,10 +51,10 @@ def wander(index, rng):
 def test_damaged_automata_are_refused_or_run_safely():
     rng, outcomes = random.Random(0), Counter()
     for _ in range(ROUNDS):
-        data = assemble(random_expression(rng)[0]).to_bytes()
+        automaton, vocabulary = random_index(rng)
         for _ in range(6):
             try:
-                wander(Index(Automaton.from_bytes(damage(rng, data)), SMALL), rng)
+                wander(Index(Automaton.from_bytes(damage(rng, automaton.to_bytes())), vocabulary), rng)
                 outcomes["ran"] += 1
             except (StoreError, ConstraintError) as error:
                 outcomes[type(error)] += 1
@@ -57,7 +65,7 @@ def test_damaged_keys_are_refused_or_run_safely():
     rng, outcomes = random.Random(1), Counter()
     for _ in range(ROUNDS):
         with contextlib.suppress(ConstraintError):
-            index = Index(assemble(random_expression(rng)[0]), SMALL)
+            index = Index(*random_index(rng))
             for key in wander(index, rng) * 3:
                 try:
                     damaged = damage(rng, key)

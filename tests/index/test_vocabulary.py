@@ -172,6 +172,6 @@ def test_the_fingerprint_covers_content_and_survives_transfer(gpt2):
     variants = [([b"a", b"bc", None], [2]), ([b"ab", b"c", None], [2]), ([b"a", b"bc", None, None], [2])]
     variants.append(([b"a", b"bc", None, None], [2, 3]))
     assert len({Vocabulary.from_tokens(*variant).fingerprint for variant in variants}) == 4
-    for damaged in (b"", gpt2.to_bytes()[:-1], gpt2.to_bytes()[:100], b"\2" + gpt2.to_bytes()[1:]):
+    for damaged in (b"", gpt2.to_bytes()[:-1], gpt2.to_bytes()[:100], b"\3" + gpt2.to_bytes()[1:]):
         with pytest.raises(StoreError):
             Vocabulary.from_bytes(damaged)

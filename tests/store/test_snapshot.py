@@ -36,7 +36,7 @@ def test_an_export_can_be_of_one_vocabulary(tmp_path, gpt2):
     with closing(Store.open(tmp_path / "store")) as store:
         save(store, YEAR, BYTES)
         save(store, Regex("other"), gpt2)
-        publish(snapshot_pieces(store, BYTES.fingerprint), tmp_path / "out")
+        publish(snapshot_pieces(store, [BYTES.fingerprint]), tmp_path / "out")
     assert (tmp_path / "out").read_bytes() == write_snapshot(tmp_path / "alone", [YEAR], BYTES).read_bytes()
 
 

@@ -4,7 +4,8 @@
     classes, costs      which characters a class holds; how far each position is from the end
     validation, link    from an automaton's words to positions that are safe to run
     rows, closure       interned states and stacks, and how a state's positions are found
-    steps               transitions, made when first needed
+    steps, cheapest     transitions, made when first needed; the cheapest of them
+    tokens              transitions by whole tokens
     finish, modes       how many tokens a state needs to finish; what a mask learns of that
     proofs, slices      the tokens that a state allows wholesale
     walk, pool          a state's whole mask, and its storage by content

@@ -6,7 +6,7 @@ the work.
 
 from __future__ import annotations
 
-from guiderail.automata.opcodes import CLASS, OPEN
+from guiderail.automata.opcodes import CLASS, OPEN, TOKEN
 from guiderail.index.kernels.bits import count_bits, from_on, has, only
 from guiderail.index.kernels.jit import inlined, kernel, view
 from guiderail.index.kernels.tables import (
@@ -52,6 +52,13 @@ def first_from(bounds: Words, character: int) -> int:
 @view
 def class_bounds(t: Tables, number: int) -> Words:
     return t.program[t.classes[number].start : t.classes[number].stop]
+
+
+@view
+def named_at(t: Tables, position: int) -> Words:
+    """Return the bounds of the tokens that an instruction reads by id, which is none unless it is TOKEN."""
+    is_token = t.code[position] == TOKEN
+    return t.token_bounds[t.code[position + 1] if is_token else 0 : t.code[position + 2] if is_token else 0]
 
 
 @kernel

@@ -25,6 +25,7 @@ from guiderail.index.kernels.tables import (
     TableFull,
     Tables,
 )
+from guiderail.index.kernels.validation import is_reader
 
 _ANY_COUNT = -1  # stands for every register that is past its minimum
 
@@ -171,6 +172,8 @@ def _follow_region(t: Tables, position: int, register: int, stack: int) -> None:
         push(t, position + op.LOOP_WIDTH, 0, stack)
     elif word == op.TICK:
         push(t, position + 1, register + 1, stack)
+    elif word == op.SPEND:
+        push(t, position + 1, register | 1, stack)
     elif word == op.LEAVE:
         push(t, position + 1, 0, stack)
     elif word == op.SET:
@@ -247,7 +250,7 @@ def close(t: Tables) -> int:
         t.work_count -= 1
         _, position, stack, register = get(t.work, t.work_count)
         word = code[position]
-        if word >= op.OPEN:
+        if is_reader(word):
             _keep(t, position, register, stack)
         elif word == op.JUMP:
             push(t, code[position + 1], register, stack)

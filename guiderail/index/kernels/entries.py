@@ -9,26 +9,30 @@ from __future__ import annotations
 from typing import Any
 
 from guiderail.index.kernels import jit
+from guiderail.index.kernels.cheapest import state_cost
 from guiderail.index.kernels.closure import close, push
-from guiderail.index.kernels.finish import child_by, sole_byte, state_cost, state_need
+from guiderail.index.kernels.finish import child_by, sole_byte, state_need
 from guiderail.index.kernels.jit import entry, kernel
 from guiderail.index.kernels.link import settle_costs
 from guiderail.index.kernels.modes import PLAIN, QUICK, ROUGH
 from guiderail.index.kernels.pool import load_mask, store_mask
 from guiderail.index.kernels.rows import intern, normalize, sort_items, start_rows
-from guiderail.index.kernels.steps import read_token, step
+from guiderail.index.kernels.steps import step
 from guiderail.index.kernels.tables import (
     DEAD,
+    NAMES,
     NO_WIDE,
     NONE,
     ROOT,
     ROW_MASK,
     SEEN_TAG,
+    WAITS,
     TableFull,
     Tables,
     Words,
     tables_at,
 )
+from guiderail.index.kernels.tokens import end_token, read_token, sole_token
 from guiderail.index.kernels.validation import check_operands, read_classes, read_structure
 from guiderail.index.kernels.walk import EVERY_START, clear_mask, compute_mask, representative, walk
 
@@ -189,7 +193,7 @@ def intern_items(address: int, fields: Words) -> int:
 
 
 @kernel
-def _forced(t: Tables, handle: int, out: Words, effort: int) -> tuple[int, int]:
+def _forced(t: Tables, handle: int, out: Words, effort: int) -> tuple[int, int, int]:
     t.effort = effort
     count = work = 0
     # Stopping short is always safe. It goes by the states' sizes, so that every process stops alike.
@@ -197,7 +201,7 @@ def _forced(t: Tables, handle: int, out: Words, effort: int) -> tuple[int, int]:
         row = t.rows[handle & ROW_MASK]
         for item in t.items[row.start : row.start + row.count]:
             work += 1 + t.rows[item.stack].count
-        byte = sole_byte(t, handle)
+        byte = NONE if row.sees & (NAMES | WAITS) else sole_byte(t, handle)
         after = NONE if byte == NONE else step(t, handle, byte)
         if after == NONE or state_cost(t, after) >= DEAD:
             break
@@ -213,21 +217,53 @@ def _forced(t: Tables, handle: int, out: Words, effort: int) -> tuple[int, int]:
             clear_mask(t)
             walk(t, node, handle, EVERY_START, QUICK)
             if t.marked_count > 0:
-                return count, start
-    return count, count
+                return count, start, handle
+    return count, count, handle
 
 
 @entry(releases_gil=False)
-def forced(address: int, handle: int, out: Words) -> tuple[int, int]:
-    """Write bytes that must come next. Return their count, and how many no longer token can take over."""
+def forced(address: int, handle: int, out: Words) -> tuple[int, int, int]:
+    """Write bytes that must come next, as far as a state that deals in whole tokens.
+
+    Return their count, how many no longer token can take over, and the handle after them all.
+    """
     t = tables_at(address)
     return _forced(t, handle, out, min(_BRIEF, t.max_step_work))
 
 
 @entry(releases_gil=True)
-def _forced_patiently(address: int, handle: int, out: Words) -> tuple[int, int]:
+def _forced_patiently(address: int, handle: int, out: Words) -> tuple[int, int, int]:
     t = tables_at(address)
     return _forced(t, handle, out, t.max_step_work)
+
+
+@entry(releases_gil=False)
+def named_token(address: int, handle: int) -> int:
+    """Return the one token that a state names, if it cannot end; or NONE."""
+    t = tables_at(address)
+    return NONE if handle > ROW_MASK or t.rows[handle].accepts else sole_token(t, handle)
+
+
+@entry(releases_gil=True)
+def past_token(address: int, handle: int, token: int, spelling: Words) -> int:
+    """Return the handle after a token, if the state's only other way is to spell it out; or NONE.
+
+    For the token NONE, return the handle after a token's end, if that is all that the state can read.
+    """
+    t = tables_at(address)
+    t.effort = t.max_step_work
+    row = t.rows[handle & ROW_MASK]
+    reads_text = row.low | row.high != 0 or row.wide != NO_WIDE
+    if token == NONE:
+        return end_token(t, handle) if row.sees == WAITS and not (reads_text or row.accepts) else NONE
+    after = read_token(t, handle, token)
+    if not reads_text:
+        return after
+    for byte in spelling:
+        if handle == NONE or sole_byte(t, handle) != byte:
+            return NONE
+        handle = step(t, handle, byte)
+    return after if handle != NONE and end_token(t, handle) == after else NONE
 
 
 PATIENT: dict[object, Any] = {advance: _advance_patiently, need: _need_patiently, forced: _forced_patiently}

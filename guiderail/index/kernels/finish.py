@@ -3,61 +3,34 @@
 Each state has one planned completion: its cheapest next character, then the plan of the state after that.
 Its need is the fewest tokens that spell the plan. A plan's remainder is the plan of the state reached, so
 a state that needs n tokens always has a token to one that needs n - 1, in every process alike. Finishing
-within a budget by such a bound is the idea of TruncProof (arXiv 2605.13076).
+within a budget by such a bound is the idea of TruncProof (arXiv 2605.13076). A plan may also step by a whole
+token, or by a token's end, and no longer token reaches across that.
 """
 
 from __future__ import annotations
 
-from guiderail.automata.opcodes import OPEN
+from guiderail.automata.opcodes import BREAK
 from guiderail.index.kernels.bits import count_below, count_bits, has, lowest
-from guiderail.index.kernels.classes import cheapest, cheapest_wide, first_matched, utf8_length
-from guiderail.index.kernels.costs import item_cost, plus
+from guiderail.index.kernels.cheapest import best_character, state_cost
+from guiderail.index.kernels.classes import END, utf8_length
 from guiderail.index.kernels.jit import inlined, kernel
-from guiderail.index.kernels.steps import accepts, bytes_to_come, pending_range, step
-from guiderail.index.kernels.tables import ASCII, DEAD, NO_WIDE, NONE, ROW_MASK, UNSURE, TableFull, Tables
+from guiderail.index.kernels.steps import accepts, bytes_to_come, step
+from guiderail.index.kernels.tables import (
+    ASCII,
+    NAMES_TEXT,
+    NO_WIDE,
+    NONE,
+    ROW_MASK,
+    UNSURE,
+    TableFull,
+    Tables,
+)
+from guiderail.index.kernels.tokens import end_token, read_token
 
 LONGEST_PLAN = 16_384  # a dearer state's need is its cost: planning it would make a state per character
 _MOST_PLANNED_MEMBERS = 40  # so is that of a choice among more: each order would have a plan of its own
-_UNSPELLED = 5  # the cost of a character whose first bytes came within a longer token: after all others
 _LEADS = (0, 0, 0xC0, 0xE0, 0xF0)
-
-
-@kernel
-def _best_character(t: Tables, handle: int) -> tuple[int, int, int]:
-    """Return the cost of finishing from the start of the planned character, the cost after it, and it."""
-    row = t.rows[handle & ROW_MASK]
-    best = (DEAD, 0, DEAD, 0)
-    for item in t.items[row.start : row.start + row.count]:
-        if t.code[item.position] < OPEN:
-            continue
-        own, character = cheapest(t, item.position)
-        total = item_cost(t, item.position, item.register, item.stack)
-        after = total - own if total < UNSURE else total
-        if handle > ROW_MASK:
-            first, last = pending_range(handle)
-            own, character = cheapest_wide(t, item.position, first, last)
-            if own >= UNSURE and not t.is_irregular and first_matched(t, item.position, first) <= last:
-                own, character = _UNSPELLED, first_matched(t, item.position, first)
-            total = plus(after, own)
-        if total < DEAD:
-            order = t.ranks[character] if 0 <= character < ASCII else character
-            if (total, order, after, character) < best:
-                best = (total, order, after, character)
-    return best[0], best[2], best[3]
-
-
-@kernel
-def state_cost(t: Tables, handle: int) -> int:
-    """Return a bound on the state's need that takes no planning: UNSURE or more if there is none."""
-    if handle > ROW_MASK:
-        total, after, _ = _best_character(t, handle)
-        return max(total, UNSURE) if total >= UNSURE or t.is_irregular else after + bytes_to_come(handle)
-    row = t.rows[handle]
-    if row.cost == NONE:
-        row.cost = DEAD
-        for item in t.items[row.start : row.start + row.count]:
-            row.cost = min(row.cost, item_cost(t, item.position, item.register, item.stack))
-    return int(row.cost)
+_BYTES = 256
 
 
 @inlined
@@ -97,22 +70,53 @@ def _plan_of(t: Tables, handle: int) -> int:
     return number
 
 
+@inlined
+def _byte_of(character: int, to_come: int) -> int:
+    """Return the byte of a character's UTF-8 that has `to_come` bytes after it."""
+    length = utf8_length(character)
+    return (
+        _LEADS[length] | character >> 6 * to_come
+        if to_come == length - 1
+        else 0x80 | character >> 6 * to_come & 0x3F
+    )
+
+
 @kernel
 def _planned_byte(t: Tables, handle: int) -> int:
-    total, _, character = _best_character(t, handle)
+    total, _, character = best_character(t, handle)
     if total >= UNSURE:
         return NONE
-    if handle > ROW_MASK:
-        return 0x80 | (character >> 6 * (bytes_to_come(handle) - 1)) & 0x3F
-    length = utf8_length(character)
-    return _LEADS[length] | character >> 6 * (length - 1)
+    if character == BREAK or character >= END:
+        return BREAK if character == BREAK else character - END + _BYTES
+    left = bytes_to_come(handle) if handle > ROW_MASK else utf8_length(character)
+    if handle > ROW_MASK or t.rows[handle].sees & NAMES_TEXT == 0:
+        return _byte_of(character, left - 1)
+    # A token that is also read by its id leads elsewhere than its bytes do, so it is planned whole.
+    node, token = 0, NONE
+    for to_come in range(left - 1, -1, -1):
+        node = child_by(t, node, _byte_of(character, to_come))
+        if node == NONE:
+            break
+        token = token if t.nodes[node].token == NONE else t.nodes[node].token
+    return NONE if token == NONE else token + _BYTES
+
+
+@inlined
+def _follow_plan(t: Tables, handle: int, byte: int) -> int:
+    if byte >= _BYTES:
+        return read_token(t, handle, byte - _BYTES)
+    return end_token(t, handle) if byte == BREAK else NONE if byte == NONE else step(t, handle, byte)
 
 
 @kernel
 def _tokenize_plan(t: Tables, number: int) -> int:
     """Return a plan's need from those of the plans that it leads through."""
+    plan = t.plans[number]
+    if plan.after != NONE and not 0 <= plan.byte < _BYTES:
+        rest = t.plans[plan.after].need
+        return UNSURE if rest == NONE else min(rest + (plan.byte != BREAK), UNSURE)
     need, node = UNSURE, 0
-    while t.plans[number].after != NONE:
+    while t.plans[number].after != NONE and 0 <= t.plans[number].byte < _BYTES:
         node = child_by(t, node, t.plans[number].byte)
         if node == NONE:
             break
@@ -128,7 +132,7 @@ def state_need(t: Tables, handle: int) -> int:
     known = _find_plan(t, handle)
     if known != NONE and t.plans[known].need != NONE:
         return int(t.plans[known].need)
-    cost = state_cost(t, handle) if handle <= ROW_MASK else _best_character(t, handle)[0]
+    cost = state_cost(t, handle) if handle <= ROW_MASK else best_character(t, handle)[0]
     if cost > LONGEST_PLAN:
         return state_cost(t, handle)
     first = number = _plan_of(t, handle)
@@ -141,7 +145,7 @@ def state_need(t: Tables, handle: int) -> int:
         plan = t.plans[number]
         if plan.after == NONE:
             plan.byte = _planned_byte(t, plan.handle)
-            after = NONE if plan.byte == NONE else step(t, plan.handle, plan.byte)
+            after = _follow_plan(t, plan.handle, plan.byte)
             if after == NONE:
                 break
             plan.after = _plan_of(t, after)

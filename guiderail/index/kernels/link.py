@@ -43,6 +43,10 @@ def _relaxed(t: Tables, position: int) -> tuple[int, int]:
             t.trusts_open &= word != op.OPEN
         after = places[position + width(word)]
         return int(after.ticks), plus(cost, after.cost)
+    if word == op.TOKEN or word == op.BREAK:  # a BREAK has a cost so that no rule with one counts as empty
+        after = places[position + width(word)]
+        is_empty = word == op.TOKEN and code[position + 1] == code[position + 2]
+        return int(after.ticks), DEAD if is_empty else plus(1, after.cost)
     if word == op.FORK or word == op.JUMP:
         there = places[code[position + 1]]
         if word == op.FORK:
@@ -55,7 +59,7 @@ def _relaxed(t: Tables, position: int) -> tuple[int, int]:
     if word == op.CALL:
         after = places[position + 2]
         return int(after.ticks), plus(places[code[position + 1]].cost, after.cost)
-    if word == op.RULE or word == op.TICK:
+    if word == op.RULE or word == op.TICK or word == op.SPEND:
         after = places[position + 1]
         return int(after.ticks + (word == op.TICK)), after.cost
     if word == op.LOOP or word == op.BOUND or word == op.SET:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from guiderail.index.kernels.finish import state_cost, state_need
+from guiderail.index.kernels.cheapest import state_cost
+from guiderail.index.kernels.finish import state_need
 from guiderail.index.kernels.jit import kernel
-from guiderail.index.kernels.tables import TableFull, Tables
+from guiderail.index.kernels.tables import NONE, TableFull, Tables
+from guiderail.index.kernels.tokens import end_token
 
 QUICK = 0  # nothing, so it makes fewer of them
 ROUGH = 1  # `horizon` bounds their costs
@@ -15,8 +17,8 @@ _CHEAP_TO_PLAN = 64  # a plan tightens the horizon, but a long one is made only 
 
 
 @kernel
-def admits(t: Tables, handle: int, mode: int) -> bool:
-    """Take note of a state that a token leads to, and say whether the token is allowed."""
+def admits_state(t: Tables, handle: int, mode: int) -> bool:
+    """Take note of the state after a token, and say whether the token is allowed."""
     if mode == PLAIN:
         if t.reached_count == len(t.reached):
             raise TableFull("reached")
@@ -28,3 +30,11 @@ def admits(t: Tables, handle: int, mode: int) -> bool:
         need = state_need(t, handle)
     t.horizon = max(t.horizon, need)
     return mode == ROUGH or need <= t.most_need
+
+
+@kernel
+def admits(t: Tables, handle: int, mode: int) -> bool:
+    """The same for the state after a token's text. The token's end seldom raises a cost, and so can wait."""
+    if t.sees_tokens and (mode != ROUGH or t.is_exact):
+        handle = end_token(t, handle)
+    return handle != NONE and admits_state(t, handle, mode)

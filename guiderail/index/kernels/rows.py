@@ -13,14 +13,18 @@ from guiderail.index.kernels.classes import matched
 from guiderail.index.kernels.costs import item_cost, least_turns, plus, rule_cost
 from guiderail.index.kernels.jit import inlined, kernel
 from guiderail.index.kernels.tables import (
+    COUNTS,
     DEAD,
     FRESH,
     MIXED_WIDE,
+    NAMES,
+    NAMES_TEXT,
     NO_WIDE,
     NONE,
     ROOT,
     SEEN_TAG,
     STATE_TAG,
+    WAITS,
     PastLimit,
     Table,
     TableFull,
@@ -70,6 +74,14 @@ def is_past_minimum(t: Tables, position: int, register: int) -> bool:
     return bool(word == op.BOUND or (word == op.LOOP and register + 1 >= least_turns(t, header)))
 
 
+@inlined
+def span_of(t: Tables, position: int) -> int:
+    """Return the region that counts the tokens read at this position, or NONE."""
+    header = int(t.places[position].region)
+    is_span = header != NONE and t.code[header] == op.BOUND and t.code[header + op.UNIT] == op.TOKENS
+    return header if is_span else NONE
+
+
 @kernel
 def normalize(t: Tables, items: Table, count: int) -> int:
     """Sort items, and drop those that another makes needless. Return how many remain."""
@@ -108,9 +120,11 @@ def start_rows(t: Tables) -> None:
 @kernel
 def _describe_state(t: Tables, number: int) -> None:
     row = t.rows[number]
-    row.low = row.high = row.mark = row.accepts = 0
+    row.low = row.high = row.mark = row.accepts = row.sees = 0
     row.wide = NO_WIDE
-    row.cost = row.widest = row.open = row.edges = row.wide_edges = row.plans = row.mask = NONE
+    row.cost = row.widest = row.open = row.edges = row.wide_edges = row.plans = row.mask = row.token_edges = (
+        NONE
+    )
     breadth = 0
     for index in range(row.start, row.start + row.count):
         position = t.items[index].position
@@ -119,9 +133,15 @@ def _describe_state(t: Tables, number: int) -> None:
         row.high |= high
         if wide != NO_WIDE:
             row.wide = wide if row.wide == NO_WIDE or row.wide == wide else MIXED_WIDE
+        if t.sees_tokens and span_of(t, position) != NONE:
+            row.sees |= COUNTS
         word = t.code[position]
         if word == op.RETURN:
             row.accepts = 1
+        elif word == op.TOKEN:
+            row.sees |= NAMES | NAMES_TEXT * (t.token_bounds[t.code[position + 1] - 1] != 0)
+        elif word == op.BREAK:
+            row.sees |= WAITS
         elif word < 0:
             members = t.code[position + 1]
             if t.classes[members].breadth > breadth:

@@ -16,7 +16,7 @@ from guiderail.index.kernels.classes import class_bounds
 from guiderail.index.kernels.jit import inlined, kernel, view
 from guiderail.index.kernels.modes import QUICK, WITHIN, admits
 from guiderail.index.kernels.proofs import ANY_LENGTH, Characters, Proof
-from guiderail.index.kernels.steps import read_token
+from guiderail.index.kernels.steps import read_bytes
 from guiderail.index.kernels.tables import ALL_WIDE, ASCII, NO_WIDE, NONE, SHORT_LIST, Tables, Words
 
 _SYMBOLS = ASCII + 1  # in `posting_starts`, where the wide symbols start
@@ -199,7 +199,7 @@ def allow_slice(t: Tables, number: int, starts: Characters, proof: Proof, mode: 
         for index in range(len(mask)):
             mask[index] |= sure[index] & short[index]
     for token in _singles_of(t, slot)[: t.slices[slot].count]:
-        after = read_token(t, number, token)
+        after = read_bytes(t, number, token)
         if after != NONE and (mode == QUICK or admits(t, after, mode)):
             mask[token >> 5] |= 1 << (token & 31)
     return True

@@ -46,9 +46,7 @@ def pending_range(handle: int) -> tuple[int, int]:
 
 
 @kernel
-def _add_edge(t: Tables, low: int, high: int, following: int) -> int:
-    """Add an edge to the state that the pushed positions lead to."""
-    target = close(t)
+def add_edge(t: Tables, low: int, high: int, target: int, following: int) -> int:
     if t.edge_count == len(t.edges):
         raise TableFull("edges")
     edge = t.edges[t.edge_count]
@@ -69,7 +67,7 @@ def _add_ascii_edge(t: Tables, number: int, character: int) -> int:
             push(t, item.position + width(t.code[item.position]), item.register, item.stack)
         else:
             low, high = low & ~item_low, high & ~item_high
-    row.edges = _add_edge(t, low, high, row.edges)
+    row.edges = add_edge(t, low, high, close(t), row.edges)
     return int(row.edges)
 
 
@@ -86,7 +84,7 @@ def ascii_edge(t: Tables, number: int, character: int) -> int:
 
 
 @kernel
-def _allows_wide(t: Tables, number: int, first: int, last: int) -> bool:
+def allows_wide(t: Tables, number: int, first: int, last: int) -> bool:
     """Whether the row allows any character in `first..last`."""
     row = t.rows[number]
     if row.wide == ALL_WIDE:
@@ -102,7 +100,7 @@ def _allows_wide(t: Tables, number: int, first: int, last: int) -> bool:
 @kernel
 def wide_step(t: Tables, number: int, character: int) -> int:
     """Return the row after a wide character, or NONE."""
-    if not _allows_wide(t, number, character, character):
+    if not allows_wide(t, number, character, character):
         return NONE
     row = t.rows[number]
     items = t.items[row.start : row.start + row.count]
@@ -120,7 +118,7 @@ def wide_step(t: Tables, number: int, character: int) -> int:
         for item in items:
             if first_matched(t, item.position, character) == character:
                 push(t, item.position + width(t.code[item.position]), item.register, item.stack)
-        index = row.wide_edges = _add_edge(t, key, 0, row.wide_edges)
+        index = row.wide_edges = add_edge(t, key, 0, close(t), row.wide_edges)
     return int(t.edges[index].target)
 
 
@@ -141,7 +139,7 @@ def step_within_character(t: Tables, handle: int, byte: int) -> int:
         pending = value << 4 | (pending & 0xF) - 1
     handle = pending << ROW_BITS | number
     first, last = pending_range(handle)
-    return handle if _allows_wide(t, number, first, last) else NONE
+    return handle if allows_wide(t, number, first, last) else NONE
 
 
 @inlined
@@ -154,8 +152,8 @@ def step(t: Tables, handle: int, byte: int) -> int:
 
 
 @kernel
-def read_token(t: Tables, handle: int, token: int) -> int:
-    """Return the handle after a token, or NONE."""
+def read_bytes(t: Tables, handle: int, token: int) -> int:
+    """Return the handle after a token's text, or NONE."""
     start, stop = t.offsets[token], t.offsets[token + 1]
     for index in range(start, stop):
         handle = step(t, handle, t.text[index])

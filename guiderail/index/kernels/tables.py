@@ -39,6 +39,10 @@ FRESH = -1  # as a stack: the one being made in this step, or the very set that 
 STATE_TAG, SEEN_TAG = 0, -1  # an item's tag in a state and in a set of members; in a stack, the rule called
 OPERAND = -2  # as a region: this word starts no instruction
 
+# A state's `sees` says what it makes of whole tokens.
+NAMES, NAMES_TEXT = 1, 2  # it reads some by id; and among those, some that are ordinary text
+COUNTS, WAITS = 4, 8  # it counts them in a span; it waits for one to end
+
 # A handle names a state: its row, and above these bits the first bytes of a character being read.
 ROW_BITS = 32
 ROW_MASK = (1 << ROW_BITS) - 1
@@ -77,10 +81,10 @@ VISIT = _record("stamp", "position kind stack register")
 # An interned set of items. The fields from `wide` on, with `low`, `high` and `cost`, describe a state.
 ROW = _record(
     "hash low high cost mark",
-    "start count chain depth wide widest open edges wide_edges plans accepts mask",
+    "start count chain depth wide widest open edges wide_edges plans accepts mask sees token_edges",
 )
 BUCKET = _record("", "row mask")
-EDGE = _record("low high", "target next")  # a wide edge keeps its key in `low`
+EDGE = _record("low high", "target next")  # any but an ASCII edge keeps its key in `low` and `high`
 MASK = _record("hash start", "count chain")
 TAILS = _record("low high", "wide")
 SLICE = np.dtype([("key", "i8", (10,)), ("count", "i8")], align=True)
@@ -88,6 +92,7 @@ SLICE = np.dtype([("key", "i8", (10,)), ("count", "i8")], align=True)
 # the least that those cost; and the cost of the dearest optional member among them.
 TALLY = _record("total required short cost dearest", "header seen")
 BRANCH = _record("handle", "node")
+# `byte` is what it reads next, or else BREAK, or 256 more than a token's id.
 PLAN = _record("need handle", "byte after sibling")
 
 
@@ -126,6 +131,9 @@ class Tables:
     code: Table = _table(np.int32)
     classes: Table = _table(CHAR_CLASS)
     places: Table = _table(PLACE)
+    token_bounds: Table = _table(np.int32)  # for each set: whether it has text tokens, then its bounds
+    sees_tokens: int  # whether any instruction does
+    shortest_span: int  # in tokens
     is_doubtful: int  # whether a state may be alive by characters, and dead by tokens
     trusts_open: int
     may_mix_wide: int  # whether two instructions differ in their wide characters
@@ -180,6 +188,7 @@ class Tables:
     marked_count: int
     reached_count: int
     is_sliced: int
+    is_exact: int  # whether the end of a token may still refuse it, in this mask
     horizon: int
     most_need: int
 

@@ -18,6 +18,12 @@ def width(word: int) -> int:
     return 1 if word >= 0 else op.WIDTHS[-word]
 
 
+@inlined
+def is_reader(word: int) -> bool:
+    """Whether a state holds this instruction, to read a character, a token or a token's end."""
+    return word >= op.OPEN or word == op.TOKEN or word == op.BREAK
+
+
 @kernel
 def read_classes(t: Tables) -> None:
     program = t.program
@@ -57,8 +63,9 @@ def _region_after(t: Tables, position: int, region: int) -> int:
     elif (word == op.AGAIN and opener == op.LOOP) or (word == op.LEAVE and opener == op.BOUND):
         if code[region + op.EXIT] == position + 1:
             return NONE
-    elif word == op.TICK and opener == op.BOUND:
-        return region
+    elif (word == op.TICK or word == op.SPEND) and opener == op.BOUND:
+        if code[region + op.UNIT] == (op.TICKS if word == op.TICK else op.TOKENS):
+            return region
     elif word == op.CHOOSE and opener == op.SET:
         if code[region + op.CHOOSER] == position and code[position + 1] == op.MEMBER:
             return region
@@ -80,17 +87,19 @@ def read_structure(t: Tables) -> None:
     if code[len(code) - 1] != op.RETURN:
         raise Malformed("the code ends with RETURN")
     rule = region = NONE
-    members = t.largest_set = 0
+    members = t.largest_set = t.sees_tokens = 0
+    t.shortest_span = op.UNBOUNDED
     position = 0
     while position < len(code):
         word = code[position]
-        if word < op.MARK or word >= END or 0xD800 <= word < 0xE000:
+        if word < op.SPEND or word >= END or 0xD800 <= word < 0xE000:
             raise Malformed("each instruction is a known opcode or a character")
         if (word == op.RULE) != (rule == NONE):
             raise Malformed("RULE and RETURN alternate")
         if word == op.RULE:
             rule = position
         t.may_mix_wide |= word >= ASCII
+        t.sees_tokens |= word <= op.TOKEN
         after = position + width(word)
         if after >= len(code) and word != op.RETURN:
             raise Malformed("each instruction is whole")
@@ -102,11 +111,21 @@ def read_structure(t: Tables) -> None:
             if region != NONE:
                 raise Malformed("a region ends within its rule")
             rule = NONE
-        elif word <= op.LOOP:
+        elif word <= op.LOOP and not is_reader(word):
             region = _region_after(t, position, region)
             members = 0 if word == op.SET else members + (word == op.MEMBER)
             t.largest_set = max(t.largest_set, members)
         position = after
+
+
+@kernel
+def _is_set(t: Tables, start: int, stop: int) -> bool:
+    previous = -1
+    for bound in t.token_bounds[start:stop]:
+        if bound <= previous:
+            return False
+        previous = bound
+    return (stop - start) & 1 == 0 and previous < len(t.offsets)
 
 
 @kernel
@@ -128,6 +147,14 @@ def check_operands(t: Tables) -> None:
                 raise Malformed("calls, and calls only, lead to rules")
             if word != op.CALL and (there.rule != here.rule or there.region != here.region):
                 raise Malformed("a jump stays within its rule and region")
+        elif word == op.TOKEN:
+            start, stop = code[position + 1], code[position + 2]
+            if start != stop and not (0 < start < stop <= len(t.token_bounds) and _is_set(t, start, stop)):
+                raise Malformed("a TOKEN names tokens that exist")
+        elif word == op.BOUND and code[position + op.UNIT] == op.TOKENS:
+            if code[position + op.MOST] > op.MOST_TOKENS:
+                raise Malformed("a span's count fits its register")
+            t.shortest_span = min(t.shortest_span, code[position + op.MOST])
         elif word == op.SET:
             chooser = code[position + op.CHOOSER]
             if not position < chooser < len(code) or code[chooser] != op.CHOOSE:

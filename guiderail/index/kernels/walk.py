@@ -1,21 +1,32 @@
 """A state's mask: slices for the first characters that they cover, and a walk of the trie for the rest.
 
 The walk meets only the children that a state allows, by one AND of two bit sets, so a narrow state costs
-what it allows and not what the vocabulary holds.
+what it allows and not what the vocabulary holds. The tokens that a state names by id are decided last.
 """
 
 from __future__ import annotations
 
 from guiderail.automata import opcodes as op
-from guiderail.index.kernels.bits import count_below, count_bits, lowest, without_lowest
-from guiderail.index.kernels.costs import least_turns
+from guiderail.index.kernels.bits import count_below, count_bits, lowest, lowest_bit, without_lowest
+from guiderail.index.kernels.classes import named_at
+from guiderail.index.kernels.costs import item_cost, least_turns
 from guiderail.index.kernels.jit import inlined, kernel
-from guiderail.index.kernels.modes import PLAIN, QUICK, admits
+from guiderail.index.kernels.modes import PLAIN, QUICK, ROUGH, admits, admits_state
 from guiderail.index.kernels.proofs import NO_CHARACTERS, NO_PROOF, Characters, any_wide, prove, treated_alike
-from guiderail.index.kernels.rows import get, intern, normalize, put
+from guiderail.index.kernels.rows import get, intern, normalize, put, span_of
 from guiderail.index.kernels.slices import allow_slice, count_starting
 from guiderail.index.kernels.steps import accepts, ascii_edge, step_within_character, wide_step
-from guiderail.index.kernels.tables import ALL_WIDE, MIXED_WIDE, NO_WIDE, NONE, ROW_MASK, TableFull, Tables
+from guiderail.index.kernels.tables import (
+    ALL_WIDE,
+    MIXED_WIDE,
+    NO_WIDE,
+    NONE,
+    ROW_MASK,
+    TableFull,
+    Tables,
+    Words,
+)
+from guiderail.index.kernels.tokens import is_far_from_end, may_run_out, names_any, read_token
 
 _WORTH_SLICING = 128  # tokens
 EVERY_START = (-1, -1, ALL_WIDE)
@@ -135,6 +146,46 @@ def _allow_slices(t: Tables, number: int, mode: int) -> Characters:
     return rest
 
 
+@inlined
+def _allow_range(mask: Words, start: int, stop: int) -> None:
+    for index in range(start >> 5, (stop + 31) >> 5):
+        mask[index] |= -1 << max(start - 32 * index, 0) & ~(-1 << min(stop - 32 * index, 32))
+
+
+@kernel
+def _allow_named(t: Tables, handle: int, mode: int) -> None:
+    """Decide the tokens that the state names, in place of what their text alone has led to."""
+    row, mask, named = t.rows[handle], t.mask, t.unsure
+    for index in range(len(named)):
+        named[index] = 0
+    for item in t.items[row.start : row.start + row.count]:
+        bounds = named_at(t, item.position)
+        for index in range(0, len(bounds), 2):
+            _allow_range(named, bounds[index], bounds[index + 1])
+        if mode == ROUGH and len(bounds) > 0:
+            t.horizon = max(t.horizon, item_cost(t, item.position, item.register, item.stack))
+    kept = 0
+    for index in range(t.reached_count):
+        token = t.marked[index]
+        if named[token >> 5] >> (token & 31) & 1 == 0:
+            t.marked[kept], t.reached[kept] = token, t.reached[index]
+            kept += 1
+    t.marked_count = t.reached_count = kept
+    t.is_sliced |= mode != PLAIN
+    if mode in (QUICK, ROUGH):
+        for index in range(len(named)):
+            mask[index] |= named[index]
+        return
+    for index in range(len(named)):
+        word = named[index] & 0xFFFFFFFF
+        mask[index] &= ~word
+        while word != 0:
+            token, word = index << 5 | lowest_bit(word), word & (word - 1)
+            after = read_token(t, handle, token)
+            if after != NONE and admits_state(t, after, mode):
+                _mark(t, token)
+
+
 @kernel
 def clear_mask(t: Tables) -> None:
     mask = t.mask
@@ -147,11 +198,16 @@ def clear_mask(t: Tables) -> None:
 def compute_mask(t: Tables, handle: int, mode: int) -> None:
     """Set `mask` to the state's tokens. Unless `is_sliced`, `marked` lists them too, with EOS last."""
     clear_mask(t)
-    starts = EVERY_START if mode == PLAIN or handle > ROW_MASK else _allow_slices(t, handle, mode)
-    walk(t, 0, handle, starts, mode)
+    t.is_exact = t.sees_tokens and may_run_out(t, handle & ROW_MASK)
+    mode = max(mode, ROUGH) if t.is_exact else mode
+    is_walked = mode == PLAIN or handle > ROW_MASK or t.is_exact
+    walk(t, 0, handle, EVERY_START if is_walked else _allow_slices(t, handle, mode), mode)
+    if names_any(t, handle):
+        _allow_named(t, handle, mode)
     if accepts(t, handle):
         for token in t.eos_ids:
-            _mark(t, token)
+            if t.mask[token >> 5] >> (token & 31) & 1 == 0:
+                _mark(t, token)
 
 
 @kernel
@@ -168,5 +224,7 @@ def representative(t: Tables, number: int) -> int:
             settled = least_turns(t, loop)  # a count that outputs reach, so σ is likely to have its state
             if settled < register < t.code[loop + op.MOST] - t.longest - 1:
                 register, has_changed = settled, True
+        elif register > 0 and span_of(t, position) != NONE and is_far_from_end(t, loop, register):
+            register, has_changed = 0, True
         put(t.draft, index, (tag, position, stack, register))
     return intern(t, t.draft, normalize(t, t.draft, row.count)) if has_changed else number
