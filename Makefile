@@ -63,4 +63,5 @@ $(VENV)/.has-sampler: pyproject.toml | $(BIN)/pip
 
 $(VENV)/.has-dev: $(VENV)/.has-sampler
 	$(BIN)/python -m pip install --editable '.[sampler,dev]' >&2
+	$(BIN)/python -m pip install --no-deps trl==1.20.0 >&2  # the tests read its chat templates, and run none of it
 	@touch $@

@@ -1,4 +1,4 @@
-"""Make a language model's output match a regex, choices, a JSON Schema or a grammar.
+"""Make a language model's output match a regex, choices, a JSON Schema, a grammar or tools.
 
 The names in `__all__` are the public interface. Those that need numba or gRPC load on first use.
 """
@@ -6,7 +6,7 @@ The names in `__all__` are the public interface. Those that need numba or gRPC l
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from guiderail.constraints import Choice, Constraint, Grammar, JsonSchema, Regex
+from guiderail.constraints import Choice, Constraint, Grammar, JsonSchema, Regex, StructuralTag
 from guiderail.errors import (
     BudgetError,
     ConstraintError,
@@ -24,12 +24,14 @@ if TYPE_CHECKING:
     from guiderail.index.cursor import Cursor, fill_masks
     from guiderail.index.index import Index
     from guiderail.index.vocabulary import Vocabulary
+    from guiderail.replies.calls import ToolCalls
 
 _HOMES = {
     "AsyncClient": "guiderail.client",
     "Client": "guiderail.client",
     "Cursor": "guiderail.index.cursor",
     "Index": "guiderail.index.index",
+    "ToolCalls": "guiderail.replies.calls",
     "Vocabulary": "guiderail.index.vocabulary",
     "compile": "guiderail.compiler",
     "fill_masks": "guiderail.index.cursor",
@@ -51,7 +53,9 @@ __all__ = [
     "Regex",
     "ServiceError",
     "StoreError",
+    "StructuralTag",
     "TokenError",
+    "ToolCalls",
     "Vocabulary",
     "VocabularyError",
     "compile",

@@ -8,7 +8,16 @@ from typing import TYPE_CHECKING
 from guiderail.automata.assembler import assemble
 from guiderail.automata.automaton import Automaton
 from guiderail.automata.expression import Either, Expression
-from guiderail.constraints import Choice, Constraint, Grammar, JsonSchema, Regex
+from guiderail.constraints import (
+    Choice,
+    Constraint,
+    Grammar,
+    JsonSchema,
+    Regex,
+    ShapedReply,
+    StructuralTag,
+    not_a_constraint,
+)
 from guiderail.limits import DEFAULT_LIMITS, Limits
 
 if TYPE_CHECKING:
@@ -63,6 +72,29 @@ def _parse(constraint: Constraint, limits: Limits) -> Expression:
         if sum(map(len, constraint.options)) + len(constraint.options) > limits.max_constraint_size:
             raise limits.exceeded("max_constraint_size", "the options' total length")
         return Either(constraint.options)
-    raise TypeError(
-        f"a constraint is a Regex, Choice, JsonSchema or Grammar, not {type(constraint).__name__}"
-    )
+    if isinstance(constraint, StructuralTag):
+        from guiderail.syntax.tag import parse_tag
+
+        return parse_tag(constraint.text, limits)
+    if isinstance(constraint, ShapedReply):
+        return _parse_reply(constraint, limits)
+    raise TypeError(not_a_constraint(constraint))
+
+
+def _parse_reply(constraint: ShapedReply, limits: Limits) -> Expression:
+    from guiderail.replies.shape import Shape
+    from guiderail.schema_text import parse_json
+    from guiderail.store.sources import check_size, constraint_of
+    from guiderail.syntax.reply import parse_reply
+
+    check_size(constraint, limits)
+    shape = Shape.from_json(constraint.text)
+    try:
+        answer = (
+            None
+            if shape.answer is None
+            else _parse(constraint_of(parse_json(shape.answer, "answer")), limits)
+        )
+        return parse_reply(shape, answer, limits)
+    except RecursionError:
+        raise limits.exceeded("max_nesting", "the reply's nesting") from None

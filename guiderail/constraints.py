@@ -1,4 +1,4 @@
-"""The four kinds of constraint. They hold their source; `compile` or the indexer reads it."""
+"""The kinds of constraint. They hold their source; `compile` or the indexer reads it."""
 
 from __future__ import annotations
 
@@ -79,4 +79,38 @@ class JsonSchema:
         return dump_schema(self.schema, DEFAULT_LIMITS)
 
 
-Constraint: TypeAlias = Regex | Choice | JsonSchema | Grammar
+@dataclass(frozen=True)
+class StructuralTag:
+    """A whole reply, as xgrammar's JSON describes it: a dict, its text, or xgrammar's own object.
+
+    It may be a format, the `response_format` that holds one, or the legacy `structures` and `triggers`.
+    """
+
+    format: dict[str, Any] | str
+
+    @property
+    def text(self) -> str:
+        """The tag as JSON text."""
+        if isinstance(self.format, str):
+            _require_text(self.format, "a structural tag")
+            return self.format
+        format = self.format.model_dump() if hasattr(self.format, "model_dump") else self.format
+        if not isinstance(format, dict):
+            message = f"a structural tag must be a dict or JSON text, not {type(format).__name__}"
+            raise ConstraintError(message, pointer="")
+        return dump_schema(format, DEFAULT_LIMITS)
+
+
+@dataclass(frozen=True)
+class ShapedReply:
+    """What `ToolCalls` is sent and stored as: a `guiderail.replies.shape.Shape`, as JSON text."""
+
+    text: str
+
+
+Constraint: TypeAlias = Regex | Choice | JsonSchema | Grammar | StructuralTag | ShapedReply
+
+
+def not_a_constraint(value: object) -> str:
+    kinds = "Regex, Choice, JsonSchema, Grammar, StructuralTag or ToolCalls"
+    return f"a constraint is a {kinds}, not {type(value).__name__}"

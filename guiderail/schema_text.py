@@ -1,4 +1,4 @@
-"""A schema given as Python objects, written as JSON text. What JSON cannot hold is refused by pointer.
+"""A schema or a tag as JSON text. What JSON cannot hold is refused by pointer, and bad text by its line.
 
 Clients send this text, and the compiler reads a dict through it too, so the two cannot differ.
 """
@@ -6,7 +6,9 @@ Clients send this text, and the compiler reads a dict through it too, so the two
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from guiderail.errors import ConstraintError
@@ -44,6 +46,65 @@ def dump_tree(tree: object, limits: Limits) -> str:
 def pointer_of(steps: Iterable[object]) -> str:
     escaped = (str(step).replace("~", "~0").replace("/", "~1") for step in steps)
     return "".join(f"/{step}" for step in escaped).encode(errors="backslashreplace").decode()
+
+
+def describe(value: object) -> str:
+    if isinstance(value, dict | list):
+        return "an object" if isinstance(value, dict) else "an array"
+    text = json.dumps(value, default=repr)
+    return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+@contextmanager
+def within(pointer: str, subject: str) -> Iterator[None]:
+    """Make the errors of a schema, regex or grammar point into the larger document that holds it."""
+    try:
+        yield
+    except ConstraintError as error:
+        whole = pointer + (error.pointer or "")
+        places = {name: getattr(error, name) for name in ("position", "line", "column")}
+        raise ConstraintError(
+            f"{subject}: {error} (at {whole})", pointer=whole, limit=error.limit, **places
+        ) from None
+
+
+def parse_json(text: str, noun: str = "schema") -> Any:
+    if text.startswith("\ufeff"):
+        text = " " + text[1:]  # a space keeps the positions
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        position, cause = _syntax_fault(text, error)
+    except ValueError:
+        raise ConstraintError(f"the {noun} has an integer with more digits than Python converts") from None
+    line, column = text.count("\n", 0, position) + 1, position - text.rfind("\n", 0, position)
+    message = f"the {noun} is not JSON: {cause} at line {line}, column {column}"
+    raise ConstraintError(message, position=position, line=line, column=column)
+
+
+def _syntax_fault(text: str, error: json.JSONDecodeError) -> tuple[int, str]:
+    """Return the place and the cause, in a person's terms where it is a common slip."""
+    position = error.pos
+    before, after = text[:position].rstrip(), text[position:]
+    if not text.strip():
+        return 0, "it is empty"
+    if "\0" in text[:4]:
+        return text.index("\0"), "it looks like UTF-16 that was read as UTF-8; there is a NUL"
+    if "control character" in error.msg:
+        return position, "a string holds a raw line break or control character"
+    if after.startswith(("//", "/*", "#")):
+        return position, "JSON has no comments; remove the comment"
+    if before.endswith(",") and after.startswith(("}", "]")):
+        return len(before) - 1, "JSON has no trailing commas; remove the comma"
+    if re.match(r",\s*[}\]]", after) and "trailing comma" in error.msg:  # where Python 3.13 points
+        return position, "JSON has no trailing commas; remove the comma"
+    if after.startswith(("'", "“", "”", "‘")):
+        return position, 'JSON takes straight double quotes ("); there is another kind'
+    if after.startswith("```"):
+        return position, "remove the Markdown fence"
+    if after.startswith(("True", "False", "None")):
+        return position, "JSON writes true, false and null; there is Python's spelling"
+    return position, error.msg[0].lower() + error.msg[1:].removesuffix(" at")
 
 
 def _model_schema(model: Any) -> object:

@@ -239,14 +239,11 @@ class Engine:
                 out = out[count + 1 :]
         return runs
 
-    def _forced_token(self, handle: int) -> tuple[int | None, int]:
-        """Return a token that must come next, or None if a token must end; and the handle after, or NONE."""
-        if not self._has_tokens:
-            return None, NONE
-        token_id = entries.named_token(self.address, handle)
-        spelling = np.array(list(b"" if token_id == NONE else self.vocabulary.spelling(token_id)), np.int32)
-        if token_id != NONE and not len(spelling):
-            return None, NONE
-        return None if token_id == NONE else token_id, self._memory.run(
-            entries.past_token, handle, token_id, spelling
+    def _forced_token(self, handle: int) -> tuple[int, int]:
+        """Return a token that must come next and the handle after it, which is NONE if there is none."""
+        token_id = entries.named_token(self.address, handle) if self._has_tokens else NONE
+        if token_id == NONE or not (spelling := self.vocabulary.spelling(token_id)):
+            return NONE, NONE
+        return token_id, self._memory.run(
+            entries.past_token, handle, token_id, np.array(list(spelling), np.int32)
         )

@@ -2,7 +2,16 @@
 
 from __future__ import annotations
 
-from guiderail.constraints import Choice, Constraint, Grammar, JsonSchema, Regex
+from guiderail.constraints import (
+    Choice,
+    Constraint,
+    Grammar,
+    JsonSchema,
+    Regex,
+    ShapedReply,
+    StructuralTag,
+    not_a_constraint,
+)
 from guiderail.errors import ConstraintError
 from guiderail.v1 import constraint_pb2
 
@@ -20,9 +29,11 @@ def constraint_to_proto(constraint: Constraint) -> constraint_pb2.Constraint:
                 text=constraint.text, any_order=constraint.any_order, compact=constraint.compact
             )
             return constraint_pb2.Constraint(json_schema=schema)
-    raise ConstraintError(
-        f"a constraint is a Regex, Choice, JsonSchema or Grammar, not {type(constraint).__name__}"
-    )
+        case StructuralTag():
+            return constraint_pb2.Constraint(structural_tag=constraint.text)
+        case ShapedReply():
+            return constraint_pb2.Constraint(reply=constraint.text)
+    raise ConstraintError(not_a_constraint(constraint))
 
 
 def constraint_from_proto(message: constraint_pb2.Constraint) -> Constraint:
@@ -37,4 +48,10 @@ def constraint_from_proto(message: constraint_pb2.Constraint) -> Constraint:
         case "json_schema":
             schema = message.json_schema
             return JsonSchema(schema.text, any_order=schema.any_order, compact=schema.compact)
-    raise ConstraintError("the constraint sets none of regex, choice, json_schema and grammar")
+        case "structural_tag":
+            return StructuralTag(message.structural_tag)
+        case "reply":
+            return ShapedReply(message.reply)
+    raise ConstraintError(
+        "the constraint sets none of regex, choice, json_schema, grammar and structural_tag"
+    )

@@ -3,7 +3,15 @@
 A constraint's record holds the revision of its kind. Raise that number when a front end (or the assembler,
 for every kind) comes to accept or refuse different texts for some constraint. Records of any other revision
 are then compiled again, never served. A change that only makes automata smaller or quicker needs no new
-revision, and a change of encoding needs a new format version.
+revision, and a change of encoding needs a new format version. Tags and replies hold the other kinds, and
+so are raised with any of them.
 """
 
-COMPILER_REVISIONS = {"regex": 1, "choice": 1, "json_schema": 1, "grammar": 1}
+COMPILER_REVISIONS = {
+    "regex": 1,
+    "choice": 1,
+    "json_schema": 1,
+    "grammar": 1,
+    "structural_tag": 1,
+    "reply": 1,
+}

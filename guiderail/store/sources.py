@@ -8,15 +8,28 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 from typing import Any
 
-from guiderail.constraints import Choice, Constraint, Grammar, JsonSchema, Regex
+from guiderail.constraints import (
+    Choice,
+    Constraint,
+    Grammar,
+    JsonSchema,
+    Regex,
+    ShapedReply,
+    StructuralTag,
+    not_a_constraint,
+)
 from guiderail.errors import ConstraintError
 from guiderail.limits import Limits
 
-_KINDS = ("regex", "choice", "json_schema", "grammar")
+_KINDS = ("regex", "choice", "json_schema", "grammar", "structural_tag", "reply")
 _SCHEMA_OPTIONS = ("any_order", "compact")
 _PREVIEW_LENGTH = 80
+_PROSE = re.compile(
+    r',"(?:description|place)":"(?:[^"\\]++|\\.)*+"'
+)  # of a reply's tools: it constrains nothing
 
 
 def source_of(constraint: Constraint) -> dict[str, Any]:
@@ -31,9 +44,11 @@ def source_of(constraint: Constraint) -> dict[str, Any]:
         case JsonSchema():
             options = {name: bool(getattr(constraint, name)) for name in _SCHEMA_OPTIONS}
             return {"json_schema": constraint.text, **options}
-    raise ConstraintError(
-        f"a constraint is a Regex, Choice, JsonSchema or Grammar, not {type(constraint).__name__}"
-    )
+        case StructuralTag():
+            return {"structural_tag": constraint.text}
+        case ShapedReply():
+            return {"reply": constraint.text}
+    raise ConstraintError(not_a_constraint(constraint))
 
 
 def constraint_of(source: object) -> Constraint:
@@ -48,8 +63,11 @@ def constraint_of(source: object) -> Constraint:
             raise ConstraintError(f"the key {name!r} does not go with {kind!r}")
         if not isinstance(setting, bool):
             raise ConstraintError(f"{name} must be true or false")
-    if kind == "json_schema":
-        return JsonSchema(value if isinstance(value, str) else json.dumps(value), **options)
+    if kind in ("json_schema", "structural_tag", "reply"):
+        text = value if isinstance(value, str) else json.dumps(value)
+        if kind == "json_schema":
+            return JsonSchema(text, **options)
+        return ShapedReply(text) if kind == "reply" else StructuralTag(text)
     if kind == "choice":
         if not isinstance(value, list):
             raise ConstraintError("choice must be a list of texts")
@@ -58,10 +76,10 @@ def constraint_of(source: object) -> Constraint:
 
 
 def as_text(constraint: Constraint) -> Constraint:
-    """The same constraint with any schema written out, once. It is then hashable, and its order counts."""
+    """The same constraint with any JSON written out, once. It is then hashable, and its order counts."""
     if isinstance(constraint, JsonSchema):
         return JsonSchema(constraint.text, any_order=constraint.any_order, compact=constraint.compact)
-    return constraint
+    return StructuralTag(constraint.text) if isinstance(constraint, StructuralTag) else constraint
 
 
 def kind_of(constraint: Constraint) -> str:
@@ -82,10 +100,12 @@ def check_size(constraint: Constraint, limits: Limits) -> None:
 
 
 def digest_of(constraint: Constraint) -> bytes:
-    """A constraint's name in a store. Schemas that differ only in JSON's layout and escapes share one."""
+    """A constraint's name in a store. Those that differ only in JSON's layout and escapes share one."""
     source = source_of(constraint)
-    if "json_schema" in source:
-        source["json_schema"] = _without_layout(source["json_schema"])
+    for kind in source.keys() & {"json_schema", "structural_tag"}:
+        source[kind] = _without_layout(source[kind])
+    if "reply" in source:
+        source["reply"] = _PROSE.sub("", source["reply"])
     return hashlib.sha256(json.dumps(source, separators=(",", ":")).encode()).digest()
 
 

@@ -28,10 +28,18 @@ class Constraint(_message.Message):
     CHOICE_FIELD_NUMBER: _builtins.int
     JSON_SCHEMA_FIELD_NUMBER: _builtins.int
     GRAMMAR_FIELD_NUMBER: _builtins.int
+    STRUCTURAL_TAG_FIELD_NUMBER: _builtins.int
+    REPLY_FIELD_NUMBER: _builtins.int
     regex: _builtins.str
     """A pattern with the meaning of Python's `re.fullmatch`."""
     grammar: _builtins.str
     """A grammar in Lark's syntax or in GBNF, told apart by its text."""
+    structural_tag: _builtins.str
+    """A structural tag, as JSON text: a format, the `response_format` that holds one, or the legacy form."""
+    reply: _builtins.str
+    """A reply that may call tools, as Python's `ToolCalls` describes it. Other callers of a sampler
+    give `GenerateRequest.tools`.
+    """
     @_builtins.property
     def choice(self) -> Global___Choice:
         """Exactly one of some literal texts."""
@@ -47,12 +55,14 @@ class Constraint(_message.Message):
         choice: Global___Choice | None = ...,
         json_schema: Global___JsonSchema | None = ...,
         grammar: _builtins.str = ...,
+        structural_tag: _builtins.str = ...,
+        reply: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["choice", b"choice", "grammar", b"grammar", "json_schema", b"json_schema", "kind", b"kind", "regex", b"regex"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["choice", b"choice", "grammar", b"grammar", "json_schema", b"json_schema", "kind", b"kind", "regex", b"regex", "reply", b"reply", "structural_tag", b"structural_tag"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["choice", b"choice", "grammar", b"grammar", "json_schema", b"json_schema", "kind", b"kind", "regex", b"regex"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["choice", b"choice", "grammar", b"grammar", "json_schema", b"json_schema", "kind", b"kind", "regex", b"regex", "reply", b"reply", "structural_tag", b"structural_tag"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["regex", "choice", "json_schema", "grammar"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["regex", "choice", "json_schema", "grammar", "structural_tag", "reply"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -133,7 +143,7 @@ class ConstraintErrorDetail(_message.Message):
     column: _builtins.int
     """Column in that line, from 1."""
     pointer: _builtins.str
-    """JSON pointer of the schema's keyword. Empty and present means the root."""
+    """JSON pointer into the schema, the tag or the request's tools. Empty and present means the root."""
     limit: _builtins.str
     """Name of the limit that was exceeded, such as "max_nesting"."""
     needed_tokens: _builtins.int

@@ -196,7 +196,7 @@ class CompileResponse(_message.Message):
     """Whether the automaton came from the store, with no compile."""
     @_builtins.property
     def index(self) -> Global___IndexId:
-        """The index to ask for masks."""
+        """The index to ask for masks. One from an earlier release may have another fingerprint than the request."""
 
     @_builtins.property
     def start(self) -> Global___MaskBatch:
@@ -487,7 +487,9 @@ class ListIndexesResponse(_message.Message):
     COMPLETE_FIELD_NUMBER: _builtins.int
     LAST_USED_SECONDS_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
-    """The kind of constraint it was compiled from: "regex", "choice", "json_schema" or "grammar"."""
+    """The kind of constraint it was compiled from: "regex", "choice", "json_schema", "grammar",
+    "structural_tag" or "reply".
+    """
     preview: _builtins.str
     """The first 80 characters of that constraint's source."""
     state_count: _builtins.int

@@ -20,6 +20,30 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _ToolMode:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ToolModeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ToolMode.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    TOOL_MODE_UNSPECIFIED: _ToolMode.ValueType  # 0
+    """The model decides."""
+    TOOL_MODE_REQUIRED: _ToolMode.ValueType  # 1
+    """It makes one call or more."""
+    TOOL_MODE_NONE: _ToolMode.ValueType  # 2
+    """It makes none, and is not shown the tools."""
+
+class ToolMode(_ToolMode, metaclass=_ToolModeEnumTypeWrapper):
+    """Whether a reply must call a tool."""
+
+TOOL_MODE_UNSPECIFIED: ToolMode.ValueType  # 0
+"""The model decides."""
+TOOL_MODE_REQUIRED: ToolMode.ValueType  # 1
+"""It makes one call or more."""
+TOOL_MODE_NONE: ToolMode.ValueType  # 2
+"""It makes none, and is not shown the tools."""
+Global___ToolMode: _TypeAlias = ToolMode  # noqa: Y015
+
 class _FinishReason:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -34,6 +58,8 @@ class _FinishReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FinishRe
     """The text was cut off at `max_tokens`. Guided text is not a complete match."""
     FINISH_REASON_STOP_STRING: _FinishReason.ValueType  # 3
     """Free text reached one of the request's stop strings."""
+    FINISH_REASON_TOOL_CALLS: _FinishReason.ValueType  # 4
+    """The reply has calls of `tools`, each of them whole and valid."""
 
 class FinishReason(_FinishReason, metaclass=_FinishReasonEnumTypeWrapper):
     """Why a sample ended."""
@@ -46,6 +72,8 @@ FINISH_REASON_LENGTH: FinishReason.ValueType  # 2
 """The text was cut off at `max_tokens`. Guided text is not a complete match."""
 FINISH_REASON_STOP_STRING: FinishReason.ValueType  # 3
 """Free text reached one of the request's stop strings."""
+FINISH_REASON_TOOL_CALLS: FinishReason.ValueType  # 4
+"""The reply has calls of `tools`, each of them whole and valid."""
 Global___FinishReason: _TypeAlias = FinishReason  # noqa: Y015
 
 @_typing.final
@@ -71,10 +99,17 @@ class GenerateRequest(_message.Message):
     LOGPROBS_FIELD_NUMBER: _builtins.int
     TOP_LOGPROBS_FIELD_NUMBER: _builtins.int
     CHOICE_PROBABILITIES_FIELD_NUMBER: _builtins.int
+    TOOLS_FIELD_NUMBER: _builtins.int
+    TOOL_CHOICE_FIELD_NUMBER: _builtins.int
+    PARALLEL_TOOL_CALLS_FIELD_NUMBER: _builtins.int
+    CHAT_TEMPLATE_KWARGS_FIELD_NUMBER: _builtins.int
+    THINKING_TOKEN_BUDGET_FIELD_NUMBER: _builtins.int
     prompt: _builtins.str
     """Text to continue as it stands, with no chat template."""
     max_tokens: _builtins.int
-    """Most tokens in each sample, EOS and reasoning aside. Default: 256, or more if the constraint needs it."""
+    """Most tokens in each sample, EOS and `reasoning` aside. Default: 256, or more if the constraint needs it;
+    with `tools` or a model that thinks, the rest of the context.
+    """
     n: _builtins.int
     """Number of independent samples, which share the prompt's work. Default: 1."""
     finish_in_budget: _builtins.bool
@@ -95,6 +130,12 @@ class GenerateRequest(_message.Message):
     """Alternatives in each TokenScore, at most 20. Implies `logprobs`."""
     choice_probabilities: _builtins.bool
     """Return the probability of every option of a Choice, in Finish."""
+    parallel_tool_calls: _builtins.bool
+    """Allow several calls in one reply. Default: true."""
+    chat_template_kwargs: _builtins.str
+    """Variables for the chat template, as a JSON object, such as {"enable_thinking": false}."""
+    thinking_token_budget: _builtins.int
+    """Most tokens in the thought of a model that thinks. They count toward `max_tokens`."""
     @_builtins.property
     def messages(self) -> _containers.RepeatedCompositeFieldContainer[Global___ChatMessage]:
         """A chat to answer, through the model's chat template. Give this or `prompt`."""
@@ -115,6 +156,16 @@ class GenerateRequest(_message.Message):
     def reasoning(self) -> Global___Reasoning:
         """Let the model write freely before the constraint starts."""
 
+    @_builtins.property
+    def tools(self) -> _containers.RepeatedCompositeFieldContainer[Global___Tool]:
+        """What the model may call, in its own format. Needs `messages`. With a constraint too, the reply is
+        either calls or a match.
+        """
+
+    @_builtins.property
+    def tool_choice(self) -> Global___ToolChoice:
+        """Whether it must call, and which tools. Default: as it likes."""
+
     def __init__(
         self,
         *,
@@ -133,10 +184,15 @@ class GenerateRequest(_message.Message):
         logprobs: _builtins.bool = ...,
         top_logprobs: _builtins.int = ...,
         choice_probabilities: _builtins.bool = ...,
+        tools: _abc.Iterable[Global___Tool] | None = ...,
+        tool_choice: Global___ToolChoice | None = ...,
+        parallel_tool_calls: _builtins.bool | None = ...,
+        chat_template_kwargs: _builtins.str = ...,
+        thinking_token_budget: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_finish_in_budget", b"_finish_in_budget", "_jump_forward", b"_jump_forward", "_max_tokens", b"_max_tokens", "_n", b"_n", "_prompt", b"_prompt", "_token_healing", b"_token_healing", "constraint", b"constraint", "finish_in_budget", b"finish_in_budget", "jump_forward", b"jump_forward", "max_tokens", b"max_tokens", "n", b"n", "prompt", b"prompt", "reasoning", b"reasoning", "sampling", b"sampling", "token_healing", b"token_healing"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_finish_in_budget", b"_finish_in_budget", "_jump_forward", b"_jump_forward", "_max_tokens", b"_max_tokens", "_n", b"_n", "_parallel_tool_calls", b"_parallel_tool_calls", "_prompt", b"_prompt", "_thinking_token_budget", b"_thinking_token_budget", "_token_healing", b"_token_healing", "constraint", b"constraint", "finish_in_budget", b"finish_in_budget", "jump_forward", b"jump_forward", "max_tokens", b"max_tokens", "n", b"n", "parallel_tool_calls", b"parallel_tool_calls", "prompt", b"prompt", "reasoning", b"reasoning", "sampling", b"sampling", "thinking_token_budget", b"thinking_token_budget", "token_healing", b"token_healing", "tool_choice", b"tool_choice"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_finish_in_budget", b"_finish_in_budget", "_jump_forward", b"_jump_forward", "_max_tokens", b"_max_tokens", "_n", b"_n", "_prompt", b"_prompt", "_token_healing", b"_token_healing", "choice_probabilities", b"choice_probabilities", "constraint", b"constraint", "finish_in_budget", b"finish_in_budget", "jump_forward", b"jump_forward", "logprobs", b"logprobs", "max_tokens", b"max_tokens", "messages", b"messages", "n", b"n", "prompt", b"prompt", "reasoning", b"reasoning", "sampling", b"sampling", "schema_in_prompt", b"schema_in_prompt", "stop", b"stop", "token_healing", b"token_healing", "top_logprobs", b"top_logprobs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_finish_in_budget", b"_finish_in_budget", "_jump_forward", b"_jump_forward", "_max_tokens", b"_max_tokens", "_n", b"_n", "_parallel_tool_calls", b"_parallel_tool_calls", "_prompt", b"_prompt", "_thinking_token_budget", b"_thinking_token_budget", "_token_healing", b"_token_healing", "chat_template_kwargs", b"chat_template_kwargs", "choice_probabilities", b"choice_probabilities", "constraint", b"constraint", "finish_in_budget", b"finish_in_budget", "jump_forward", b"jump_forward", "logprobs", b"logprobs", "max_tokens", b"max_tokens", "messages", b"messages", "n", b"n", "parallel_tool_calls", b"parallel_tool_calls", "prompt", b"prompt", "reasoning", b"reasoning", "sampling", b"sampling", "schema_in_prompt", b"schema_in_prompt", "stop", b"stop", "thinking_token_budget", b"thinking_token_budget", "token_healing", b"token_healing", "tool_choice", b"tool_choice", "tools", b"tools", "top_logprobs", b"top_logprobs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__finish_in_budget: _TypeAlias = _typing.Literal["finish_in_budget"]  # noqa: Y015
     _WhichOneofArgType__finish_in_budget: _TypeAlias = _typing.Literal["_finish_in_budget", b"_finish_in_budget"]  # noqa: Y015
@@ -146,8 +202,12 @@ class GenerateRequest(_message.Message):
     _WhichOneofArgType__max_tokens: _TypeAlias = _typing.Literal["_max_tokens", b"_max_tokens"]  # noqa: Y015
     _WhichOneofReturnType__n: _TypeAlias = _typing.Literal["n"]  # noqa: Y015
     _WhichOneofArgType__n: _TypeAlias = _typing.Literal["_n", b"_n"]  # noqa: Y015
+    _WhichOneofReturnType__parallel_tool_calls: _TypeAlias = _typing.Literal["parallel_tool_calls"]  # noqa: Y015
+    _WhichOneofArgType__parallel_tool_calls: _TypeAlias = _typing.Literal["_parallel_tool_calls", b"_parallel_tool_calls"]  # noqa: Y015
     _WhichOneofReturnType__prompt: _TypeAlias = _typing.Literal["prompt"]  # noqa: Y015
     _WhichOneofArgType__prompt: _TypeAlias = _typing.Literal["_prompt", b"_prompt"]  # noqa: Y015
+    _WhichOneofReturnType__thinking_token_budget: _TypeAlias = _typing.Literal["thinking_token_budget"]  # noqa: Y015
+    _WhichOneofArgType__thinking_token_budget: _TypeAlias = _typing.Literal["_thinking_token_budget", b"_thinking_token_budget"]  # noqa: Y015
     _WhichOneofReturnType__token_healing: _TypeAlias = _typing.Literal["token_healing"]  # noqa: Y015
     _WhichOneofArgType__token_healing: _TypeAlias = _typing.Literal["_token_healing", b"_token_healing"]  # noqa: Y015
     @_typing.overload
@@ -159,11 +219,145 @@ class GenerateRequest(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__n) -> _WhichOneofReturnType__n | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__parallel_tool_calls) -> _WhichOneofReturnType__parallel_tool_calls | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__prompt) -> _WhichOneofReturnType__prompt | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__thinking_token_budget) -> _WhichOneofReturnType__thinking_token_budget | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__token_healing) -> _WhichOneofReturnType__token_healing | None: ...
 
 Global___GenerateRequest: _TypeAlias = GenerateRequest  # noqa: Y015
+
+@_typing.final
+class Tool(_message.Message):
+    """Something that the model may call."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    DESCRIPTION_FIELD_NUMBER: _builtins.int
+    PARAMETERS_FIELD_NUMBER: _builtins.int
+    CUSTOM_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """From 1 to 128 characters, and no other tool's."""
+    description: _builtins.str
+    """What it does, for the model."""
+    parameters: _builtins.str
+    """A function's JSON Schema, as JSON text."""
+    @_builtins.property
+    def custom(self) -> Global___CustomInput:
+        """A custom tool takes one text."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        description: _builtins.str = ...,
+        parameters: _builtins.str = ...,
+        custom: Global___CustomInput | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["custom", b"custom", "input", b"input", "parameters", b"parameters"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["custom", b"custom", "description", b"description", "input", b"input", "name", b"name", "parameters", b"parameters"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_input: _TypeAlias = _typing.Literal["parameters", "custom"]  # noqa: Y015
+    _WhichOneofArgType_input: _TypeAlias = _typing.Literal["input", b"input"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_input) -> _WhichOneofReturnType_input | None: ...
+
+Global___Tool: _TypeAlias = Tool  # noqa: Y015
+
+@_typing.final
+class CustomInput(_message.Message):
+    """The text that a custom tool takes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SYNTAX_FIELD_NUMBER: _builtins.int
+    DEFINITION_FIELD_NUMBER: _builtins.int
+    syntax: _builtins.str
+    """"lark" or "regex"; or empty, for any text."""
+    definition: _builtins.str
+    """The grammar or the regex."""
+    def __init__(
+        self,
+        *,
+        syntax: _builtins.str = ...,
+        definition: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["definition", b"definition", "syntax", b"syntax"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CustomInput: _TypeAlias = CustomInput  # noqa: Y015
+
+@_typing.final
+class ToolChoice(_message.Message):
+    """Which calls a reply may make."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODE_FIELD_NUMBER: _builtins.int
+    NAMES_FIELD_NUMBER: _builtins.int
+    mode: Global___ToolMode.ValueType
+    """Whether it must make one."""
+    @_builtins.property
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The tools that it may call. Empty is all."""
+
+    def __init__(
+        self,
+        *,
+        mode: Global___ToolMode.ValueType = ...,
+        names: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["mode", b"mode", "names", b"names"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ToolChoice: _TypeAlias = ToolChoice  # noqa: Y015
+
+@_typing.final
+class ToolCall(_message.Message):
+    """A call of a tool, or a piece of one."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INDEX_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    ARGUMENTS_FIELD_NUMBER: _builtins.int
+    IS_CUSTOM_FIELD_NUMBER: _builtins.int
+    index: _builtins.int
+    """Its place among the sample's calls, from 0."""
+    id: _builtins.str
+    """What its result names it by. In a stream, only its first piece has this and `name`."""
+    name: _builtins.str
+    """The tool's name."""
+    arguments: _builtins.str
+    """A JSON object that is valid under the tool's schema; or a custom tool's text."""
+    is_custom: _builtins.bool
+    """Whether the tool is a custom one."""
+    def __init__(
+        self,
+        *,
+        index: _builtins.int = ...,
+        id: _builtins.str = ...,
+        name: _builtins.str = ...,
+        arguments: _builtins.str = ...,
+        is_custom: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "id", b"id", "index", b"index", "is_custom", b"is_custom", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ToolCall: _TypeAlias = ToolCall  # noqa: Y015
 
 @_typing.final
 class ChatMessage(_message.Message):
@@ -173,19 +367,33 @@ class ChatMessage(_message.Message):
 
     ROLE_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
+    TOOL_CALLS_FIELD_NUMBER: _builtins.int
+    TOOL_CALL_ID_FIELD_NUMBER: _builtins.int
+    REASONING_FIELD_NUMBER: _builtins.int
     role: _builtins.str
-    """"system", "user" or "assistant"."""
+    """"system", "user", "assistant" or "tool"."""
     content: _builtins.str
     """What was said."""
+    tool_call_id: _builtins.str
+    """For the role "tool": the call whose result this is."""
+    reasoning: _builtins.str
+    """What the assistant thought in this turn."""
+    @_builtins.property
+    def tool_calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___ToolCall]:
+        """The calls that the assistant made in this turn."""
+
     def __init__(
         self,
         *,
         role: _builtins.str = ...,
         content: _builtins.str = ...,
+        tool_calls: _abc.Iterable[Global___ToolCall] | None = ...,
+        tool_call_id: _builtins.str = ...,
+        reasoning: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "role", b"role"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "reasoning", b"reasoning", "role", b"role", "tool_call_id", b"tool_call_id", "tool_calls", b"tool_calls"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -351,12 +559,13 @@ class Sample(_message.Message):
     REASONING_TOKEN_IDS_FIELD_NUMBER: _builtins.int
     REASONING_SCORES_FIELD_NUMBER: _builtins.int
     FINISH_FIELD_NUMBER: _builtins.int
+    TOOL_CALLS_FIELD_NUMBER: _builtins.int
     index: _builtins.int
     """Which of the request's `n` samples this is, from 0."""
     text: _builtins.str
     """The answer. A piece holds whole characters only, so its text may lag its tokens, or be empty."""
     reasoning: _builtins.str
-    """What the model wrote before the answer, if the request has Reasoning."""
+    """What the model wrote before the answer: its own thought, or what Reasoning asked for."""
     @_builtins.property
     def token_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The answer's tokens, without EOS."""
@@ -377,6 +586,10 @@ class Sample(_message.Message):
     def finish(self) -> Global___Finish:
         """Set on a whole sample, and on the last piece of one."""
 
+    @_builtins.property
+    def tool_calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___ToolCall]:
+        """The calls that the model made. Their tokens are among `token_ids`, and their text is not in `text`."""
+
     def __init__(
         self,
         *,
@@ -388,10 +601,11 @@ class Sample(_message.Message):
         reasoning_token_ids: _abc.Iterable[_builtins.int] | None = ...,
         reasoning_scores: _abc.Iterable[Global___TokenScore] | None = ...,
         finish: Global___Finish | None = ...,
+        tool_calls: _abc.Iterable[Global___ToolCall] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["finish", b"finish"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["finish", b"finish", "index", b"index", "reasoning", b"reasoning", "reasoning_scores", b"reasoning_scores", "reasoning_token_ids", b"reasoning_token_ids", "scores", b"scores", "text", b"text", "token_ids", b"token_ids"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["finish", b"finish", "index", b"index", "reasoning", b"reasoning", "reasoning_scores", b"reasoning_scores", "reasoning_token_ids", b"reasoning_token_ids", "scores", b"scores", "text", b"text", "token_ids", b"token_ids", "tool_calls", b"tool_calls"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -246,18 +246,11 @@ def named_token(address: int, handle: int) -> int:
 
 @entry(releases_gil=True)
 def past_token(address: int, handle: int, token: int, spelling: Words) -> int:
-    """Return the handle after a token, if the state's only other way is to spell it out; or NONE.
-
-    For the token NONE, return the handle after a token's end, if that is all that the state can read.
-    """
+    """Return the handle after a token, if the state's only other way is to spell it out; or NONE."""
     t = tables_at(address)
     t.effort = t.max_step_work
-    row = t.rows[handle & ROW_MASK]
-    reads_text = row.low | row.high != 0 or row.wide != NO_WIDE
-    if token == NONE:
-        return end_token(t, handle) if row.sees == WAITS and not (reads_text or row.accepts) else NONE
-    after = read_token(t, handle, token)
-    if not reads_text:
+    after, row = read_token(t, handle, token), t.rows[handle]
+    if row.low | row.high == 0 and row.wide == NO_WIDE:
         return after
     for byte in spelling:
         if handle == NONE or sole_byte(t, handle) != byte:

@@ -9,11 +9,14 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from guiderail.automata.expression import Expression
 from guiderail.constraints import JsonSchema
 from guiderail.limits import DEFAULT_LIMITS, Limits
 from guiderail.syntax.schema.document import Document
 from guiderail.syntax.schema.keywords import Reader
+from guiderail.syntax.schema.spelling.notation import COMPACT_JSON, SPACED_JSON
 from guiderail.syntax.schema.spelling.speller import Speller
 
 __all__ = ["parse_schema"]
@@ -23,9 +26,8 @@ def parse_schema(constraint: JsonSchema, limits: Limits = DEFAULT_LIMITS) -> Exp
     """Return JSON texts that are valid under the schema."""
     try:
         reader = Reader(Document(constraint.schema, limits), limits)
-        speller = Speller(
-            reader.logic, any_order=bool(constraint.any_order), compact=bool(constraint.compact)
-        )
-        return speller.spell_root(reader.root())
+        notation = COMPACT_JSON if constraint.compact else SPACED_JSON
+        speller = Speller(reader.logic, notation, any_order=bool(constraint.any_order))
+        return speller.finish(partial(speller.value, reader.root()))
     except RecursionError:
         raise limits.exceeded("max_nesting", "the schema's nesting") from None

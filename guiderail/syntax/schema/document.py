@@ -7,13 +7,12 @@ are worked out only when an error or an `$id` needs them.
 from __future__ import annotations
 
 import json
-import re
 from functools import cached_property
 from typing import Any, TypeAlias
 
 from guiderail.errors import ConstraintError
 from guiderail.limits import Limits
-from guiderail.schema_text import dump_schema, dump_tree, pointer_of
+from guiderail.schema_text import describe, dump_schema, dump_tree, parse_json, pointer_of
 from guiderail.syntax.schema.drafts import DRAFTS_BY_ADDRESS, KEYWORDS, OLDER_ADDRESSES, Draft
 
 Raw: TypeAlias = dict[str, Any]  # a subschema as it was written
@@ -38,7 +37,7 @@ class Document:
         text = source if isinstance(source, str) else dump_schema(source, limits)
         if len(text) > limits.max_constraint_size:
             raise limits.exceeded("max_constraint_size", "the schema's size")
-        self.tree = _parse(text)
+        self.tree = parse_json(text)
         self.text = dump_tree(self.tree, limits) if text is source else text
         self.root = self._unwrap(self.tree)
         self.draft = self._declared_draft(self.root) or Draft.Y2020
@@ -132,49 +131,3 @@ class Document:
 
     def malformed(self, holder: Any, key: str | int, expected: str) -> ConstraintError:
         return self.error(holder, key, f"must be {expected}, not {describe(holder[key])}")
-
-
-def describe(value: object) -> str:
-    if isinstance(value, dict | list):
-        return "an object" if isinstance(value, dict) else "an array"
-    text = json.dumps(value)
-    return text if len(text) <= 60 else f"{text[:57]}..."
-
-
-def _parse(text: str) -> Any:
-    if text.startswith("\ufeff"):
-        text = " " + text[1:]  # a space keeps the positions
-    try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        position, cause = _syntax_fault(text, error)
-    except ValueError:
-        raise ConstraintError("the schema has an integer with more digits than Python converts") from None
-    line, column = text.count("\n", 0, position) + 1, position - text.rfind("\n", 0, position)
-    message = f"the schema is not JSON: {cause} at line {line}, column {column}"
-    raise ConstraintError(message, position=position, line=line, column=column)
-
-
-def _syntax_fault(text: str, error: json.JSONDecodeError) -> tuple[int, str]:
-    """Return the place and the cause, in a person's terms where it is a common slip."""
-    position = error.pos
-    before, after = text[:position].rstrip(), text[position:]
-    if not text.strip():
-        return 0, "it is empty"
-    if "\0" in text[:4]:
-        return text.index("\0"), "it looks like UTF-16 that was read as UTF-8; there is a NUL"
-    if "control character" in error.msg:
-        return position, "a string holds a raw line break or control character"
-    if after.startswith(("//", "/*", "#")):
-        return position, "JSON has no comments; remove the comment"
-    if before.endswith(",") and after.startswith(("}", "]")):
-        return len(before) - 1, "JSON has no trailing commas; remove the comma"
-    if re.match(r",\s*[}\]]", after) and "trailing comma" in error.msg:  # where Python 3.13 points
-        return position, "JSON has no trailing commas; remove the comma"
-    if after.startswith(("'", "“", "”", "‘")):
-        return position, 'JSON takes straight double quotes ("); there is another kind'
-    if after.startswith("```"):
-        return position, "remove the Markdown fence"
-    if after.startswith(("True", "False", "None")):
-        return position, "JSON writes true, false and null; there is Python's spelling"
-    return position, error.msg[0].lower() + error.msg[1:].removesuffix(" at")

@@ -7,6 +7,7 @@ every encoder does, which keeps keys and patterns small; other characters may al
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from functools import lru_cache
 from json.encoder import encode_basestring
 
@@ -17,6 +18,8 @@ PLAIN = ~CharSet([(0, 0x1F), (0x22, 0x22), (0x5C, 0x5C)])
 ESCAPABLE = ~(PLAIN & CharSet([(0x20, 0x7E)]))
 
 _SHORT_ESCAPES = {'"': '"', "\\": "\\", "/": "/", "\b": "b", "\f": "f", "\n": "n", "\r": "r", "\t": "t"}
+SHORT_FORMS = {letter: f"\\{short}" for letter, short in _SHORT_ESCAPES.items() if letter != "/"}
+_PLAIN_IN_SINGLE_QUOTES = (PLAIN | CharSet.of('"\t')) - CharSet.of("'")
 _ASCII = CharSet([(0, 0x7F)])
 _FIRST_ASTRAL = 0x10000
 _MOST_ESCAPED_RANGES = 24  # a class like \p{L} has hundreds, whose escapes would dwarf the automaton
@@ -80,28 +83,60 @@ def character(members: CharSet) -> Expression:
     return Either((members & PLAIN, escapes(escaped))) if escaped else members
 
 
-def quoted(text: str, after: str = "") -> Expression:
+@lru_cache(maxsize=1024)
+def plainly(members: CharSet) -> Expression:
+    """Return the one way in which encoders write each of `members`, for those that need no `\\u`."""
+    return Either(
+        [members & PLAIN, *[text for letter, text in SHORT_FORMS.items() if ord(letter) in members]]
+    )
+
+
+@lru_cache(maxsize=1024)
+def in_single_quotes(members: CharSet) -> Expression:
+    """Return the ways to write one of `members` in Python's other quotes."""
+    options: list[Expression] = [members & _PLAIN_IN_SINGLE_QUOTES, escapes(members & ESCAPABLE)]
+    options += ["\\'"] * (ord("'") in members)
+    for first, last in (members & ESCAPABLE & CharSet([(0, 0xFF)])).ranges:
+        options += [Concat(("\\x", *digits)) for digits in _hex_range(first, last, 2)]
+    return Either(options)
+
+
+def quoted(text: str) -> Expression:
     """Return a string as `json.dumps` writes it, with and without `ensure_ascii`."""
-    plain = encode_basestring(text) + after
+    plain = encode_basestring(text)
     if text.isascii() and "\x7f" not in text:
         return plain
-    return Either((plain, json.dumps(text) + after))
+    return Either((plain, json.dumps(text)))
 
 
-def written(node: Expression) -> Expression:
-    """Turn an expression over a string's characters into one over its JSON text."""
-    if isinstance(node, CharSet):
-        return character(node)
-    if isinstance(node, str):
-        if node.isascii() and encode_basestring(node)[1:-1] == node:
-            return node
-        return Concat([character(CharSet.of(letter)) for letter in node])
-    if isinstance(node, Concat):
-        return Concat([written(part) for part in node.parts])
-    if isinstance(node, Either):
-        return Either([written(option) for option in node.options])
-    if isinstance(node, Repeat):
-        return Repeat(written(node.body), node.least, node.most)
-    assert isinstance(node, Graph)
-    edges = [[(written(label), target) for label, target in row] for row in node.edges]
-    return Graph(edges, node.accepting, node.most)
+def written(root: Expression, write: Callable[[CharSet], Expression] = character) -> Expression:
+    """Turn an expression over a string's characters into one over its text between the quotes."""
+    rules: dict[Rule, Rule] = {}
+    pending: list[Rule] = []
+
+    def turn(node: Expression) -> Expression:
+        if isinstance(node, CharSet):
+            return write(node)
+        if isinstance(node, str):
+            if node.isascii() and encode_basestring(node)[1:-1] == node and "'" not in node:
+                return node
+            return Concat([write(CharSet.of(letter)) for letter in node])
+        if isinstance(node, Concat):
+            return Concat([turn(part) for part in node.parts])
+        if isinstance(node, Either):
+            return Either([turn(option) for option in node.options])
+        if isinstance(node, Repeat):
+            return Repeat(turn(node.body), node.least, node.most)
+        if isinstance(node, Rule):
+            if node not in rules:
+                rules[node] = Rule(name=node.name)
+                pending.append(node)
+            return rules[node]
+        assert isinstance(node, Graph)
+        edges = [[(turn(label), target) for label, target in row] for row in node.edges]
+        return Graph(edges, node.accepting, node.most)
+
+    turned = turn(root)
+    for rule in pending:  # it grows, as a grammar's rules lead to others
+        rules[rule].body = turn(rule.body)
+    return turned

@@ -27,8 +27,6 @@ from guiderail.automata.expression import (
 )
 from guiderail.syntax.schema.cases import NO_VALUE, ObjectCase, Schema
 from guiderail.syntax.schema.members import Members, Others
-from guiderail.syntax.schema.spelling.characters import quoted
-from guiderail.syntax.schema.spelling.strings import STRING, any_string_but
 
 if TYPE_CHECKING:
     from guiderail.syntax.schema.spelling.speller import Speller
@@ -75,7 +73,7 @@ class _Layout:
         self._rules: dict[tuple[int, Schema], Expression] = {}
 
     def _parts(self, name: str, value: Schema) -> tuple[Expression, ...]:
-        return quoted(name, ":"), self.speller.marks.after_colon, self.speller.value(value)
+        return self.speller.member(self.speller.named_key(name), name, value)
 
     def _named(self, place: int, value: Schema) -> Expression:
         """Return a member that is used many times."""
@@ -84,10 +82,10 @@ class _Layout:
         return self._rules[place, value]
 
     def _keyed(self, key: Expression, value: Schema) -> Expression:
-        return Concat((key, ":", self.speller.marks.after_colon, self.speller.value(value)))
+        return Concat(self.speller.member(key, None, value))
 
     def _other(self, others: Others) -> Expression:
-        return self._keyed(self.speller.value(others.keys), others.value)
+        return self._keyed(self.speller.keys.value(others.keys), others.value)
 
     def _any_other(self) -> Expression | None:
         schemas = []
@@ -98,7 +96,7 @@ class _Layout:
             if layer.additional is NO_VALUE:
                 return None
             schemas.append(layer.additional)
-        key = any_string_but(tuple(self.members.names)) if self.members.names else STRING
+        key = self.speller.other_key(tuple(self.members.names))
         return self._keyed(key, self.speller.logic.all_of(schemas))
 
     @cached_property
@@ -213,7 +211,7 @@ class _Layout:
         listed: list[Member] = []
         unlisted = []
         for others in self.members.others:
-            keys = speller.each_value(others.keys)
+            keys = speller.keys.each_value(others.keys)
             if keys is None:
                 unlisted.append(others)
             else:

@@ -26,11 +26,18 @@ class Punctuation(NamedTuple):
 _GAP = Rule(Either(("", " ", Concat(("\n", Repeat(CharSet.of(" \t"), 0, WIDEST_INDENT))))), "gap")
 
 COMPACT = Punctuation("{", "}", "[", "]", ",", "")
-SPACED = Punctuation(
-    Concat(("{", _GAP)),
-    Concat((_GAP, "}")),
-    Concat(("[", _GAP)),
-    Concat((_GAP, "]")),
-    Concat((",", _GAP)),
-    Repeat(" ", 0, 1),
-)
+WHITESPACE = CharSet.of(" \t\r\n")
+
+
+def _with_gaps(gap: Expression, after_colon: Expression) -> Punctuation:
+    brackets = Concat(("{", gap)), Concat((gap, "}")), Concat(("[", gap)), Concat((gap, "]"))
+    return Punctuation(*brackets, Concat((",", gap)), after_colon)
+
+
+SPACED = _with_gaps(_GAP, Repeat(" ", 0, 1))
+
+
+def spaced_by(most: int) -> Punctuation:
+    """Return punctuation with up to `most` whitespace characters in each place."""
+    gap = Rule(Repeat(WHITESPACE, 0, most), "gap")
+    return _with_gaps(gap, gap) if most else COMPACT

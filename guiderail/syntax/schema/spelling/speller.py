@@ -6,11 +6,12 @@ and a long chain of references takes no Python stack.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from math import inf
 
-from guiderail.automata.expression import Either, Expression, Rule
+from guiderail.automata.expression import NOTHING, Either, Expression, Rule
 from guiderail.errors import ConstraintError
 from guiderail.syntax.schema import arrays, scalars
 from guiderail.syntax.schema.cases import (
@@ -26,30 +27,56 @@ from guiderail.syntax.schema.cases import (
     StringCase,
 )
 from guiderail.syntax.schema.logic import Logic
-from guiderail.syntax.schema.objects import without_counts
+from guiderail.syntax.schema.objects import closed, without_counts
 from guiderail.syntax.schema.spelling.arrays import spell_array
-from guiderail.syntax.schema.spelling.characters import quoted
-from guiderail.syntax.schema.spelling.constants import COMPACT_CONSTANTS, SPACED_CONSTANTS
+from guiderail.syntax.schema.spelling.notation import Notation, one_of
 from guiderail.syntax.schema.spelling.numbers import spell_number, spellings
 from guiderail.syntax.schema.spelling.objects import spell_object
-from guiderail.syntax.schema.spelling.punctuation import COMPACT, SPACED
-from guiderail.syntax.schema.spelling.strings import spell_string
 
 MOST_ENUMERATED = 1000  # values of a range or a pattern that are listed to keep them distinct
 
 
 class Speller:
-    def __init__(self, logic: Logic, *, any_order: bool, compact: bool) -> None:
+    """With `closes`, an object that names some properties has no others, unless its schema speaks of them."""
+
+    def __init__(self, logic: Logic, notation: Notation, *, any_order: bool, closes: bool = False) -> None:
         self.logic = logic
+        self.notation = notation
         self.any_order = any_order
-        self.marks = COMPACT if compact else SPACED
-        self._spelled = dict(COMPACT_CONSTANTS if compact else SPACED_CONSTANTS)
+        self.closes = closes
+        self.marks = notation.marks
+        self._spelled = dict(notation.constants)
         self._queue: list[tuple[Schema, Rule]] = []
 
-    def spell_root(self, schema: Schema) -> Expression:
+    @cached_property
+    def keys(self) -> Speller:
+        """Spells sets of keys that are not named."""
+        notation = self.notation
+        if notation.other_keys == notation.strings:
+            return self
+        return Speller(self.logic, replace(notation, strings=notation.other_keys), any_order=False)
+
+    def named_key(self, name: str) -> Expression:
+        spellings = [form.listed(name) for form in self.notation.keys]
+        if self.closes and spellings == [NOTHING]:
+            problem = f"has the name {name[:60]!r}, which this model's format has no way to write"
+            raise self.logic.document.error(self.logic.focus.raw, "properties", problem)
+        return one_of(spellings)
+
+    def other_key(self, names: tuple[str, ...]) -> Expression:
+        return one_of([form.any_but(names, self.logic.patterns) for form in self.notation.other_keys])
+
+    def member(self, key: Expression, name: str | None, value: Schema) -> tuple[Expression, ...]:
+        return key, ":", self.marks.after_colon, self.value(value)
+
+    def preset(self, schema: Schema, spelled: Expression) -> None:
+        self._spelled[schema] = spelled
+
+    def finish(self, spell_root: Callable[[], Expression]) -> Expression:
+        """Return what `spell_root` does, once all that it leads to is spelled."""
         logic = self.logic
         try:
-            root = self.value(schema)
+            root = spell_root()
             for logic.focus, rule in self._queue:  # grows as it is read
                 rule.body = self._union(logic.cases(logic.focus))
         except ConstraintError as error:
@@ -90,27 +117,34 @@ class Speller:
                 elif flat is ALL_OBJECTS or flat is ALL_ARRAYS:
                     options.append(self._spelled[TYPE_SCHEMAS["object" if flat is ALL_OBJECTS else "array"]])
                 elif isinstance(flat, ObjectCase):
-                    pieces = without_counts(flat, logic) if flat.minus else [flat]
-                    options += [spell_object(piece, self) for piece in pieces]
+                    options += self.objects(flat)
                 elif isinstance(flat, ArrayCase):
                     options += [
                         spell_array(piece, self) for piece in arrays.pieces(flat, logic) if piece.sure
                     ]
         return options[0] if len(options) == 1 else Either(list(dict.fromkeys(options)))
 
+    def objects(self, case: ObjectCase, *, is_root: bool = False) -> list[Expression]:
+        """Spell a flat case. Only at the root does naming no property close it."""
+        case = closed(case, even_if_bare=is_root) if self.closes else case
+        return [
+            spell_object(piece, self)
+            for piece in (without_counts(case, self.logic) if case.minus else [case])
+        ]
+
     def _scalars(self, case: ScalarCase) -> Sequence[Expression]:
         patterns = self.logic.patterns
         if case.values is None:
             if isinstance(case, StringCase):
-                return [spell_string(case, patterns)]
+                return [form.spell(case, patterns) for form in self.notation.strings]
             assert isinstance(case, NumberCase)
             return [spell_number(case, patterns)]
         values = scalars.listed_values(case, patterns)
         if isinstance(case, StringCase):
-            return [quoted(value) for value in values]
+            return [form.listed(value) for value in values for form in self.notation.strings]
         if isinstance(case, NumberCase):
             return [text for value in values for text in spellings(value, integer=case.integer)]
-        return list(values)
+        return self.notation.words(*values)
 
     def each_value(self, schema: Schema) -> dict[Hashable, Expression] | None:
         """Return a schema's values one by one, equal ones under one key, or None if they are too many."""

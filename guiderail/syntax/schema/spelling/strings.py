@@ -33,22 +33,30 @@ def spell_string(case: StringCase, patterns: Patterns) -> Expression:
             return _counted(least, most) if least or most != inf else STRING
         if not least and most == inf:
             return any_string_but(words)
-    words = tuple(
-        [word for word in words if least <= len(word) <= most and word in patterns.language(found, missed)]
-    )
-    if len(found) == 1 and not missed and not words:
+    if len(found) == 1 and not missed and not _missed_words(case, patterns):
         direct = _direct(patterns.expression(found[0]), least, most, patterns.limits)
         if direct is not None:
             return direct
+    return _by_automaton(language_of(case, patterns), least, most, patterns.limits)
+
+
+def _missed_words(case: StringCase, patterns: Patterns) -> tuple[str, ...]:
+    words = [word for word in case.missed_values if case.least <= len(word) <= case.most]
+    return tuple([word for word in words if word in patterns.language(case.patterns, case.missed_patterns)])
+
+
+def language_of(case: StringCase, patterns: Patterns) -> Language:
+    """Return the case's strings, of any length."""
+    least, found, missed = case.least, case.patterns, case.missed_patterns
     language = patterns.language(found, missed)
-    if words:
+    if words := _missed_words(case, patterns):
         language -= Language.of(Either(words), patterns.limits)
         patterns.charge((found, missed, words), states=2 * len(language))
     if least > (language.shortest or 0):
         patterns.charge(
             (found, missed, least), states=min(least + len(language), patterns.limits.max_fsm_states)
         )
-    return _by_automaton(language, least, most, patterns.limits)
+    return language
 
 
 def any_string_but(words: tuple[str, ...]) -> Expression:

@@ -1,0 +1,73 @@
+"""A schema in one of the styles that models write a call's arguments in."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+
+from guiderail.automata.expression import Either, Expression, Repeat, Rule
+from guiderail.errors import ConstraintError
+from guiderail.limits import Limits
+from guiderail.replies.argument_types import ArgumentTypes
+from guiderail.replies.format import Style
+from guiderail.replies.tools import Tool
+from guiderail.syntax.schema.cases import TYPE_SCHEMAS, ObjectCase, Schema
+from guiderail.syntax.schema.document import Document
+from guiderail.syntax.schema.keywords import Reader
+from guiderail.syntax.schema.spelling.notation import notation_of
+from guiderail.syntax.schema.spelling.punctuation import WHITESPACE
+from guiderail.syntax.schema.spelling.speller import Speller
+from guiderail.syntax.schema.spelling.tags import TagSpeller
+
+_PADDING = 16  # whitespace characters around a tag or a value, unless the tag says
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    """The fields of a structural tag's `json_schema`."""
+
+    style: Style
+    any_order: bool
+    whitespace: int | None
+    excludes: tuple[str, ...]
+
+
+def parse_styled(schema: object, layout: Layout, limits: Limits) -> Expression:
+    """Return the texts of a structural tag's schema."""
+    reader = Reader(Document(schema, limits), limits)
+    root, tags = reader.root(), layout.style.tags
+    notation = notation_of(layout.style, layout.whitespace, layout.excludes, False, limits)
+    speller = Speller(reader.logic, notation, any_order=layout.any_order)
+    if tags is None:
+        return speller.finish(lambda: speller.value(root))
+    padding = Rule(Repeat(WHITESPACE, 0, _PADDING if layout.whitespace is None else layout.whitespace), "gap")
+    outer = TagSpeller(speller, tags, layout.excludes, None, padding)
+    return speller.finish(lambda: Either(_objects(root, outer) or [outer.bare(root)]))
+
+
+def parse_arguments(tool: Tool, style: Style, text: Expression | None, limits: Limits) -> Expression:
+    """Return a tool's arguments, in any order. `text` is what a custom tool's grammar derives."""
+    parameters = json.loads(tool.parameters)
+    if not isinstance(parameters, dict):
+        raise ConstraintError("they must be an object", pointer="")
+    reader = Reader(Document(parameters | {"type": "object"}, limits), limits)  # typed, it is no envelope
+    if reader.logic.is_empty(reader.root()):
+        raise ConstraintError("no arguments are valid under this schema", pointer="")
+    notation = notation_of(style, None, (), True, limits)
+    outer = speller = Speller(reader.logic, notation, any_order=True, closes=True)
+    if text is not None:
+        speller.preset(TYPE_SCHEMAS["string"], Either([form.around(text) for form in notation.strings]))
+    if style.tags is not None:
+        outer = TagSpeller(speller, style.tags, (), ArgumentTypes(parameters))
+        if text is not None:
+            outer.preset_text(text)
+    return speller.finish(lambda: Either(_objects(reader.root(), outer)))
+
+
+def _objects(root: Schema, speller: Speller) -> list[Expression]:
+    logic = speller.logic
+    logic.focus = root
+    cases = [
+        flat for case in logic.cases(root) if isinstance(case, ObjectCase) for flat in logic.flatten(case)
+    ]
+    return [spelled for case in cases for spelled in speller.objects(case, is_root=True)]

@@ -1,0 +1,114 @@
+"""An object's own members as tags, such as `<parameter=city>Oslo</parameter>` or `city="Oslo"`.
+
+Their values, and all that those hold, are left to an inner speller. A string may be raw. For a reply that is
+to be read back, `ArgumentTypes` says how a raw text will be taken, and nothing is spelled that it would take
+amiss. A structural tag has no reader, and has whitespace around its tags and values instead.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from guiderail.automata.expression import Concat, Either, Expression, Rule
+from guiderail.automata.names import Marker
+from guiderail.replies.argument_types import ALL_TYPES, ArgumentTypes, lookalikes
+from guiderail.replies.format import Tags
+from guiderail.syntax.schema.cases import TYPES, Case, Schema, StringCase
+from guiderail.syntax.schema.spelling.forms import is_free, raw_form
+from guiderail.syntax.schema.spelling.notation import bare_keys
+from guiderail.syntax.schema.spelling.speller import Speller
+
+_BETWEEN_TAGS = re.compile("(?<=>)(?=<)")
+
+
+class TagSpeller(Speller):
+    def __init__(
+        self,
+        inner: Speller,
+        tags: Tags,
+        excludes: tuple[str, ...],
+        types: ArgumentTypes | None,
+        padding: Expression = "",
+    ) -> None:
+        limits = inner.logic.limits
+        opens = tuple([each for each in (tags.value_open, tags.string_open) if each])
+        named, others = bare_keys((*opens, *excludes), types is not None, limits)
+        marks = inner.marks._replace(
+            open_object=padding,
+            comma=Concat((Marker(tags.separator), padding)),
+            close_object=Concat((Either(("", tags.empty)), padding)),
+        )
+        notation = replace(inner.notation, marks=marks, keys=(named,), other_keys=(others,))
+        super().__init__(inner.logic, notation, any_order=inner.any_order, closes=inner.closes)
+        self._inner, self._tags, self._types, self._padding = inner, tags, types, padding
+        self._raw_form = raw_form((*tags.string_ends, *excludes), limits)
+        self._raw = Speller(inner.logic, replace(notation, strings=(self._raw_form,)), any_order=False)
+        # After `city=`, a raw string may be in one kind of quotes, and an escaped one in the other.
+        quote = (tags.string_open or "").removeprefix(tags.value_open)
+        forms = [form for form in inner.notation.strings if quote in ("'", '"') and form.opening != quote]
+        self._quoted = (
+            Speller(inner.logic, replace(notation, strings=tuple(forms)), any_order=False) if forms else None
+        )
+        self._values: dict[tuple[Schema, frozenset[str]], Expression] = {}
+        self._text: Expression | None = None
+
+    def preset_text(self, text: Expression) -> None:
+        """Spell every free raw string as this."""
+        self._text, self._quoted = text, None
+
+    def member(self, key: Expression, name: str | None, value: Schema) -> tuple[Expression, ...]:
+        types = ALL_TYPES if self._types is None or self._tags.is_typed else self._types.of(name)
+        if (value, types) not in self._values:
+            self._values[value, types] = Rule(Either(self._tagged(value, types)))
+        return Marker(self._tags.key_open), key, self._values[value, types]
+
+    def bare(self, value: Schema) -> Expression:
+        """Return a value that is no object, with no tag around it."""
+        strings, others = self._split(value, ALL_TYPES)
+        return Either((self._raw.value(strings), self._inner.value(others)))
+
+    def _tagged(self, value: Schema, types: frozenset[str]) -> list[Expression]:
+        tags, padding = self._tags, self._padding
+
+        def between(opening: str, spelled: Expression, closing: str) -> Expression:
+            markers = [part for text in _BETWEEN_TAGS.split(opening) for part in (padding, Marker(text))]
+            return Concat((*markers[1:], spelled, Marker(closing)))
+
+        def plain(spelled: Expression) -> Expression:
+            return between(tags.value_open, Concat((padding, spelled, padding)), tags.value_close)
+
+        if tags.string_open is None:
+            return [plain(self._inner.value(value))]
+        strings, others = self._split(value, types)
+        options = [plain(self._inner.value(others))] if others.cases else []
+        if strings.cases and self._quoted is not None:
+            options.append(plain(self._quoted.value(strings)))
+        if self._text is not None:
+            options.append(between(tags.string_open, self._text, tags.string_close))
+        elif any(
+            isinstance(case, StringCase) and case.sure and is_free(case) for case in strings.cases or ()
+        ):
+            # Whitespace before the closing tag is more of the string, so a model that omits it is let go.
+            options.append(between(tags.string_open, self._raw_form.any, tags.string_close.lstrip()))
+        elif strings.cases:
+            around = "" if tags.is_typed else padding
+            options.append(
+                between(
+                    tags.string_open, Concat((around, self._raw.value(strings), around)), tags.string_close
+                )
+            )
+        return options
+
+    def _split(self, value: Schema, types: frozenset[str]) -> tuple[Schema, Schema]:
+        """Return the strings and the other values that will be read as what they are."""
+        is_guessed = self._types is not None and not self._tags.is_typed
+        pattern = lookalikes(types) if is_guessed else ""
+        unlike = StringCase(missed_patterns=(f"^(?:{pattern})$",)) if pattern else TYPES["string"]
+        cases = self.logic.cases(value)
+        strings = self.logic.product(cases, [unlike]) if "string" in types else []
+        others: list[Case] = [case for case in cases if not isinstance(case, StringCase)]
+        if types != ALL_TYPES:
+            names = sorted(types - {"string"} - {"integer" if "number" in types else ""})
+            others = list(self.logic.product(others, [TYPES[name] for name in names]))
+        return Schema(strings), Schema(others)
