@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from guiderail.errors import ConstraintError
-from guiderail.limits import Limits
+from guiderail.limits import DEFAULT_LIMITS, Limits
 
 _CONTAINERS = (dict, list, tuple)
 _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
@@ -75,6 +75,8 @@ def parse_json(text: str, noun: str = "schema") -> Any:
         return json.loads(text)
     except json.JSONDecodeError as error:
         position, cause = _syntax_fault(text, error)
+    except RecursionError:
+        raise DEFAULT_LIMITS.exceeded("max_nesting", f"the {noun}'s nesting") from None
     except ValueError:
         raise ConstraintError(f"the {noun} has an integer with more digits than Python converts") from None
     line, column = text.count("\n", 0, position) + 1, position - text.rfind("\n", 0, position)

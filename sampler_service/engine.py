@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import torch
 from prometheus_client import REGISTRY, CollectorRegistry
@@ -24,6 +25,7 @@ from sampler_service.plan import Planner
 from sampler_service.requests import Request
 from sampler_service.scheduler import Scheduler
 from sampler_service.settings import EngineSettings
+from sampler_service.shaping import Shaper
 from sampler_service.step_loop import StepLoop
 from sampler_service.step_masks import StepMasks
 from sampler_service.tensors.decoder import Decoder
@@ -44,7 +46,7 @@ class Engine:
         settings: EngineSettings = EngineSettings(),  # noqa: B008 (frozen)
         registry: CollectorRegistry = REGISTRY,
     ) -> None:
-        self._source, self._settings = source, settings
+        self._model, self._source, self._settings = model, source, settings
         self._metrics = metrics = Metrics(registry)
         self._preparing = 0
         self._draining = False
@@ -56,7 +58,7 @@ class Engine:
         capacity = _cache_bytes(settings, model.device) // token_bytes
         self.context_length = min(settings.max_context, capacity, model.positions or capacity)
         self._masks = StepMasks()
-        self._planner = Planner(model, self._masks, settings, self.context_length)
+        self._planner = Planner(model, source, self._masks, settings, self.context_length)
         chunk = settings.prefill_chunk or (
             _CPU_PREFILL_CHUNK if model.device == "cpu" else _GPU_PREFILL_CHUNK
         )
@@ -80,11 +82,6 @@ class Engine:
             self._metrics.requests.labels("refused").inc()
             raise
 
-    async def min_tokens(self, constraint: Constraint) -> int:
-        """Compile `constraint` without generating, and return the smallest budget that it accepts."""
-        index = (await self._open(constraint)).index
-        return await asyncio.get_running_loop().run_in_executor(self._planning, lambda: index.min_tokens)
-
     async def drain(self, timeout_s: float) -> None:
         """Refuse new requests, give the others `timeout_s` to end, and fail those that have not."""
         self._draining = True
@@ -103,9 +100,12 @@ class Engine:
         self._preparing += request.n
         try:
             opened = None if request.constraint is None else await self._open(request.constraint)
-            job = await generation.loop.run_in_executor(
-                self._planning,
-                lambda: Job(self._planner.plan(request, opened), generation, arrived, self._loop.wake),
+            shaper = Shaper(self._model, request, None if opened is None else opened.index)
+            in_thread = partial(generation.loop.run_in_executor, self._planning)
+            if shaper.has_calls:
+                opened = await self._open(await in_thread(shaper.calls))
+            job = await in_thread(
+                lambda: Job(self._planner.plan(request, shaper, opened), generation, arrived, self._loop.wake)
             )
             self._loop.add(job)
         finally:

@@ -11,11 +11,15 @@ class RequestError(GuiderailError, ValueError):
     Attributes:
         field: The request's field at fault.
         limit: Name of the `EngineSettings` field that was exceeded.
+        pointer: JSON pointer of the place in the request.
     """
 
-    def __init__(self, message: str, *, field: str, limit: str | None = None) -> None:
+    def __init__(
+        self, message: str, *, field: str, limit: str | None = None, pointer: str | None = None
+    ) -> None:
         super().__init__(message)
         self.field = field
+        self.pointer = pointer
         self.limit = limit
 
 

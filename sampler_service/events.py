@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 
@@ -11,6 +11,7 @@ class FinishReason(Enum):
     STOP = "stop"  # the model or the constraint ended the text; guided text is a complete match
     STOP_STRING = "stop_string"  # free text reached one of the request's stop strings
     LENGTH = "length"  # cut off at max_tokens; guided text may not be a complete match
+    TOOL_CALLS = "tool_calls"  # the reply has calls, each whole and valid
 
 
 @dataclass(frozen=True)
@@ -40,16 +41,27 @@ class OptionScore:
 
 @dataclass(frozen=True, kw_only=True)
 class Finish:
-    """How a sample ended. EOS is never counted, and is in no chunk."""
+    """How a sample ended. An EOS is counted, and is in a chunk, only if the constraint names it."""
 
     reason: FinishReason
     prompt_tokens: int
     cached_tokens: int = 0  # of the prompt's, those that another sample had fed already
-    completion_tokens: int  # in all of the sample's chunks
-    preamble_tokens: int = 0  # of those, the ones in the preamble
+    completion_tokens: int = 0  # in all of the sample's chunks
+    reasoning_tokens: int = 0  # of those, the ones in the thought
     forced_tokens: int = 0  # of those, the ones jumped over
     budget_narrowed: bool = False  # the budget changed what was allowed at some step
     options: tuple[OptionScore, ...] = ()
+
+
+@dataclass(frozen=True)
+class CallPiece:
+    """A piece of the sample's call number `index`, or all of it. The first piece has the id and the name."""
+
+    index: int
+    is_custom: bool
+    id: str = ""
+    name: str = ""
+    arguments: str = ""  # JSON, or a custom tool's input
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,8 +76,9 @@ class Chunk:
     text: str = ""
     token_ids: tuple[int, ...] = ()
     scores: tuple[TokenScore, ...] = ()  # on request, one for each token id
-    in_preamble: bool = False  # reasoning, or the free text before a trigger
-    finish: Finish | None = None  # on a chunk that is `in_preamble`: the constraint never started
+    is_reasoning: bool = False
+    call: CallPiece | None = None  # in place of text
+    finish: Finish | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,10 +88,10 @@ class Result:
     text: str
     token_ids: tuple[int, ...]
     scores: tuple[TokenScore, ...]
-    preamble: str
-    preamble_token_ids: tuple[int, ...]
-    preamble_scores: tuple[TokenScore, ...]
-    answered: bool  # False if the sample ended in its preamble
+    reasoning: str
+    reasoning_token_ids: tuple[int, ...]
+    reasoning_scores: tuple[TokenScore, ...]
+    calls: tuple[CallPiece, ...]
     finish: Finish
 
     @classmethod
@@ -86,15 +99,22 @@ class Result:
         """Join all the chunks of one sample."""
         last = chunks[-1]
         assert last.finish is not None
-        answer = [chunk for chunk in chunks if not chunk.in_preamble]
-        preamble = [chunk for chunk in chunks if chunk.in_preamble]
+        answer = [chunk for chunk in chunks if not chunk.is_reasoning]
+        thought = [chunk for chunk in chunks if chunk.is_reasoning]
+        pieces = [chunk.call for chunk in chunks if chunk.call]
         return cls(
             text="".join(chunk.text for chunk in answer),
             token_ids=tuple(token for chunk in answer for token in chunk.token_ids),
             scores=tuple(score for chunk in answer for score in chunk.scores),
-            preamble="".join(chunk.text for chunk in preamble),
-            preamble_token_ids=tuple(token for chunk in preamble for token in chunk.token_ids),
-            preamble_scores=tuple(score for chunk in preamble for score in chunk.scores),
-            answered=not last.in_preamble,
+            reasoning="".join(chunk.text for chunk in thought),
+            reasoning_token_ids=tuple(token for chunk in thought for token in chunk.token_ids),
+            reasoning_scores=tuple(score for chunk in thought for score in chunk.scores),
+            calls=tuple(
+                replace(
+                    first, arguments="".join(each.arguments for each in pieces if each.index == first.index)
+                )
+                for first in pieces
+                if first.name
+            ),
             finish=last.finish,
         )

@@ -28,6 +28,7 @@ from sampler_service.spelling import Speller
 
 _KEPT_PREFIXES = 256
 _KEPT_FOR_AN_INDEX = 16
+_AMPLE = 256  # tokens
 _NARROW = 256  # tokens
 _WORTH_A_MASK = 1000  # children; fewer are quicker to ask about one by one
 
@@ -60,12 +61,17 @@ class Healer:
 
     def heal(self, last_token: int, index: Index | None, max_tokens: int, in_budget: bool) -> Healing | None:
         """Return the first draw's masks, or None if no other token could replace `last_token`."""
-        tokens = self._speller.vocabulary.tokens
+        tokens = self._speller.vocabulary.texts
         prefix = tokens[last_token] if last_token < len(tokens) else None
         if prefix is None:
             return None
         if index is None:
             return self._work_out(prefix, None, max_tokens, in_budget)
+        # A budget that is the rest of the context differs with each prompt, and seldom changes anything.
+        if max_tokens > _AMPLE >= index.min_tokens:
+            healing = self.heal(last_token, index, _AMPLE, in_budget)
+            if healing is not None and not healing.budget_narrowed:
+                return healing
         known, key = self._known.setdefault(index, {}), (prefix, max_tokens, in_budget)
         try:
             return known[key]

@@ -9,16 +9,16 @@ import logging
 import os
 import signal
 import sys
-import time
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 from importlib.metadata import version
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from guiderail.cli.exits import Exit, InputError, exit_for
 from guiderail.cli.local_services import require_sampler_extra
 from guiderail.errors import GuiderailError, StoreError
 from guiderail.rpc.flags import (
+    add_cors_flag,
     add_limit_flags,
     add_server_flags,
     limits_from,
@@ -33,9 +33,6 @@ from sampler_service.errors import ModelError
 from sampler_service.masks import MaskSource, add_mask_flags, open_mask_source
 from sampler_service.server import SERVICE_NAME, SamplerServicer
 from sampler_service.settings import EngineSettings, ModelSettings
-
-if TYPE_CHECKING:
-    from sampler_service.http.port import HttpPort
 
 log = logging.getLogger("sampler_service.main")  # __name__ is "__main__" under `python -m`
 
@@ -65,6 +62,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="guiderail-sampler", description=__doc__)
     parser.add_argument("--version", action="version", version=f"%(prog)s {version('guiderail')}")
     parser.add_argument("--http-port", type=port_number, metavar="PORT", help="serve OpenAI's API too")
+    add_cors_flag(parser)
     parser.add_argument("--ready-fd", type=int, help=argparse.SUPPRESS)  # between us and `guiderail serve`
     _add_settings(parser, "model", ModelSettings)
     add_mask_flags(parser)
@@ -106,22 +104,16 @@ async def _serve(flags: argparse.Namespace) -> None:
         servicer.backend = backend
         if http is not None:
             http.attach(backend)
-        await asyncio.gather(server.serve(), _beside_serving(server, http, backend, flags))
+        await asyncio.gather(server.serve(), _beside_serving(server, backend, flags))
 
 
-async def _beside_serving(
-    server: Server, http: HttpPort | None, backend: Backend, flags: argparse.Namespace
-) -> None:
+async def _beside_serving(server: Server, backend: Backend, flags: argparse.Namespace) -> None:
     """Tell the parent that serving has begun, and at its end drain what gRPC's own drain does not know of."""
     if flags.ready_fd is not None:
         with suppress(OSError):
             os.write(flags.ready_fd, b"\n")
     await server.draining.wait()
-    deadline = time.monotonic() + flags.drain_seconds
-    # A reply with tool calls is a chain of requests, so the engine stays open until HTTP is idle.
-    while http is not None and http.is_busy and time.monotonic() < deadline:
-        await asyncio.sleep(0.02)
-    await backend.engine.drain(deadline - time.monotonic())
+    await backend.engine.drain(flags.drain_seconds)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

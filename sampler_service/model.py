@@ -62,7 +62,7 @@ def load_model(settings: ModelSettings) -> Model:
         name=settings.model,
         vocabulary=vocabulary,
         speller=Speller(backend, vocabulary),
-        chat=ChatFormat(tokenizer),
+        chat=ChatFormat(tokenizer, settings.tool_format),
         network=network,
         positions=_positions(module.config.get_text_config()),
         input_ids=input_ids,

@@ -51,17 +51,19 @@ def make_quick_move(plan: Plan, cursor: Cursor | None, tokens: list[int], room: 
     key = cursor.hurry(tokens[0] if tokens else None)
     if key is None:
         return None
+    cursor.grant(room)
     mask = plan.masks.request(plan.opened, cursor, key) if room > 0 else None
     return Move(cursor, [], cursor.is_complete, False, mask)
 
 
 def make_move(plan: Plan, cursor: Cursor | None, tokens: list[int], room: int) -> Move:
-    """Take `tokens`, or start if there is no cursor yet. Then jump, by `room` tokens at most."""
+    """Take `tokens`, or start if there is no cursor yet. Then jump. `room` is what the budget has left."""
     assert plan.opened is not None
     if cursor is None:
         cursor = start_cursor(plan, room + len(tokens))
     for token in tokens:
-        cursor.advance(token)
+        cursor.follow(token)
+    cursor.grant(room)
     forced = jump(plan, cursor, room) if plan.request.jump_forward else []
     is_exhausted = cursor.is_exhausted
     goes_on = not is_exhausted and len(forced) < room

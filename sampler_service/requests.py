@@ -6,9 +6,13 @@ the operator's limits is checked by `Engine.submit`.
 
 from __future__ import annotations
 
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
-from guiderail.constraints import Choice, Constraint, JsonSchema
+from guiderail.constraints import Choice, Constraint, JsonSchema, ShapedReply, StructuralTag
+from guiderail.replies.tools import INPUT, Offer
 from sampler_service.errors import RequestError
 
 DEFAULT_MAX_TOKENS = 256
@@ -42,18 +46,6 @@ def _require_marker(name: str, marker: str) -> None:
 
 
 @dataclass(frozen=True)
-class Tool:
-    """A function that the model is told of. `parameters` is a JSON Schema, as JSON text."""
-
-    name: str
-    description: str = ""
-    parameters: str = "{}"
-
-    def __post_init__(self) -> None:
-        _require_text("tools", self.name, self.description, self.parameters)
-
-
-@dataclass(frozen=True)
 class ToolCall:
     """A call that the assistant made earlier in the chat. `arguments` is JSON text."""
 
@@ -64,6 +56,10 @@ class ToolCall:
     def __post_init__(self) -> None:
         _require_text("messages", self.name, self.arguments, self.id)
 
+    @classmethod
+    def custom(cls, name: str, text: str, id: str) -> ToolCall:
+        return cls(name, json.dumps({INPUT: text}, ensure_ascii=False), id)
+
 
 @dataclass(frozen=True)
 class Message:
@@ -73,9 +69,10 @@ class Message:
     content: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str = ""
+    reasoning: str = ""
 
     def __post_init__(self) -> None:
-        _require_text("messages", self.content, self.tool_call_id)
+        _require_text("messages", self.content, self.tool_call_id, self.reasoning)
         if self.role not in ROLES:
             message = f"a message's role must be one of {', '.join(ROLES)}, not {self.role[:40]!r}"
             raise RequestError(message, field="messages")
@@ -92,6 +89,7 @@ class Sampling:
     repetition_penalty: float = 1.0  # on the tokens of the prompt and the output
     frequency_penalty: float = 0.0  # this and the next: on the tokens of the output
     presence_penalty: float = 0.0
+    logit_bias: tuple[tuple[int, float], ...] = ()  # added to those tokens' logits
     seed: int | None = None
 
     def __post_init__(self) -> None:
@@ -102,6 +100,8 @@ class Sampling:
         _require_range("repetition_penalty", self.repetition_penalty, 0.01, 100)
         _require_range("frequency_penalty", self.frequency_penalty, -2, 2)
         _require_range("presence_penalty", self.presence_penalty, -2, 2)
+        for _, bias in self.logit_bias:
+            _require_range("logit_bias", bias, -100, 100)
         _require_range("seed", self.seed, -(2**63), 2**64 - 1)
 
 
@@ -122,35 +122,30 @@ class Reasoning:
         _require_range("reasoning.max_tokens", self.max_tokens, 1)
 
 
-@dataclass(frozen=True)
-class Trigger:
-    """Free text, and the constraint only if the model writes `marker`, as when it opens a tool call.
-
-    The request's `max_tokens` counts both parts, and its `stop` strings apply to the free one.
-    """
-
-    marker: str
-
-    def __post_init__(self) -> None:
-        _require_marker("trigger.marker", self.marker)
-
-
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """One generation. It has either a raw `prompt` or chat `messages`."""
+    """One generation. It has either a raw `prompt`, as text or as token ids, or chat `messages`."""
 
-    prompt: str | None = field(default=None, repr=False)
+    prompt: str | tuple[int, ...] | None = field(default=None, repr=False)
     messages: tuple[Message, ...] = field(default=(), repr=False)
-    tools: tuple[Tool, ...] = field(default=(), repr=False)  # shown to the model; they constrain nothing
-    reply_prefix: str = field(default="", repr=False)  # the reply's start: prompt, not output
+    offer: Offer = field(default_factory=Offer, repr=False)
+    template_variables: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    add_generation_prompt: bool = True
+    continue_final_message: bool = False
+    add_special_tokens: bool | None = None  # None: unless a chat template has written them
     constraint: Constraint | None = field(default=None, repr=False)
     sampling: Sampling = Sampling()
     n: int = 1
     max_tokens: int | None = None  # None: 256 or what the constraint needs, within the model's context
-    fit_context: bool = False  # lower a `max_tokens` that the context has no room for, and do not refuse it
+    fills_context: bool = False  # with no `max_tokens`, allow all that the context has room for
+    spares_markers: bool = False  # a budget with room for a required call's arguments only is not refused
+    min_tokens: int = 0  # before free text may end
     finish_in_budget: bool = True
     stop: tuple[str, ...] = field(default=(), repr=False)
-    preamble: Reasoning | Trigger | None = None
+    stop_token_ids: tuple[int, ...] = ()
+    skip_special_tokens: bool = True  # those that no constraint names
+    reasoning: Reasoning | None = None
+    thinking_token_budget: int | None = None  # for the model's own thought, within `max_tokens`
     token_healing: bool | None = None  # None: on when a constraint directly follows a raw prompt
     jump_forward: bool = True
     schema_in_prompt: bool = False
@@ -163,6 +158,8 @@ class Request:
         self._check_prompt()
         _require_range("n", self.n, 1)
         _require_range("max_tokens", self.max_tokens, 1)
+        _require_range("min_tokens", self.min_tokens, 0, self.max_tokens)
+        _require_range("thinking_token_budget", self.thinking_token_budget, 0)
         _require_range("top_logprobs", self.top_logprobs, 0, MAX_TOP_LOGPROBS)
         if len(self.stop) > MAX_STOP_STRINGS:
             raise RequestError(f"stop takes {MAX_STOP_STRINGS} strings at most", field="stop")
@@ -175,21 +172,41 @@ class Request:
             raise RequestError("give a prompt or messages, not both", field="prompt")
         if not self.prompt and not self.messages:
             raise RequestError("the prompt is empty: give some text, or chat messages", field="prompt")
-        _require_text("prompt", self.prompt or "", self.reply_prefix)
+        _require_text("prompt", self.prompt if isinstance(self.prompt, str) else "")
 
     def _check_combinations(self) -> None:
-        guided, triggered = self.constraint is not None, isinstance(self.preamble, Trigger)
+        guided, is_chat = self.constraint is not None, bool(self.messages)
         is_schema, is_choice = isinstance(self.constraint, JsonSchema), isinstance(self.constraint, Choice)
+        is_whole = isinstance(self.constraint, StructuralTag | ShapedReply)
+        thinks = self.reasoning is not None or self.thinking_token_budget is not None
+        offered, continues = bool(self.offer.tools), self.continue_final_message
         faults = [
-            ("tools", self.tools and not self.messages, "need chat messages, not a raw prompt"),
-            ("stop", self.stop and guided and not triggered, "would cut a match short: it is for free text"),
-            ("trigger", triggered and not guided, "needs a constraint to start"),
-            ("token_healing", self.token_healing and self.messages, "is for a raw prompt, not messages"),
-            ("token_healing", self.token_healing and self.preamble, "cannot come before reasoning"),
+            ("tools", offered and not is_chat, "need chat messages, not a raw prompt"),
+            (
+                "tool_choice",
+                is_whole and self.offer.is_required,
+                "cannot ask for a call beside a structural tag",
+            ),
+            ("chat_template_kwargs", self.template_variables and not is_chat, "needs chat messages"),
+            (
+                "continue_final_message",
+                continues and self.add_generation_prompt,
+                "needs add_generation_prompt false",
+            ),
+            ("stop", self.stop and guided, "would cut a match short: it is for free text"),
+            ("min_tokens", self.min_tokens and (guided or offered or thinks), "is for unguided text"),
+            (
+                "thinking_token_budget",
+                self.reasoning and self.thinking_token_budget is not None,
+                "cannot go with reasoning",
+            ),
+            ("token_healing", self.token_healing and is_chat, "is for a raw prompt, not messages"),
+            ("token_healing", self.token_healing and self.reasoning, "cannot come before reasoning"),
             ("schema_in_prompt", self.schema_in_prompt and not is_schema, "needs a JSON Schema constraint"),
-            ("schema_in_prompt", self.schema_in_prompt and not self.messages, "needs chat messages"),
+            ("schema_in_prompt", self.schema_in_prompt and not is_chat, "needs chat messages"),
             ("choice_probabilities", self.choice_probabilities and not is_choice, "needs a choice"),
-            ("choice_probabilities", self.choice_probabilities and self.preamble, "cannot follow reasoning"),
+            ("choice_probabilities", self.choice_probabilities and self.reasoning, "cannot follow reasoning"),
+            ("choice_probabilities", self.choice_probabilities and offered, "cannot go with tools"),
         ]
         for name, found, reason in faults:
             if found:

@@ -1,8 +1,8 @@
 """One sample's progress: which tokens it may draw next, and what a drawn token does. No tensors here.
 
-A sample has an optional free preamble and then its answer, which a cursor guides if there is a constraint.
-After each guided draw it makes a move, or pauses for one, which jumps over forced text, sees whether it is
-over, and asks for its next mask. That then has a whole forward pass to arrive in. A move may end in a draft.
+A cursor guides it if there is a constraint, and its transcript says what its tokens mean. After each guided
+draw it makes a move, or pauses for one, which jumps over forced text, sees whether it is over, and asks for
+its next mask. That then has a whole forward pass to arrive in. A move may end in a draft.
 """
 
 from __future__ import annotations
@@ -19,20 +19,9 @@ from sampler_service.drafts import Drafter
 from sampler_service.events import Chunk, Finish, FinishReason, OptionScore, TokenScore
 from sampler_service.moves import Move, make_move, make_quick_move, start_cursor
 from sampler_service.plan import Plan
-from sampler_service.requests import Reasoning, Trigger
 from sampler_service.scheduler import Sequence
 from sampler_service.step_masks import StepMask
-from sampler_service.text_stream import Stop, TextStream
-
-
-class _Part:
-    """The preamble or the answer, and what of it has not been sent."""
-
-    def __init__(self, stops: tuple[str, ...]) -> None:
-        self.stream = TextStream(stops)
-        self.length = 0
-        self.unsent: list[int] = []
-        self.scores: list[TokenScore] = []
+from sampler_service.transcript import Transcript
 
 
 class Sample(Sequence):
@@ -50,30 +39,27 @@ class Sample(Sequence):
         self.prompt_length = len(plan.prompt)
         self.alternatives = request.top_logprobs if request.logprobs or request.top_logprobs else None
         self.reason: FinishReason | None = None
-        self._plan, self._number, self._on_mask = plan, number, on_mask
+        self._plan, self._on_mask = plan, on_mask
         self._vocabulary = plan.speller.vocabulary
+        self._transcript = Transcript(plan, number)
         self._healing = plan.healing
         self._cursor: Cursor | None = None
-        self._unread: list[int] = []  # of the answer, by the cursor
+        self._unread: list[int] = []  # by the cursor
         self._tail = b""
         # A forced token's score comes with the pass that feeds it, which for a draft would be too early.
         can_draft = request.jump_forward and plan.can_rewind and self.alternatives is None
         self._drafter = Drafter(plan) if can_draft else None
-        self._wants_draft = False
+        self._wants_draft = self._wrote_eos = False
         self._is_complete = plan.opened is None
         self._mask: Future[StepMask] | None = None
-        self._max_tokens = plan.max_tokens  # for the answer
         self._forced = 0
         self._narrowed = plan.healing is not None and plan.healing.budget_narrowed
-        self._unscored_marker = 0  # of the unscored tokens, the first ones, which belong to neither part
-        preamble = request.preamble
-        marker = (preamble.marker,) if preamble and preamble.marker else ()
-        self._preamble = _Part(marker + request.stop if isinstance(preamble, Trigger) else marker)
-        self._answer = _Part(request.stop if plan.opened is None else ())
-        self._part = self._preamble
-        if preamble is None:
-            self._start_answer()
-        if self.is_paused:
+        if self._healing is None:
+            self._go_on()
+        elif plan.opened is not None:
+            self._cursor = start_cursor(plan, self._transcript.room)
+            plan.opened.mask(self._cursor.mask_key)  # to have it at hand
+        while self.is_paused:
             self.resume(self.next_move())
 
     @property
@@ -98,16 +84,13 @@ class Sample(Sequence):
         """Whether a draw among few tokens is due, which may confirm a tentative one and so add nothing."""
         return bool(self.tentative) and (self._healing is None or self._healing.is_narrow)
 
-    @property
-    def _room(self) -> int:
-        return self._max_tokens - self._answer.length
-
     def mask(self) -> NDArray[np.int32]:
         """Return the tokens that may be drawn now. Call it only if `has_mask`."""
         if self._healing is not None:
             return self._healing.allowed
         if self._mask is None:
-            return self._plan.free_mask
+            may_end = self._transcript.length >= self._plan.request.min_tokens
+            return self._plan.free_mask if may_end else self._plan.endless_mask
         mask = self._mask.result()
         self._narrowed |= mask.is_narrowed
         return mask.words
@@ -115,53 +98,58 @@ class Sample(Sequence):
     def take(self, token: int, score: TokenScore | None, *, may_draft: bool) -> None:
         """Move on by a token that was drawn from `mask`."""
         self._wants_draft = False
-        if token in self._vocabulary.eos_ids:
-            if self._part is self._preamble and isinstance(self._plan.request.preamble, Reasoning):
-                self._write_marker()
-            else:
-                self._finish(FinishReason.STOP)
+        is_eos = token in self._vocabulary.eos_ids
+        if is_eos and self._is_complete:
+            self._finish(FinishReason.STOP)
             return
-        if self._drafter is not None and self._mask is not None:
+        if self._drafter is not None and self._mask is not None and not is_eos:
             self._drafter.learn(self._tail or self.tokens[-1 - self.tentative], token, self.mask())
-        self.extend([token])
-        self._wants_draft = may_draft and self.fed < len(self.tokens)  # if a pass is due in any case
         output = [token]
         if self._healing is not None:
             rest = self._vocabulary.decode(output).removeprefix(self._healing.prefix)
             output, self._healing = self._plan.speller.longest_match(rest), None
-        if score is not None:
-            self._part.scores += self._spread(score, output)
-        stop = self._write(output)
-        if self._part is self._preamble:
-            self._continue_preamble(stop)
-        elif stop is not None:
-            self._finish(FinishReason.STOP_STRING)
-        else:
-            self._unread = output
-            self._continue_answer()
+        if all([self._transcript.write(each) for each in output]):  # noqa: C419 (each must be written)
+            self.extend([token])
+            self._wrote_eos = is_eos  # the constraint names it
+            for each in self._spread(score, output) if score is not None else ():
+                self._transcript.add_score(each)
+        self._wants_draft = may_draft and self.fed < len(self.tokens)  # if a pass is due in any case
+        self._unread = output
+        self._go_on()
 
     def next_move(self) -> Move:
         """For a paused sample, in any thread. Of the sample it changes only the cursor."""
-        move = make_move(self._plan, self._cursor, self._unread, self._room)
+        room = self._transcript.room
+        move = make_move(self._plan, self._cursor, self._unread, room)
         if self._drafter is None or not self._wants_draft or move.mask is None:
             return move
-        last, room = (move.forced or self.tokens)[-1], self._room - len(move.forced) - 1
+        last, room = (move.forced or self.tokens)[-1], room - len(move.forced) - 1
         return move._replace(draft=self._drafter.draft(move.cursor, last, room))
 
     def resume(self, move: Move) -> None:
-        self.is_paused, self._unread = False, []
+        """Take a move's results. The sample stays paused if it needs another."""
+        self._unread, transcript = [], self._transcript
         self._cursor, self._is_complete, self._mask = move.cursor, move.is_complete, move.mask
         self._forced += len(move.forced)
-        self._append_forced(move.forced)
-        self._write(move.forced)
+        self.extend(move.forced)
+        self.unscored += len(move.forced) * (self.alternatives is not None)
+        assumed_room = transcript.room - len(move.forced)
+        for token in move.forced:
+            transcript.write(token)
+        self.is_paused = transcript.room != assumed_room
+        if self.is_paused:
+            return
         self.tokens += move.draft
         self.tentative += len(move.draft)
         self._tail = move.tail
-        if move.is_exhausted:
+        if move.is_exhausted or (move.is_complete and self._wrote_eos and not move.forced):
             self._finish(FinishReason.STOP)
         elif move.mask is None:
-            self._narrowed |= self._plan.request.finish_in_budget
-            self._finish(FinishReason.STOP if self._plan.request.finish_in_budget else FinishReason.LENGTH)
+            in_budget = self._plan.request.finish_in_budget
+            self._narrowed |= in_budget and not transcript.is_cut_off
+            self._finish(
+                FinishReason.STOP if in_budget and not transcript.is_cut_off else FinishReason.LENGTH
+            )
         elif not move.mask.done():
             on_mask = self._on_mask
             move.mask.add_done_callback(lambda _: on_mask())
@@ -169,43 +157,11 @@ class Sample(Sequence):
     def add_score(self, score: TokenScore) -> None:
         """Take the score of the first unscored token."""
         self.unscored -= 1
-        if self._unscored_marker:
-            self._unscored_marker -= 1
-        else:
-            self._answer.scores.append(score)
+        self._transcript.add_score(score)
 
     def flush(self, options: tuple[OptionScore, ...]) -> list[Chunk]:
         """Return what can be sent. Once `is_over`, that ends with the sample's last chunk."""
-        if self.unscored or self.is_paused:
-            return []
-        chunks = []
-        for part in (self._preamble, self._answer):
-            text, finish = part.stream.take(), self._summary(options) if part is self._part else None
-            if text or part.unsent or finish:
-                chunk = Chunk(
-                    sample=self._number,
-                    text=text,
-                    token_ids=tuple(part.unsent),
-                    scores=tuple(part.scores),
-                    in_preamble=part is self._preamble,
-                    finish=finish,
-                )
-                chunks.append(chunk)
-                part.unsent, part.scores = [], []
-        return chunks
-
-    def _write(self, tokens: list[int]) -> Stop | None:
-        part, stop = self._part, None
-        for token in tokens:
-            data = self._vocabulary.tokens[token]
-            special = self._plan.speller.special_texts.get(token)
-            if special is not None and special in part.stream.stops:
-                stop = Stop(special, 0)
-            elif data is not None and stop is None:
-                stop = part.stream.push(data)
-        part.unsent += tokens
-        part.length += len(tokens)
-        return stop
+        return [] if self.unscored or self.is_paused else self._transcript.flush(self._summary(options))
 
     def _spread(self, score: TokenScore, output: list[int]) -> list[TokenScore]:
         """A healed token's score goes to the first token of its rest; the others came with it."""
@@ -214,63 +170,23 @@ class Sample(Sequence):
             1:
         ]
 
-    def _continue_preamble(self, stop: Stop | None) -> None:
-        preamble, length = self._plan.request.preamble, self._preamble.length
-        assert preamble is not None
-        if stop is None:
-            if isinstance(preamble, Reasoning) and length >= preamble.max_tokens:
-                self._write_marker()
-            elif isinstance(preamble, Trigger) and length >= self._max_tokens:
-                self._finish(FinishReason.LENGTH)
-            return
-        if stop.text.decode() != preamble.marker:
+    def _go_on(self) -> None:
+        room = self._transcript.room
+        if self._transcript.has_stopped:
             self._finish(FinishReason.STOP_STRING)
-            return
-        if stop.overrun:
-            # The answer starts right after the marker, so the model should not read what followed it.
-            kept = self._vocabulary.decode(self.tokens[-1:])[: -stop.overrun]
-            self.tokens[-1] = self._plan.speller.ids.get(kept, self.tokens[-1])
-        if isinstance(preamble, Trigger) and self._plan.opened is not None:
-            self._max_tokens -= length
-            if self._max_tokens < self._plan.opened.index.min_tokens and self._plan.request.finish_in_budget:
-                self._finish(FinishReason.LENGTH)
-                return
-        self._start_answer()
-
-    def _write_marker(self) -> None:
-        self._append_forced(self._plan.marker)
-        self._unscored_marker = self.unscored
-        self._start_answer()
-
-    def _start_answer(self) -> None:
-        self._preamble.stream.close()
-        self._part = self._answer
-        if self._healing is None:
-            self._continue_answer()
-        elif (opened := self._plan.opened) is not None:
-            self._cursor = start_cursor(self._plan, self._room)
-            opened.mask(self._cursor.mask_key)  # to have it at hand
-
-    def _continue_answer(self) -> None:
-        if self._plan.opened is not None:
+        elif self._plan.opened is not None:
             self.is_paused = True
             if self._wants_draft and self._drafter is not None and self._drafter.has_guess(self.tokens[-1]):
                 return
-            if (move := make_quick_move(self._plan, self._cursor, self._unread, self._room)) is not None:
+            if (move := make_quick_move(self._plan, self._cursor, self._unread, room)) is not None:
                 self.resume(move)
-        elif self._room <= 0:
+        elif room <= 0:
             self._finish(FinishReason.LENGTH)
 
-    def _append_forced(self, tokens: list[int]) -> None:
-        self.extend(tokens)
-        if self.alternatives is not None:
-            self.unscored += len(tokens)
-
     def _finish(self, reason: FinishReason) -> None:
-        if reason is FinishReason.STOP and self._part is self._answer and not self._is_complete:
+        if reason is FinishReason.STOP and not self._is_complete:
             raise RuntimeError("a mask let the output end before its match was complete")
-        self._part.stream.close()
-        self.reason = reason
+        self.reason = self._transcript.close(reason)
 
     def _summary(self, options: tuple[OptionScore, ...]) -> Finish | None:
         if self.reason is None:
@@ -279,8 +195,6 @@ class Sample(Sequence):
             reason=self.reason,
             prompt_tokens=len(self._plan.prompt),
             cached_tokens=min(self.reused or 0, len(self._plan.prompt)),
-            completion_tokens=self._preamble.length + self._answer.length,
-            preamble_tokens=self._preamble.length,
             forced_tokens=self._forced,
             budget_narrowed=self._narrowed,
             options=options,

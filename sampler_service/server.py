@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import AsyncIterator, Iterable
+from contextlib import suppress
 from typing import Any
 
 from google.protobuf.message import Message as Proto
 
 from guiderail.rpc.logs import request_id
 from guiderail.rpc.messages import constraint_from_proto
+from guiderail.rpc.tools import TOOL_FIELDS, offer_from_proto
 from guiderail.v1 import sampler_pb2 as wire
 from guiderail.v1.sampler_pb2_grpc import SamplerServiceServicer
 from sampler_service.backend import Backend, as_service_errors
 from sampler_service.errors import RequestError
-from sampler_service.events import Chunk, Finish, FinishReason, Result, TokenScore
-from sampler_service.requests import Message, Reasoning, Request, Sampling
+from sampler_service.events import CallPiece, Chunk, Finish, FinishReason, Result, TokenScore
+from sampler_service.requests import Message, Reasoning, Request, Sampling, ToolCall
 
 SERVICE_NAME = wire.DESCRIPTOR.services_by_name["SamplerService"].full_name
 
@@ -22,12 +25,30 @@ _REASONS = {
     FinishReason.STOP: wire.FINISH_REASON_STOP,
     FinishReason.STOP_STRING: wire.FINISH_REASON_STOP_STRING,
     FinishReason.LENGTH: wire.FINISH_REASON_LENGTH,
+    FinishReason.TOOL_CALLS: wire.FINISH_REASON_TOOL_CALLS,
 }
 
 
 def _set_fields(message: Proto) -> dict[str, Any]:
     """The messages name their fields as the engine does, so what is unset takes the engine's default."""
     return {field.name: value for field, value in message.ListFields()}
+
+
+def _read_message(turn: wire.ChatMessage) -> Message:
+    calls = [
+        ToolCall.custom(call.name, call.arguments, call.id)
+        if call.is_custom
+        else ToolCall(call.name, call.arguments, call.id)
+        for call in turn.tool_calls
+    ]
+    return Message(turn.role, turn.content, tuple(calls), turn.tool_call_id, turn.reasoning)
+
+
+def _read_variables(text: str) -> dict[str, Any]:
+    with suppress(ValueError, RecursionError):
+        if isinstance(variables := json.loads(text), dict):
+            return variables
+    raise RequestError("chat_template_kwargs must be a JSON object", field="chat_template_kwargs")
 
 
 def _read_request(message: wire.GenerateRequest) -> Request:
@@ -37,15 +58,20 @@ def _read_request(message: wire.GenerateRequest) -> Request:
         text = "the request has a field that this server does not know; is the client newer than the server?"
         raise RequestError(text, field="request")
     fields: dict[str, Any] = _set_fields(message) | {
-        "messages": tuple(Message(turn.role, turn.content) for turn in message.messages),
+        "messages": tuple(map(_read_message, message.messages)),
+        "offer": offer_from_proto(message),
         "sampling": Sampling(**_set_fields(message.sampling)),
         "stop": tuple(message.stop),
     }
     if "constraint" in fields:
         fields["constraint"] = constraint_from_proto(message.constraint)
     if "reasoning" in fields:
-        fields["preamble"] = Reasoning(**_set_fields(fields.pop("reasoning")))
-    return Request(**fields, id=request_id.get())
+        fields["reasoning"] = Reasoning(**_set_fields(message.reasoning))
+    if "chat_template_kwargs" in fields:
+        fields["template_variables"] = _read_variables(fields.pop("chat_template_kwargs"))
+    return Request(
+        **{name: value for name, value in fields.items() if name not in TOOL_FIELDS}, id=request_id.get()
+    )
 
 
 def _scores(scores: Iterable[TokenScore]) -> list[wire.TokenScore]:
@@ -70,7 +96,7 @@ def _finish(finish: Finish) -> wire.Finish:
         prompt_tokens=finish.prompt_tokens,
         cached_tokens=finish.cached_tokens,
         completion_tokens=finish.completion_tokens,
-        reasoning_tokens=finish.preamble_tokens,
+        reasoning_tokens=finish.reasoning_tokens,
         forced_tokens=finish.forced_tokens,
         budget_narrowed=finish.budget_narrowed,
         options=[
@@ -80,11 +106,20 @@ def _finish(finish: Finish) -> wire.Finish:
     )
 
 
+def _calls(pieces: Iterable[CallPiece]) -> list[wire.ToolCall]:
+    return [wire.ToolCall(**vars(piece)) for piece in pieces]
+
+
 def _piece(chunk: Chunk) -> wire.Sample:
     finish, scores = None if chunk.finish is None else _finish(chunk.finish), _scores(chunk.scores)
-    if not chunk.in_preamble:
+    if not chunk.is_reasoning:
         return wire.Sample(
-            index=chunk.sample, text=chunk.text, token_ids=chunk.token_ids, scores=scores, finish=finish
+            index=chunk.sample,
+            text=chunk.text,
+            token_ids=chunk.token_ids,
+            scores=scores,
+            tool_calls=_calls([chunk.call] if chunk.call else []),
+            finish=finish,
         )
     return wire.Sample(
         index=chunk.sample,
@@ -101,9 +136,10 @@ def _whole(index: int, result: Result) -> wire.Sample:
         text=result.text,
         token_ids=result.token_ids,
         scores=_scores(result.scores),
-        reasoning=result.preamble,
-        reasoning_token_ids=result.preamble_token_ids,
-        reasoning_scores=_scores(result.preamble_scores),
+        reasoning=result.reasoning,
+        reasoning_token_ids=result.reasoning_token_ids,
+        reasoning_scores=_scores(result.reasoning_scores),
+        tool_calls=_calls(result.calls),
         finish=_finish(result.finish),
     )
 

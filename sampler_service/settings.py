@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, fields
 from typing import TypeVar
 
+from guiderail.replies.known import TOOL_FORMAT_HELP
 from sampler_service.errors import RequestError
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -25,6 +26,7 @@ class ModelSettings:
     device: str = _setting("auto", "auto (all GPUs, or else the CPU), cpu, cuda or cuda:N")
     dtype: str = _setting("auto", "auto, float32, bfloat16 or float16")
     threads: int = _setting(0, "CPU threads for the model; 0 leaves the choice to torch")
+    tool_format: str = _setting("", TOOL_FORMAT_HELP)
 
 
 @dataclass(frozen=True, kw_only=True)

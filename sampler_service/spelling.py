@@ -19,11 +19,6 @@ class Speller:
         trie = trie_of(vocabulary)
         self.ids, self._longest = trie.ids, trie.longest
         self.known_ids = sorted({i for i in tokenizer.get_vocab().values() if i < len(vocabulary)})
-        self.special_texts = {
-            token_id: (tokenizer.id_to_token(token_id) or "").encode()
-            for token_id in self.known_ids
-            if vocabulary.tokens[token_id] is None
-        }
 
     def encode_prompt(self, text: str, *, add_special_tokens: bool) -> list[int]:
         # The batch call releases the GIL, so a long prompt does not stop the step loop.
@@ -43,16 +38,11 @@ class Speller:
                 return tail
         return self.longest_match(data)
 
-    def encode_marker(self, marker: str) -> list[int]:
-        """Like `encode`, but a marker may be a special token."""
-        special = [token_id for token_id, text in self.special_texts.items() if text == marker.encode()]
-        return special[:1] or self.encode(marker.encode())
-
     def longest_match(self, data: bytes) -> list[int]:
         return longest_match(data, self.ids, self._longest)
 
     def _tail_that_spells(self, ids: list[int], data: bytes) -> list[int] | None:
-        tokens, start, size = self.vocabulary.tokens, len(ids), 0
+        tokens, start, size = self.vocabulary.texts, len(ids), 0
         while start and size < len(data):
             start -= 1
             token = tokens[ids[start]] if ids[start] < len(tokens) else None

@@ -165,16 +165,18 @@ class StepLoop:
                     self._fail([jobs[sample]], error)
 
     def _resume(self) -> None:
-        for sample, move in self._mover.collect():
-            if (job := self._owners.get(sample)) is None:
-                continue
-            self._touched[job] = None
-            try:
-                if isinstance(move, Exception):
-                    raise move
-                sample.resume(move)
-            except Exception as error:
-                self._fail([job], error)
+        while moves := self._mover.collect():
+            for sample, move in moves:
+                if (job := self._owners.get(sample)) is None:
+                    continue
+                self._touched[job] = None
+                try:
+                    if isinstance(move, Exception):
+                        raise move
+                    sample.resume(move)
+                except Exception as error:
+                    self._fail([job], error)
+            self._mover.start(sample for sample, _ in moves if sample.is_paused and sample in self._owners)
 
     def _flush(self) -> None:
         """Collect the touched jobs' chunks, and bring the scheduler in line with what they have left."""

@@ -1,46 +1,36 @@
-"""Token bytes to text that is safe to send: whole characters, and no part of a stop string."""
+"""Text that is safe to send: none of it is part of a stop string."""
 
 from __future__ import annotations
 
-import codecs
 from collections.abc import Iterable
-from typing import NamedTuple
-
-
-class Stop(NamedTuple):
-    text: bytes
-    overrun: int  # bytes of the last token that came after it
 
 
 class TextStream:
-    """Bytes that are not UTF-8, which only free text can have, become U+FFFD."""
+    """While `is_on` is false, stop strings are ordinary text."""
 
     def __init__(self, stops: Iterable[str] = ()) -> None:
-        self.stops = [stop.encode() for stop in stops]
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._held = b""  # could be the start of a stop string
-        self._text = ""
+        self.is_on, self.has_stopped = True, False
+        self._stops = list(stops)
+        self._held = ""  # could be the start of a stop string
 
-    def push(self, data: bytes) -> Stop | None:
-        """Add a token's bytes. If they complete a stop string, the text ends before it."""
-        data = self._held + data
-        found = [(start + len(stop), start, stop) for stop in self.stops if (start := data.find(stop)) >= 0]
-        if found:
-            end, start, stop = min(found)
-            self._held = data[:start]
-            return Stop(stop, len(data) - end)
+    def is_stop(self, text: str) -> bool:
+        return self.is_on and text in self._stops
+
+    def push(self, text: str) -> str:
+        """Add text, and return what can be sent. If it completes a stop string, the text ends before that."""
+        if self.has_stopped or not (self._stops and self.is_on):
+            return "" if self.has_stopped else text
+        text = self._held + text
+        if found := [(start + len(stop), start) for stop in self._stops if (start := text.find(stop)) >= 0]:
+            self.has_stopped, self._held = True, ""
+            return text[: min(found)[1]]
         free = next(
-            (i for i in range(len(data)) if any(s.startswith(data[i:]) for s in self.stops)), len(data)
+            (i for i in range(len(text)) if any(s.startswith(text[i:]) for s in self._stops)), len(text)
         )
-        self._text += self._decoder.decode(data[:free])
-        self._held = data[free:]
-        return None
+        self._held = text[free:]
+        return text[:free]
 
-    def close(self) -> None:
-        self._text += self._decoder.decode(self._held, final=True)
-        self._held = b""
-
-    def take(self) -> str:
-        """Return the text that has become ready since the last call."""
-        text, self._text = self._text, ""
-        return text
+    def close(self) -> str:
+        """Return what was held back."""
+        held, self._held = self._held, ""
+        return held

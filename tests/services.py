@@ -22,6 +22,7 @@ from guiderail.cli.processes import ServiceProcess
 GPT2 = "openai-community/gpt2"
 DISTILGPT2 = "distilbert/distilgpt2"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GRANITE = "ibm-granite/granite-4.0-350m"
 
 START_SECONDS = 500  # the first start may download a model and compile the kernels
 

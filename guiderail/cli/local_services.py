@@ -12,9 +12,10 @@ from importlib.util import find_spec
 
 from guiderail.cli.exits import InputError
 from guiderail.cli.processes import POLL_SECONDS, ServiceProcess
+from guiderail.replies.known import TOOL_FORMAT_HELP
 
 _SAMPLER_EXTRA = ("accelerate", "pydantic", "starlette", "torch", "transformers", "uvicorn")
-MODEL_FLAGS = ("model", "revision", "device", "dtype")
+MODEL_FLAGS = ("model", "revision", "device", "dtype", "tool_format")
 
 # Children read GUIDERAIL_* variables, which is how any of their other settings is given. These would
 # make two of them bind one port, or look for each other elsewhere, so the parent passes them as flags.
@@ -39,6 +40,7 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
     add("--revision", metavar="REV", help="branch, tag or commit on the hub")
     add("--device", help="cpu, cuda or cuda:N (default: auto, which is all GPUs or else the CPU)")
     add("--dtype", help="float32, bfloat16 or float16 (default: the best for the device)")
+    add("--tool-format", metavar="F", help=TOOL_FORMAT_HELP)
     add("--data-dir", metavar="D", help="where compiled constraints are kept (default: your cache folder)")
 
 

@@ -24,13 +24,19 @@ from guiderail.cli.exits import Exit
 from guiderail.cli.processes import POLL_SECONDS, ServiceProcess
 from guiderail.cli.terminal import note, print_json
 from guiderail.errors import ServiceError
-from guiderail.rpc.flags import add_server_flags, apply_variables, port_number, server_access_from
+from guiderail.rpc.flags import (
+    add_cors_flag,
+    add_server_flags,
+    apply_variables,
+    port_number,
+    server_access_from,
+)
 
 _USUAL_PORT = 50051
 _RESTART_PAUSE_SECONDS = 1.0
 _SHARED_FLAGS = ("log_level", "log_format", "drain_seconds")
 _SAMPLER_FLAGS = (
-    *("host", "port", "http_port", "health_port", "metrics_port", "max_message_bytes"),
+    *("host", "port", "http_port", "health_port", "metrics_port", "max_message_bytes", "cors_origins"),
     *("tls_cert", "tls_key", "tls_client_ca"),
 )
 
@@ -38,6 +44,7 @@ _SAMPLER_FLAGS = (
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--http-port", type=port_number, metavar="H", help="serve OpenAI's API on this port")
     parser.add_argument("--indexer-port", type=port_number, metavar="Q", help="default: a free one")
+    add_cors_flag(parser)
     local_services.add_model_flags(parser)
     add_server_flags(parser, _USUAL_PORT)
     parser.set_defaults(port=None, log_format="text")

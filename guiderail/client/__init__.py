@@ -3,7 +3,7 @@
 from guiderail.client.asynchronous import AsyncClient, AsyncStream
 from guiderail.client.blocking import Client, Stream
 from guiderail.client.requests import Settings
-from guiderail.client.results import Alternative, Chunk, FinishReason, Model, Result, TokenScore
+from guiderail.client.results import Alternative, Chunk, FinishReason, Model, Result, TokenScore, ToolCall
 
 __all__ = [
     "Alternative",
@@ -17,4 +17,5 @@ __all__ = [
     "Settings",
     "Stream",
     "TokenScore",
+    "ToolCall",
 ]

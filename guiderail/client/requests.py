@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias, TypedDict
 
 from guiderail.constraints import Constraint, JsonSchema
 from guiderail.errors import ServiceError
+from guiderail.replies.tools import read_offer
 from guiderail.rpc.messages import constraint_to_proto
-from guiderail.v1.sampler_pb2 import GenerateRequest, Sampling
+from guiderail.rpc.tools import TOOL_FIELDS, offer_to_proto
+from guiderail.v1.sampler_pb2 import GenerateRequest, Sampling, ToolCall
 
-Prompt: TypeAlias = str | Sequence[Mapping[str, str]]
+Prompt: TypeAlias = str | Sequence[Mapping[str, Any]]
 """Raw text, or chat messages such as `[{"role": "user", "content": "Hello"}]`."""
 
 Guide: TypeAlias = Constraint | type | None
 """A constraint, a Pydantic class as short for its `JsonSchema`, or None for free text."""
+
+_MESSAGE_KEYS = {"role", "content", "tool_calls", "tool_call_id", "name", "reasoning", "reasoning_content"}
 
 
 class Settings(TypedDict, total=False):
@@ -39,6 +44,11 @@ class Settings(TypedDict, total=False):
     logprobs: bool | None
     top_logprobs: int | None
     choice_probabilities: bool | None
+    tools: Sequence[Mapping[str, Any]] | None
+    tool_choice: str | Mapping[str, Any] | None
+    parallel_tool_calls: bool | None
+    chat_template_kwargs: Mapping[str, Any] | None
+    thinking_token_budget: int | None
     timeout: float | None
 
 
@@ -51,9 +61,30 @@ def _set_prompt(request: GenerateRequest, prompt: Prompt) -> None:
         request.prompt = prompt
         return
     for message in prompt:
-        if not isinstance(message, Mapping) or set(message) != {"role", "content"}:
+        keys = (
+            {key for key, value in message.items() if value is not None}
+            if isinstance(message, Mapping)
+            else set()
+        )
+        if not ("role" in keys and keys & {"content", "tool_calls"} and keys <= _MESSAGE_KEYS):
             raise TypeError('give text, or a list of {"role": ..., "content": ...}')
-        request.messages.add(role=message["role"], content=message["content"])
+        texts = {key: message.get(key) for key in ("role", "content", "tool_call_id")}
+        turn = request.messages.add(
+            **texts, reasoning=message.get("reasoning") or message.get("reasoning_content")
+        )
+        turn.tool_calls.extend(map(_call, message.get("tool_calls") or ()))
+
+
+def _call(call: Any) -> ToolCall:
+    match call:
+        case {"custom": {"name": name, "input": text}}:
+            return ToolCall(id=call.get("id"), name=name, arguments=text, is_custom=True)
+        case {"function": {"name": name, **rest}}:
+            given = rest.get("arguments", {})
+            return ToolCall(
+                id=call.get("id"), name=name, arguments=given if isinstance(given, str) else json.dumps(given)
+            )
+    raise TypeError('a call is {"id": ..., "function": {"name": ..., "arguments": ...}}')
 
 
 def _set(request: GenerateRequest, name: str, value: Any) -> None:
@@ -65,7 +96,9 @@ def _set(request: GenerateRequest, name: str, value: Any) -> None:
         request.reasoning.marker = value
     elif name == "reasoning_tokens":
         request.reasoning.max_tokens = value
-    elif name != "timeout":
+    elif name == "chat_template_kwargs":
+        request.chat_template_kwargs = json.dumps(dict(value))
+    elif name not in ("timeout", *TOOL_FIELDS):
         setattr(request.sampling if name in Sampling.DESCRIPTOR.fields_by_name else request, name, value)
 
 
@@ -78,6 +111,8 @@ def build_request(
         )
         raise TypeError(f"unexpected keyword argument {name!r}: {hint}")
     request = GenerateRequest(constraint=None if constraint is None else constraint_to_proto(constraint))
+    tools, choice = settings.get("tools") or (), settings.get("tool_choice") or "auto"
+    offer_to_proto(read_offer(tools, choice, settings.get("parallel_tool_calls") is not False), request)
     for name, value in {"prompt": prompt, "n": n, **settings}.items():
         try:
             if value is not None:

@@ -8,12 +8,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 import jiter
 
-from guiderail.constraints import Constraint, JsonSchema
+from guiderail.constraints import Constraint, JsonSchema, ShapedReply
 from guiderail.errors import GuiderailError
+from guiderail.replies.reader import Call, decoded_arguments, read_whole
+from guiderail.replies.shape import Shape
 from guiderail.v1 import sampler_pb2
 
 
@@ -21,6 +24,7 @@ class FinishReason(StrEnum):
     STOP = "stop"  # guided text is a complete match
     LENGTH = "length"  # cut off at max_tokens
     STOP_STRING = "stop_string"
+    TOOL_CALLS = "tool_calls"
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,21 @@ class TokenScore:
     alternatives: list[Alternative]
 
 
+@dataclass(frozen=True)
+class ToolCall:
+    """The sample's call number `index`, or a piece of it; the first piece has the id and the name.
+
+    Attributes:
+        arguments: JSON text, or a custom tool's input.
+    """
+
+    index: int
+    id: str
+    name: str
+    arguments: str
+    is_custom: bool
+
+
 @dataclass(frozen=True, kw_only=True)
 class _Passage:
     text: str
@@ -54,6 +73,7 @@ class _Passage:
     reasoning: str
     reasoning_token_ids: list[int]
     reasoning_scores: list[TokenScore]
+    tool_calls: list[ToolCall] = field(default_factory=list)
     _constraint: Constraint | None = field(default=None, repr=False, compare=False)
 
     def _schema(self) -> object:
@@ -77,15 +97,47 @@ class Result(_Passage):
 
     @cached_property
     def parsed(self) -> Any:
-        """An instance of the constraint's Pydantic class, or else the JSON's value.
+        """An instance of the constraint's Pydantic class, the JSON's value, or the reply under `ToolCalls`.
 
         It is made on first use, so a class's own validator that fails does not lose the text.
         """
+        if isinstance(self._constraint, ShapedReply):
+            return read_whole(Shape.from_json(self._constraint.text), self.text)
         schema = self._schema()
+        if self.tool_calls:
+            raise GuiderailError("the reply has calls in place of JSON")
         if self.finish_reason != FinishReason.STOP:
             raise GuiderailError("the output was cut off at max_tokens, so it is not whole JSON")
         validate = getattr(schema, "model_validate_json", json.loads)
         return validate(self.text)
+
+    @cached_property
+    def calls(self) -> list[Call]:
+        """The calls, with their arguments as dicts. It raises for one that was cut off."""
+        if isinstance(self._constraint, ShapedReply):
+            return list(self.parsed.calls)
+        return [
+            Call(each.name, decoded_arguments(each.name, each.arguments, each.is_custom), each.id)
+            for each in self.tool_calls
+        ]
+
+    @property
+    def message(self) -> dict[str, Any]:
+        """The reply as the assistant's turn, to add to the chat."""
+        calls = [
+            {"id": each.id, "type": "custom", "custom": {"name": each.name, "input": each.arguments}}
+            if each.is_custom
+            else {
+                "id": each.id,
+                "type": "function",
+                "function": {"name": each.name, "arguments": each.arguments},
+            }
+            for each in self.tool_calls
+        ]
+        extras = {"reasoning": self.reasoning, "tool_calls": calls}
+        return {"role": "assistant", "content": self.text} | {
+            key: value for key, value in extras.items() if value
+        }
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,6 +197,17 @@ def _read_scores(scores: Iterable[sampler_pb2.TokenScore]) -> list[TokenScore]:
     ]
 
 
+def _read_calls(pieces: Iterable[sampler_pb2.ToolCall]) -> list[ToolCall]:
+    """Return the calls, with the pieces of each joined."""
+    groups = [list(group) for _, group in groupby(pieces, lambda piece: piece.index)]
+    return [
+        ToolCall(
+            own[0].index, own[0].id, own[0].name, "".join(each.arguments for each in own), own[0].is_custom
+        )
+        for own in groups
+    ]
+
+
 def _read_passage(sample: sampler_pb2.Sample, constraint: Constraint | None) -> dict[str, Any]:
     return {
         "text": sample.text,
@@ -153,6 +216,7 @@ def _read_passage(sample: sampler_pb2.Sample, constraint: Constraint | None) -> 
         "reasoning": sample.reasoning,
         "reasoning_token_ids": list(sample.reasoning_token_ids),
         "reasoning_scores": _read_scores(sample.reasoning_scores),
+        "tool_calls": _read_calls(sample.tool_calls),
         "_constraint": constraint,
     }
 
@@ -162,6 +226,7 @@ def read_result(sample: sampler_pb2.Sample, constraint: Constraint | None) -> Re
     reasons = {
         sampler_pb2.FINISH_REASON_STOP: FinishReason.STOP,
         sampler_pb2.FINISH_REASON_STOP_STRING: FinishReason.STOP_STRING,
+        sampler_pb2.FINISH_REASON_TOOL_CALLS: FinishReason.TOOL_CALLS,
     }
     return Result(
         **_read_passage(sample, constraint),

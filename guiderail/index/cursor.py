@@ -239,7 +239,8 @@ class Cursor:
         runs = self._attempt(Engine.forced)
         if len(runs) == 1 and not runs[0].settled:
             return []
-        ahead, taken = self.copy(), []
+        ahead = self.copy()
+        taken: list[int] = []
         for text, settled, named in runs:
             token_ids = self._spell(text, settled, encode) if settled else []
             is_whole = len(self._engine.vocabulary.decode(token_ids)) == len(text)

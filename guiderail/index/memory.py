@@ -94,9 +94,8 @@ class Memory:
         self._trie = trie = trie_of(vocabulary)  # the header points into it
         self._limits = limits
         offsets, is_address, size = _layout(int(trie.header[SLOTS["words"]]))
-        data, self._token_bounds = (
-            bind(automaton, vocabulary) if automaton.has_tokens else (automaton.program, None)
-        )
+        data, bounds = bind(automaton, vocabulary) if automaton.has_tokens else (automaton.program, None)
+        self._token_bounds: NDArray[np.int32] | None = bounds
         classes_at = size + automaton.code_size * DTYPES["places"].itemsize
         program_at = classes_at + automaton.class_count * DTYPES["classes"].itemsize
         header_size = 8 * HEADER_SIZE

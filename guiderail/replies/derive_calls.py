@@ -178,7 +178,8 @@ def _with_preface(format: ReplyFormat, calls: CallFormat, written: str) -> Reply
 def _try(format: ReplyFormat, write: _Write, count: int) -> None:
     parameters = json.dumps({"properties": {key: {"type": kind} for key, kind in _TYPES.items()}})
     offer = Offer(tuple(Tool(name, parameters=parameters) for name in NAMES), NAMES)
-    for arguments in ([_TRIED, {}][:count], [{}]):
+    nothing: dict[str, object] = {}
+    for arguments in ([_TRIED, nothing][:count], [nothing]):
         try:
             calls = read_whole(Shape(format=format, offer=offer), write(*arguments)).calls
         except ValueError:

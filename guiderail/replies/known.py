@@ -42,6 +42,10 @@ LFM2 = CallFormat(
     style=Style(tags=Tags(key_open="", value_open="=", value_close="", separator=", "), python=True),
 )
 NAMED = {"hermes": HERMES, "harmony": HARMONY, "llama": LLAMA, "kimi": KIMI, "lfm2": LFM2}
+TOOL_FORMAT_HELP = (
+    f"how the model writes tool calls, where its chat template does not show it: {', '.join(NAMED)}, or a "
+    "template's file or a model that does"
+)
 
 
 def amended(format: ReplyFormat, source: str) -> ReplyFormat:

@@ -224,11 +224,11 @@ def read_whole(shape: Shape, text: str) -> Reply:
         else:
             texts[part].append(piece)
     custom = {tool.name for tool in shape.offer.tools if tool.syntax}
-    calls = [Call(name, _decoded(name, "".join(own), name in custom)) for name, own in written]
+    calls = [Call(name, decoded_arguments(name, "".join(own), name in custom)) for name, own in written]
     return Reply("".join(texts[Part.THOUGHT]), "".join(texts[Part.TEXT]), calls)
 
 
-def _decoded(name: str, arguments: str, is_custom: bool) -> dict[str, Any]:
+def decoded_arguments(name: str, arguments: str, is_custom: bool) -> dict[str, Any]:
     try:
         decoded = {INPUT: arguments} if is_custom else json.loads(arguments)
     except (ValueError, RecursionError) as error:

@@ -73,7 +73,7 @@ class Template:
     def from_source(
         cls, source: str, tokens: Turn | None = None, response_template: object = None
     ) -> Template:
-        special = {"bos_token": "", "eos_token": ""} | (tokens or {})
+        special: Turn = {"bos_token": "", "eos_token": ""} | (tokens or {})
         return cls(source, partial(_render, source, **special), response_template)
 
     def attempt(self, turns: list[Turn], *, opens_reply: bool = False, with_tools: bool = True) -> str:

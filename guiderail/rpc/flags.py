@@ -194,3 +194,10 @@ def client_access_from(flags: argparse.Namespace, prefix: str = "") -> ClientAcc
     token = read_token(getattr(flags, f"{stem}token_file"), f"GUIDERAIL_{stem.upper()}TOKEN")
     token = token or read_token(getattr(flags, "token_file", None))
     return ClientAccess(token=token, **{name: getattr(flags, stem + name) for name in names})
+
+
+def add_cors_flag(parser: argparse.ArgumentParser) -> None:
+    meaning = (
+        "origins whose pages may call the HTTP port, with commas between them, or * for all (default: none)"
+    )
+    parser.add_argument("--cors-origins", metavar="LIST", help=meaning)

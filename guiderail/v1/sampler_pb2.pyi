@@ -108,7 +108,7 @@ class GenerateRequest(_message.Message):
     """Text to continue as it stands, with no chat template."""
     max_tokens: _builtins.int
     """Most tokens in each sample, EOS and `reasoning` aside. Default: 256, or more if the constraint needs it;
-    with `tools` or a model that thinks, the rest of the context.
+    with `tools`, or where the model's own thought comes before the constraint, the rest of the context.
     """
     n: _builtins.int
     """Number of independent samples, which share the prompt's work. Default: 1."""

@@ -10,6 +10,7 @@ from typing import Any
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
@@ -19,8 +20,10 @@ from sampler_service.backend import Backend
 from sampler_service.http.bodies import Body, ChatBody, CompletionBody, read_body
 from sampler_service.http.chat import chat
 from sampler_service.http.completions import complete
-from sampler_service.http.guard import Guard
-from sampler_service.http.responses import Json, json_response
+from sampler_service.http.guard import HEALTH_PATH, Guard
+from sampler_service.http.responses import respond
+from sampler_service.http.responses_body import ResponsesBody
+from sampler_service.http.sending import Json, json_response
 
 _STARTED = int(time.time())
 
@@ -46,6 +49,11 @@ async def _get_model(request: Request) -> Response:
     return json_response(model)
 
 
+async def _health(request: Request) -> Response:
+    """The guard has answered 503 already, unless the service is serving."""
+    return json_response({"status": "ok"})
+
+
 def _generating_route(
     path: str, kind: type[Body], answer: Callable[[Backend, Any], Response], most: int
 ) -> Route:
@@ -67,15 +75,26 @@ async def _leave_to_guard(request: Request, error: Exception) -> Response:
     raise error
 
 
-def build_app(server: Server, max_body_bytes: int) -> Starlette:
+def build_app(server: Server, max_body_bytes: int, cors_origins: str | None) -> Starlette:
     """Set the app's `state.backend` before the server is serving."""
+    middleware = [Middleware(Guard, server)]
+    if cors_origins:  # outermost, as a browser's preflight has no token, and it must be able to read errors
+        origins = [origin.strip().rstrip("/") for origin in cors_origins.split(",")]
+        allowed: dict[str, Any] = {
+            "allow_methods": ["GET", "POST"],
+            "allow_headers": ["*"],
+            "expose_headers": ["x-request-id"],
+        }
+        middleware.insert(0, Middleware(CORSMiddleware, allow_origins=origins, **allowed))
     return Starlette(
         routes=[
             _generating_route("/v1/chat/completions", ChatBody, chat, max_body_bytes),
             _generating_route("/v1/completions", CompletionBody, complete, max_body_bytes),
+            _generating_route("/v1/responses", ResponsesBody, respond, max_body_bytes),
+            Route(HEALTH_PATH, _health),
             Route("/v1/models", _list_models),
             Route("/v1/models/{name:path}", _get_model),
         ],
-        middleware=[Middleware(Guard, server)],
+        middleware=middleware,
         exception_handlers={HTTPException: _leave_to_guard},
     )

@@ -4,21 +4,35 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from typing import Any, Literal, NoReturn, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, NoReturn, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from sampler_service.errors import RequestError
 
-# Fields that cannot change the text, and fields that are accepted only when they ask for nothing.
+# Fields that cannot change the text.
 _WITHOUT_EFFECT = {
     *("user", "metadata", "store", "service_tier", "safety_identifier", "prediction"),
     *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention", "guided_decoding_backend"),
+    *("request_id", "session_id", "stream_interval"),
 }
-_NEUTRAL = {"logit_bias": {}, "echo": False, "best_of": 1, "suffix": "", "modalities": ["text"]}
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 
-class _Fields(BaseModel):
+def as_parts(value: Any) -> Any:
+    return [{"type": "text", "text": value}] if isinstance(value, str) else value
+
+
+class Fields(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     @model_validator(mode="before")
@@ -27,50 +41,80 @@ class _Fields(BaseModel):
         return {k: v for k, v in data.items() if v is not None} if isinstance(data, dict) else data
 
 
-class _Echoed(_Fields):
+class Echoed(Fields):
     """Clients send a reply back as history, with whatever fields they have added to it."""
 
     model_config = ConfigDict(extra="ignore")
 
 
-class NamedSchema(_Fields):
+class NamedSchema(Fields):
     name: str = ""
     description: str = ""
     strict: bool = True  # every schema is held strictly
     definition: Any = Field(alias="schema")
 
 
-class ResponseFormat(_Fields):
-    type: Literal["text", "json_object", "json_schema"]
+class ResponseFormat(Fields):
+    type: Literal["text", "json_object", "json_schema", "structural_tag"]
     json_schema: NamedSchema | None = None
+    # A structural tag's, which its compiler checks.
+    format: Any = None
+    structures: Any = None
+    triggers: Any = None
 
 
-class StructuredOutputs(_Fields):
+class StructuredOutputs(Fields):
     json_schema: Any = Field(None, alias="json")
     json_object: bool = False
     regex: str | None = None
     choice: list[str] | None = None
     grammar: str | None = None
+    structural_tag: Any = None
     whitespace_pattern: str | None = None
     disable_any_whitespace: bool = False
     disable_additional_properties: Literal[False] = False
+    disable_fallback: bool = False  # there is none
     any_order: bool = False
 
 
-class StreamOptions(_Fields):
+class StreamOptions(Fields):
     include_usage: bool = False
     include_obfuscation: bool = False
+    continuous_usage_stats: Literal[False] = False
 
 
-class Body(_Fields):
-    """What both routes take."""
+class Body(Fields):
+    """What every route takes. The `neutral` fields are accepted only when they ask for nothing."""
+
+    neutral: ClassVar[dict[str, Any]] = {
+        **dict.fromkeys(
+            ["echo", "use_beam_search", "include_stop_str_in_output", "ignore_eos", "watermarking"], False
+        ),
+        **dict.fromkeys(["return_tokens_as_token_ids", "return_token_ids", "return_token_offsets"], False),
+        **dict.fromkeys(["return_weight_versions", "return_prompt_text", "return_mm_kwargs"], False),
+        **{name: {} for name in ("media_io_kwargs", "mm_processor_kwargs", "vllm_xargs")},
+        **{name: [] for name in ("bad_words", "logprob_token_ids")},
+        "best_of": 1,
+        "length_penalty": 1,
+        "priority": 0,
+        "routed_experts_prompt_start": 0,
+        "suffix": "",
+        "modalities": ["text"],
+        "mm_payload": "tensors",
+        "spaces_between_special_tokens": True,
+        "verbosity": "medium",
+    }
 
     model: str = ""
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     n: int = 1
     max_tokens: int | None = None
+    min_tokens: int = 0
     stop: list[str] = []
+    stop_token_ids: list[int] = []
+    skip_special_tokens: bool = True
+    add_special_tokens: bool | None = None
     temperature: float = 1.0
     top_k: int = 0
     top_p: float = 1.0
@@ -78,6 +122,7 @@ class Body(_Fields):
     repetition_penalty: float = 1.0
     frequency_penalty: float = 0.0
     presence_penalty: float = 0.0
+    logit_bias: dict[int, float] = {}
     seed: int | None = None
     response_format: ResponseFormat = ResponseFormat(type="text")
     structured_outputs: StructuredOutputs | None = None
@@ -85,6 +130,7 @@ class Body(_Fields):
     guided_regex: str | None = None
     guided_choice: list[str] | None = None
     guided_grammar: str | None = None
+    structural_tag: Any = None
     guided_whitespace_pattern: str | None = None
     finish_in_budget: bool = True
 
@@ -93,85 +139,84 @@ class Body(_Fields):
     def _drop_harmless(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        return {k: v for k, v in data.items() if k not in _WITHOUT_EFFECT and v != _NEUTRAL.get(k)}
+        for name in cls.neutral.keys() & data.keys():
+            if data[name] not in (None, cls.neutral[name]):
+                message = (
+                    f"{name}: this server does not support it, and takes only {json.dumps(cls.neutral[name])}"
+                )
+                raise RequestError(message, field=name)
+        return {k: v for k, v in data.items() if k not in _WITHOUT_EFFECT and k not in cls.neutral}
 
-    @field_validator("stop", "prompt", mode="before", check_fields=False)
+    @field_validator("stop", mode="before")
     @classmethod
     def _listed(cls, value: Any) -> Any:
         return [value] if isinstance(value, str) else value
 
 
 class CompletionBody(Body):
-    prompt: list[str] = Field(min_length=1)
+    prompt: list[str | tuple[StrictInt, ...]] = Field(min_length=1)
     logprobs: int | None = None
 
+    @field_validator("prompt", mode="before")
+    @classmethod
+    def _as_prompts(cls, value: Any) -> Any:
+        is_one = isinstance(value, str) or (isinstance(value, list) and value and isinstance(value[0], int))
+        return [value] if is_one else value
 
-class TextPart(_Echoed):
+
+class TextPart(Echoed):
     type: Literal["text"]
     text: str
 
 
-class CalledFunction(_Echoed):
+class CalledFunction(Echoed):
     name: str
     arguments: str = "{}"
 
 
-class MadeCall(_Echoed):
+class CalledCustom(Echoed):
+    name: str
+    input: str = ""
+
+
+class MadeCall(Echoed):
     id: str = ""
-    function: CalledFunction
+    function: CalledFunction | None = None
+    custom: CalledCustom | None = None
 
 
-class ChatMessage(_Echoed):
+class ChatMessage(Echoed):
     role: str
-    content: list[TextPart] = []
+    content: Annotated[list[TextPart], BeforeValidator(as_parts)] = []
     tool_calls: list[MadeCall] = []
     tool_call_id: str = ""
-
-    @field_validator("content", mode="before")
-    @classmethod
-    def _as_parts(cls, value: Any) -> Any:
-        return [{"type": "text", "text": value}] if isinstance(value, str) else value
+    reasoning: str = ""
+    reasoning_content: str = ""
 
 
-class Function(_Fields):
-    name: str = Field(min_length=1, max_length=128)
-    description: str = ""
-    parameters: dict[str, Any] = {"type": "object", "properties": {}, "additionalProperties": False}
-    strict: bool = True
+class ChattingBody(Body):
+    """What chat completions and responses both take. `read_offer` checks the tools."""
 
-
-class FunctionTool(_Fields):
-    type: Literal["function"] = "function"
-    function: Function
-
-
-class AllowedTools(_Fields):
-    mode: Literal["auto", "required"]
-    tools: list[FunctionTool] = Field(min_length=1)
-
-
-class ToolChoice(_Fields):
-    type: Literal["none", "auto", "required", "function", "allowed_tools"]
-    function: Function | None = None
-    allowed_tools: AllowedTools | None = None
-
-
-class ChatBody(Body):
-    messages: list[ChatMessage] = Field(min_length=1)
-    max_completion_tokens: int | None = None
-    logprobs: bool = False
-    top_logprobs: int = 0
-    tools: list[FunctionTool] = Field([], max_length=128)
-    tool_choice: ToolChoice = ToolChoice(type="auto")
+    tools: list[Any] = []
+    tool_choice: Any = "auto"
     parallel_tool_calls: bool = True
+    top_logprobs: int = 0
     schema_in_prompt: bool = False
+    chat_template_kwargs: dict[str, Any] = {}
+    include_reasoning: bool = True
+    thinking_token_budget: int | None = None
     reasoning_marker: str | None = None
     reasoning_tokens: int | None = None
 
-    @field_validator("tool_choice", mode="before")
-    @classmethod
-    def _as_object(cls, value: Any) -> Any:
-        return {"type": value} if isinstance(value, str) else value
+
+class ChatBody(ChattingBody):
+    messages: list[ChatMessage] = Field(min_length=1)
+    max_completion_tokens: int | None = None
+    logprobs: bool = False
+    reasoning_effort: Effort | None = None
+    documents: list[dict[str, str]] | None = None
+    add_generation_prompt: bool | None = None
+    continue_final_message: bool = False
 
 
 _Body = TypeVar("_Body", bound=Body)
@@ -202,6 +247,8 @@ def read_body(data: bytes, kind: type[_Body]) -> _Body:
         return kind.model_validate(value)
     except ValidationError as error:
         fault = error.errors(include_input=False)[0]
+    if isinstance(refusal := fault.get("ctx", {}).get("error"), RequestError):
+        raise refusal
     place = ".".join(map(str, fault["loc"]))[:200] or "body"
     reasons = {
         "extra_forbidden": "this server does not support it",

@@ -2,34 +2,24 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
-from functools import partial
-from secrets import token_hex
 
 from starlette.responses import Response
 
 from sampler_service.backend import Backend
 from sampler_service.errors import RequestError
-from sampler_service.events import Alternative, TokenScore
+from sampler_service.events import CallPiece, Chunk, Result, TokenScore
 from sampler_service.http.bodies import ChatBody, ChatMessage
-from sampler_service.http.replies import Delta, Job, Reply, engine_request, finite, plain_reply
-from sampler_service.http.responses import Json
-from sampler_service.http.tools import offer_of, reply_with_tools
-from sampler_service.requests import DEFAULT_MAX_TOKENS, Message, Reasoning, Request, Tool, ToolCall
+from sampler_service.http.replies import Reply, chat_request, logprob_entries
+from sampler_service.http.sending import Json
+from sampler_service.requests import Message, Request, ToolCall
 
 
-def _rated(token: TokenScore | Alternative) -> Json:
-    text = token.token.decode(errors="replace")
-    return {"token": text, "bytes": list(token.token), "logprob": finite(token.logprob)}
-
-
-def _opened_call(name: str, arguments: str) -> Json:
-    return {
-        "id": f"call_{token_hex(12)}",
-        "type": "function",
-        "function": {"name": name, "arguments": arguments},
-    }
+def _call(piece: CallPiece) -> Json:
+    kind, key = ("custom", "input") if piece.is_custom else ("function", "arguments")
+    if not piece.name:
+        return {kind: {key: piece.arguments}}
+    return {"id": piece.id, "type": kind, kind: {"name": piece.name, key: piece.arguments}}
 
 
 class _ChatReply(Reply):
@@ -40,52 +30,54 @@ class _ChatReply(Reply):
     def __init__(self, body: ChatBody, model: str) -> None:
         super().__init__(body, model)
         self._wants_logprobs = body.logprobs or body.top_logprobs > 0
+        self._wants_reasoning = body.include_reasoning
         self._begun: set[int] = set()
 
-    def piece(self, delta: Delta) -> Json:
-        fields: Json = {} if delta.index in self._begun else {"role": "assistant", "content": ""}
-        self._begun.add(delta.index)
-        if delta.text:
-            fields["content"] = delta.text
-        if delta.reasoning:
-            fields["reasoning_content"] = delta.reasoning
-        if delta.name is not None:
-            fields["tool_calls"] = [{"index": delta.call, **_opened_call(delta.name, delta.arguments)}]
-        elif delta.call is not None:
-            fields["tool_calls"] = [{"index": delta.call, "function": {"arguments": delta.arguments}}]
-        return {"delta": fields, "logprobs": self._logprobs([delta])}
+    def piece(self, chunk: Chunk) -> Json:
+        fields: Json = {} if chunk.sample in self._begun else {"role": "assistant", "content": ""}
+        self._begun.add(chunk.sample)
+        if chunk.is_reasoning:
+            return {"delta": fields | self._reasoning(chunk.text), "logprobs": self._logprobs(())}
+        if chunk.text:
+            fields["content"] = chunk.text
+        if chunk.call is not None:
+            fields["tool_calls"] = [{"index": chunk.call.index, **_call(chunk.call)}]
+        return {"delta": fields, "logprobs": self._logprobs(chunk.scores)}
 
-    def whole(self, deltas: Sequence[Delta]) -> Json:
-        text = "".join(delta.text for delta in deltas)
-        message: Json = {"role": "assistant", "content": text, "refusal": None}
-        if reasoning := "".join(delta.reasoning for delta in deltas):
-            message["reasoning_content"] = reasoning
-        calls = [
-            _opened_call(first.name, "".join(delta.arguments for delta in deltas if delta.call == first.call))
-            for first in deltas
-            if first.name is not None
-        ]
-        if calls:
-            message |= {"content": text if text.strip() else None, "tool_calls": calls}
-        return {"message": message, "logprobs": self._logprobs(deltas)}
+    def whole(self, chunks: Sequence[Chunk]) -> Json:
+        result = Result.join(chunks)
+        message = {"role": "assistant", "content": result.text, "refusal": None} | self._reasoning(
+            result.reasoning
+        )
+        if result.calls:
+            message |= {
+                "content": result.text if result.text.strip() else None,
+                "tool_calls": [*map(_call, result.calls)],
+            }
+        return {"message": message, "logprobs": self._logprobs(result.scores)}
 
-    def _logprobs(self, deltas: Sequence[Delta]) -> Json | None:
-        if not self._wants_logprobs:
-            return None
-        content = [
-            _rated(score) | {"top_logprobs": [_rated(other) for other in score.alternatives]}
-            for delta in deltas
-            for score in delta.scores
-        ]
-        return {"content": content, "refusal": None}
+    def _reasoning(self, text: str) -> Json:
+        """Clients know it by either name."""
+        return {"reasoning": text, "reasoning_content": text} if text and self._wants_reasoning else {}
+
+    def _logprobs(self, scores: Sequence[TokenScore]) -> Json | None:
+        return {"content": logprob_entries(scores), "refusal": None} if self._wants_logprobs else None
 
 
 def _message(message: ChatMessage) -> Message:
-    calls = tuple(
-        ToolCall(call.function.name, call.function.arguments, call.id) for call in message.tool_calls
-    )
+    calls = []
+    for call in message.tool_calls:
+        if call.custom is not None:
+            calls.append(ToolCall.custom(call.custom.name, call.custom.input, call.id))
+        elif call.function is not None:
+            calls.append(ToolCall(call.function.name, call.function.arguments, call.id))
+        else:
+            raise RequestError(
+                "each of a message's tool_calls has a function, or else is custom", field="messages"
+            )
+    text = "\n".join(part.text for part in message.content)
     return Message(
-        message.role, "\n".join(part.text for part in message.content), calls, message.tool_call_id
+        message.role, text, tuple(calls), message.tool_call_id, message.reasoning or message.reasoning_content
     )
 
 
@@ -93,26 +85,21 @@ def _request(body: ChatBody) -> Request:
     budgets = {body.max_tokens, body.max_completion_tokens} - {None}
     if len(budgets) > 1:
         raise RequestError("max_tokens and max_completion_tokens differ", field="max_completion_tokens")
-    reasoning = None
-    if body.reasoning_marker is not None or body.reasoning_tokens is not None:
-        tokens = DEFAULT_MAX_TOKENS if body.reasoning_tokens is None else body.reasoning_tokens
-        reasoning = Reasoning(body.reasoning_marker, tokens)
-    functions = [] if body.tool_choice.type == "none" else [tool.function for tool in body.tools]
-    return engine_request(
+    documents = {} if body.documents is None else {"documents": body.documents}
+    return chat_request(
         body,
+        body.reasoning_effort,
+        documents,
         messages=tuple(map(_message, body.messages)),
-        tools=tuple(Tool(each.name, each.description, json.dumps(each.parameters)) for each in functions),
         max_tokens=next(iter(budgets), None),
-        preamble=reasoning,
-        schema_in_prompt=body.schema_in_prompt,
+        spares_markers=True,
         logprobs=body.logprobs,
-        top_logprobs=body.top_logprobs,
+        add_generation_prompt=not body.continue_final_message
+        if body.add_generation_prompt is None
+        else body.add_generation_prompt,
+        continue_final_message=body.continue_final_message,
     )
 
 
 def chat(backend: Backend, body: ChatBody) -> Response:
-    request, offer = _request(body), offer_of(body)
-    job: Job = partial(plain_reply, backend.engine, request, 0)
-    if offer is not None:
-        job = partial(reply_with_tools, backend, request, offer)
-    return _ChatReply(body, backend.model.name).response([job])
+    return _ChatReply(body, backend.model.name).response(backend.engine, [_request(body)])

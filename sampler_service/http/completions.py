@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import partial
 
 from starlette.responses import Response
 
 from sampler_service.backend import Backend
-from sampler_service.events import TokenScore
+from sampler_service.events import Chunk, TokenScore
 from sampler_service.http.bodies import CompletionBody
-from sampler_service.http.replies import Delta, Reply, engine_request, finite, plain_reply
-from sampler_service.http.responses import Json
+from sampler_service.http.replies import Reply, engine_request, finite
+from sampler_service.http.sending import Json
 
 
 def _text(token: bytes) -> str:
@@ -28,13 +27,13 @@ class _CompletionReply(Reply):
         self._wants_logprobs = body.logprobs is not None
         self._offsets: Counter[int] = Counter()
 
-    def piece(self, delta: Delta) -> Json:
-        return self.whole([delta])
+    def piece(self, chunk: Chunk) -> Json:
+        return self.whole([chunk])
 
-    def whole(self, deltas: Sequence[Delta]) -> Json:
-        scores = [score for delta in deltas for score in delta.scores]
-        logprobs = self._logprobs(deltas[0].index, scores) if self._wants_logprobs else None
-        return {"text": "".join(delta.text for delta in deltas), "logprobs": logprobs}
+    def whole(self, chunks: Sequence[Chunk]) -> Json:
+        scores = [score for chunk in chunks for score in chunk.scores]
+        logprobs = self._logprobs(chunks[0].sample, scores) if self._wants_logprobs else None
+        return {"text": "".join(chunk.text for chunk in chunks), "logprobs": logprobs}
 
     def _logprobs(self, index: int, scores: Sequence[TokenScore]) -> Json:
         offsets = []
@@ -55,5 +54,4 @@ def complete(backend: Backend, body: CompletionBody) -> Response:
     requests = [
         engine_request(body, prompt=text, max_tokens=body.max_tokens, **scoring) for text in body.prompt
     ]
-    jobs = [partial(plain_reply, backend.engine, each, at * body.n) for at, each in enumerate(requests)]
-    return _CompletionReply(body, backend.model.name).response(jobs)
+    return _CompletionReply(body, backend.model.name).response(backend.engine, requests)

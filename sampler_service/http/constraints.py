@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from guiderail.constraints import Choice, Constraint, Grammar, JsonSchema, Regex
+from guiderail.constraints import Choice, Constraint, Grammar, JsonSchema, Regex, StructuralTag
 from sampler_service.errors import RequestError
 from sampler_service.http.bodies import Body, ResponseFormat, StructuredOutputs
 
@@ -18,6 +18,18 @@ def _format_schema(form: ResponseFormat) -> Any:
     if form.json_schema is not None:
         return form.json_schema.definition
     return _ANY_OBJECT if form.type == "json_object" else None
+
+
+def _format_tag(form: ResponseFormat) -> Any:
+    fields = {
+        name: value
+        for name in ("format", "structures", "triggers")
+        if (value := getattr(form, name)) is not None
+    }
+    if fields and form.type != "structural_tag":
+        message = f"response_format has {min(fields)} only if its type is structural_tag"
+        raise RequestError(message, field="response_format")
+    return {"type": form.type, **fields} if form.type == "structural_tag" else None
 
 
 def _is_compact(body: Body, options: StructuredOutputs) -> bool:
@@ -34,13 +46,16 @@ def _is_compact(body: Body, options: StructuredOutputs) -> bool:
 
 def constraint_of(body: Body) -> Constraint | None:
     options = body.structured_outputs or StructuredOutputs.model_validate({})
+    schema, tag = _format_schema(body.response_format), _format_tag(body.response_format)
     fields: dict[str, tuple[Any, Any]] = {
-        "response_format": (JsonSchema, _format_schema(body.response_format)),
+        "response_format": (JsonSchema, schema) if tag is None else (StructuralTag, tag),
         "structured_outputs.json": (JsonSchema, options.json_schema),
         "structured_outputs.json_object": (JsonSchema, _ANY_OBJECT if options.json_object else None),
         "structured_outputs.regex": (Regex, options.regex),
         "structured_outputs.choice": (Choice, options.choice),
         "structured_outputs.grammar": (Grammar, options.grammar),
+        "structured_outputs.structural_tag": (StructuralTag, options.structural_tag),
+        "structural_tag": (StructuralTag, body.structural_tag),
         "guided_json": (JsonSchema, body.guided_json),
         "guided_regex": (Regex, body.guided_regex),
         "guided_choice": (Choice, body.guided_choice),
@@ -59,6 +74,8 @@ def constraint_of(body: Body) -> Constraint | None:
         message = "the options for whitespace and order go with a JSON Schema"
         raise RequestError(message, field="structured_outputs")
     if kind is None and body.structured_outputs is not None:
-        message = "structured_outputs needs one of json, json_object, regex, choice and grammar"
+        message = (
+            "structured_outputs needs one of json, json_object, regex, choice, grammar and structural_tag"
+        )
         raise RequestError(message, field="structured_outputs")
     return None if kind is None else kind(source)

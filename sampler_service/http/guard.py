@@ -16,7 +16,7 @@ from guiderail.rpc.logs import begin_request
 from guiderail.rpc.server import Server
 from sampler_service.backend import as_service_errors
 from sampler_service.http.errors import describe
-from sampler_service.http.responses import event, json_response
+from sampler_service.http.sending import event, json_response
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +27,7 @@ REQUEST_SECONDS = Histogram(
     ["route"],
     buckets=(0.002, 0.01, 0.05, 0.25, 1, 5, 20, 120),
 )
+HEALTH_PATH = "/health"  # it needs no token, as a load balancer has none
 _CALLER_LEFT = 499  # nginx's number; it is only logged
 _ERROR_HEADERS = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}, 503: {"retry-after": "1"}}
 
@@ -50,7 +51,7 @@ class Guard:
             await send(message)
 
         try:
-            if not self._server.access.admits(headers.get("authorization")):
+            if scope["path"] != HEALTH_PATH and not self._server.access.admits(headers.get("authorization")):
                 raise ServiceError("the bearer token is missing or wrong", code="UNAUTHENTICATED")
             if not self._server.is_serving:
                 raise ServiceError("the service is loading or shutting down", code="UNAVAILABLE")

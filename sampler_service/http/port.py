@@ -37,7 +37,7 @@ class HttpPort:
         # Accepted sockets inherit this. Without it, a small event can wait 40 ms for an acknowledgement.
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.port: int = self._socket.getsockname()[1]
-        self._app = build_app(server, flags.max_message_bytes)
+        self._app = build_app(server, flags.max_message_bytes, flags.cors_origins)
         tls = server.access.ssl_context()
         config = uvicorn.Config(
             self._app,
@@ -53,10 +53,6 @@ class HttpPort:
 
     def attach(self, backend: Backend) -> None:
         self._app.state.backend = backend
-
-    @property
-    def is_busy(self) -> bool:
-        return bool(self._uvicorn.server_state.tasks)
 
     async def __aenter__(self) -> None:
         self._serving = asyncio.create_task(self._uvicorn.serve([self._socket]))

@@ -1,4 +1,4 @@
-"""The one interface through which the step loop gets masks. No call here blocks.
+"""The one interface through which the step loop gets masks. Only `framed` blocks.
 
 A constraint is opened once: its automaton comes from an origin, and cursors then advance in this process.
 A mask comes from the cache, else from the origin, else from the local automaton, so losing the indexer
@@ -29,6 +29,7 @@ from guiderail.index.index import Index
 from guiderail.index.mask import Mask
 from guiderail.index.vocabulary import Vocabulary
 from guiderail.limits import DEFAULT_LIMITS, Limits
+from guiderail.replies.thought import Frame
 from guiderail.store.records import StateMask, short_digest
 from guiderail.store.sources import as_text, check_size
 from sampler_service.masks.cache import MaskCache, SharedMask
@@ -53,7 +54,9 @@ _BYTES_PER_SLOT = 2**18  # a large automaton takes several of the slots for open
 class OpenIndex:
     """An index with its masks. It works for as long as it is held, whatever has been evicted."""
 
-    def __init__(self, index: Index, feed: Feed, cache: MaskCache, threads: ThreadPoolExecutor) -> None:
+    def __init__(
+        self, index: Index, feed: Feed | None, cache: MaskCache, threads: ThreadPoolExecutor
+    ) -> None:
         self.index = index
         self.slots = 1 + len(index.automaton.to_bytes()) // _BYTES_PER_SLOT
         self.is_reused = False
@@ -91,7 +94,7 @@ class OpenIndex:
         with self._lock:
             batch = dict(self._waiting)
         try:
-            fetched = self._keep_fetched(self._feed.fetch(list(batch)))
+            fetched = self._keep_fetched(self._feed.fetch(list(batch)) if self._feed else ())
         except Exception:
             log.exception("masks could not be fetched, and are computed here")
             fetched = {}
@@ -108,7 +111,7 @@ class OpenIndex:
                 batch[key].set_result(outcome)
         if more:
             self._threads.submit(self._serve_waiting)
-        elif self.is_reused:
+        elif self.is_reused and self._feed:
             self._keep_fetched(self._feed.prefetch())
 
     def _keep_fetched(self, states: Sequence[StateMask]) -> dict[bytes, SharedMask]:
@@ -146,7 +149,7 @@ class MaskSource:
         self._limits = limits
         self._cache = MaskCache(cache_bytes, len(vocabulary))
         self._lock = threading.Lock()
-        self._open: LRUCache[Constraint, OpenIndex] = LRUCache(
+        self._open: LRUCache[Constraint | tuple[str, Frame], OpenIndex] = LRUCache(
             max_open_indexes, getsizeof=lambda opened: min(opened.slots, max_open_indexes)
         )
         self._opening: dict[Constraint, Future[OpenIndex]] = {}
@@ -171,6 +174,25 @@ class MaskSource:
             shared = self._opening[constraint]
         shared.add_done_callback(partial(_pass_on, future))
         return future
+
+    def framed(self, answer: OpenIndex | None, frame: Frame) -> OpenIndex:
+        """Return a frame around an open index, or around free text. This one blocks, to assemble it.
+
+        No origin has this index, so its masks are computed here.
+        """
+        automaton = None if answer is None else answer.index.automaton
+        key = automaton.id if automaton else "", frame
+        with self._lock:
+            opened = self._open.get(key)
+        if opened is None:
+            index = Index(
+                frame.around(automaton, self._vocabulary.eos_ids, self._limits),
+                self._vocabulary,
+                self._limits,
+            )
+            with self._lock:
+                opened = self._open[key] = OpenIndex(index, None, self._cache, self._fetching_threads)
+        return opened
 
     def close(self) -> None:
         for origin in self._origins:

@@ -60,6 +60,9 @@ def _penalize(logits: Tensor, rows: Sequence[Row]) -> None:
     width = logits.shape[1]
     for line, row in zip(logits, rows, strict=True):
         settings = row.sampling
+        if settings.logit_bias:
+            biased, biases = zip(*settings.logit_bias, strict=True)
+            line[torch.tensor(biased, device=logits.device)] += line.new_tensor(biases)
         if settings.repetition_penalty != 1:
             seen = np.unique(row.settled)
             ids = torch.from_numpy(seen[seen < width]).to(logits.device)

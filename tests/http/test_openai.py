@@ -21,6 +21,16 @@ FLAG = {
 }
 FLAG_TEXT = r'\s*\{\s*"ok"\s*:\s*1(\.0)?\s*\}\s*'
 COMPACT_FLAG_TEXT = r'\{"ok":1(\.0)?\}'
+TAG = {
+    "type": "structural_tag",
+    "format": {
+        "type": "tag",
+        "begin": {"type": "token", "token": "<file_sep>"},
+        "content": {"type": "regex", "pattern": "[0-9]{2}"},
+        "end": "!",
+    },
+}
+TAG_TEXT = "<file_sep>[0-9]{2}!"
 
 
 class Country(BaseModel):
@@ -88,6 +98,10 @@ def test_parse_with_a_pydantic_model(api):
         ({"guided_regex": ""}, ""),
         ({"guided_choice": ["in"], "user": "me", "logit_bias": {}, "stop": None}, "in"),
         ({"guided_grammar": 'start: "x" /[0-9]/'}, "x[0-9]"),
+        ({"response_format": TAG}, TAG_TEXT),
+        ({"structured_outputs": {"structural_tag": json.dumps(TAG)}}, TAG_TEXT),
+        ({"structural_tag": TAG, "tools": [{"function": {"name": "shown"}}]}, TAG_TEXT),
+        ({"guided_regex": "a", "reasoning_effort": "low", "verbosity": "medium", "ignore_eos": False}, "a"),
     ],
 )
 def test_each_constraint_field_is_honoured(api, fields, pattern):
@@ -110,9 +124,9 @@ def test_each_constraint_field_is_honoured(api, fields, pattern):
         ({"guided_json": False}, ""),
         ({"guided_json": [FLAG]}, "must be a JSON Schema"),
         ({"guided_json": FLAG, "guided_whitespace_pattern": " *"}, "guided_whitespace_pattern"),
-        ({"structural_tag": "{}"}, "structural_tag"),
+        ({"structural_tag": "{}"}, "structural tag at /type"),
         ({"structured_outputs": {}}, "needs one of"),
-        ({"structured_outputs": {"structural_tag": "{}"}}, "structural_tag"),
+        ({"response_format": {"type": "structural_tag", "format": {"type": "or"}}}, "/format"),
         ({"structured_outputs": {"json": FLAG, "disable_additional_properties": True}}, "disable_additional"),
         ({"response_format": {"type": "json_schema"}}, "json_schema"),
         ({"response_format": {"type": "json_schema", "json_schema": {"name": "x"}}}, "schema"),
@@ -120,7 +134,11 @@ def test_each_constraint_field_is_honoured(api, fields, pattern):
         ({"response_format": {"type": "json_object", "schema": FLAG}}, "response_format.schema"),
         ({"response_format": {"type": "regex", "value": "a"}}, "response_format.type"),
         ({"functions": [{"name": "f"}]}, "functions"),
-        ({"logit_bias": {"1": 5}}, "logit_bias"),
+        ({"logit_bias": {"99999": 5}}, "logit_bias"),
+        ({"verbosity": "low"}, 'verbosity: this server does not support it, and takes only "medium"'),
+        ({"ignore_eos": True}, "ignore_eos"),
+        ({"chat_template_kwargs": {"messages": []}}, "cannot set messages"),
+        ({"guided_regex": "a", "stop_token_ids": [7]}, "stop_token_ids"),
         ({"temperature": -1}, "temperature"),
         ({"n": 0}, "n must be"),
         ({"max_completion_tokens": 5}, "differ"),
@@ -190,6 +208,25 @@ def test_chat_logprobs_and_reasoning(api):
     )
     assert len(choice.logprobs.content[0].top_logprobs) == 2
     assert choice.message.reasoning_content and answer.usage.completion_tokens_details.reasoning_tokens == 3
+
+
+def test_fields_that_steer_free_text(api, smollm2):
+    def said(**fields):
+        return ask(api, temperature=0, extra_body=fields).choices[0].message.content
+
+    paris, end = smollm2.tokens.index(b" Paris"), smollm2.eos_ids[0]
+    assert said() == said(stop_token_ids=[paris]) + " Paris."
+    assert " Paris" not in said(logit_bias={paris: -100})
+    assert said(logit_bias={end: 100}) == ""
+    assert said(logit_bias={end: 100}, min_tokens=2) == "The capital"
+    begun = [*QUESTION, {"role": "assistant", "content": "It is"}]
+    assert said(messages=begun, continue_final_message=True).startswith(" Paris")
+    assert said(logit_bias={1: 100}, max_tokens=1, skip_special_tokens=False) == "<|im_start|>"
+
+
+def test_with_no_max_tokens_a_reply_may_fill_the_context(api, smollm2):
+    fields = {"logit_bias": {smollm2.tokens.index(b"a"): 100}, "guided_regex": "(a1234567890){1,28}"}
+    assert ask(api, max_tokens=None, extra_body=fields).usage.completion_tokens == 11 * 28
 
 
 def test_a_dropped_connection_cancels_the_request(api, chat_sampler):

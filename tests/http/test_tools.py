@@ -151,7 +151,7 @@ def test_a_tool_without_parameters_gets_an_empty_object(api):
         ({"tools": [{"function": {"name": "f", "parameters": {"name": "f", "schema": {}}}}]}, "itself"),
         ({"tools": [{"function": {"name": "f", "parameters": {"required": 1}}}]}, "tool 'f': "),
         ({"tools": TOOLS * 2}, "same name"),
-        ({"tools": [{"type": "custom", "custom": {"name": "x"}}]}, "tools.0.type"),
+        ({"tools": [{"type": "web_search"}]}, "/tools/0/type"),
         ({"tools": [*TOOLS, {"function": {"name": "bad", "parameters": {"type": "text"}}}]}, "tool 'bad'"),
     ],
 )

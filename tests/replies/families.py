@@ -98,7 +98,7 @@ def render(name, messages, **variables):
 
 
 def written(name, calls, content="", thought=""):
-    """Return the reply that the template writes, from where its prompt ends; or None if it cannot write the calls."""
+    """Return the reply that the template writes after its prompt; None if it cannot write the calls."""
     prompt = render(name, QUESTION, add_generation_prompt=True)
     thoughts = dict.fromkeys(["reasoning_content", "thinking", "reasoning"], thought) if thought else {}
     for nothing, encode in [("", dict), (None, dict), ("", json.dumps), (None, json.dumps)]:

@@ -39,7 +39,7 @@ def without_drafts(monkeypatch):
         {"temperature": 0},
         {"n": 3, "repetition_penalty": 1.2, "frequency_penalty": 0.1},
         {"temperature": 0.5, "max_tokens": 50, "finish_in_budget": False},
-        {"temperature": 0.5, "preamble": Reasoning("\n", 1)},
+        {"temperature": 0.5, "reasoning": Reasoning("\n", 1)},
     ],
     ids=["greedy", "penalties", "cut off", "reasoning"],
 )

@@ -13,7 +13,7 @@ from guiderail import Choice, ConstraintError, JsonSchema, Regex
 from guiderail.index.cursor import Cursor
 from guiderail.index.index import Index
 from sampler_service.errors import DrainingError, GenerationError, QueueFullError, RequestError
-from sampler_service.requests import Message, Reasoning, Trigger
+from sampler_service.requests import Message, Reasoning
 from sampler_service.sample import Sample
 from sampler_service.tensors.head import Head
 from tests.origins import CompilingOrigin
@@ -231,7 +231,7 @@ def test_a_bad_constraint_fails_alone(rig):
         ("max_prompt_size", {"messages": (Message("user"),) * 300_000}),
         ("max_context", {"prompt": "a " * 1024}),
         ("max_context", {"prompt": "a", "max_tokens": 1024}),
-        ("max_context", {"prompt": "a", "preamble": Reasoning(max_tokens=1023)}),
+        ("max_context", {"prompt": "a", "reasoning": Reasoning(max_tokens=1023)}),
         ("max_context", {"prompt": "a " * 1000, "constraint": Regex("🦀{40}")}),
         ("max_output_tokens", {"prompt": "a", "max_tokens": 10**12}),
         ("max_samples", {"prompt": "a", "n": 257}),
@@ -250,7 +250,7 @@ def test_a_request_past_a_limit_is_refused_by_the_limits_name(rig, limit, option
 def test_output_may_fill_the_context_to_its_last_place(small_model):
     with Rig(small_model, max_context=12) as rig:
         assert len(rig.one("1, 2, 3, 4,", temperature=0).token_ids) == 4
-        assert len(rig.one("1, 2, 3, 4,", temperature=0, max_tokens=99, fit_context=True).token_ids) == 4
+        assert len(rig.one("1, 2, 3, 4,", temperature=0, fills_context=True).token_ids) == 4
 
 
 @pytest.mark.parametrize(
@@ -273,7 +273,9 @@ def test_output_may_fill_the_context_to_its_last_place(small_model):
         ("prompt", {"messages": CHAT}),
         ("stop", {"stop": ("",)}),
         ("stop", {"stop": ("a",), "constraint": Regex("a+")}),
-        ("trigger", {"preamble": Trigger("a")}),
+        ("logit_bias", {"logit_bias": ((1, 101),)}),
+        ("min_tokens", {"min_tokens": 1, "constraint": Regex("a+")}),
+        ("chat_template_kwargs", {"template_variables": {"a": 1}}),
         ("token_healing", {"prompt": None, "messages": CHAT, "token_healing": True}),
         ("schema_in_prompt", {"constraint": JsonSchema(True), "schema_in_prompt": True}),
         ("choice_probabilities", {"choice_probabilities": True}),

@@ -16,7 +16,7 @@ from guiderail import JsonSchema, Regex, Vocabulary
 from sampler_service.errors import ModelError, RequestError
 from sampler_service.events import FinishReason
 from sampler_service.model import load_model
-from sampler_service.requests import Reasoning, Trigger
+from sampler_service.requests import Reasoning
 from sampler_service.settings import ModelSettings
 from tests.sampler.rig import GPT2, SMOLLM2, Rig, save_model
 
@@ -52,9 +52,8 @@ def test_every_eos_id_waits_for_the_match_and_then_ends_it(tmp_path):
         free = rig.one("Hi", seed=0)
         assert (free.token_ids, free.finish.reason) == ((), FinishReason.STOP)
         for marker in (None, "<|endoftext|>", "Answer:"):  # in reasoning, an EOS starts the answer
-            result = rig.one("Hi", Regex("[0-9]{2}"), preamble=Reasoning(marker), seed=0)
-            assert (result.preamble, len(result.text)) == ("", 2)
-        assert not rig.one("Hi", Regex("[0-9]{2}"), preamble=Trigger("Call:"), seed=0).answered
+            result = rig.one("Hi", Regex("[0-9]{2}"), reasoning=Reasoning(marker), seed=0)
+            assert (result.reasoning, len(result.text)) == ("", 2)
 
 
 def test_a_special_token_can_stop_free_text_and_never_appears_in_it(tmp_path):

@@ -12,7 +12,7 @@ import torch
 from guiderail import BudgetError, Choice, JsonSchema, Regex
 from sampler_service.events import FinishReason, Result
 from sampler_service.model import load_model
-from sampler_service.requests import Reasoning, Trigger
+from sampler_service.requests import Reasoning
 from sampler_service.settings import ModelSettings
 from tests.sampler.rig import Rig, ask, save_model
 
@@ -117,36 +117,19 @@ def test_healed_text_still_matches_within_the_budget(rig, prompt, pattern):
 
 
 def test_reasoning_ends_at_its_marker_and_comes_back_apart(rig):
-    result = rig.one(COUNTING, Regex("[a-z]{3}"), preamble=Reasoning(", 7", 30), temperature=0)
-    assert result.preamble == " 5, 6"
+    result = rig.one(COUNTING, Regex("[a-z]{3}"), reasoning=Reasoning(", 7", 30), temperature=0)
+    assert result.reasoning == " 5, 6"
     assert re.fullmatch("[a-z]{3}", result.text)
-    assert result.finish.preamble_tokens == len(result.preamble_token_ids) == 5
+    assert result.finish.reasoning_tokens == len(result.reasoning_token_ids) == 5
 
 
 def test_reasoning_that_runs_out_has_its_marker_written_for_it(rig):
     options = {"max_tokens": 3, "temperature": 0, "logprobs": True, "token_healing": False}
-    result = rig.one(COUNTING, Regex(" is [a-z]+"), preamble=Reasoning("\nMy name", 3), **options)
+    result = rig.one(COUNTING, Regex(" is [a-z]+"), reasoning=Reasoning("\nMy name", 3), **options)
     direct = rig.one(COUNTING + " 5, 6\nMy name", Regex(" is [a-z]+"), **options)
-    assert (result.preamble, result.text) == (" 5, 6", direct.text)
+    assert (result.reasoning, result.text) == (" 5, 6", direct.text)
     assert [s.logprob for s in result.scores] == pytest.approx([s.logprob for s in direct.scores], abs=1e-3)
-    assert len(result.preamble_scores) == 3
-
-
-def test_a_trigger_starts_the_constraint_only_if_it_is_written(rig):
-    def run(marker, **options):
-        return rig.one(
-            COUNTING, Regex("[a-z]{3} [a-z]{3}"), preamble=Trigger(marker), temperature=0, **options
-        )
-
-    opened = run(" 6,", max_tokens=12)
-    assert (opened.preamble, opened.answered) == (" 5,", True)
-    assert re.fullmatch("[a-z]{3} [a-z]{3}", opened.text)
-    for result, reason in [
-        (run("never", max_tokens=8), FinishReason.LENGTH),
-        (run(" 8,", max_tokens=8), FinishReason.LENGTH),  # written, but too late for a whole match
-        (run("never", stop=("7",)), FinishReason.STOP_STRING),
-    ]:
-        assert (result.text, result.answered, result.finish.reason) == ("", False, reason)
+    assert len(result.reasoning_scores) == 3
 
 
 def test_a_stop_string_is_never_sent_even_across_tokens(rig):
@@ -204,8 +187,8 @@ def test_an_empty_option_keeps_what_the_others_leave(rig):
     ("favourite", "options"),
     [
         (220, {}),  # healing draws the prompt's own space again
-        (50256, {"preamble": Reasoning()}),
-        (50256, {"preamble": Reasoning("So the answer:")}),
+        (50256, {"reasoning": Reasoning()}),
+        (50256, {"reasoning": Reasoning("So the answer:")}),
     ],
 )
 def test_a_jump_is_scored_after_a_draw_that_adds_no_token(tmp_path, favourite, options):

@@ -10,7 +10,7 @@ from guiderail import BudgetError, Choice, Regex
 from sampler_service.errors import RequestError
 from sampler_service.events import FinishReason
 from sampler_service.model import load_model
-from sampler_service.requests import Reasoning, Trigger
+from sampler_service.requests import Reasoning
 from sampler_service.settings import ModelSettings
 from tests.sampler.rig import Rig, ask, save_model
 
@@ -39,7 +39,7 @@ def random_request(rng):
         finish_in_budget=rng.random() < 0.7,
         jump_forward=rng.random() < 0.7,
         token_healing=rng.choice([None, None, True, False]),
-        preamble=rng.choice([None, None, None, Reasoning(None, 2), Reasoning("e", 3), Trigger("a")]),
+        reasoning=rng.choice([None, None, None, Reasoning(None, 2), Reasoning("e", 3), Reasoning("So: ", 2)]),
         stop=rng.choice([(), (), ("o",)]),
         top_logprobs=rng.choice([0, 2]),
         choice_probabilities=isinstance(constraint, Choice) and rng.random() < 0.5,
@@ -50,8 +50,8 @@ def check(request, result, vocabulary):
     assert len(result.token_ids) <= request.max_tokens
     if request.top_logprobs:
         assert [score.token_id for score in result.scores] == list(result.token_ids)
-        assert [score.token_id for score in result.preamble_scores] == list(result.preamble_token_ids)
-    if request.constraint is None or not result.answered:
+        assert [score.token_id for score in result.reasoning_scores] == list(result.reasoning_token_ids)
+    if request.constraint is None:
         return
     assert result.finish.reason is FinishReason.STOP or not request.finish_in_budget
     if result.finish.reason is FinishReason.STOP:
@@ -83,7 +83,7 @@ def test_random_requests(tmp_path, favourites, chunk):
             return []
         for result in results:
             check(request, result, model.vocabulary)
-        return [(result.preamble, result.token_ids, result.finish.reason) for result in results]
+        return [(result.reasoning, result.token_ids, result.finish.reason) for result in results]
 
     async def together(rig):
         return await asyncio.gather(*[outputs(rig, request) for request in requests])

@@ -1,0 +1,78 @@
+"""`/v1/responses`, through the official `openai` package."""
+
+import re
+
+import openai
+import pytest
+from openai.types.responses import Response, ResponseStreamEvent
+from pydantic import TypeAdapter
+
+from tests.http.test_openai import QUESTION, City
+from tests.services import SMOLLM2
+
+ASKED = {"model": SMOLLM2, "input": QUESTION[0]["content"], "temperature": 0, "max_output_tokens": 60}
+STAMP = {
+    "type": "custom",
+    "name": "stamp",
+    "format": {"type": "grammar", "syntax": "regex", "definition": r'[0-9]{2}\n"[a-c]\\'},
+}
+
+
+def test_text_is_what_chat_gives(api):
+    chat = api.chat.completions.create(model=SMOLLM2, messages=QUESTION, temperature=0)
+    response = api.responses.create(**ASKED, include=["message.output_text.logprobs"])
+    Response.model_validate(response.to_dict())
+    assert (response.status, response.output_text) == ("completed", chat.choices[0].message.content)
+    assert response.usage.total_tokens == chat.usage.total_tokens
+    assert "".join(each.token for each in response.output[0].content[0].logprobs) == response.output_text
+    cut = api.responses.create(**ASKED | {"max_output_tokens": 2})
+    assert (cut.status, cut.incomplete_details.reason) == ("incomplete", "max_output_tokens")
+
+
+def test_parse_with_a_pydantic_model(api):
+    assert isinstance(api.responses.parse(**ASKED, text_format=City).output_parsed, City)
+    with api.responses.stream(**ASKED, text_format=City) as stream:
+        assert isinstance(stream.get_final_response().output_parsed, City)
+
+
+@pytest.mark.parametrize(
+    ("fields", "kinds"),
+    [
+        ({"extra_body": {"reasoning_tokens": 3, "guided_choice": ["Paris"]}}, ["reasoning", "message"]),
+        ({"tools": [STAMP], "tool_choice": {"type": "custom", "name": "stamp"}}, ["custom_tool_call"]),
+        ({"tools": [{"type": "function", "name": "now"}], "tool_choice": "required"}, ["function_call"]),
+    ],
+)
+def test_events_have_the_packages_types_and_add_up_to_the_items(api, fields, kinds):
+    events = list(api.responses.create(**ASKED, **fields, max_tool_calls=1, stream=True))
+    for event in events:
+        TypeAdapter(ResponseStreamEvent).validate_python(event.to_dict())
+    assert [event.sequence_number for event in events] == list(range(len(events)))
+    items = events[-1].response.output
+    assert [item.type for item in items] == kinds
+    for item in items:
+        deltas = [each.delta for each in events if each.type.endswith(".delta") and each.item_id == item.id]
+        fields = item.to_dict()
+        assert "".join(deltas) == (fields.get("input") or fields.get("arguments") or item.content[0].text)
+        assert item.type != "custom_tool_call" or re.fullmatch(STAMP["format"]["definition"], item.input)
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"previous_response_id": "resp_1"}, "previous_response_id: this server keeps no state"),
+        ({"background": True}, "background"),
+        ({"input": [{"type": "item_reference", "id": "msg_1"}]}, "input.0.type"),
+        ({"tools": [{"type": "web_search"}]}, "/tools/0/type"),
+        (
+            {"tools": [STAMP | {"format": STAMP["format"] | {"definition": "a("}}]},
+            "/tools/0/format/definition",
+        ),
+        ({"text": {"format": {"type": "json_schema", "name": "x"}}}, "schema"),
+    ],
+)
+@pytest.mark.parametrize("stream", [False, True])
+def test_what_cannot_be_honoured_is_an_error(api, fields, cause, stream):
+    with pytest.raises(openai.BadRequestError) as refusal:
+        api.responses.create(**ASKED | fields, stream=stream)
+    assert cause in refusal.value.body["message"]

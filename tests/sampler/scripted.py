@@ -1,0 +1,65 @@
+"""A real, tiny network with a real chat template, whose weights can be set so that it wants to say a text."""
+
+import asyncio
+
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
+
+from guiderail.replies.tools import read_offer
+from sampler_service.model import load_model
+from sampler_service.requests import Message
+from sampler_service.settings import ModelSettings
+from tests.replies.families import BOS, EOS, source_of, vocabulary_of
+from tests.sampler.rig import Rig, ask
+
+
+def tokenizer_of(family):
+    """Bytes, and a special token for each marker in the template."""
+    alphabet = {byte: token for token, byte in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}
+    backend = Tokenizer(models.BPE(alphabet, []))
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    backend.add_special_tokens([BOS, *vocabulary_of(family).controls.values()])
+    return PreTrainedTokenizerFast(
+        tokenizer_object=backend, bos_token=BOS, eos_token=EOS, chat_template=source_of(family)
+    )
+
+
+class Scripted(Rig):
+    """The network ignores its input. At each position it favours the token that the embedding there names."""
+
+    def __init__(self, family, folder):
+        self.tokenizer, own = tokenizer_of(family), vocabulary_of(family)
+        ends = self.tokenizer.convert_tokens_to_ids([own.controls[token] for token in own.eos_ids])
+        torch.manual_seed(0)
+        sizes = {
+            "vocab_size": len(self.tokenizer),
+            "n_positions": 4096,
+            "n_embd": 48,
+            "n_layer": 1,
+            "n_head": 1,
+        }
+        module = GPT2LMHeadModel(
+            GPT2Config(**sizes, tie_word_embeddings=False, bos_token_id=0, eos_token_id=ends)
+        )
+        for weight in module.requires_grad_(False).transformer.h.parameters():
+            weight.zero_()
+        module.transformer.wte.weight.zero_()
+        self._codes = module.lm_head.weight.normal_().clone()
+        module.save_pretrained(folder)
+        self.tokenizer.save_pretrained(folder)
+        super().__init__(load_model(ModelSettings(model=str(folder), device="cpu")), prefill_chunk=4096)
+
+    def wanting(self, text, constraint=None, tools=(), choice="auto", **options):
+        """Return the greedy reply of a model that wants to say `text`, and then to end."""
+        offer, messages = read_offer(tools, choice, True), (Message("user", "Weather in Oslo?"),)
+        options = {"messages": messages, "offer": offer, "temperature": 0, "max_tokens": 400} | options
+        request = ask(None, constraint, **options)
+        start = len(self.tokenizer.encode(self.model.chat.render(request, offer.tools))) - 1
+        script = self.tokenizer.encode(text)
+        places = self.model.network._module.transformer.wpe.weight
+        places[:] = self._codes[self.tokenizer.eos_token_id]
+        places[start : start + len(script)] = self._codes[script]
+        [result] = asyncio.run(self.results(request))
+        return result

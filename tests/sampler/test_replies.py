@@ -1,0 +1,148 @@
+"""Thoughts, calls and answers in one request, under real chat templates."""
+
+import json
+from contextlib import ExitStack
+from functools import cache
+
+import jsonschema
+import pytest
+
+from guiderail import Choice, JsonSchema, Regex, StructuralTag, ToolCalls
+from guiderail.replies.derive import Derived
+from guiderail.replies.template import Template
+from guiderail.replies.tools import read_offer
+from sampler_service.errors import RequestError
+from sampler_service.events import FinishReason
+from sampler_service.prompts import ChatFormat
+from sampler_service.requests import Message, Reasoning, Request, ToolCall
+from tests.replies.families import FAMILIES, TOOLS, folder_of, written
+from tests.sampler.scripted import Scripted, tokenizer_of
+
+WEATHER = TOOLS[:1]
+OSLO = ("get_weather", {"days": 2, "city": "Oslo"})
+RAIN = {"type": "object", "properties": {"rain": {"type": "boolean"}}, "required": ["rain"]}
+ANSWER = '{"rain": true}'
+# The thought is optional, is opened by the prompt, and is a channel.
+THINKERS = ["qwen3", "qwen3_5_think", "gptoss"]
+
+
+@pytest.fixture(scope="module")
+def scripted(tmp_path_factory):
+    with ExitStack() as rigs:
+        yield cache(lambda family: rigs.enter_context(Scripted(family, tmp_path_factory.mktemp(family))))
+
+
+def calls_of(result):
+    return [(call.name, json.loads(call.arguments)) for call in result.calls]
+
+
+@pytest.mark.parametrize("family", [*THINKERS, "glm4moe", "gemma4"])
+def test_a_thought_and_then_a_call_or_an_answer_are_left_as_the_model_means_them(scripted, family):
+    rig = scripted(family)
+    for constraint in (None, JsonSchema(RAIN)):
+        called = rig.wanting(written(family, [OSLO], thought="Look it up."), constraint, WEATHER)
+        assert (called.reasoning, called.text, calls_of(called)) == ("Look it up.", "", [OSLO])
+        assert called.finish.reason is FinishReason.TOOL_CALLS
+        assert 0 < called.finish.reasoning_tokens < called.finish.completion_tokens
+    for constraint, tools in [
+        (None, ()),
+        (None, WEATHER),
+        (JsonSchema(RAIN), ()),
+        (JsonSchema(RAIN), WEATHER),
+    ]:
+        answered = rig.wanting(written(family, [], ANSWER, "I know."), constraint, tools)
+        assert (answered.text.strip(), answered.calls, answered.finish.reason) == (
+            ANSWER,
+            (),
+            FinishReason.STOP,
+        )
+        assert answered.reasoning == "I know." * (family != "gemma4")  # its template keeps only a call's
+
+
+def test_a_marker_that_a_thought_mentions_starts_no_call(scripted):
+    thought = "I could use <tool_call> here."
+    result = scripted("qwen3").wanting(written("qwen3", [], "No need.", thought), tools=WEATHER)
+    assert (result.reasoning, result.text, result.calls) == (thought, "No need.", ())
+
+
+def test_a_thought_may_be_left_out_or_turned_off(scripted):
+    rig, thinking = scripted("qwen3"), written("qwen3", [], "no", "Hm.")
+    assert rig.wanting("yes", Choice(["yes", "no"])).text == "yes"
+    assert rig.wanting(thinking, Choice(["yes", "no"])).reasoning == "Hm."
+    off = rig.wanting(thinking, Choice(["yes", "no"]), template_variables={"enable_thinking": False})
+    assert (off.reasoning, off.finish.reasoning_tokens) == ("", 0)
+    # An answer that may spell the marker is no thought, and is never changed by being taken for one.
+    assert rig.wanting("<thin", Regex("<think>x|<thin")).text == "<thin"
+    assert rig.wanting("<thinK>x", Regex("<think>x")).text == "<think>x"
+
+
+@pytest.mark.parametrize("family", THINKERS)
+def test_an_endless_thought_is_closed_in_time_for_a_whole_answer(scripted, family):
+    rig, endless = scripted(family), written(family, [OSLO], thought="and on " * 60)
+    answered = rig.wanting(endless, JsonSchema(RAIN), max_tokens=70)
+    jsonschema.validate(json.loads(answered.text), RAIN)
+    called = rig.wanting(endless, None, WEATHER, "required", max_tokens=170)
+    [(_, arguments)] = calls_of(called)
+    jsonschema.validate(arguments, WEATHER[0]["function"]["parameters"])
+    for result, budget in [(answered, 70), (called, 170)]:
+        assert result.reasoning.startswith("and on") and result.finish.budget_narrowed
+        assert result.finish.completion_tokens <= budget
+
+
+@pytest.mark.parametrize("family", THINKERS)
+@pytest.mark.parametrize("constraint", [None, Regex("[0-9]{3}")])
+def test_a_thought_keeps_to_a_budget_of_its_own(scripted, family, constraint):
+    rig, endless = scripted(family), written(family, [], "123", "abcdefghijklmnopqrstuvwxyz" * 3)
+    capped = rig.wanting(endless, constraint, thinking_token_budget=6)
+    assert capped.reasoning in ("abcde", "abcdef") and capped.text  # a newline may open it
+    assert rig.wanting(endless, constraint, thinking_token_budget=0).reasoning == ""
+    assert rig.wanting(endless, constraint, thinking_token_budget=99).text == "123"
+    apart = rig.wanting(endless, Regex("[0-9]{3}"), reasoning=Reasoning(None, 6), max_tokens=40)
+    assert apart.reasoning in ("abcde", "abcdef") and len(apart.text) == 3
+
+
+def test_a_constraint_that_describes_the_thought_gets_no_other(scripted):
+    rig, reply = scripted("qwen3"), "<think>a</think>b"
+    tag = {"type": "tag", "begin": "<think>", "content": {"type": "any_text"}, "end": "</think>b"}
+    for constraint in (StructuralTag(tag), Regex("<think>a</think>b")):
+        result = rig.wanting(reply, constraint)
+        assert (result.reasoning, result.text) == ("", reply)
+
+
+def test_tool_calls_as_the_constraint_keep_their_special_tokens(scripted, tmp_path):
+    constraint = ToolCalls(WEATHER, folder_of("gptoss", tmp_path))
+    reply = written("gptoss", [OSLO], thought="Look it up.")
+    result = scripted("gptoss").wanting(reply, constraint, WEATHER)
+    assert result.text == reply.removesuffix("<|call|>")
+    assert constraint.parse(result.text).calls[0].arguments == OSLO[1]
+
+
+def test_an_answer_that_could_be_a_call_is_told_apart_or_refused(scripted):
+    rig = scripted("llama3_1")
+    assert calls_of(rig.wanting(written("llama3_1", [OSLO]), JsonSchema({"type": "object"}), WEATHER)) == [
+        OSLO
+    ]
+    assert rig.wanting('{"name":"x"}', JsonSchema({"type": "object"}), WEATHER).text == '{"name":"x"}'
+    with pytest.raises(RequestError, match="cannot be told from the start of a call"):
+        rig.wanting("", Regex(".*"), WEATHER)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_later_turns_hold_every_call_and_result_in_order(family, tmp_path):
+    chat = ChatFormat(tokenizer_of(family))
+    assert chat.derived.format == Derived(Template.load(str(folder_of(family, tmp_path)))).format
+    cities = ["Bergen", "Tromsø"]
+    calls = [
+        ToolCall("get_weather", json.dumps({"city": city}), f"call_{n:024}") for n, city in enumerate(cities)
+    ]
+    messages = (
+        Message("system", "Be brief."),
+        Message("user", "Two cities?"),
+        Message("assistant", "Looking.", tuple(calls), reasoning="Both."),
+        *(Message("tool", f"{n + 7} degrees", tool_call_id=call.id) for n, call in enumerate(calls)),
+        Message("user", "Which is warmer?"),
+    )
+    text = chat.render(Request(messages=messages), read_offer(WEATHER, "auto", True).tools)
+    for order in (["Be brief.", "Two cities?", *cities, "8 degrees"], ["Bergen", "7 degrees", "warmer?"]):
+        assert sorted(order, key=text.index) == order
+    assert "<tool_response>" in chat._template.source or "<tool_response>" not in text
