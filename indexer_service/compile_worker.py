@@ -16,14 +16,20 @@ from pathlib import Path
 from typing import Any
 
 from guiderail.compiler import build_automaton
-from guiderail.constraints import Constraint, Grammar, JsonSchema, Regex
+from guiderail.constraints import Constraint, Grammar, JsonSchema, Regex, ShapedReply, StructuralTag
 from guiderail.errors import ConstraintError
 from guiderail.limits import Limits
 from guiderail.store.sources import constraint_of
 from indexer_service.worker import connect
 
 # Front ends load their parsers and tables on first use, which no request should wait for.
-_WARM_UP: tuple[Constraint, ...] = (Regex(r"\w\d\s"), JsonSchema({"type": "object"}), Grammar('start: "a"'))
+_WARM_UP: tuple[Constraint, ...] = (
+    Regex(r"\w\d\s"),
+    JsonSchema({"type": "object"}),
+    Grammar('start: "a"'),
+    StructuralTag({"type": "any_text"}),
+    ShapedReply("{}"),
+)
 _NICENESS = 5  # running streams come before new constraints
 _RETIRE_AFTER_GROWTH = 256 * 2**20  # Python keeps much of what a large compile frees
 

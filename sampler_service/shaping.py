@@ -15,11 +15,11 @@ from typing import NamedTuple
 from guiderail.constraints import Constraint, JsonSchema, ShapedReply, StructuralTag
 from guiderail.index.index import Index
 from guiderail.replies.format import ReplyFormat
+from guiderail.replies.offered import calls_or_answer, may_start_with
 from guiderail.replies.shape import Shape
 from guiderail.replies.thought import Frame, Thought, thought_after
 from guiderail.replies.tools import Offer, Tool
 from guiderail.store.sources import source_of
-from sampler_service.errors import RequestError
 from sampler_service.model import Model
 from sampler_service.requests import Reasoning, Request
 
@@ -55,17 +55,9 @@ class Shaper:
     def calls(self) -> Constraint:
         """Return the constraint for the tools, and for any answer that may take their place."""
         self._model.chat.derived.require_calls("the sampler's --tool-format")
-        shape, constraint = Shape(format=self._format, offer=self._offer), self._request.constraint
-        if constraint is None or self._offer.is_required:
-            return ShapedReply(shape.to_json())
-        for start in filter(self._may_answer_with, () if self._format.text_opens else shape.call_starts()):
-            if not isinstance(constraint, JsonSchema) or " " not in start.strip():
-                message = (
-                    f"the constraint allows text that cannot be told from the start of a call, {start!r}"
-                )
-                raise RequestError(message, field="tools")
-            constraint = replace(constraint, compact=True)  # a call has spaces
-        return ShapedReply(replace(shape, answer=json.dumps(source_of(constraint))).to_json())
+        constraint = self._request.constraint
+        answer = None if constraint is None or self._answer is None else (constraint, self._answer)
+        return calls_or_answer(self._format, self._offer, answer)
 
     def around(self, prompt: str) -> Shaped:
         request, format = self._request, self._format
@@ -125,21 +117,19 @@ class Shaper:
         if thought is None:
             return None
         thought = replace(thought, most_tokens=request.thinking_token_budget)
-        is_free = not (has_answer or self._offer.names) and thought.most_tokens is not None
-        if (
-            thought.is_optional
-            and not format.text_opens
-            and (is_free or (has_answer and any(map(self._may_answer_with, thought.openings))))
-        ):
-            is_token = thought.open.lstrip() in self._model.vocabulary.controls.values()
-            return (
-                replace(thought, opens_by_token=True)
-                if is_token
-                else replace(thought, is_optional=False)
-                if is_free
-                else None
-            )
-        return thought
+        if not thought.is_optional or format.text_opens:
+            return thought
+        # Text that spells the opening must not be an answer to the automaton and a thought to the reader.
+        if has_answer:
+            assert self._answer is not None
+            is_ambiguous = any(may_start_with(self._answer, opening) for opening in thought.openings)
+        else:
+            is_ambiguous = not self._offer.names and thought.most_tokens is not None
+        if not is_ambiguous:
+            return thought
+        if thought.open.lstrip() in self._model.vocabulary.controls.values():
+            return replace(thought, opens_by_token=True)
+        return None if has_answer else replace(thought, is_optional=False)
 
     def _plain_thought(self, reasoning: Reasoning) -> Thought:
         """Free text up to the caller's marker. Whitespace at the marker's end is written for the model."""
@@ -147,12 +137,3 @@ class Shaper:
         close = marker.rstrip() or marker
         controls = [text for token, text in vocabulary.controls.items() if token not in vocabulary.eos_ids]
         return Thought(close=close, gap=marker[len(close) :], mentions=tuple(controls), is_verbatim=True)
-
-    def _may_answer_with(self, text: str) -> bool:
-        assert self._answer is not None
-        cursor = self._answer.cursor()
-        for token in self._model.speller.longest_match(text.encode()):
-            if not cursor.allows(token):
-                return False
-            cursor.advance(token)
-        return True

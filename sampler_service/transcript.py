@@ -89,6 +89,8 @@ class Transcript:
 
     def add_score(self, score: TokenScore) -> None:
         """Scores come in the order of their tokens, before or after those."""
+        if score.token_id in self._plan.shown_ids:
+            score = replace(score, token=self._plan.speller.vocabulary.spelling(score.token_id))
         self._scores.append(score)
 
     def close(self, reason: FinishReason) -> FinishReason:

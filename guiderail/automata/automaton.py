@@ -11,7 +11,8 @@ import hashlib
 import struct
 from functools import cached_property
 
-from guiderail.automata.names import Names, read_names
+from guiderail.automata import opcodes as op
+from guiderail.automata.names import Names, Tokens, read_names
 from guiderail.errors import StoreError
 
 TEXT_VERSION, TOKENS_VERSION = 1, 2
@@ -59,6 +60,14 @@ class Automaton:
     @cached_property
     def names(self) -> Names:
         return read_names(self._data[len(self.program) : -4]) if self.has_tokens else []
+
+    @property
+    def needs_tokenizer(self) -> bool:
+        """Whether the texts that match depend on the vocabulary. A marker can always be spelled out."""
+        code, position = memoryview(self.program)[HEADER.size :].cast("i"), 0
+        while position < self.code_size and code[position] != op.SPEND:
+            position += op.WIDTHS[max(-code[position], 0)]
+        return position < self.code_size or any(isinstance(name, Tokens) for _, name in self.names)
 
     @cached_property
     def id(self) -> str:

@@ -5,29 +5,43 @@ The verdict is the one that generation enforces, so it includes the order and sp
 examples:
   guiderail check --regex '[0-9]{4}-[0-9]{2}' 2024-1x
   guiderail check --json-schema person.json --file answer.json
+  guiderail check --tools tools.json --model ibm-granite/granite-4.0-350m --file reply.txt
 """
 
 from __future__ import annotations
 
 import argparse
+from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from typing import TYPE_CHECKING
 
 from guiderail.cli import add_json_flag
-from guiderail.cli.constraint_flags import add_constraint_flags, constraint_from
+from guiderail.cli.constraint_flags import (
+    add_constraint_flags,
+    constraint_from,
+    require_one_stdin,
+    tools_from,
+)
 from guiderail.cli.exits import Exit, InputError
 from guiderail.cli.files import read_text
 from guiderail.cli.terminal import excerpt, note, print_json, printable, write_text
-from guiderail.constraints import Constraint
+from guiderail.constraints import Constraint, StructuralTag
 from guiderail.limits import Limits
+from guiderail.replies.known import TOOL_FORMAT_HELP
 from guiderail.rpc.flags import add_limit_flags, limits_from
 
 if TYPE_CHECKING:
     from guiderail.explain.mismatch import Mismatch
+    from guiderail.index.vocabulary import Vocabulary
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_text_arguments(parser, required=True)
+    parser.add_argument(
+        "--model", metavar="M", help="for --tools, or a tag that names tokens: whose they are"
+    )
+    add_model_details(parser)
     add_json_flag(parser)
     add_constraint_flags(parser, required=True)
     add_limit_flags(parser)
@@ -39,29 +53,37 @@ def add_text_arguments(parser: argparse.ArgumentParser, *, required: bool) -> No
     texts.add_argument("--file", help="read the text from a file, or from stdin for -")
 
 
+def add_model_details(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--revision", help="the model's branch, tag or commit")
+    parser.add_argument("--tool-format", metavar="F", help=TOOL_FORMAT_HELP)
+
+
 def read_constraint(args: argparse.Namespace) -> Constraint:
-    if args.file == "-" and "-" in (args.grammar, args.json_schema):
-        raise InputError("the constraint and the text cannot both come from stdin")
-    constraint = constraint_from(args)
-    assert constraint is not None  # its flags are required
-    return constraint
+    require_one_stdin(args, args.file, "text")
+    tools, constraint = tools_from(args), constraint_from(args)
+    if constraint is not None:
+        return constraint
+    if args.model is None:
+        raise InputError("--tools needs --model, whose template says how a call is written")
+    from guiderail.replies.calls import ToolCalls
+
+    choice = args.tool_choice or "auto"
+    return ToolCalls(tools, args.model, choice, format=args.tool_format, revision=args.revision)
 
 
-def judge(args: argparse.Namespace, constraint: Constraint, limits: Limits) -> tuple[str, Mismatch | None]:
+def judge(args: argparse.Namespace, find: Callable[[str], Mismatch | None]) -> tuple[str, Mismatch | None]:
     """Return the text and where it fails.
 
     Editors add a line end to a file, and may write CRLF. So a file that fails as it is gets tried without
     those, and the reading that gets furthest is reported.
     """
-    from guiderail.explain.mismatch import find_mismatch
-
     if args.file is None:
-        return args.text, find_mismatch(constraint, args.text, limits)
+        return args.text, find(args.text)
     exact = read_text(args.file, keep_line_ends=True)
     plain = exact.replace("\r\n", "\n")
     failures = []
     for text in dict.fromkeys((exact, plain, plain.removesuffix("\n"), plain.rstrip("\n"))):
-        mismatch = find_mismatch(constraint, text, limits)
+        mismatch = find(text)
         if mismatch is None:
             changes = ["with LF for CRLF"] * (text != exact and "\n" in text and plain != exact)
             changes += ["without its last line end"] * (text != exact and text != plain)
@@ -84,8 +106,31 @@ def describe_mismatch(text: str, mismatch: Mismatch) -> list[str]:
     ]
 
 
+def finder(
+    constraint: Constraint, limits: Limits, vocabulary: Callable[[], Vocabulary]
+) -> Callable[[str], Mismatch | None]:
+    """The vocabulary is asked for only if the verdict depends on it."""
+    from guiderail.compiler import build_automaton
+    from guiderail.explain.mismatch import find_mismatch, find_token_mismatch
+    from guiderail.index.index import Index
+
+    if isinstance(constraint, StructuralTag):
+        automaton = build_automaton(constraint, limits)
+        if automaton.needs_tokenizer:
+            return partial(find_token_mismatch, Index(automaton, vocabulary(), limits))
+    return partial(find_mismatch, constraint, limits=limits)
+
+
+def _vocabulary(args: argparse.Namespace) -> Vocabulary:
+    from guiderail.index.vocabulary import Vocabulary
+
+    if args.model is None:
+        raise InputError("this tag names or counts tokens, so --model must say whose")
+    return Vocabulary.from_pretrained(args.model, revision=args.revision)
+
+
 def run(args: argparse.Namespace) -> Exit:
-    text, mismatch = judge(args, read_constraint(args), limits_from(args))
+    text, mismatch = judge(args, finder(read_constraint(args), limits_from(args), partial(_vocabulary, args)))
     if args.json:
         print_json({"matches": mismatch is None, "mismatch": mismatch and asdict(mismatch)})
     else:

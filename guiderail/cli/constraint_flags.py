@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import argparse
+from dataclasses import replace
 from typing import Any
 
 from guiderail.cli.exits import InputError
 from guiderail.cli.files import read_text
 from guiderail.cli.report import Source
-from guiderail.constraints import Choice, Constraint, Grammar, JsonSchema, Regex
+from guiderail.constraints import Choice, Constraint, Grammar, JsonSchema, Regex, StructuralTag
+from guiderail.replies.tools import read_offer
+from guiderail.schema_text import parse_json
 
 
 class _Once(argparse.Action):
@@ -33,19 +36,54 @@ def add_constraint_flags(parser: argparse.ArgumentParser, *, required: bool) -> 
         "--json-schema", action=_Once, metavar="FILE", help="a JSON Schema: a file, - for stdin, or the JSON"
     )
     kinds.add_argument("--grammar", action=_Once, metavar="FILE", help="a Lark or GBNF file, or - for stdin")
+    kinds.add_argument(
+        "--structural-tag", action=_Once, metavar="FILE", help="a structural tag: a file, - or the JSON"
+    )
+    # A sampler takes tools beside a constraint. Without one, they are the constraint.
+    (kinds if required else group).add_argument(
+        "--tools", action=_Once, metavar="FILE", help="a list of OpenAI's tools: a file, - or the JSON"
+    )
+    group.add_argument("--tool-choice", metavar="C", help="auto (the default), required, or a tool's name")
     group.add_argument("--any-order", action="store_true", help="allow a schema's properties in any order")
     group.add_argument("--compact", action="store_true", help="allow no whitespace between JSON's tokens")
+
+
+def require_one_stdin(args: argparse.Namespace, other: str | None, name: str) -> None:
+    if [other, args.json_schema, args.grammar, args.structural_tag, args.tools].count("-") > 1:
+        raise InputError(f"stdin can hold the {name} or the constraint, not both")
+
+
+def _read_json_text(value: str, openers: str) -> Source:
+    is_inline = value.lstrip().startswith(tuple(openers))
+    return Source(value) if is_inline else Source(read_text(value), value)
+
+
+def tools_from(args: argparse.Namespace) -> list[Any]:
+    """Read the tools, as a list or as a request that has them."""
+    if args.tools is None:
+        if args.tool_choice is not None:
+            raise InputError("--tool-choice goes with --tools")
+        return []
+    args.source = _read_json_text(args.tools, "[{")
+    tools: Any = parse_json(args.source.text, "list of tools")
+    if isinstance(tools, dict) and "tools" in tools:
+        tools = tools["tools"]
+    else:
+        args.source = replace(args.source, root="/tools")
+    read_offer(tools, args.tool_choice or "auto")
+    return list(tools)
 
 
 def constraint_from(args: argparse.Namespace) -> Constraint | None:
     """Read the constraint, and keep its text in `args.source` for the caret under a later error."""
     if args.json_schema is not None:
-        inline = args.json_schema.lstrip().startswith("{")
-        text = args.json_schema if inline else read_text(args.json_schema)
-        args.source = Source(text, None if inline else args.json_schema)
-        return JsonSchema(text, any_order=args.any_order, compact=args.compact)
+        args.source = _read_json_text(args.json_schema, "{")
+        return JsonSchema(args.source.text, any_order=args.any_order, compact=args.compact)
     if args.any_order or args.compact:
         raise InputError("--any-order and --compact go with --json-schema")
+    if args.structural_tag is not None:
+        args.source = _read_json_text(args.structural_tag, "{")
+        return StructuralTag(args.source.text)
     if args.grammar is not None:
         args.source = Source(read_text(args.grammar), args.grammar)
         return Grammar(args.source.text)

@@ -5,29 +5,47 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from guiderail.cli.exits import InputError
 from guiderail.cli.files import read_text
 from guiderail.constraints import Constraint
 from guiderail.errors import ConstraintError
+from guiderail.replies.tools import Offer, read_offer
 from guiderail.store.sources import constraint_of
 
 _BLANK = re.compile(r"[\s\ufeff]*")  # files that were joined have a BOM in the middle
 _EXAMPLE = 'each line is a JSON object, such as {"regex": "[0-9]+"}'
 
 
-def read_constraint_list(path: str) -> list[tuple[str, Constraint]]:
-    """Each constraint, after the words that name its place in messages."""
+class Entry(NamedTuple):
+    """`place` names it in messages. With tools, the constraint is for an answer, and may be None."""
+
+    place: str
+    constraint: Constraint | None
+    offer: Offer = Offer()
+
+
+def read_constraint_list(path: str) -> list[Entry]:
     found = []
-    for place, entry in _entries(path, read_text(path)):
-        if isinstance(entry, dict) and "name" in entry:
-            place += f" ({entry.pop('name')})"
+    for place, fields in _entries(path, read_text(path)):
+        if isinstance(fields, dict) and "name" in fields:
+            place += f" ({fields.pop('name')})"
         try:
-            found.append((place, constraint_of(entry)))
+            found.append(_entry(place, fields))
         except ConstraintError as error:
             raise InputError(f"{place}: {error}") from None
     return found
+
+
+def _entry(place: str, fields: object) -> Entry:
+    if not isinstance(fields, dict) or "tools" not in fields:
+        return Entry(place, constraint_of(fields))
+    is_parallel = fields.pop("parallel_tool_calls", True)
+    if not isinstance(is_parallel, bool):
+        raise ConstraintError("parallel_tool_calls must be true or false")
+    offer = read_offer(fields.pop("tools"), fields.pop("tool_choice", "auto"), is_parallel)
+    return Entry(place, constraint_of(fields) if fields or not offer.names else None, offer)
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

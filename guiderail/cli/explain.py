@@ -17,7 +17,14 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from guiderail.cli import add_json_flag
-from guiderail.cli.check import add_text_arguments, describe_mismatch, judge, read_constraint
+from guiderail.cli.check import (
+    add_model_details,
+    add_text_arguments,
+    describe_mismatch,
+    finder,
+    judge,
+    read_constraint,
+)
 from guiderail.cli.constraint_flags import add_constraint_flags
 from guiderail.cli.exits import Exit, InputError
 from guiderail.cli.terminal import note, print_json, printable, write_text
@@ -44,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     vocabulary.add_argument(
         "--token", action="append", metavar="T", help="a toy vocabulary; repeat for each token"
     )
-    parser.add_argument("--revision", help="the model's branch, tag or commit")
+    add_model_details(parser)
     count = partial(parser.add_argument, type=whole_number(0, 1_000_000), metavar="N")
     count("--samples", default=5, help="sample matches to draw (%(default)s)")
     count("--show-tokens", default=6, help="tokens to show of each state (%(default)s)")
@@ -70,7 +77,7 @@ def _describe(vocabulary: Vocabulary, allowed: Allowed | None) -> str:
         return "not reached by these tokens"
     if not allowed.count:
         return "EOS only"
-    shown = [describe_token(vocabulary.decode([token_id])) for token_id in allowed.examples]
+    shown = [describe_token(vocabulary.spelling(token_id)) for token_id in allowed.examples]
     shown += ["..."] * (0 < len(shown) < allowed.count)
     count = f"{allowed.count:,} token{'s' * (allowed.count > 1)}{' and EOS' * allowed.eos}"
     return f"{count}: {' '.join(shown)}" if shown else count
@@ -90,7 +97,7 @@ def _figure(constraint: Constraint, explorer: Explorer, most_states: int, limits
 
 def _step_lines(steps: list[Step], vocabulary: Vocabulary) -> list[str]:
     taken = [
-        "" if step.token_id is None else describe_token(vocabulary.decode([step.token_id])) for step in steps
+        "" if step.token_id is None else describe_token(vocabulary.spelling(step.token_id)) for step in steps
     ]
     widest = max(map(len, ["takes", *taken]))
     rows = zip(taken, [_describe(vocabulary, step.allowed) for step in steps], strict=True)
@@ -104,7 +111,7 @@ def _token_texts(report: dict[str, Any], vocabulary: Vocabulary) -> dict[int, st
     named = {
         one for row in rows if row["allowed"] for one in (*row["allowed"]["examples"], row.get("token_id"))
     }
-    return {one: vocabulary.decode([one]).decode(errors="backslashreplace") for one in sorted(named - {None})}
+    return {one: vocabulary.spelling(one).decode(errors="backslashreplace") for one in sorted(named - {None})}
 
 
 def run(args: argparse.Namespace) -> Exit:
@@ -129,9 +136,9 @@ def run(args: argparse.Namespace) -> Exit:
         return Exit.OK
 
     samples = explorer.samples(args.samples, args.seed)
-    text, mismatch = judge(args, constraint, limits) if has_text else ("", None)
+    text, mismatch = judge(args, finder(constraint, limits, lambda: vocabulary)) if has_text else ("", None)
     data = text.encode(errors="surrogatepass")
-    steps = list(explorer.steps(data)) if has_text else []
+    steps = explorer.steps(data) if has_text else []
     is_spelled = not has_text or steps[-1].offset == len(data)
     if args.json:
         report = {

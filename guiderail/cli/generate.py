@@ -7,6 +7,7 @@ examples:
   guiderail generate --regex '[0-9]{4}' 'In what year did the Berlin Wall fall?'
   guiderail generate --choice yes --choice no 'Is the sea salty?'
   guiderail generate --json-schema person.json --address 127.0.0.1:50051 'Invent a person.'
+  guiderail generate --tools tools.json --model ibm-granite/granite-4.0-350m 'What is 37 times 21?'
 """
 
 from __future__ import annotations
@@ -20,7 +21,12 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from guiderail.cli import add_json_flag, local_services
-from guiderail.cli.constraint_flags import add_constraint_flags, constraint_from
+from guiderail.cli.constraint_flags import (
+    add_constraint_flags,
+    constraint_from,
+    require_one_stdin,
+    tools_from,
+)
 from guiderail.cli.exits import Exit, InputError
 from guiderail.cli.files import read_text
 from guiderail.cli.terminal import note, print_json, write_text
@@ -94,7 +100,7 @@ def _generate(client: Client, prompt: str, constraint: Constraint | None, args: 
     model = client.model()
     if args.address and args.model not in (None, model.name):
         raise InputError(f"the sampler at {args.address} serves {model.name}, not {args.model}")
-    as_chat = not args.raw and (model.has_chat_template or args.schema_in_prompt)
+    as_chat = not args.raw and (model.has_chat_template or args.schema_in_prompt or args.tools)
     chunks = client.stream(
         [{"role": "user", "content": prompt}] if as_chat else prompt,
         constraint,
@@ -104,12 +110,15 @@ def _generate(client: Client, prompt: str, constraint: Constraint | None, args: 
         top_k=args.top_k,
         top_p=args.top_p,
         schema_in_prompt=args.schema_in_prompt,
+        tools=args.tools,
+        tool_choice=args.tool_choice,
     )
     result = None
     with chunks:
         for chunk in chunks:  # to the stream's end, or the sampler would count the call as cancelled
             if not args.json:
-                write_text(chunk.text if chunk.result is None else chunk.text + "\n")
+                ends_line = chunk.result is not None and (chunk.result.text or not chunk.result.tool_calls)
+                write_text(chunk.text + "\n" * bool(ends_line))
             result = chunk.result
     if result is None:
         raise ServiceError("the stream ended before its last chunk")
@@ -117,9 +126,10 @@ def _generate(client: Client, prompt: str, constraint: Constraint | None, args: 
 
 
 def run(args: argparse.Namespace) -> Exit:
-    if [args.prompt, args.json_schema, args.grammar].count("-") > 1:
-        raise InputError("stdin can hold the prompt or the constraint, not both")
-    constraint = constraint_from(args)
+    require_one_stdin(args, args.prompt, "prompt")
+    args.tools, constraint = tools_from(args), constraint_from(args)
+    if args.tools and args.raw:
+        raise InputError("--tools needs a chat, so it cannot go with --raw")
     prompt = read_text("-") if args.prompt == "-" else args.prompt
     if not prompt:
         raise InputError("the prompt is empty")
@@ -135,6 +145,7 @@ def run(args: argparse.Namespace) -> Exit:
         _refuse_early(constraint)
         with _local_client(args) as client:
             result = _generate(client, prompt, constraint, args)
+    calls = [{"name": call.name, "arguments": call.arguments} for call in result.calls]
     if args.json:
         names = (
             "text",
@@ -144,7 +155,12 @@ def run(args: argparse.Namespace) -> Exit:
             "completion_tokens",
             "budget_narrowed",
         )
-        print_json({name: getattr(result, name) for name in names})
+        print_json(
+            {name: getattr(result, name) for name in names} | {"reasoning": result.reasoning, "calls": calls}
+        )
+    else:
+        for call in calls:
+            print_json(call)
     if result.finish_reason == "length":
         note(f"The text was cut off after {result.completion_tokens} tokens; --max-tokens allows more.")
     return Exit.OK

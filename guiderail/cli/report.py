@@ -15,10 +15,11 @@ _PUNCTUATION = re.compile(r"\s*[,:]?\s*")
 
 @dataclass(frozen=True)
 class Source:
-    """A constraint's text, and the file that it came from."""
+    """A constraint's text, and the file that it came from. Errors' pointers into it start with `root`."""
 
     text: str
     path: str | None = None
+    root: str = ""
 
 
 def pointer_position(text: str, pointer: str) -> int | None:
@@ -46,9 +47,10 @@ def pointer_position(text: str, pointer: str) -> int | None:
     return place
 
 
-def _position(error: ConstraintError, text: str) -> int | None:
+def _position(error: ConstraintError, source: Source) -> int | None:
+    text = source.text
     if error.pointer is not None:
-        return pointer_position(text, error.pointer)
+        return pointer_position(text, error.pointer.removeprefix(source.root))
     if error.position is None and error.line is not None:
         return sum(len(line) + 1 for line in text.split("\n")[: error.line - 1]) + (error.column or 1) - 1
     return error.position
@@ -62,7 +64,7 @@ def report_error(error: Exception, source: Source | None = None, *, as_json: boo
     note(f"guiderail: error: {error}")
     if source is None or not isinstance(error, ConstraintError):
         return
-    position = _position(error, source.text)
+    position = _position(error, source)
     if position is not None:
         if source.path is not None:
             line = source.text.count("\n", 0, position) + 1

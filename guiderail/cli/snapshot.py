@@ -6,7 +6,10 @@ The file has one JSON object a line (or is one JSON array of them), each with on
   {"choice": ["yes", "no"]}
   {"json_schema": {"type": "object"}, "any_order": false, "compact": false}
   {"grammar": "start: \\"a\\"+"}
+  {"structural_tag": {"type": "const_string", "value": "a"}}
+  {"tools": [{"name": "now"}], "tool_choice": "auto", "parallel_tool_calls": true}
 
+Tools are given as in the request that they are to serve, and may have one of the other keys beside them.
 A "name" on a line labels it in messages. In place of the file, give a store's folder or an older snapshot
 to compile its constraints afresh. If any constraint is refused, all refusals are listed and nothing is
 written. The snapshot serves the models that have the tokenizer of --model.
@@ -20,15 +23,18 @@ from __future__ import annotations
 
 import argparse
 import tempfile
+from collections.abc import Iterator
 from contextlib import closing
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from guiderail.cli import add_json_flag
-from guiderail.cli.constraint_list import read_constraint_list
+from guiderail.cli.constraint_list import Entry, read_constraint_list
 from guiderail.cli.exits import Exit, InputError
 from guiderail.cli.terminal import note, print_json
 from guiderail.errors import ConstraintError, StoreError
+from guiderail.replies.known import TOOL_FORMAT_HELP
 from guiderail.rpc.flags import (
     add_client_flags,
     add_limit_flags,
@@ -40,6 +46,8 @@ from guiderail.store.fill import DEFAULT_FILL_STATES, FILL_STATES_HELP
 
 if TYPE_CHECKING:
     from guiderail.constraints import Constraint
+    from guiderail.index.index import Index
+    from guiderail.store.store import Store
 
 _EXPORT_SECONDS = 3600
 _NO_CAP = 2**62
@@ -61,6 +69,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help=f"{FILL_STATES_HELP}; the sampler computes the rest (default: %(default)s)",
     )
+    parser.add_argument("--tool-format", metavar="F", help=TOOL_FORMAT_HELP)
     add_json_flag(parser)
     add_limit_flags(parser)
     add_client_flags(parser)
@@ -105,58 +114,79 @@ def _build(args: argparse.Namespace) -> None:
     from guiderail.compiler import build_automaton
     from guiderail.index.index import Index, ready_kernels
     from guiderail.index.vocabulary import Vocabulary
-    from guiderail.store.fill import Fill, fill_limit
-    from guiderail.store.records import index_name
+    from guiderail.replies.derive import Derived
+    from guiderail.replies.offered import calls_or_answer
+    from guiderail.replies.template import Template
     from guiderail.store.snapshot import publish, snapshot_pieces
     from guiderail.store.store import Store
 
     if args.model is None:
         raise InputError("--model is needed: a snapshot is for one tokenizer")
-    constraints, limits = _read(args.constraints), limits_from(args)
+    entries, limits = _read(args.constraints), limits_from(args)
     vocabulary = Vocabulary.from_pretrained(args.model, revision=args.revision)
+    derived = cache(lambda: Derived(Template.load(args.model, args.revision), args.tool_format))
+
+    def indexed(constraint: Constraint) -> tuple[Constraint, Index]:
+        return constraint, Index(build_automaton(constraint, limits), vocabulary, limits)
+
+    def indexes_of(entry: Entry) -> list[tuple[Constraint, Index]]:
+        """A sampler opens a request's own constraint first, and then the one that has its tools too."""
+        own = [] if entry.constraint is None else [indexed(entry.constraint)]
+        if not entry.offer.names:
+            return own
+        derived().require_calls("--tool-format")
+        return [*own, indexed(calls_or_answer(derived().format, entry.offer, next(iter(own), None)))]
+
     ready_kernels()
     refusals: list[str] = []
     with (
         tempfile.TemporaryDirectory(prefix="guiderail-") as folder,
         closing(Store.open(folder, _NO_CAP)) as store,
-        tqdm(constraints, desc="compiling", unit="constraint", disable=args.json) as progress,
+        tqdm(entries, desc="compiling", unit="constraint", disable=args.json) as progress,
     ):
-        for place, constraint in progress:
+        for entry in progress:
             try:
-                index = Index(build_automaton(constraint, limits), vocabulary, limits)
+                found = indexes_of(entry)
             except ConstraintError as error:
-                refusals.append(f"{place}: {error}")
-            if refusals:
-                continue  # nothing will be written, so only look for more
-            record, name = (
-                store.save_index(constraint, index),
-                index_name(vocabulary.fingerprint, index.automaton.id),
-            )
-            if not record.filled_to:
-                limit, count = fill_limit(record.kind, args.fill_states), 0
-                fill = Fill(index, limit)
-                for states in fill:
-                    store.save_states(name, states)
-                    count += len(states)
-                    progress.set_postfix(states=count, refresh=count % 1024 == 0)
-                store.mark_filled(name, limit, fill.complete)
-            if store.database.fault:
-                raise StoreError(store.database.fault)
+                refusals.append(f"{entry.place}: {error}")
+            if not refusals:  # or else nothing will be written, so only look for more
+                for constraint, index in found:
+                    for count in _save(store, constraint, index, args.fill_states):
+                        progress.set_postfix(states=count, refresh=count % 1024 == 0)
         if refusals:
             raise InputError(
-                "\n".join([f"{len(refusals)} of {len(constraints)} constraints are refused:", *refusals])
+                "\n".join([f"{len(refusals)} of {len(entries)} constraints are refused:", *refusals])
             )
         publish(snapshot_pieces(store), args.output)
 
 
-def _read(path: str) -> list[tuple[str, Constraint]]:
+def _save(store: Store, constraint: Constraint, index: Index, most_states: int) -> Iterator[int]:
+    """Yield how many states are saved so far."""
+    from guiderail.store.fill import Fill, fill_limit
+    from guiderail.store.records import index_name
+
+    record = store.save_index(constraint, index)
+    name = index_name(index.vocabulary.fingerprint, index.automaton.id)
+    if not record.filled_to:
+        limit, count = fill_limit(record.kind, most_states), 0
+        fill = Fill(index, limit)
+        for states in fill:
+            store.save_states(name, states)
+            count += len(states)
+            yield count
+        store.mark_filled(name, limit, fill.complete)
+    if store.database.fault:
+        raise StoreError(store.database.fault)
+
+
+def _read(path: str) -> list[Entry]:
     from guiderail.store.snapshot import is_snapshot, open_snapshot
     from guiderail.store.sources import preview_of
     from guiderail.store.store import Store
 
     if is_snapshot(path) or (Path(path) / "store.mdb").exists():
         with closing(open_snapshot(path) if is_snapshot(path) else Store.open(path)) as store:
-            found = [(f"{path}: {preview_of(constraint)}", constraint) for constraint in store.constraints()]
+            found = [Entry(f"{path}: {preview_of(each)}", each) for each in store.constraints()]
     else:
         found = read_constraint_list(path)
     if not found:

@@ -1,6 +1,7 @@
 """Where a text leaves a constraint, and what could have come there instead.
 
-The text is fed to an index over the 256 bytes, so the verdict depends on no tokenizer.
+The text is fed to an index over the 256 bytes, so the verdict depends on no tokenizer. Only a tag that names
+or counts tokens needs a model's.
 """
 
 from __future__ import annotations
@@ -13,9 +14,11 @@ from guiderail.automata.charset import CharSet
 from guiderail.compiler import compile
 from guiderail.constraints import Constraint, JsonSchema
 from guiderail.errors import ConstraintError, TokenError
-from guiderail.explain.notation import describe_characters
+from guiderail.explain.notation import describe_characters, describe_token
 from guiderail.explain.pointer import pointer_at
+from guiderail.explain.tokens import Explorer
 from guiderail.index.cursor import Cursor
+from guiderail.index.index import Index
 from guiderail.index.vocabulary import Vocabulary
 from guiderail.limits import DEFAULT_LIMITS, Limits
 
@@ -58,12 +61,30 @@ def find_mismatch(constraint: Constraint, text: str, limits: Limits = DEFAULT_LI
     cursor, position = _follow(constraint, text, limits)
     if position is None:
         return None
-    line, column = text.count("\n", 0, position) + 1, position - text.rfind("\n", 0, position)
-    mismatch = Mismatch(position, line, column, text[position : position + 1] or None, _expected(cursor))
+    mismatch = _mismatch(text, position, _expected(cursor))
     if isinstance(constraint, JsonSchema):
         pointer = pointer_at(text, position, may_close=any(map(cursor.allows, b",]}")))
         return replace(mismatch, pointer=pointer, hint=_hint(constraint, text, limits))
     return mismatch
+
+
+def find_token_mismatch(index: Index, text: str) -> Mismatch | None:
+    """The same in a model's tokens. The text matches if any way of cutting it into them does."""
+    explorer, data = Explorer(index, _MOST_WORDS), text.encode(errors="surrogatepass")
+    cursor, offset, *_ = explorer.follow(data)
+    if offset == len(data) and cursor.is_complete:
+        return None
+    allowed = explorer.allowed(cursor)
+    expected = [describe_token(index.vocabulary.spelling(token_id)) for token_id in allowed.examples]
+    if allowed.count > len(expected):
+        expected = [f"one of {allowed.count:,} tokens"]
+    position = len(data[:offset].decode(errors="ignore"))
+    return _mismatch(text, position, expected + [END_OF_TEXT] * allowed.eos)
+
+
+def _mismatch(text: str, position: int, expected: list[str]) -> Mismatch:
+    line, column = text.count("\n", 0, position) + 1, position - text.rfind("\n", 0, position)
+    return Mismatch(position, line, column, text[position : position + 1] or None, expected)
 
 
 def _follow(constraint: Constraint, text: str, limits: Limits) -> tuple[Cursor, int | None]:

@@ -121,6 +121,14 @@ def test_the_chat_template_applies_unless_raw(chat_sampler, capsys):
     assert streams_done() == before + 2  # and not logged as cancelled
 
 
+def test_calls_are_printed_as_lines_of_json(chat_sampler, capsys):
+    flags = ["generate", f"--address={chat_sampler.address}", "--temperature=0"]
+    assert main([*flags, '--tools=[{"name": "now"}]', "--tool-choice=now", "What time is it?"]) == 0
+    assert capsys.readouterr().out == '{"name": "now", "arguments": {}}\n'
+    assert main([*flags, '--structural-tag={"type": "token", "token": "<file_sep>"}', "Hi"]) == 0
+    assert capsys.readouterr().out == "<file_sep>\n"
+
+
 def test_files_and_stdin(gpt2_sampler, tmp_path):
     grammar = tmp_path / "saved.lark"
     grammar.write_bytes('\r\nstart: "é" DIGIT\r\n\r\n%import common.DIGIT\r\n'.encode("utf-16"))

@@ -10,6 +10,7 @@ from guiderail.explain.mismatch import find_mismatch
 from guiderail.explain.notation import describe_characters
 from guiderail.syntax.regex import parse_regex
 from sampler_service.settings import DEFAULT_MODEL
+from tests.replies.families import TOOLS, folder_of, written
 
 GPT2 = "--model=openai-community/gpt2"
 EXAMPLE_1 = [r"--regex=([0-9]*)?\.?[0-9]*", *(f"--token={token}" for token in ("A", ".", "42", ".2", "1"))]
@@ -33,6 +34,39 @@ def run(capfd):
         return status, json.loads(output) if "--json" in arguments else output, errors
 
     return run
+
+
+def test_check_reads_a_reply_in_the_models_own_format(run, tmp_path):
+    (tmp_path / "tools").write_text(json.dumps(TOOLS, indent=1))
+    flags = ["check", f"--tools={tmp_path / 'tools'}", f"--model={folder_of('qwen3_5_think', tmp_path)}"]
+    reply = written("qwen3_5_think", [("get_weather", {"city": "Oslo", "days": 2})], thought="Hm.").strip()
+    assert run(*flags, reply)[:2] == (0, "match\n")
+    status, output, _ = run(*flags, reply.replace("2", "two"))
+    assert status == 1 and "unexpected 't'" in output
+    assert run(*flags, "--tool-choice=get", reply)[0] == 1
+    (tmp_path / "tools").write_text('[\n{"name": "f", "parameters": {"required": 1}}]')
+    status, _, errors = run(*flags, reply)
+    assert status == 2 and "tools:2:30" in errors
+
+
+def test_a_tag_that_names_or_counts_tokens_is_read_in_a_models_tokens(run):
+    content = {"type": "any_tokens", "max_tokens": 2}
+    tag = {
+        "type": "tag",
+        "begin": {"type": "token", "token": "<|im_start|>"},
+        "content": content,
+        "end": "s!",
+    }
+    flags = [f"--structural-tag={json.dumps(tag)}", "--model=HuggingFaceTB/SmolLM2-135M-Instruct"]
+    assert run("check", *flags, "<|im_start|>two words!")[0] == 0  # though " words" is the longer token
+    assert "column 20" in run("check", *flags, "<|im_start|>one two three words!")[1]
+    assert "expected '<|im_start|>'" in run("check", *flags, "two words!")[1]
+    status, _, errors = run("check", flags[0], "s!")
+    assert status == 2 and "--model must say whose" in errors
+    status, report, _ = run("explain", *flags, "<|im_start|>a<|im_start|>s!", "--json")
+    taken = [report["tokens"][str(step["token_id"])] for step in report["steps"][:-1]]
+    assert (status, taken) == (0, ["<|im_start|>", "a", "<|im_start|>", "s", "!"])
+    assert all(re.fullmatch(r"(?s)<\|im_start\|>.*s!", sample) for sample in report["samples"])
 
 
 def test_check_passes_a_match(run):

@@ -1,17 +1,22 @@
-"""Write the current format's store and snapshot: `python -m tests.formats.make_fixtures [FOLDER]`.
+"""Write a store and a snapshot: `python -m tests.formats.make_fixtures tests/formats NAME`.
 
-Run it once for each new format version. A released version's files are never written again: every later
-version must open them as they are.
+Add to `FIXTURES`, and run it, for each new format version or kind of record. Released files are never written
+again: every later version must open them as they are.
 """
 
+import json
 import shutil
 import sys
 import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from guiderail import Choice, Grammar, JsonSchema, Regex, Vocabulary
-from guiderail.store.records import FORMAT_VERSION
+from guiderail import Choice, Grammar, JsonSchema, Regex, StructuralTag, Vocabulary
+from guiderail.constraints import ShapedReply
+from guiderail.replies.format import ReplyFormat
+from guiderail.replies.known import HERMES
+from guiderail.replies.shape import Shape
+from guiderail.replies.tools import read_offer
 from guiderail.store.snapshot import publish, snapshot_pieces
 from guiderail.store.store import Store
 from tests.stored import save
@@ -32,18 +37,33 @@ CASES = [
     (JsonSchema(SCHEMA, any_order=True, compact=True), '{"b":"","a":1}', '{"b":""}'),
     (Grammar('start: "(" start* ")"'), "(()())", "(()"),
 ]
+# The records of version 1 that have tokens in them: a vocabulary's controls, and automata that name them.
+CONTROLLED = Vocabulary.from_tokens(VOCABULARY.tokens, VOCABULARY.eos_ids, {256: "<end>", 263: "<tool_call>"})
+TAG = """{"type": "tag", "begin": {"type": "token", "token": "<tool_call>"},
+"content": {"type": "any_tokens", "max_tokens": 2}, "end": "!"}"""
+CALL = '<tool_call>\n{"name": "f", "arguments": {"a": 42}}\n</tool_call>'
+REPLY = Shape(
+    format=ReplyFormat(calls=HERMES), offer=read_offer([{"name": "f", "parameters": json.loads(SCHEMA)}])
+)
+TOKEN_CASES = [
+    (StructuralTag(TAG), "<tool_call>ab!", "<tool_call>abc!"),
+    (ShapedReply(REPLY.to_json()), f"So: {CALL}", CALL.replace("42", "4.2")),
+]
+FIXTURES = {"v1": (VOCABULARY, CASES), "v1-tokens": (CONTROLLED, TOKEN_CASES)}
 
 
-def write_fixtures(folder):
+def write_fixtures(folder, name):
+    vocabulary, cases = FIXTURES[name]
     (folder / "store").mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch, closing(Store.open(scratch, 2**30)) as store:
-        for constraint, _, _ in CASES:
-            save(store, constraint, VOCABULARY, 24)
+        for constraint, _, _ in cases:
+            save(store, constraint, vocabulary, 24)
         publish(snapshot_pieces(store), folder / "constraints.snapshot")
         store.database.compact()
-        for name in ("store.mdb", "store.format"):
-            shutil.copy(Path(scratch, name), folder / "store")
+        for file in ("store.mdb", "store.format"):
+            shutil.copy(Path(scratch, file), folder / "store")
 
 
 if __name__ == "__main__":
-    write_fixtures(Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).with_name(f"v{FORMAT_VERSION}"))
+    for name in sys.argv[2:]:
+        write_fixtures(Path(sys.argv[1], name), name)

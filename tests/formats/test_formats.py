@@ -9,35 +9,41 @@ from pathlib import Path
 
 import pytest
 
-from guiderail import Index
+from guiderail import Index, Vocabulary
 from guiderail.automata.automaton import Automaton
 from guiderail.store.audit import audit
 from guiderail.store.records import FORMAT_VERSION, decode_words, index_name
 from guiderail.store.snapshot import open_snapshot
 from guiderail.store.store import Store
-from tests.formats.make_fixtures import CASES, VOCABULARY, write_fixtures
-from tests.matching import accepts
+from sampler_service.masks.snapshot import SnapshotOrigin
+from tests.formats.make_fixtures import CASES, CONTROLLED, FIXTURES, VOCABULARY, write_fixtures
+from tests.replies.families import takes
 
 HERE = Path(__file__).parent
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("fixture", sorted({*FIXTURES, f"v{FORMAT_VERSION}"}))
 @pytest.mark.parametrize("kind", ["store", "snapshot"])
-def test_a_released_file_opens_whole(tmp_path, version, kind):
-    folder = shutil.copytree(HERE / f"v{version}", tmp_path / "copy")
+def test_a_released_file_opens_whole(tmp_path, fixture, kind):
+    written, cases = FIXTURES[fixture]
+    folder = shutil.copytree(HERE / fixture, tmp_path / "copy")
     opened = (
         Store.open(folder / "store") if kind == "store" else open_snapshot(folder / "constraints.snapshot")
     )
     with closing(opened) as store:
         assert audit(store).damaged == []
-        assert set(store.constraints()) == {constraint for constraint, _, _ in CASES}
-        vocabulary = store.vocabulary(VOCABULARY.fingerprint)
-        assert (vocabulary.tokens, vocabulary.eos_ids) == (VOCABULARY.tokens, VOCABULARY.eos_ids)
-        for constraint, accepted, rejected in CASES:
+        assert set(store.constraints()) == {constraint for constraint, _, _ in cases}
+        vocabulary = store.vocabulary(written.fingerprint)
+        assert (vocabulary.tokens, vocabulary.eos_ids, vocabulary.controls) == (
+            written.tokens,
+            written.eos_ids,
+            written.controls,
+        )
+        for constraint, accepted, rejected in cases:
             automaton_id = store.compiled(constraint).automaton_id
             index = Index(Automaton.from_bytes(store.automaton(automaton_id)), vocabulary)
-            assert accepts(index, accepted)
-            assert not accepts(index, rejected)
+            assert takes(index, accepted)
+            assert not takes(index, rejected)
             name = index_name(vocabulary.fingerprint, automaton_id)
             states = {state.key: state for state in store.state_page(name, b"", 1000)[0]}
             assert store.index(name).start_key == index.start_key.hex()
@@ -53,14 +59,33 @@ def test_a_released_file_opens_whole(tmp_path, version, kind):
             }
 
 
+@pytest.mark.parametrize("controls", [CONTROLLED.controls, {259: "yes"}], ids=["special", "once text"])
+def test_a_snapshot_from_before_control_tokens_serves_the_same_tokenizer(controls):
+    """Its masks are used unless they allow a token that is now no text."""
+    vocabulary = Vocabulary.from_tokens(VOCABULARY.tokens, VOCABULARY.eos_ids, controls)
+    with closing(SnapshotOrigin(HERE / "v1" / "constraints.snapshot", vocabulary)) as origin:
+        for constraint, _, _ in CASES:
+            feed = origin.open(constraint)
+            index = Index(feed.automaton, vocabulary)
+            stored = [
+                decode_words(state.encoded, len(vocabulary)).tolist()
+                for state in feed.fetch([index.start_key])
+            ]
+            assert stored == [index.mask_for(index.start_key).words.tolist()] * (259 not in controls)
+
+
 def test_other_processes_and_hash_seeds_write_the_same_snapshot(tmp_path):
     command = [sys.executable, "-m", "tests.formats.make_fixtures"]
     others = [
         subprocess.Popen(
-            [*command, tmp_path / seed], env=os.environ | {"PYTHONHASHSEED": seed}, cwd=HERE.parent.parent
+            [*command, tmp_path / seed, *FIXTURES],
+            env=os.environ | {"PYTHONHASHSEED": seed},
+            cwd=HERE.parent.parent,
         )
         for seed in "12"
     ]
-    write_fixtures(tmp_path / "here")
     assert [other.wait() for other in others] == [0, 0]
-    assert len({(tmp_path / name / "constraints.snapshot").read_bytes() for name in ("1", "2", "here")}) == 1
+    for fixture in FIXTURES:
+        write_fixtures(tmp_path / "here" / fixture, fixture)
+        paths = [tmp_path / name / fixture / "constraints.snapshot" for name in ("1", "2", "here")]
+        assert len(set(map(Path.read_bytes, paths))) == 1

@@ -6,13 +6,16 @@ import re
 import pytest
 
 from benchmarks.faults import fault_run
-from guiderail import ConstraintError, JsonSchema, Regex, ServiceError
+from guiderail import ConstraintError, JsonSchema, Regex, ServiceError, StructuralTag
 from guiderail.cli import main
 from tests.services import DISTILGPT2, GPT2, start_indexer, start_sampler
 from tests.stored import write_snapshot
 
 WORDS = Regex(r"( [a-zé]{2,12}){3,6}\.")
 SCHEMA = {"properties": {"city": {"type": "string", "maxLength": 12}}, "required": ["city"], "type": "object"}
+TAG = {"type": "any_tokens", "max_tokens": 3}
+TOOLS = {"tools": [{"name": "visit", "description": "Go there.", "parameters": SCHEMA}]}
+REQUIRED = TOOLS | {"tool_choice": "required", "parallel_tool_calls": False}
 
 
 def texts(client):
@@ -23,15 +26,27 @@ def texts(client):
     ]
 
 
+def replies(client):
+    chat = [{"role": "user", "content": "Where to?"}]
+    results = [
+        client.generate("Tell me about", WORDS, seed=0, max_tokens=14, reasoning_tokens=2),
+        client.generate("Tell me about", StructuralTag(TAG), temperature=0),
+        client.generate(chat, seed=0, max_tokens=40, **REQUIRED),
+        client.generate(chat, WORDS, seed=0, max_tokens=14, **TOOLS),
+    ]
+    return [result.text or result.tool_calls[0].arguments for result in results]
+
+
 def test_a_snapshot_alone_gives_the_indexers_text(tmp_path, gpt2_sampler, gpt2_client):
-    rows = [{"regex": WORDS.pattern}, {"json_schema": SCHEMA}]
+    rows = [{"regex": WORDS.pattern}, {"json_schema": SCHEMA}, {"structural_tag": TAG}, REQUIRED]
+    rows.append(TOOLS | rows[0])
     (tmp_path / "list").write_text("\n".join(map(json.dumps, rows)))
     flags = ["--model", GPT2, "--fill-states", "40", "--output", str(tmp_path / "s")]
     assert main(["snapshot", str(tmp_path / "list"), *flags]) == 0
     with start_sampler(f"--snapshot={tmp_path / 's'}", model=GPT2) as sampler, sampler.client() as client:
-        found = texts(client)
-        assert found == texts(gpt2_client)
-        assert len(set(found)) == 4
+        found = texts(client) + replies(client)
+        assert found == texts(gpt2_client) + replies(gpt2_client)
+        assert len(set(found)) == 8
         assert re.fullmatch(WORDS.pattern, found[0])
         for each in (sampler, gpt2_sampler):
             assert each.metric("guiderail_sampler_masks_total", source="fetched")

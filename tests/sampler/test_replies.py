@@ -7,11 +7,10 @@ from functools import cache
 import jsonschema
 import pytest
 
-from guiderail import Choice, JsonSchema, Regex, StructuralTag, ToolCalls
+from guiderail import Choice, ConstraintError, JsonSchema, Regex, StructuralTag, ToolCalls
 from guiderail.replies.derive import Derived
 from guiderail.replies.template import Template
 from guiderail.replies.tools import read_offer
-from sampler_service.errors import RequestError
 from sampler_service.events import FinishReason
 from sampler_service.prompts import ChatFormat
 from sampler_service.requests import Message, Reasoning, Request, ToolCall
@@ -123,7 +122,7 @@ def test_an_answer_that_could_be_a_call_is_told_apart_or_refused(scripted):
         OSLO
     ]
     assert rig.wanting('{"name":"x"}', JsonSchema({"type": "object"}), WEATHER).text == '{"name":"x"}'
-    with pytest.raises(RequestError, match="cannot be told from the start of a call"):
+    with pytest.raises(ConstraintError, match="cannot be told from the start of a call"):
         rig.wanting("", Regex(".*"), WEATHER)
 
 

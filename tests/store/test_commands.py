@@ -53,7 +53,7 @@ def run(capsys, *argv):
 )
 def test_a_list_reads_the_same_however_it_was_saved(tmp_path, data):
     (tmp_path / "list").write_bytes(data)
-    found = [constraint for _, constraint in read_constraint_list(str(tmp_path / "list"))]
+    found = [entry.constraint for entry in read_constraint_list(str(tmp_path / "list"))]
     assert list(map(digest_of, found)) == list(map(digest_of, CONSTRAINTS))
 
 
@@ -70,6 +70,7 @@ def test_a_list_reads_the_same_however_it_was_saved(tmp_path, data):
         ('{"regex": "a", "compact": true}', "does not go with"),
         ('{"json_schema": {}, "any_order": "no"}', "true or false"),
         ('{"choice": "ab"}', "a list"),
+        ('{"tools": [{"nam": "f"}]}', "/tools/0/nam"),
         ('{"regex": 4}', "must be a str"),
         ("[" * 100_000, "nested too deeply"),
     ],
