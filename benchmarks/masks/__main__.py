@@ -10,14 +10,16 @@ import argparse
 import json
 import os
 import tempfile
+from functools import cache
 from pathlib import Path
 
 from benchmarks.masks.engines import ENGINES
 from benchmarks.peers import enter_environment
 
 MODELS = {"GPT-2": "openai-community/gpt2", "XLM-R": "FacebookAI/xlm-roberta-base"}
+TOOL_MODEL = "ibm-granite/granite-4.0-350m"
 KINDS = ["regex", "schema", "grammar"]
-PARTS = ["race", "scaling", "startup", "paper"]
+PARTS = ["race", "tags", "scaling", "startup", "paper"]
 
 
 def parse_arguments():
@@ -25,7 +27,7 @@ def parse_arguments():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("--corpus", default=os.environ.get("GUIDERAIL_CORPUS"), help="holds maskbench_quarter.jsonl.gz")
+    add("--corpus", default=os.environ.get("GUIDERAIL_CORPUS"), help="holds MaskBench and tasks/calls.jsonl")
     add("--parts", nargs="+", choices=PARTS, default=PARTS)
     add("--kinds", nargs="+", choices=KINDS, default=KINDS)
     add("--vocabularies", nargs="+", choices=MODELS, default=list(MODELS))
@@ -39,46 +41,65 @@ def parse_arguments():
     arguments = parser.parse_args()
     if "race" in arguments.parts and "schema" in arguments.kinds and not arguments.corpus:
         parser.error("schemas need --corpus or GUIDERAIL_CORPUS; or leave them out with --kinds")
+    if "tags" in arguments.parts and not arguments.corpus:
+        parser.error("tags need --corpus or GUIDERAIL_CORPUS; or leave them out with --parts")
     return arguments
 
 
-def load(title):
+@cache
+def load(model):
     from huggingface_hub import hf_hub_download
 
     from benchmarks.masks.work import Speller
     from guiderail import Vocabulary
 
-    vocabulary = Vocabulary.from_pretrained(MODELS[title])
-    tokenizer = hf_hub_download(MODELS[title], "tokenizer.json")
+    vocabulary = Vocabulary.from_pretrained(model)
+    tokenizer = hf_hub_download(model, "tokenizer.json")
     return vocabulary, tokenizer, Speller(vocabulary, tokenizer)
 
 
-def run_races(arguments, title, folder):
-    from benchmarks.masks import race, report, work
+def run_race(arguments, title, model, kind, rows, peers, rounds):
+    from benchmarks.masks import race, report
 
-    vocabulary, tokenizer, speller = load(title)
-    (folder / "vocabulary").write_bytes(vocabulary.to_bytes())
+    vocabulary, tokenizer, speller = load(model)
+    cases, limits = speller.cases(rows), (arguments.case_seconds, arguments.engine_seconds)
+    with tempfile.TemporaryDirectory() as folder:
+        saved, job = Path(folder, "vocabulary"), Path(folder, "job")
+        saved.write_bytes(vocabulary.to_bytes())
+        job.write_text(
+            json.dumps({"kind": kind, "vocabulary": str(saved), "tokenizer": tokenizer, "cases": cases})
+        )
+        results = {
+            name: race.run_rounds(name, job, len(cases), rounds, *limits) for name in ["guiderail", *peers]
+        }
+    raw = {"cases": [case["name"] for case in cases], "results": results}
+    (arguments.out / f"{title}-{kind}.json").write_text(json.dumps(raw, default=lambda array: array.tolist()))
+    compared = race.compare(results)
+    show(f"{kind}, {title}: {len(cases)} cases", report.race_table(compared))
+    return compared
+
+
+def run_races(arguments, title):
+    from benchmarks.masks import report, work
+
     races = {}
     for kind in arguments.kinds:
         if kind == "schema":
-            cases = speller.cases(work.schemas(arguments.corpus, arguments.schemas, arguments.seed))
+            rows, rounds = work.schemas(arguments.corpus, arguments.schemas, arguments.seed), 1
         else:
-            cases = speller.cases(work.regexes() if kind == "regex" else work.grammars())
-        job = {"kind": kind, "vocabulary": str(folder / "vocabulary"), "tokenizer": tokenizer, "cases": cases}
-        (folder / "job").write_text(json.dumps(job))
-        names = [
-            name for name in ["guiderail", *arguments.peers] if (name, kind) != ("outlines-core", "grammar")
-        ]
-        limits = (arguments.case_seconds, arguments.engine_seconds)
-        rounds = 1 if kind == "schema" else arguments.rounds
-        results = {name: race.run_rounds(name, folder / "job", len(cases), rounds, *limits) for name in names}
-        raw = {"cases": [case["name"] for case in cases], "results": results}
-        (arguments.out / f"{title}-{kind}.json").write_text(
-            json.dumps(raw, default=lambda array: array.tolist())
-        )
-        races[kind] = race.compare(results)
-        show(f"{kind}, {title}: {len(cases)} cases", report.race_table(races[kind]))
+            rows, rounds = work.regexes() if kind == "regex" else work.grammars(), arguments.rounds
+        peers = [name for name in arguments.peers if (name, kind) != ("outlines-core", "grammar")]
+        races[kind] = run_race(arguments, title, MODELS[title], kind, rows, peers, rounds)
     report.plot_race(races, arguments.out / f"{title}.png")
+
+
+def run_tag_races(arguments):
+    from benchmarks.masks import tags
+
+    peers = [name for name in arguments.peers if name.startswith("xgrammar")]
+    for style in tags.STYLES:
+        rows = tags.tool_sets(arguments.corpus, style, arguments.seed)
+        run_race(arguments, style, TOOL_MODEL, "tag", rows, peers, arguments.rounds)
 
 
 def show(title, table):
@@ -92,9 +113,10 @@ def main():
 
     arguments.out.mkdir(parents=True, exist_ok=True)
     for title in arguments.vocabularies if "race" in arguments.parts else []:
-        with tempfile.TemporaryDirectory() as folder:
-            run_races(arguments, title, Path(folder))
-    vocabulary, tokenizer, speller = load("GPT-2")
+        run_races(arguments, title)
+    if "tags" in arguments.parts:
+        run_tag_races(arguments)
+    vocabulary, tokenizer, speller = load(MODELS["GPT-2"])
     if "scaling" in arguments.parts:
         show("Hard patterns", scaling.hard_table(vocabulary, tokenizer))
         show("Bounds and sizes", scaling.growth_table(vocabulary))

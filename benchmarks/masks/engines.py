@@ -34,8 +34,8 @@ class Guiderail(Engine):
     def compile(self, kind, source):
         import guiderail
 
-        make = {"regex": guiderail.Regex, "schema": guiderail.JsonSchema, "grammar": guiderail.Grammar}[kind]
-        return guiderail.compile(make(source), self.vocabulary)
+        makers = {"regex": guiderail.Regex, "schema": guiderail.JsonSchema, "grammar": guiderail.Grammar}
+        return guiderail.compile(makers.get(kind, guiderail.StructuralTag)(source), self.vocabulary)
 
     def start(self, compiled):
         cursor = compiled.cursor()
@@ -97,6 +97,8 @@ class Xgrammar(Engine):
             return self.compiler.compile_json_schema(json.dumps(source), strict_mode=False)
         if kind == "regex":
             return self.compiler.compile_regex(source)
+        if kind == "tag":
+            return self.compiler.compile_structural_tag(source)
         return self.compiler.compile_grammar(self.from_lark(source))
 
     def start(self, compiled):

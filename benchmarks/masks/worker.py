@@ -7,6 +7,7 @@ from pathlib import Path
 from time import perf_counter_ns
 
 from benchmarks.masks.engines import ENGINES
+from benchmarks.masks.tags import call_tag
 from guiderail import Vocabulary
 
 # Loads an engine's code and its per-vocabulary tables. It is like nothing in the work.
@@ -14,6 +15,7 @@ WARM_UP = {
     "regex": "warm(ing)? up",
     "schema": {"type": "object", "properties": {"warm": {"type": "boolean"}}},
     "grammar": 'start: "warm" UP\nUP: "up"',
+    "tag": json.dumps(call_tag([{"name": "warm", "parameters": {"type": "object"}}], "json")),
 }
 
 
