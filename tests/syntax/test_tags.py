@@ -139,6 +139,7 @@ SCHEMA = {
         "unit": {"enum": ["C"]},
     },
     "required": ["city", "days"],
+    "additionalProperties": True,
 }
 STYLES = {
     "json": '{"city": "a\\"b", "days": [1, 2], "unit": "C", "more": null}',
@@ -195,6 +196,10 @@ def test_the_options_of_a_schema():
     assert [takes(text, {"enum": ["a", "</"]}, excludes=["</"]) for text in ('"a"', '"</"')] == [True, False]
     assert not takes('"aaa"', {"maxLength": 2}, excludes=["b"])
     assert takes("raw", {"type": "string"}, style="qwen_xml")
+    for properties, has_others in [({}, False), ({"a": {}}, False), (None, True)]:  # as in xgrammar
+        schema = {"type": "object"} | ({} if properties is None else {"properties": properties})
+        assert takes("{}", schema) and takes('{"b": 1}', schema) == has_others
+        assert takes("<parameter=b>1</parameter>", schema, style="qwen_xml") == has_others
     assert accepts(StructuralTag(form("qwen_xml_parameter", json_schema=SCHEMA)), STYLES["qwen_xml"])
 
 

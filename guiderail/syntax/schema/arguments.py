@@ -33,16 +33,20 @@ class Layout:
 
 
 def parse_styled(schema: object, layout: Layout, limits: Limits) -> Expression:
-    """Return the texts of a structural tag's schema."""
+    """Return the texts of a structural tag's schema. As in xgrammar, an object has only the keys it names."""
     reader = Reader(Document(schema, limits), limits)
     root, tags = reader.root(), layout.style.tags
     notation = notation_of(layout.style, layout.whitespace, layout.excludes, False, limits)
-    speller = Speller(reader.logic, notation, any_order=layout.any_order)
+    speller = Speller(reader.logic, notation, any_order=layout.any_order, closes=True)
+    # A tool with no arguments is written so.
+    is_empty = isinstance(schema, dict) and (schema.get("type"), schema.get("properties")) == ("object", {})
     if tags is None:
-        return speller.finish(lambda: speller.value(root))
+        return speller.finish(
+            lambda: Either(_objects(root, speller, True)) if is_empty else speller.value(root)
+        )
     padding = Rule(Repeat(WHITESPACE, 0, _PADDING if layout.whitespace is None else layout.whitespace), "gap")
     outer = TagSpeller(speller, tags, layout.excludes, None, padding)
-    return speller.finish(lambda: Either(_objects(root, outer) or [outer.bare(root)]))
+    return speller.finish(lambda: Either(_objects(root, outer, is_empty) or [outer.bare(root)]))
 
 
 def parse_arguments(tool: Tool, style: Style, text: Expression | None, limits: Limits) -> Expression:
@@ -61,13 +65,13 @@ def parse_arguments(tool: Tool, style: Style, text: Expression | None, limits: L
         outer = TagSpeller(speller, style.tags, (), ArgumentTypes(parameters))
         if text is not None:
             outer.preset_text(text)
-    return speller.finish(lambda: Either(_objects(reader.root(), outer)))
+    return speller.finish(lambda: Either(_objects(reader.root(), outer, True)))
 
 
-def _objects(root: Schema, speller: Speller) -> list[Expression]:
+def _objects(root: Schema, speller: Speller, even_if_bare: bool) -> list[Expression]:
     logic = speller.logic
     logic.focus = root
     cases = [
         flat for case in logic.cases(root) if isinstance(case, ObjectCase) for flat in logic.flatten(case)
     ]
-    return [spelled for case in cases for spelled in speller.objects(case, is_root=True)]
+    return [spelled for case in cases for spelled in speller.objects(case, even_if_bare=even_if_bare)]

@@ -124,9 +124,9 @@ class Speller:
                     ]
         return options[0] if len(options) == 1 else Either(list(dict.fromkeys(options)))
 
-    def objects(self, case: ObjectCase, *, is_root: bool = False) -> list[Expression]:
-        """Spell a flat case. Only at the root does naming no property close it."""
-        case = closed(case, even_if_bare=is_root) if self.closes else case
+    def objects(self, case: ObjectCase, *, even_if_bare: bool = False) -> list[Expression]:
+        """Spell a flat case. One that names no property is closed only if `even_if_bare`."""
+        case = closed(case, even_if_bare=even_if_bare) if self.closes else case
         return [
             spell_object(piece, self)
             for piece in (without_counts(case, self.logic) if case.minus else [case])
