@@ -55,6 +55,7 @@ def _layout(words: int) -> tuple[NDArray[np.int64], NDArray[np.int64], int]:
         "frontier": 2048,
         "branches": 1024,
         "trail": 1024,
+        "moves": 32 * 256,
         "masks": 512,
         "plans": 1024,
         "rows": 2048,

@@ -16,10 +16,11 @@ from guiderail.index.kernels.classes import class_bounds
 from guiderail.index.kernels.jit import inlined, kernel, view
 from guiderail.index.kernels.modes import QUICK, WITHIN, admits
 from guiderail.index.kernels.proofs import ANY_LENGTH, Characters, Proof
-from guiderail.index.kernels.steps import read_bytes
+from guiderail.index.kernels.steps import read_bytes, step
 from guiderail.index.kernels.tables import ALL_WIDE, ASCII, NO_WIDE, NONE, SHORT_LIST, Tables, Words
 
 _SYMBOLS = ASCII + 1  # in `posting_starts`, where the wide symbols start
+_BYTES, _UNKNOWN = 256, -2
 
 
 @view
@@ -186,6 +187,43 @@ def _find_slice(t: Tables, starts: Characters, proof: Proof, splits_ragged: bool
 
 
 @kernel
+def _slot_of(t: Tables, handle: int, count: int) -> int:
+    """Return a state's place among the `count` that have a line of `moves`, giving it the next if need be."""
+    for slot in range(count):
+        if t.frontier[slot] == handle:
+            return slot
+    if count < len(t.moves) // _BYTES:
+        t.frontier[count] = handle
+        line = t.moves[count * _BYTES : (count + 1) * _BYTES]
+        for index in range(_BYTES):
+            line[index] = _UNKNOWN
+        return count
+    return _UNKNOWN
+
+
+@kernel
+def _allow_singles(t: Tables, number: int, tokens: Words, mode: int) -> None:
+    """They pass through the same few states, so a table of moves is quicker than the lists of edges."""
+    moves, text, offsets, mask = t.moves, t.text, t.offsets, t.mask
+    count = _slot_of(t, number, 0) + 1
+    for token in tokens:
+        slot = 0
+        for index in range(offsets[token], offsets[token + 1]):
+            move = slot * _BYTES + text[index]
+            if moves[move] == _UNKNOWN and text[index] < ASCII:
+                after = step(t, t.frontier[slot], text[index])
+                moves[move] = NONE if after == NONE else _slot_of(t, after, count)
+                count += moves[move] == count
+            slot = int(moves[move])
+            if slot < 0:
+                break
+        if slot != NONE:
+            after = read_bytes(t, number, token) if slot == _UNKNOWN else int(t.frontier[slot])
+            if after != NONE and (mode == QUICK or admits(t, after, mode)):
+                mask[token >> 5] |= 1 << (token & 31)
+
+
+@kernel
 def allow_slice(t: Tables, number: int, starts: Characters, proof: Proof, mode: int) -> bool:
     """Decide every token that starts with one of `starts`. Do nothing and say so if a walk is cheaper."""
     # A token that stops inside a character needs more than the state that the proof saw.
@@ -198,8 +236,5 @@ def allow_slice(t: Tables, number: int, starts: Characters, proof: Proof, mode: 
         sure, short = _mask_in(t, t.slice_masks, slot), _mask_in(t, t.tail_within, proof[1])
         for index in range(len(mask)):
             mask[index] |= sure[index] & short[index]
-    for token in _singles_of(t, slot)[: t.slices[slot].count]:
-        after = read_bytes(t, number, token)
-        if after != NONE and (mode == QUICK or admits(t, after, mode)):
-            mask[token >> 5] |= 1 << (token & 31)
+    _allow_singles(t, number, _singles_of(t, slot)[: t.slices[slot].count], mode)
     return True

@@ -174,6 +174,7 @@ class Tables:
     tallies: Table = _table(TALLY)
     branches: Table = _table(BRANCH)
     frontier: Table = _table(np.int32)
+    moves: Table = _table(np.int8)
     trail: Table = _table(np.int32)
     mask: Table = _table(np.int32)
     unsure: Table = _table(np.int32)
