@@ -1,4 +1,4 @@
-"""Formats that are written by hand, for what a template does not show and for `--tool-format` to name."""
+"""Formats that are not derived: for what a template does not show and for `--tool-format` to name."""
 
 from __future__ import annotations
 
