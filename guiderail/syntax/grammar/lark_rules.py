@@ -10,8 +10,9 @@ from typing import TypeAlias
 
 from guiderail.automata.algebra import Work
 from guiderail.automata.charset import CharSet
-from guiderail.automata.expression import Concat, Expression, Rule
+from guiderail.automata.expression import NOTHING, Concat, Expression, Rule
 from guiderail.errors import ConstraintError
+from guiderail.syntax.grammar.declared import report_declared
 from guiderail.syntax.grammar.ignored import Gaps, either
 from guiderail.syntax.grammar.lark_definitions import Definition, Definitions, Node, position
 from guiderail.syntax.grammar.lark_terminals import Terminal, Terminals, repeat_bounds
@@ -38,6 +39,8 @@ class _Lowering:
         self._rules: dict[tuple[Definition, tuple[Value, ...]], Rule] = {}
         self._template_depths: dict[Value, int] = {}
         self._template_words = 0
+        self._declared: dict[str, int] = {}
+        self._never = Rule(NOTHING, "%declare")
         self._waiting: list[tuple[Rule, Definition, Arguments]] = []
         self._gapless: list[tuple[Concat, list[Expression]]] = []  # filled once all terminals are known
 
@@ -49,6 +52,7 @@ class _Lowering:
         for rule, definition, arguments in self._waiting:
             alternatives = [child for body, _ in definition.bodies for child in body.children]
             rule.body = self._either(alternatives, arguments)
+        report_declared(self._source, self._declared, start)
         ignored = [self._terminals.spell(body, names) for body in self._definitions.ignored]
         if not ignored:
             return start
@@ -98,6 +102,9 @@ class _Lowering:
             return self._rule(
                 template, tuple(self._value(one, arguments) for one in inner.children[1:]), name
             )
+        if inner.data == "terminal" and not self._definitions.names[inner.children[0]].bodies:
+            self._declared.setdefault(str(inner.children[0]), position(inner))
+            return self._never
         return self._terminals.spell(inner, self._definitions.names)
 
     def _lower(self, node: Node, arguments: Arguments) -> Expression | Terminal:
