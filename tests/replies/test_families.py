@@ -180,6 +180,23 @@ def test_a_model_with_no_tool_template_keeps_the_hermes_form(name, tmp_path):
     )
 
 
+def one_tool(parameters, tmp_path):
+    return ToolCalls([{"type": "function", "function": {"name": "pay", "parameters": parameters}}], tmp_path)
+
+
+def test_closed_arguments_keep_the_keys_that_another_key_requires(tmp_path):
+    calls = one_tool({"properties": {"card": {}}, "dependentRequired": {"card": ["cvc"]}}, tmp_path)
+    for keys, is_valid in [(["card", "cvc"], True), (["card"], False), (["card", "cvc", "pin"], False)]:
+        call = json.dumps({"name": "pay", "arguments": dict.fromkeys(keys, 1)})
+        assert accepts(calls, f"<tool_call>\n{call}\n</tool_call>") == is_valid
+
+
+def test_arguments_that_need_a_key_with_no_name_are_refused(tmp_path):
+    parameters = {"properties": {"card": {}}, "not": {"propertyNames": {"const": "card"}}}
+    with pytest.raises(ConstraintError, match="only the keys it names: allow additionalProperties"):
+        guiderail.compile(one_tool(parameters, tmp_path), BYTES)
+
+
 def test_a_format_that_cannot_be_worked_out_names_the_way_to_give_one(tmp_path):
     (tmp_path / "chat_template.jinja").write_text(
         "{{ tools | tojson }}{% for m in messages %}{{ m.content }}{% endfor %}"

@@ -122,7 +122,7 @@ class _Application:
             has_name = {name: None}
             if keyword == "dependentRequired" or (keyword == "dependencies" and type(rule) is list):
                 for needed in reader.names(rules, name):
-                    broken.append(ObjectCase((Properties({needed: NO_VALUE}),), has_name))
+                    broken.append(ObjectCase((Properties({needed: NO_VALUE}, is_breach=True),), has_name))
             else:
                 then = reader.child(rules, name, self.depth)
                 yield [*self._conditional([ObjectCase((), has_name)], then, ANYTHING), *disputed]

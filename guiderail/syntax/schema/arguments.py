@@ -14,6 +14,8 @@ from guiderail.replies.tools import Tool
 from guiderail.syntax.schema.cases import TYPE_SCHEMAS, ObjectCase, Schema
 from guiderail.syntax.schema.document import Document
 from guiderail.syntax.schema.keywords import Reader
+from guiderail.syntax.schema.logic import Logic
+from guiderail.syntax.schema.objects import closed
 from guiderail.syntax.schema.spelling.notation import notation_of
 from guiderail.syntax.schema.spelling.punctuation import WHITESPACE
 from guiderail.syntax.schema.spelling.speller import Speller
@@ -57,6 +59,10 @@ def parse_arguments(tool: Tool, style: Style, text: Expression | None, limits: L
     reader = Reader(Document(parameters | {"type": "object"}, limits), limits)  # typed, it is no envelope
     if reader.logic.is_empty(reader.root()):
         raise ConstraintError("no arguments are valid under this schema", pointer="")
+    own_keys_only = [closed(case, even_if_bare=True) for case in _flat_objects(reader.root(), reader.logic)]
+    if own_keys_only and reader.logic.is_empty(Schema(own_keys_only)):
+        problem = "no arguments are valid that have only the keys it names: allow additionalProperties"
+        raise ConstraintError(problem, pointer="")
     notation = notation_of(style, None, (), True, limits)
     outer = speller = Speller(reader.logic, notation, any_order=True, closes=True)
     if text is not None:
@@ -69,9 +75,11 @@ def parse_arguments(tool: Tool, style: Style, text: Expression | None, limits: L
 
 
 def _objects(root: Schema, speller: Speller, even_if_bare: bool) -> list[Expression]:
-    logic = speller.logic
-    logic.focus = root
-    cases = [
-        flat for case in logic.cases(root) if isinstance(case, ObjectCase) for flat in logic.flatten(case)
-    ]
+    cases = _flat_objects(root, speller.logic)
     return [spelled for case in cases for spelled in speller.objects(case, even_if_bare=even_if_bare)]
+
+
+def _flat_objects(root: Schema, logic: Logic) -> list[ObjectCase]:
+    logic.focus = root
+    cases = logic.cases(root)
+    return [flat for case in cases if isinstance(case, ObjectCase) for flat in logic.flatten(case)]

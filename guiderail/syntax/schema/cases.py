@@ -202,12 +202,16 @@ class ArrayCase(Case):
 
 @dataclass(slots=True, eq=False)
 class Properties:
-    """One subschema's rule for an object's members. `patterns` pairs a set of keys with their values."""
+    """One subschema's rule for an object's members. `patterns` pairs a set of keys with their values.
+
+    `is_breach` marks an exclusion's layer that says how a member which the schema asks for can be amiss.
+    """
 
     declared: Mapping[str, Schema]
     patterns: Sequence[tuple[Schema, Schema]] = ()
     additional: Schema = ANYTHING
     names: Schema = ANYTHING
+    is_breach: bool = False
 
     @property
     def is_plain(self) -> bool:

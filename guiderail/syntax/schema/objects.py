@@ -110,7 +110,7 @@ def flat_conditions(case: ObjectCase, logic: Logic) -> tuple[ObjectCase, ...]:
         else:
             names = dict.fromkeys([name for layer in then.layers for name in layer.declared]) | then.required
             for name in names:
-                wrong = Properties({name: logic.negation(value_of(then, name, logic))})
+                wrong = Properties({name: logic.negation(value_of(then, name, logic))}, is_breach=True)
                 failure = ObjectCase((wrong,), {} if name in then.required else {name: None})
                 minus += filter(None, [other.bare().meet(failure)])
     return tuple(minus)
@@ -123,7 +123,8 @@ def _is_about_names(case: ObjectCase) -> bool:
 
 def closed(case: ObjectCase, *, even_if_bare: bool) -> ObjectCase:
     """Return the case with none but its named members, unless its schema speaks of others or needs them."""
-    names = dict.fromkeys([*[name for layer in case.layers for name in layer.declared], *case.required])
+    naming = [*case.layers, *[layer for other in case.minus for layer in other.layers if layer.is_breach]]
+    names = dict.fromkeys([*[name for layer in naming for name in layer.declared], *case.required])
     is_bare = not any(layer.declared for layer in case.layers)
     if (
         (is_bare and not even_if_bare)
