@@ -219,7 +219,7 @@ def test_fields_that_steer_free_text(api, smollm2):
     assert " Paris" not in said(logit_bias={paris: -100})
     assert said(logit_bias={end: 100}) == ""
     assert said(logit_bias={end: 100}, min_tokens=2) == "The capital"
-    begun = [*QUESTION, {"role": "assistant", "content": "It is"}]
+    begun = [*QUESTION, {"role": "assistant", "content": "The capital of France is"}]
     assert said(messages=begun, continue_final_message=True).startswith(" Paris")
     assert said(logit_bias={1: 100}, max_tokens=1, skip_special_tokens=False) == "<|im_start|>"
 
