@@ -12,6 +12,8 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
+from guiderail.errors import ConstraintError
+
 _HEX = "[0-9A-Fa-f]"
 _SHORT_COUNTS = r"^(?:\D+\d{1,5})+\D$"  # of a duration: longer ones overflow a timedelta
 _DIGITS = r"\d{1,200}"
@@ -41,6 +43,20 @@ class _Generator(GenerateJsonSchema):
         written = super().generate_inner(schema)
         if written.get("format") == "ipvanyaddress":  # it has no method of its own
             return {"anyOf": [{"format": "ipv4"}, {"format": "ipv6"}]} | written
+        return written
+
+    def str_schema(self, schema: Any) -> JsonSchemaValue:
+        written = super().str_schema(schema)
+        if "pattern" in schema:
+            from guiderail.model_patterns import schema_pattern  # only now are the parsers worth loading
+
+            engine = schema.get("regex_engine") or self._config.regex_engine
+            try:
+                written["pattern"] = schema_pattern(schema["pattern"], engine)
+            except ConstraintError as error:
+                raise ConstraintError(
+                    f"the pattern {written['pattern'][:100]!r} is refused: {error}"
+                ) from None
         return written
 
     def tagged_union_schema(self, schema: Any) -> JsonSchemaValue:

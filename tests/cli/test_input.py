@@ -61,10 +61,10 @@ def test_a_pointer_is_found_in_json_text():
 
 
 def test_a_bad_regex_is_shown_with_a_caret_before_any_model_loads(capsys):
-    assert main(["generate", "--model", "./nowhere", "--regex", r"(a)b\1", "prompt"]) == 2
+    assert main(["generate", "--model", "./nowhere", "--regex", r"(.)b\1", "prompt"]) == 2
     out, err = capsys.readouterr()
     assert out == ""
-    assert err.splitlines()[-2:] == [r"  (a)b\1", "      ^"]
+    assert err.splitlines()[-2:] == [r"  (.)b\1", "      ^"]
 
 
 def test_a_schema_error_names_file_line_and_column(tmp_path, capsys):

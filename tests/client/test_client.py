@@ -132,7 +132,7 @@ def test_reasoning_comes_back_apart_from_the_answer(gpt2_client):
 
 def test_a_refused_constraint_keeps_its_place(gpt2_client):
     with pytest.raises(ConstraintError) as refusal:
-        next(gpt2_client.stream("p", Regex(r"(a)b\1")))
+        next(gpt2_client.stream("p", Regex(r"(.)b\1")))
     assert refusal.value.position == 4
     with pytest.raises(ConstraintError) as refusal:
         gpt2_client.generate("p", JsonSchema({"properties": {"a": {"type": "text"}}}))

@@ -131,12 +131,12 @@ def test_edges(schema, good, bad):
 @pytest.mark.parametrize(
     ("pattern", "words"),
     [
-        ("(a)\\1", "backreference"),
+        ("(a+)\\1", "backreference"),
         ("\\Aa", "write ^ or $"),
         ("a(?i)b", "at the start"),
         ("(?i)\\p{Lu}", "remove the flag"),
         ("a{,3}", "{0,n}"),
-        ("\\p{Script=Han}", "Script=Han"),
+        ("\\p{Script=Klingon}", "Script=Klingon"),
         *[
             (pattern, "position")
             for pattern in ("(", "a)", "[a", "*", "a**", "a{2,1}", "[b-a]", "\\", "\\u{110000}")

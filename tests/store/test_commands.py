@@ -96,7 +96,7 @@ def test_snapshot_precompiles_a_list_and_compiles_an_old_snapshot_afresh(tmp_pat
 
 
 def test_snapshot_lists_every_refusal_and_overwrites_nothing(tmp_path, capsys):
-    (tmp_path / "list").write_text('{"regex": "(", "name": "first"}\n{"regex": "a"}\n{"regex": "(a)\\\\1"}\n')
+    (tmp_path / "list").write_text('{"regex": "(", "name": "first"}\n{"regex": "a"}\n{"regex": "(.)\\\\1"}\n')
     old = write_snapshot(tmp_path / "s", [Regex("old")], BYTES).read_bytes()
     status, _, err = run(capsys, "snapshot", tmp_path / "list", *GPT2, "-o", tmp_path / "s")
     assert (status, "line 1 (first)" in err, "line 2" in err, "line 3" in err) == (2, True, False, True)

@@ -35,7 +35,7 @@ _SHORTHANDS = {
 }
 
 
-def _code_points(planes: int) -> str:
+def code_points(planes: int) -> str:
     """Return the string whose nth character is code point n, with NUL for each surrogate."""
     size = planes * _PLANE
     utf32 = bytearray(4 * size)
@@ -51,7 +51,7 @@ def shorthand(escape: str, is_ascii: bool) -> CharSet:
     """Return the characters of `\\d`, `\\s`, `\\w` or one of their opposites."""
     if escape.isupper():
         return ~shorthand(escape.lower(), is_ascii)
-    text = bytes(range(128)).decode() if is_ascii else _code_points(_PLANES_SCANNED[escape])
+    text = bytes(range(128)).decode() if is_ascii else code_points(_PLANES_SCANNED[escape])
     runs = re.finditer(f"{escape}{escape}*", text, ASCII if is_ascii else 0)  # `+` would scan more slowly
     return CharSet((run.start(), run.end() - 1) for run in runs)
 
@@ -59,7 +59,7 @@ def shorthand(escape: str, is_ascii: bool) -> CharSet:
 @cache
 def _cased() -> str:
     """Return the characters that have another case."""
-    text = _code_points(_CASED_PLANES)
+    text = code_points(_CASED_PLANES)
     pieces = [text]
     for size in (2048, 64, 1):
         cut = (piece[start : start + size] for piece in pieces for start in range(0, len(piece), size))

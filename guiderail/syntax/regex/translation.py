@@ -8,14 +8,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
-from guiderail.automata.algebra import LAST_LINE_END, TEXT_END, TEXT_START, Look, word_boundary
+from guiderail.automata.algebra import LAST_LINE_END, TEXT_END, TEXT_START, Look, Work, word_boundary
 from guiderail.automata.charset import ANY_CHARACTER, FIRST_SURROGATE, LAST_SURROGATE, CharSet
 from guiderail.automata.expression import NOTHING, Concat, Either, Expression, Repeat
 from guiderail.errors import ConstraintError
 from guiderail.limits import Limits
+from guiderail.syntax.regex.backreferences import Group, Reference, UnenforceableError, expand_references
 from guiderail.syntax.regex.characters import (
     ASCII,
     IGNORECASE,
@@ -25,6 +26,8 @@ from guiderail.syntax.regex.characters import (
     shorthand,
 )
 from guiderail.syntax.regex.places import constructs, position_of
+from guiderail.syntax.regex.properties import with_other_cases
+from guiderail.syntax.regex.stand_ins import StandIns
 from guiderail.syntax.regex.stdlib import opcodes, parser
 
 _DOTALL, _MULTILINE, _VERBOSE, _UNICODE = map(int, (re.DOTALL, re.MULTILINE, re.VERBOSE, re.UNICODE))
@@ -36,10 +39,10 @@ _NOT_NEWLINE = ~CharSet.of("\n")
 _LINE_START = Look(_NOT_NEWLINE, behind=True, negated=True)
 _LINE_END = Look(_NOT_NEWLINE, negated=True)
 _LARGEST_MERGED_COUNT = 1 << 30
+_PROPERTY_COST = 20_000
 _FOLDING_COST = 2000  # in the words of `max_automaton_size` that take as long to make
 
 _REFUSED = {
-    opcodes.GROUPREF: ("backreference", "a backreference", "list the alternatives in full"),
     opcodes.GROUPREF_EXISTS: ("conditional", "a conditional group", "write each case as an alternative"),
     opcodes.ATOMIC_GROUP: ("atomic", "an atomic group", "write (?:...)"),
 }
@@ -94,6 +97,10 @@ class Translator:
         self._pattern = ""
         self._is_verbose = False
         self._lookbehinds = self._possessives = 0
+        self._properties = StandIns("", False)
+        self._references: list[int] = []  # their positions, last first
+        self._has_references = False
+        self._work = Work(limits)
 
     def translate(self, pattern: str, flags: int = 0, *, is_whole_text: bool = False) -> Expression:
         """Translate `pattern`. If it is the whole text, anchors at its very ends say nothing."""
@@ -106,7 +113,10 @@ class Translator:
                 items = items[1:]
             if is_whole_text and items and items[-1][0] is _AT and items[-1][1] in _ENDS:
                 items = items[:-1]
-            return self._sequence(items, tree.state.flags)
+            expression = self._sequence(items, tree.state.flags)
+            return expand_references(expression, self._work) if self._has_references else expression
+        except UnenforceableError as error:
+            raise self._error("a backreference", error.position, f" cannot be enforced: {error}") from None
         except RecursionError:
             raise self._limits.exceeded("max_nesting", "the depth of the regex's groups") from None
 
@@ -122,8 +132,13 @@ class Translator:
                     error = limits.exceeded("max_nesting", f"the depth of groups at position {match.start()}")
                     error.position = match.start()
                     raise error
+        self._properties = StandIns(pattern, self._is_verbose)
+        self._spend_on_classes(_PROPERTY_COST * len(self._properties))
+        places = constructs(pattern, self._is_verbose) if re.search(r"\\[1-9]|\(\?P=", pattern) else ()
+        self._references = [match.start() for kind, match, _ in places if kind == "backreference"][::-1]
+        self._has_references = bool(self._references)
         try:
-            tree = parser.parse(pattern, flags)
+            tree = parser.parse(self._properties.pattern, flags)
         except re.error as error:
             raise self._error(error.msg[:200], error.pos or 0) from None
         except (OverflowError, ValueError, Warning) as error:  # a warning, where warnings are errors
@@ -152,11 +167,9 @@ class Translator:
             if opcode is not _LITERAL:
                 part = self._item(opcode, value, flags)
             elif FIRST_SURROGATE <= value <= LAST_SURROGATE:
-                part = NOTHING
+                part = self._class(_IN, ((opcode, value),), flags)
             else:
-                part = (
-                    folded_literal(value, flags & (ASCII | IGNORECASE)) if flags & IGNORECASE else chr(value)
-                )
+                part = self._folded(value, flags) if flags & IGNORECASE else chr(value)
             if type(part) is str:
                 literal.append(part)
                 continue
@@ -167,6 +180,21 @@ class Translator:
         if literal or not parts:
             parts.append("".join(literal))
         return parts[0] if len(parts) == 1 else Concat(parts)
+
+    def _folded(self, code_point: int, flags: int) -> Expression:
+        return folded_literal(code_point, flags & (ASCII | IGNORECASE))
+
+    def _repeated(self, flags: int, text: str | None) -> Expression:
+        """Return what a backreference matches. With case ignored, `re` compares in lower case."""
+        if text is None or not flags & IGNORECASE:
+            return NOTHING if text is None else text
+        again = re.compile(r"(.)\1", flags & (ASCII | IGNORECASE) | _DOTALL)
+        parts = []
+        for one in text:
+            spans = with_other_cases(CharSet.of(one)).ranges
+            cases = [chr(case) for first, last in spans for case in range(first, last + 1)]
+            parts.append(CharSet.of(case for case in cases if again.match(one + case)))
+        return Concat(parts)
 
     def _item(self, opcode: Any, value: Any, flags: int) -> Expression:
         if opcode is _IN:
@@ -179,10 +207,13 @@ class Translator:
                 return LazyRepeat(body, least, most)
             return repeat(body, least, most)
         if opcode is opcodes.SUBPATTERN:
-            _, added, removed, tree = value
+            number, added, removed, tree = value
             if added & (ASCII | _UNICODE):
                 flags &= ~(ASCII | _UNICODE)
-            return self._sequence(tree.data, (flags | added) & ~removed)
+            body = self._sequence(tree.data, (flags | added) & ~removed)
+            return Group(body, number) if number and self._has_references else body
+        if opcode is opcodes.GROUPREF:
+            return Reference(value, self._references.pop(), partial(self._repeated, flags))
         if opcode is opcodes.BRANCH:
             return Either([self._sequence(tree.data, flags) for tree in value[1]])
         if opcode is opcodes.ANY:
@@ -209,6 +240,19 @@ class Translator:
         return ConstraintError(f"the regex uses a construct that cannot be enforced: {opcode}", position=0)
 
     def _class(self, opcode: Any, members: tuple[Member, ...], flags: int) -> CharSet:
+        named = [self._properties.get(value) if kind is _LITERAL else None for kind, value in members]
+        if not any(named):
+            return self._characters(opcode, members, flags)
+        plain = tuple(one for one, found in zip(members, named, strict=True) if not found)
+        is_negated = members[0][0] is opcodes.NEGATE
+        characters = self._characters(_IN, plain[is_negated:], flags) if plain[is_negated:] else CharSet()
+        for those, is_opposite in filter(None, named):
+            self._spend_on_classes(len(those.bounds) * (10 if flags & IGNORECASE else 2))
+            those = with_other_cases(those) if flags & IGNORECASE else those
+            characters |= ~those if is_opposite else those
+        return ~characters if is_negated else characters
+
+    def _characters(self, opcode: Any, members: tuple[Member, ...], flags: int) -> CharSet:
         key = (opcode, members, flags & (ASCII | IGNORECASE))
         characters = self._classes.get(key)
         if characters is None:
@@ -216,13 +260,18 @@ class Translator:
                 characters = self._classes[key] = class_characters(*key)
             except KeyError as error:
                 raise self._unknown(error) from None
-            self._class_words += 2 * len(characters.bounds)
+            self._spend_on_classes(2 * len(characters.bounds))
             if flags & IGNORECASE:  # `re` folds a range one character at a time
                 spans = [value for kind, value in members if kind is opcodes.RANGE]
-                self._class_words += _FOLDING_COST + sum(min(last - first, 0xFFFF) for first, last in spans)
-            if self._class_words > self._limits.max_automaton_size:
-                raise self._limits.exceeded("max_automaton_size", "the size of the character classes")
+                self._spend_on_classes(
+                    _FOLDING_COST + sum(min(last - first, 0xFFFF) for first, last in spans)
+                )
         return characters
+
+    def _spend_on_classes(self, words: int) -> None:
+        self._class_words += words
+        if self._class_words > self._limits.max_automaton_size:
+            raise self._limits.exceeded("max_automaton_size", "the size of the character classes")
 
     def _anchor(self, code: Any, flags: int) -> Expression:
         if code in _STARTS:

@@ -9,12 +9,13 @@ from __future__ import annotations
 
 import re
 
-from guiderail.automata.algebra import TEXT_END, TEXT_START, Look, word_boundary
+from guiderail.automata.algebra import TEXT_END, TEXT_START, Look, Work, word_boundary
 from guiderail.automata.charset import ANY_CHARACTER, MAX_CODE_POINT, CharSet
 from guiderail.automata.expression import Concat, Either, Expression, Repeat
 from guiderail.errors import ConstraintError
 from guiderail.limits import Limits
-from guiderail.syntax.schema.unicode_properties import property_set, with_other_cases
+from guiderail.syntax.regex.backreferences import Group, Reference, UnenforceableError, expand_references
+from guiderail.syntax.regex.properties import MOST_PROPERTIES, PROPERTY_ADVICE, property_set, with_other_cases
 
 _DIGIT = CharSet([(0x30, 0x39)])
 _WORD = CharSet([(0x30, 0x39), (0x41, 0x5A), (0x5F, 0x5F), (0x61, 0x7A)])
@@ -29,7 +30,8 @@ _LOOKS = {"?=": (False, False), "?!": (False, True), "?<=": (True, False), "?<!"
 
 _PLAIN_RUN = re.compile(r"[^\\^$.|?*+()\[{]+(?![?*+{])|[^\\^$.|?*+()\[{]")
 _BRACES = re.compile(r"\{([0-9]{1,18})(,([0-9]{0,18}))?\}")
-_GROUP_KIND = re.compile(r"\?(?::|<?[=!]|P?<[\w$]+>)")
+_GROUP_KIND = re.compile(r"\?(?::|<?[=!]|P?<([\w$]+)>)")
+_REFERENCE = re.compile(r"([1-9][0-9]{0,8})|k<([\w$]+)>")
 _HEX = re.compile(
     r"u([dD][89abAB][0-9a-fA-F]{2})\\u([dD][c-fC-F][0-9a-fA-F]{2})"
     r"|x([0-9a-fA-F]{2})|u([0-9a-fA-F]{4})|u\{([0-9a-fA-F]{1,8})\}"
@@ -42,7 +44,11 @@ def parse_pattern(pattern: str, limits: Limits) -> Expression:
     expression = parser.alternatives(0)
     if parser.place < len(pattern):
         raise parser.error("a ) closes nothing")
-    return expression
+    try:
+        return expand_references(expression, Work(limits)) if parser.may_refer else expression
+    except UnenforceableError as error:
+        parser.place = error.position
+        raise parser.error(f"a backreference cannot be enforced: {error}") from None
 
 
 class _Parser:
@@ -51,6 +57,9 @@ class _Parser:
         self.limits = limits
         self.place = 0
         self.ignores_case = self.take("(?i)")  # not ECMA-262, but Pydantic passes it on
+        self.may_refer = bool(re.search(r"\\[1-9k]", pattern))
+        self.groups: list[str | None] = [None]  # their names, by number
+        self.properties: set[str] = set()
 
     def literal(self, text: str) -> Expression:
         if not self.ignores_case:
@@ -126,6 +135,11 @@ class _Parser:
             return _SIGNS.get(sign, sign)
         if self.take("b") or self.take("B"):
             return word_boundary(_WORD, negated=self.text[self.place - 1] == "B")
+        if found := self.match(_REFERENCE):
+            if not found[1] and self.groups.count(found[2]) != 1:
+                raise self.error("a backreference must name one earlier group", len(found[0]) + 1)
+            number = int(found[1] or self.groups.index(found[2]))
+            return Reference(number, found.start() - 1, lambda text: self.literal(text or ""))
         escaped = self.escape()
         if isinstance(escaped, CharSet):
             return escaped
@@ -136,9 +150,13 @@ class _Parser:
         kind = self.match(_GROUP_KIND)
         if not kind and self.take("?"):
             raise self.error("ECMA-262 has no such group, and the only flag is (?i) at the start", 2)
+        number = len(self.groups) if self.may_refer and (not kind or kind[1]) else 0
+        self.groups += [kind and kind[1]] * bool(number)
         body = self.alternatives(depth + 1)
         if not self.take(")"):
             raise self.error("a ( is never closed", self.place - start)
+        if number:
+            return Group(body, number)
         return Look(body, *_LOOKS[kind[0]]) if kind and kind[0] in _LOOKS else body
 
     def character_class(self) -> CharSet:
@@ -192,15 +210,16 @@ class _Parser:
         if sign in "pP" and (name := self.match(_PROPERTY)):
             if self.ignores_case:
                 raise self.error("dialects differ on \\p under (?i): remove the flag", len(name[0]) + 2)
+            self.properties.add(name[1])
+            if len(self.properties) > MOST_PROPERTIES:
+                raise self.error(f"it names over {MOST_PROPERTIES} Unicode properties", len(name[0]) + 2)
             members = property_set(name[1])
             if members is None:
-                problem = (
-                    f"the Unicode property {name[1][:40]} is not known: write a general category or ranges"
-                )
+                problem = f"the Unicode property {name[1][:40]} is not known: {PROPERTY_ADVICE}"
                 raise self.error(problem, len(name[0]) + 2)
             return members if sign == "p" else ~members
-        if sign in "0123456789k":
-            raise self.error("a backreference or octal escape is not supported: write the text out", 2)
+        if sign in "0123456789":
+            raise self.error("an octal escape is not supported: write \\xHH", 2)
         if sign.isascii() and sign.isalpha():
             advice = ": write ^ or $" if sign in "AZz" else ""
             raise self.error(f"ECMA-262 has no escape \\{sign}{advice}", 2)

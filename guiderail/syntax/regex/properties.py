@@ -1,13 +1,21 @@
-"""What patterns need of Unicode: the general categories that `\\p{...}` names, and case folding."""
+"""What patterns need of Unicode: the properties that `\\p{...}` names, and case folding.
+
+General categories come from the running Python's tables, like `\\w`. It has none for scripts and binary
+properties, so those are the `regex` package's.
+"""
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from bisect import bisect_left
-from functools import cache
+from functools import cache, lru_cache
 from itertools import groupby
 
-from guiderail.automata.charset import ANY_CHARACTER, MAX_CODE_POINT, CharSet
+import regex
+
+from guiderail.automata.charset import MAX_CODE_POINT, CharSet
+from guiderail.syntax.regex.characters import code_points
 
 _ALIASES = """
     Letter=L Cased_Letter=LC Uppercase_Letter=Lu Lowercase_Letter=Ll Titlecase_Letter=Lt Modifier_Letter=Lm
@@ -20,16 +28,24 @@ _ALIASES = """
 """
 _LONG_NAMES = dict(pair.split("=") for pair in _ALIASES.split())
 _PAST_CASED = 0x20000  # no later plane has letters with case
-_FIXED = {"Any": ANY_CHARACTER, "ASCII": CharSet([(0, 0x7F)])}
+_NAME = re.compile(r"[\w =:&.-]{1,80}", re.ASCII)
+_PLANES = 17
+
+MOST_PROPERTIES = 32  # in one pattern, as each scans all of Unicode
+PROPERTY_ADVICE = "write a category such as Lu, a script such as Greek, or a property such as Emoji"
 
 
+@lru_cache(maxsize=512)
 def property_set(name: str) -> CharSet | None:
     """Return the characters that have a property, or None if it is not known."""
-    if name in _FIXED:
-        return _FIXED[name]
-    name = name.removeprefix("General_Category=").removeprefix("gc=")
-    name = _LONG_NAMES.get(name, name)
-    return _category(name) if name in _LONG_NAMES.values() else None
+    short = name.removeprefix("General_Category=").removeprefix("gc=")
+    if (short := _LONG_NAMES.get(short, short)) in _LONG_NAMES.values():
+        return category(short)
+    try:
+        runs = regex.finditer(rf"\p{{{name}}}+", code_points(_PLANES)) if _NAME.fullmatch(name) else None
+    except regex.error:
+        return None
+    return runs and CharSet((run.start(), run.end() - 1) for run in runs)
 
 
 def with_other_cases(members: CharSet) -> CharSet:
@@ -55,17 +71,17 @@ def _cased_letters() -> tuple[list[int], dict[int, list[int]]]:
 
 
 @cache
-def _category(name: str) -> CharSet:
+def category(name: str) -> CharSet:
     prefixes = ("Lu", "Ll", "Lt") if name == "LC" else name
-    return CharSet((first, last) for category, first, last in _runs() if category.startswith(prefixes))
+    return CharSet((first, last) for kind, first, last in _runs() if kind.startswith(prefixes))
 
 
 @cache
 def _runs() -> list[tuple[str, int, int]]:
     runs = []
     first = 0
-    for category, run in groupby(map(unicodedata.category, map(chr, range(MAX_CODE_POINT + 1)))):
+    for kind, run in groupby(map(unicodedata.category, map(chr, range(MAX_CODE_POINT + 1)))):
         length = len(list(run))
-        runs.append((category, first, first + length - 1))
+        runs.append((kind, first, first + length - 1))
         first += length
     return runs
