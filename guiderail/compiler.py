@@ -63,7 +63,7 @@ def _parse(constraint: Constraint, limits: Limits) -> Expression:
     if isinstance(constraint, JsonSchema):
         from guiderail.syntax.schema import parse_schema
 
-        return parse_schema(constraint, limits)
+        return parse_schema(constraint, limits, needs_value=True)
     if isinstance(constraint, Grammar):
         from guiderail.syntax.grammar import parse_grammar
 

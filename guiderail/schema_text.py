@@ -94,7 +94,7 @@ def _syntax_fault(text: str, error: json.JSONDecodeError) -> tuple[int, str]:
         return text.index("\0"), "it looks like UTF-16 that was read as UTF-8; there is a NUL"
     if "control character" in error.msg:
         return position, "a string holds a raw line break or control character"
-    if after.startswith(("//", "/*", "#")):
+    if after.startswith(("//", "/*", "#")) and not re.match(r"(?:#.*+\s*+)++(?:---|[\w$-]+:\s)", after):
         return position, "JSON has no comments; remove the comment"
     if before.endswith(",") and after.startswith(("}", "]")):
         return len(before) - 1, "JSON has no trailing commas; remove the comma"
@@ -104,6 +104,8 @@ def _syntax_fault(text: str, error: json.JSONDecodeError) -> tuple[int, str]:
         return position, 'JSON takes straight double quotes ("); there is another kind'
     if after.startswith("```"):
         return position, "remove the Markdown fence"
+    if not before and re.match(r"---|#|[\w$-]+:\s", after):
+        return position, "it looks like YAML; convert it to JSON"
     if after.startswith(("True", "False", "None")):
         return position, "JSON writes true, false and null; there is Python's spelling"
     return position, error.msg[0].lower() + error.msg[1:].removesuffix(" at")

@@ -12,8 +12,10 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from guiderail.cli import add_json_flag
@@ -26,20 +28,24 @@ from guiderail.cli.constraint_flags import (
 from guiderail.cli.exits import Exit, InputError
 from guiderail.cli.files import read_text
 from guiderail.cli.terminal import excerpt, note, print_json, printable, write_text
-from guiderail.constraints import Constraint, StructuralTag
+from guiderail.constraints import Constraint, Grammar, JsonSchema, StructuralTag
+from guiderail.errors import ConstraintError
 from guiderail.limits import Limits
 from guiderail.replies.known import TOOL_FORMAT_HELP
 from guiderail.rpc.flags import add_limit_flags, limits_from
+from guiderail.schema_text import parse_json
 
 if TYPE_CHECKING:
     from guiderail.explain.mismatch import Mismatch
     from guiderail.index.vocabulary import Vocabulary
 
+_MOST_NOTES = 10
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_text_arguments(parser, required=True)
     parser.add_argument(
-        "--model", metavar="M", help="for --tools, or a tag that names tokens: whose they are"
+        "--model", metavar="M", help="for --tools, or a constraint that names tokens: whose they are"
     )
     add_model_details(parser)
     add_json_flag(parser)
@@ -61,6 +67,8 @@ def add_model_details(parser: argparse.ArgumentParser) -> None:
 def read_constraint(args: argparse.Namespace) -> Constraint:
     require_one_stdin(args, args.file, "text")
     tools, constraint = tools_from(args), constraint_from(args)
+    if isinstance(constraint, JsonSchema):
+        _note_misspellings(constraint)
     if constraint is not None:
         return constraint
     if args.model is None:
@@ -69,6 +77,14 @@ def read_constraint(args: argparse.Namespace) -> Constraint:
 
     choice = args.tool_choice or "auto"
     return ToolCalls(tools, args.model, choice, format=args.tool_format, revision=args.revision)
+
+
+def _note_misspellings(constraint: JsonSchema) -> None:
+    from guiderail.syntax.schema.diagnosis import misspellings
+
+    with suppress(ConstraintError, RecursionError):  # compiling reports those
+        for line in islice(misspellings(parse_json(str(constraint.schema))), _MOST_NOTES):
+            note(printable(f"guiderail: warning: {line}"))
 
 
 def judge(args: argparse.Namespace, find: Callable[[str], Mismatch | None]) -> tuple[str, Mismatch | None]:
@@ -114,7 +130,7 @@ def finder(
     from guiderail.explain.mismatch import find_mismatch, find_token_mismatch
     from guiderail.index.index import Index
 
-    if isinstance(constraint, StructuralTag):
+    if isinstance(constraint, StructuralTag | Grammar):
         automaton = build_automaton(constraint, limits)
         if automaton.needs_tokenizer:
             return partial(find_token_mismatch, Index(automaton, vocabulary(), limits))
@@ -125,7 +141,7 @@ def _vocabulary(args: argparse.Namespace) -> Vocabulary:
     from guiderail.index.vocabulary import Vocabulary
 
     if args.model is None:
-        raise InputError("this tag names or counts tokens, so --model must say whose")
+        raise InputError("this constraint names or counts tokens, so --model must say whose")
     return Vocabulary.from_pretrained(args.model, revision=args.revision)
 
 

@@ -1,7 +1,7 @@
 """Where a text leaves a constraint, and what could have come there instead.
 
-The text is fed to an index over the 256 bytes, so the verdict depends on no tokenizer. Only a tag that names
-or counts tokens needs a model's.
+The text is fed to an index over the 256 bytes, so the verdict depends on no tokenizer. Only a constraint that
+names or counts tokens needs a model's.
 """
 
 from __future__ import annotations
@@ -9,6 +9,11 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass, replace
 from functools import cache
+
+from jsonschema import Draft202012Validator
+from jsonschema.exceptions import best_match
+from jsonschema.validators import validator_for
+from referencing import Registry
 
 from guiderail.automata.charset import CharSet
 from guiderail.compiler import compile
@@ -21,12 +26,14 @@ from guiderail.index.cursor import Cursor
 from guiderail.index.index import Index
 from guiderail.index.vocabulary import Vocabulary
 from guiderail.limits import DEFAULT_LIMITS, Limits
+from guiderail.schema_text import dump_schema, parse_json, pointer_of
 
 END_OF_TEXT = "the end of the text"
 
 _EOS = 256
 _MOST_WORDS = 12  # past this many next characters, they are shown as a class and not followed further
 _LONGEST_WORD = 40
+_LONGEST_HINT = 160
 _MOST_PREFIXES = 64  # of multi-byte characters, tried to list them
 
 
@@ -39,7 +46,7 @@ class Mismatch:
         found: The character there, or None if the text ends too soon.
         expected: What may come there: quoted texts, classes, or the end.
         pointer: For a schema, the JSON pointer of the place in the text.
-        hint: Why JSON that may be valid fails all the same.
+        hint: The keyword that the value breaks, or why JSON that may be valid fails all the same.
     """
 
     position: int
@@ -153,4 +160,19 @@ def _hint(schema: JsonSchema, text: str, limits: Limits) -> str | None:
             return "the same value matches when it is written compactly: only its spelling is not generated"
     except (ConstraintError, ValueError, RecursionError):
         pass  # a hint is a courtesy, and the mismatch stands without it
-    return None
+    return _broken_keyword(schema, text, limits)
+
+
+def _broken_keyword(constraint: JsonSchema, text: str, limits: Limits) -> str | None:
+    given = constraint.schema
+    schema = parse_json(given if isinstance(given, str) else dump_schema(given, limits))
+    validator = validator_for(schema, Draft202012Validator)
+    try:
+        checker = validator(schema, registry=Registry(), format_checker=validator.FORMAT_CHECKER)
+        error = best_match(checker.iter_errors(json.loads(text)))
+    except Exception:  # the text is no JSON, or the schema is past `jsonschema`, as `\\p{L}` is
+        return None
+    if error is None:
+        return None
+    message = error.message if len(error.message) <= _LONGEST_HINT else f"...{error.message[-_LONGEST_HINT:]}"
+    return f"{message} (the schema's {pointer_of(error.absolute_schema_path)})"

@@ -134,7 +134,7 @@ def test_valid_json_that_is_not_generated_gets_a_hint(run):
     assert "spelling" in run("check", flag, "--compact", '{"name": "a", "age": 10}')[1]
     _, output, _ = run("check", flag, '{"name":"a","age":200}')
     assert "at /age" in output
-    assert "hint" not in output
+    assert "is not generated" not in output
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -154,9 +154,9 @@ def test_files_as_people_save_them(run, tmp_path, encoding, line_end):
 
 
 def test_a_bad_constraint_is_shown_with_a_caret(run):
-    status, _, errors = run("explain", r"--regex=(a)\1")
+    status, _, errors = run("explain", r"--regex=(.)\1")
     assert status == 2
-    assert errors.splitlines()[-2:] == [r"  (a)\1", "     ^"]
+    assert errors.splitlines()[-2:] == [r"  (.)\1", "     ^"]
 
 
 def test_control_characters_stay_text(run):
@@ -217,3 +217,21 @@ def test_a_class_is_described_as_it_is_written(pattern):
     characters = parse_regex(pattern)
     assert isinstance(characters, CharSet)
     assert describe_characters(characters) == pattern
+
+
+@pytest.mark.parametrize(
+    ("text", "hint"),
+    [
+        ('{"age": 20}', "'name' is a required property (the schema's /required)"),
+        ('{"age": 3, "name": ""}', "3 is less than the minimum of 18 (the schema's /properties/age/minimum)"),
+    ],
+)
+def test_check_names_the_keyword_that_is_broken_and_one_that_is_misspelt(run, tmp_path, text, hint):
+    properties = {"age": {"minimum": 18}, "name": {"maxlength": 3}, "requried": {}}
+    (tmp_path / "s.json").write_text(
+        json.dumps({"properties": properties, "required": ["name"], "title": ""})
+    )
+    status, output, errors = run("check", "--json-schema", str(tmp_path / "s.json"), text)
+    assert status == 1 and output.splitlines()[-1] == f"hint: {hint}"
+    warning = '"maxlength" at /properties/name/maxlength is no keyword, and has no effect: is it "maxLength"?'
+    assert errors == f"guiderail: warning: {warning}\n"

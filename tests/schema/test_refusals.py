@@ -248,3 +248,35 @@ print(len({assemble(parse_schema(JsonSchema(schema))).id for schema in json.load
 def test_a_tool_with_more_keys_is_not_read_as_any_json(tool):
     assert accepts(JsonSchema(tool), "null")
     assert not accepts(JsonSchema(tool), "12")
+
+
+@pytest.mark.parametrize(
+    ("schema", "pointer"),
+    [
+        ({"type": "integer", "minimum": 5, "maximum": 1}, ""),
+        (
+            {
+                "type": "object",
+                "properties": {
+                    "a": {},
+                    "b": {"type": "array", "minItems": 1, "items": {"$ref": "#/$defs/c"}},
+                },
+                "required": ["a", "b"],
+                "$defs": {"c": {"type": "string", "enum": [1]}},
+            },
+            "/$defs/c",
+        ),
+    ],
+)
+def test_a_schema_with_no_value_names_the_part_at_fault(schema, pointer):
+    with pytest.raises(
+        ConstraintError, match='no value is valid under the schema: nothing meets "type"'
+    ) as caught:
+        build_automaton(JsonSchema(schema))
+    assert caught.value.pointer == pointer
+
+
+@pytest.mark.parametrize("text", ["type: object\n", "---\ntype: object", "# mine\n$schema: x\n"])
+def test_yaml_is_named(text):
+    with pytest.raises(ConstraintError, match="looks like YAML"):
+        build_automaton(JsonSchema(text))

@@ -14,6 +14,7 @@ from functools import partial
 from guiderail.automata.expression import Expression
 from guiderail.constraints import JsonSchema
 from guiderail.limits import DEFAULT_LIMITS, Limits
+from guiderail.syntax.schema.diagnosis import no_value_error
 from guiderail.syntax.schema.document import Document
 from guiderail.syntax.schema.keywords import Reader
 from guiderail.syntax.schema.spelling.notation import COMPACT_JSON, SPACED_JSON
@@ -22,12 +23,17 @@ from guiderail.syntax.schema.spelling.speller import Speller
 __all__ = ["parse_schema"]
 
 
-def parse_schema(constraint: JsonSchema, limits: Limits = DEFAULT_LIMITS) -> Expression:
-    """Return JSON texts that are valid under the schema."""
+def parse_schema(
+    constraint: JsonSchema, limits: Limits = DEFAULT_LIMITS, *, needs_value: bool = False
+) -> Expression:
+    """Return JSON texts that are valid under the schema. With `needs_value`, having none is an error."""
     try:
         reader = Reader(Document(constraint.schema, limits), limits)
         notation = COMPACT_JSON if constraint.compact else SPACED_JSON
         speller = Speller(reader.logic, notation, any_order=bool(constraint.any_order))
-        return speller.finish(partial(speller.value, reader.root()))
+        expression = speller.finish(partial(speller.value, reader.root()))
+        if needs_value and reader.logic.is_empty(reader.root()):
+            raise no_value_error(reader.root(), reader.logic)
+        return expression
     except RecursionError:
         raise limits.exceeded("max_nesting", "the schema's nesting") from None
