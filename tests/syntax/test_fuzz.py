@@ -13,9 +13,11 @@ import pytest
 
 import guiderail
 from guiderail import ConstraintError, Grammar, Limits, Regex
+from guiderail.compiler import build_automaton
 from tests.matching import BYTES, random_walk
 from tests.random_grammars import random_grammar
 from tests.random_patterns import random_pattern
+from tests.syntax.dialect_cases import LARK, LLGUIDANCE, XGRAMMAR
 
 ROUNDS = int(os.environ.get("GUIDERAIL_FUZZ_ROUNDS", "600"))
 SEED = int(os.environ.get("GUIDERAIL_FUZZ_SEED", "0"))
@@ -39,6 +41,11 @@ GRAMMAR_PIECES = [
     *["\n%ignore ", "\n%declare ", "\n%extend ", "\n%override ", "\n%import ", "common.", "\nX: ", "\nx: "],
     *["\n%import common.WS\n%ignore WS\n", "\n%ignore /a*/\n", "\n%ignore\n", "\n%import common.INT -> X\n"],
 ]
+DIALECT_PIECES = [
+    *["&", "~", "-", "<", "<[97]>", "<[^1]>", "<[*]>", "<[999]>", "!<[98]>", "<x>", "{1,}", "(=", "=", "1e9"],
+    *["[lazy]", "[max_tokens=2]", "[max_chars=0]", ', stop=""', ", suffix=x", ", max_tokens=1", "[:word:]"],
+    *["%json {}", "%json true", "%regex {}", '%regex {"substring_chars": ""}', "Token(97)", 'Substring("a")'],
+]
 
 
 def damaged(text, pieces, rng):
@@ -59,6 +66,9 @@ def walk(constraint, rng):
             assert index.cursor().allowed_ids()
             return None
         return random_walk(index, rng, index.min_tokens + rng.choice([0, 3, 10]))
+    except UnicodeDecodeError:
+        assert build_automaton(constraint, LIMITS).needs_tokenizer  # a token that is named may be any byte
+        return None
     except ConstraintError as error:
         assert len(str(error)) < 500
         return None
@@ -74,8 +84,8 @@ def test_damaged_regexes():
     for _ in range(ROUNDS):
         pattern = damaged(random_pattern(rng), REGEX_PIECES, rng)
         text = walk(Regex(pattern), rng)
-        if text is not None:
-            matched += 1
+        matched += text is not None
+        if text is not None and "\\p" not in pattern:  # which `re` does not read
             compiled = re.compile(pattern)
             if len(text) < 14 and not re.search(r"\d{3}", pattern):  # or `re` may backtrack for ever
                 assert compiled.fullmatch(text), (pattern, text)
@@ -92,6 +102,15 @@ def test_damaged_grammars():
             text = f"start: /{random_pattern(rng)}/+ X\nX: /{random_pattern(rng)}/ /.*?/ /a/\n"
             text += f"%ignore /{random_pattern(rng, depth=1)}/\n"
         matched += walk(Grammar(damaged(text, GRAMMAR_PIECES, rng)), rng) is not None
+    assert ROUNDS / 10 < matched < ROUNDS
+
+
+def test_damaged_dialects():
+    rng = random.Random(SEED)
+    matched = 0
+    for _ in range(ROUNDS):
+        text = rng.choice(LLGUIDANCE + LARK + XGRAMMAR)[0]
+        matched += walk(Grammar(damaged(text, GRAMMAR_PIECES + DIALECT_PIECES * 2, rng)), rng) is not None
     assert ROUNDS / 10 < matched < ROUNDS
 
 

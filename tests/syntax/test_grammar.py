@@ -109,7 +109,7 @@ def test_lark_features(grammar, characters, longest):
         ('start: /a(?!b)/ "b"', ["ab"], ["a"]),
         ('start: "a"? | "a"', ["", "a"], ["aa"]),
         ('\ufeffstart: "a"', ["a"], [""]),
-        ('start: "a"\nunused: /(a)\\1/ B\n%declare B', ["a"], [""]),
+        ('start: "a"\nunused: /(.)\\1/ B\n%declare B', ["a"], [""]),
     ],
 )
 def test_the_documented_differences_from_lark(grammar, accepted, rejected):
@@ -148,18 +148,17 @@ def test_gbnf_features(grammar, accepted, rejected):
         ('start: A\nA: "a" A', 2, 8, "refers to itself"),
         ("start: A\nA: start", 2, 4, "cannot hold a rule"),
         ('start: A\nA: "a" -> b', 2, 11, "cannot hold an alias"),
-        ('start: "a"\n  | /(a)\\1/', 2, 9, "backreference"),
+        ('start: "a"\n  | /(.)\\1/', 2, 9, "backreference"),
         ('start: A\nA: "a" /b**/i', 2, 11, "multiple repeat"),
         ('start: "a"~3..2', 1, 11, "lower bound"),
         ('start: "a"~-1', 1, 11, "out of range"),
         ('start: "z".."a"', 1, 8, "range"),
-        ('start: ""', 1, 8, "empty"),
         ('start: "\\xZ"', 1, 8, "escape"),
         pytest.param('start: "' + "\\" * 200, 1, 8, "never closed", id="backslashes"),
         ("start: A\n%declare A", 1, 8, "only declared"),
         ('start: "a" x+\nx: "b" x | A "c"\n%declare A\n%ignore " "', 2, 12, "no match without it"),
         ('start: "a"\n%override x: "b"', 2, 11, "no earlier"),
-        ("start: A\n%import python.NAME -> A", 2, 9, "import is refused"),
+        ("start: A\n%import mine.NAME -> A", 2, 9, "import is refused"),
         ("start: INT\n%import .common.INT", 2, 10, "import is refused"),
         ("start: A\n%import common.A", 2, 16, "has no 'A'"),
         ('start: t{"a", "b"}\nt{x}: x', 1, 8, "given 2 arguments"),
@@ -172,7 +171,6 @@ def test_gbnf_features(grammar, accepted, rejected):
         (r"root ::= [\d]", 1, 11, "bad escape"),
         ("root ::= [z-a]", 1, 11, "backwards"),
         ('root ::= "a"{3,2}', 1, 13, "lower bound"),
-        ("root ::= <think>", 1, 10, "tokens"),
     ],
 )
 def test_an_error_has_its_line_and_column(grammar, line, column, words):

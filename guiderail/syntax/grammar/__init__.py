@@ -1,4 +1,4 @@
-"""Context-free grammars, in Lark's syntax or in GBNF.
+"""Context-free grammars, in Lark's syntax with llguidance's additions, or in GBNF with xgrammar's.
 
 Each rule becomes a `Rule`, as written: the engine copes with left recursion, empty rules and ambiguity.
 """
@@ -14,7 +14,7 @@ from guiderail.syntax.grammar.source import Source
 
 __all__ = ["parse_grammar"]
 
-_GBNF_OPENING = re.compile(r"(?:\s++|(?:#|//)[^\n]*+)*+[^\s:#]*+\s*+::=")
+_GBNF_OPENING = re.compile(r"(?:\s++|(?:#|//)[^\n]*+)*+[^\s:#\[]*+(?:\[[^\n\]]*+\])?\s*+::=")
 
 
 def parse_grammar(text: str, limits: Limits = DEFAULT_LIMITS) -> Expression:

@@ -11,7 +11,7 @@ put after each terminal, where the engine is in it once, not once for each termi
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from operator import or_
 
@@ -25,10 +25,20 @@ _NO_BAN = CharSet()
 
 
 class Gaps:
-    """Puts gaps around `terminals`, which are all that the grammar uses."""
+    """Puts gaps around `terminals`, which are all that the grammar uses.
 
-    def __init__(self, ignored: Sequence[Expression], terminals: Sequence[Expression], work: Work) -> None:
+    `outlines` has, for each terminal that is more than text, a text that starts with the same characters.
+    """
+
+    def __init__(
+        self,
+        ignored: Sequence[Expression],
+        terminals: Sequence[Expression],
+        outlines: Mapping[Expression, Expression],
+        work: Work,
+    ) -> None:
         self._work = work
+        self._outlines = outlines
         self._extents = Extents(work)
         self._bans = {_NO_BAN: 0}  # each is also a state of the gap's graph
         self._edges = self._connect([Language.of(one, work.limits, work) for one in ignored])
@@ -66,7 +76,7 @@ class Gaps:
         return self._gaps[bans]
 
     def _kept_bans(self, terminal: Expression) -> tuple[CharSet, ...]:
-        first = self._extents[terminal].first
+        first = self._extents[self._outlines.get(terminal, terminal)].first
         self._work.spend(len(self._bans) - 1)
         return tuple(ban for ban in self._bans if not any(overlap(characters, ban) for characters in first))
 
@@ -83,7 +93,7 @@ class Gaps:
         for terminal in terminals:
             kept = self._kept_bans(terminal)
             by_bans.setdefault(kept, []).append(terminal)
-            for ban in self._bans:
+            for ban in () if terminal in self._outlines else self._bans:
                 if ban not in kept and not all(within(one, ban) for one in self._extents[terminal].first):
                     keeping = Concat(
                         (Look(ban, negated=True), terminal.body if isinstance(terminal, Rule) else terminal)

@@ -11,17 +11,22 @@ from typing import TypeAlias
 from guiderail.automata.algebra import Work
 from guiderail.automata.charset import CharSet
 from guiderail.automata.expression import NOTHING, Concat, Expression, Rule
+from guiderail.constraints import JsonSchema
 from guiderail.errors import ConstraintError
 from guiderail.syntax.grammar.declared import report_declared
 from guiderail.syntax.grammar.ignored import Gaps, either
-from guiderail.syntax.grammar.lark_definitions import Definition, Definitions, Node, position
-from guiderail.syntax.grammar.lark_terminals import Terminal, Terminals, repeat_bounds
+from guiderail.syntax.grammar.lark_definitions import Definition, Definitions
+from guiderail.syntax.grammar.lark_syntax import Node, Statements, position
+from guiderail.syntax.grammar.lark_terminals import Terminal, Terminals
+from guiderail.syntax.grammar.options import at_most_tokens
 from guiderail.syntax.grammar.source import Source, quoted
+from guiderail.syntax.grammar.token_names import read_reference
 from guiderail.syntax.regex.translation import repeat
 
 Value: TypeAlias = Terminal | Rule | Definition  # the last is a template that has no arguments yet
 Arguments: TypeAlias = dict[str, Value]
 
+_JSON_OPENINGS = CharSet.of('{["-0123456789tfn')
 _WORDS_PER_TEMPLATE_NODE = 20  # so that templates that multiply are stopped within a second
 
 
@@ -33,8 +38,12 @@ class _Lowering:
     def __init__(self, source: Source) -> None:
         self._source = source
         self._work = Work(source.limits)
-        self._definitions = Definitions(source)
-        self._terminals = Terminals(source, self._work)
+        statements = Statements(source)
+        self._definitions = Definitions(source, statements)
+        self._scope = self._definitions.names  # that of the body being lowered
+        self._terminals = Terminals(source, self._work, is_rust=statements.is_for_llguidance)
+        self._outlines: dict[Expression, Expression] = {}  # for what is not regular, a text that starts alike
+        self._schemas: dict[str, Terminal] = {}
         self._expressions: dict[Terminal, Expression] = {}
         self._rules: dict[tuple[Definition, tuple[Value, ...]], Rule] = {}
         self._template_depths: dict[Value, int] = {}
@@ -50,15 +59,14 @@ class _Lowering:
             raise self._source.lacks_start("Lark", "start")
         start = self._rule(names["start"], (), names["start"].name)
         for rule, definition, arguments in self._waiting:
-            alternatives = [child for body, _ in definition.bodies for child in body.children]
-            rule.body = self._either(alternatives, arguments)
+            rule.body = self._body(definition, arguments)
         report_declared(self._source, self._declared, start)
         ignored = [self._terminals.spell(body, names) for body in self._definitions.ignored]
         if not ignored:
             return start
         expressions = [self._terminals.expression(terminal) for terminal in ignored]
         try:
-            gaps = Gaps(expressions, list(self._expressions.values()), self._work)
+            gaps = Gaps(expressions, list(self._expressions.values()), self._outlines, self._work)
             for place, terminals in self._gapless:
                 place.parts = (gaps.beside(terminals),)
             return gaps.around(start)
@@ -84,28 +92,62 @@ class _Lowering:
         self._waiting.append((rule, definition, dict(zip(definition.parameters, values, strict=True))))
         return rule
 
+    def _body(self, definition: Definition, arguments: Arguments) -> Expression:
+        if not (options := definition.options) or not options.binding:
+            lowered = []
+            for body, self._scope in definition.bodies:
+                lowered += [self._lower(child, arguments) for child in body.children]
+            return self._any_of(lowered)
+        terminal = self._terminals.bound(definition, options)
+        if options.max_tokens is not None:
+            text = self._terminals.expression(terminal)
+            try:
+                span = at_most_tokens(text, options.max_tokens, self._work, may_cut=True)
+            except ConstraintError as error:
+                raise self._source.within(error, "max_tokens", terminal.position) from None
+            terminal = self._opaque(span, text, terminal.position)
+        return self._any_of([terminal])
+
+    def _opaque(self, expression: Expression, outline: Expression, place: int) -> Terminal:
+        """Return what stands between gaps like a terminal, but is more than text."""
+        terminal = Terminal("", None, place, rule := Rule(expression, "terminal"))
+        self._expressions[terminal], self._outlines[rule] = rule, outline
+        return terminal
+
+    def _schema(self, written: Node) -> Terminal:
+        from guiderail.syntax.schema import parse_schema  # only now is it worth loading
+
+        if written not in self._schemas:
+            self._work.spend(2000 + len(written))
+            try:
+                expression = parse_schema(JsonSchema(str(written)), self._source.limits, needs_value=True)
+            except ConstraintError as error:
+                raise self._source.within(error, "%json", position(written)) from None
+            self._schemas[str(written)] = self._opaque(expression, _JSON_OPENINGS, position(written))
+        return self._schemas[written]
+
     def _value(self, node: Node, arguments: Arguments) -> Value:
-        inner = node.children[0]
+        name = node.children[0]
         if arguments:
             self._template_words += _WORDS_PER_TEMPLATE_NODE
-        if inner.data == "nonterminal":
-            name = inner.children[0]
+        if node.data == "rule":
             if name in arguments:
                 return arguments[name]
-            definition = self._definitions.names[name]
+            definition = self._scope[name]
             return definition if definition.parameters else self._rule(definition, (), name)
-        if inner.data == "template_usage":
-            name = inner.children[0].children[0]
-            template = arguments[name] if name in arguments else self._definitions.names[name]
+        if node.data == "template":
+            template = arguments[name] if name in arguments else self._scope[name]
             if not isinstance(template, Definition):
                 raise self._source.error(f"{quoted(name)} is not a template", position(name))
-            return self._rule(
-                template, tuple(self._value(one, arguments) for one in inner.children[1:]), name
-            )
-        if inner.data == "terminal" and not self._definitions.names[inner.children[0]].bodies:
-            self._declared.setdefault(str(inner.children[0]), position(inner))
+            return self._rule(template, tuple(self._value(one, arguments) for one in node.children[1:]), name)
+        if node.data == "token":
+            return self._opaque(read_reference(self._source, str(name), position(name)), "", position(name))
+        if node.data == "json":
+            return self._schema(name)
+        if node.data == "terminal" and not self._scope[name].bodies:
+            self._declared.setdefault(str(name), position(name))
             return self._never
-        return self._terminals.spell(inner, self._definitions.names)
+        return self._terminals.spell(node, self._scope)
 
     def _lower(self, node: Node, arguments: Arguments) -> Expression | Terminal:
         """Return a tree's expression, or its terminal if it is just one, which has no gap yet."""
@@ -114,24 +156,24 @@ class _Lowering:
             self._template_words += _WORDS_PER_TEMPLATE_NODE
             if self._template_words > self._source.limits.max_automaton_size:
                 raise self._source.exceeded("max_automaton_size", "the templates' size", position(node))
-        if kind == "value":
-            value = self._value(node, arguments)
-            if isinstance(value, Definition):
-                raise self._source.error(
-                    f"template {quoted(value.name)} is given no arguments", position(node)
-                )
-            return value
         if kind == "alias" or (kind == "expansion" and len(children) == 1):
             return self._lower(children[0], arguments)
         if kind == "expansions":
             return self._either(children, arguments)
         if kind == "expansion":
             return Concat([self._either([child], arguments) for child in children]) if children else ""
-        return repeat(self._either(children[:1], arguments), *repeat_bounds(node, self._source))
+        if kind == "repeat":
+            return repeat(self._either(children[:1], arguments), *children[1])
+        value = self._value(node, arguments)
+        if isinstance(value, Definition):
+            raise self._source.error(f"template {quoted(value.name)} is given no arguments", position(node))
+        return "" if isinstance(value, Terminal) and value.text == "" else value
 
     def _either(self, nodes: list[Node], arguments: Arguments) -> Expression:
-        """Return any one of `nodes`. Those that are terminals share one gap, so that strings form a trie."""
-        lowered = [self._lower(node, arguments) for node in nodes]
+        return self._any_of([self._lower(node, arguments) for node in nodes])
+
+    def _any_of(self, lowered: list[Expression | Terminal]) -> Expression:
+        """Those that are terminals share one gap, so that strings form a trie."""
         terminals = [self._expression(one) for one in lowered if isinstance(one, Terminal)]
         others = [one for one in lowered if not isinstance(one, Terminal)]
         if terminals and self._definitions.ignored:

@@ -1,0 +1,90 @@
+"""What llguidance's Lark, Lark's own libraries, and xgrammar's and llama.cpp's EBNF add to a grammar."""
+
+import pytest
+
+import guiderail
+from guiderail import ConstraintError, Grammar, Vocabulary
+from guiderail.compiler import build_automaton
+from tests.matching import accepts, index_of
+from tests.syntax.dialect_cases import LARK, LLGUIDANCE, XGRAMMAR
+
+
+@pytest.mark.parametrize(("grammar", "accepted", "rejected"), LLGUIDANCE + LARK + XGRAMMAR)
+def test_texts(grammar, accepted, rejected):
+    index = index_of(Grammar(grammar))
+    assert [text for text in accepted + rejected if accepts(index, text)] == accepted
+
+
+@pytest.mark.parametrize(
+    "grammar",
+    [
+        "start: <tool_call> /(.|\\n)*/ </tool_call>",
+        'start: <tool_call> /[a-z]+/ </tool_call>\n%ignore " "\n%ignore /#[a-z]*/',
+        "root ::= <tool_call> (!</tool_call>)* </tool_call>",
+    ],
+)
+def test_a_token_is_named_by_its_text(grammar, granite):
+    cursor = guiderail.compile(Grammar(grammar), granite).cursor()
+    for token_id in (100270, 64, 100271):
+        assert token_id in cursor.allowed_ids() and not cursor.is_complete
+        cursor.advance(token_id)
+    assert cursor.is_complete
+
+
+@pytest.mark.parametrize(
+    ("grammar", "allowed"),
+    [
+        ("start: <[0-1,3]>", [0, 1, 3]),
+        ("start: <[^1-2]>", [0, 3]),
+        ("start: <[*]>", [0, 1, 2, 3]),
+        ("root ::= Token(1, 2)", [1, 2]),
+        ("root ::= ExcludeToken(1)", [0, 2, 3]),
+    ],
+)
+def test_tokens_are_named_by_their_ids(grammar, allowed):
+    vocabulary = Vocabulary.from_tokens([b"a", b"b", b"c", b"ab", None], eos_ids=[4])
+    assert list(guiderail.compile(Grammar(grammar), vocabulary).cursor().allowed_ids()) == allowed
+
+
+@pytest.mark.parametrize(
+    "grammar", ['start: x "!"\nx[max_tokens=2]: /[a-z]*/', 'root ::= x "!"\nx[max_tokens=2] ::= [a-z]*']
+)
+def test_max_tokens_bounds_a_rule(grammar):
+    assert [accepts(Grammar(grammar), text) for text in ("a!", "ab!", "abc!")] == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("grammar", "line", "column", "words"),
+    [
+        ('start: p::0x0\np::_: "a"', 1, 9, "parametric rules"),
+        ('start: %lark {\nstart: "a"}', 1, 8, "nested %lark"),
+        ("start: @other", 1, 8, "another grammar"),
+        ('%llguidance {"allow_invalid_utf8": true}\nstart: "a"', 1, 1, "allow_invalid_utf8"),
+        ('start: x\nx[greedy]: "a"', 2, 3, "'greedy' is not known"),
+        ('start: x\nx[max_tokens="a"]: "a"', 2, 3, "whole number"),
+        ("start: x\nx[stop=/a+/]: /.*/", 2, 1, "plain string"),
+        ('start: x\nx[lazy]: y\ny: "a"', 2, 10, "cannot hold a rule"),
+        ("start: A\nA: <[1]>", 2, 4, "a model's token"),
+        ("start: <[3-1]>", 1, 8, "malformed"),
+        ('start: %json {"type": "strin"}', 1, 8, "%json is refused.*strin"),
+        ('start: %json {"type": }', 1, 23, "malformed"),
+        ('start: Q\nQ: %regex {"type": "number"}', 2, 4, "substring_words"),
+        ("start: /[:alpha:]/", 1, 9, "inside a class"),
+        ("start: /[a-z&&b]/", 1, 9, "Python and Rust differ"),
+        ('root ::=\xa0"a"', 1, 9, "no-break space"),
+        ("start: “a”", 1, 8, "straight double quotes"),
+        (r'root ::= "\x41b"', 1, 11, "ambiguous"),
+        ("root ::= [[:alpha:]]", 1, 10, "no class"),
+        ('root ::= Regex("(")', 1, 10, "Regex"),
+        ('root ::= x\nx[lazy] ::= "(" x ")" | "a"', 2, 1, "recurs"),
+    ],
+)
+def test_a_refusal_names_the_cause_and_the_place(grammar, line, column, words):
+    with pytest.raises(ConstraintError, match=words) as caught:
+        build_automaton(Grammar(grammar))
+    assert (caught.value.line, caught.value.column) == (line, column)
+
+
+def test_a_token_that_the_vocabulary_lacks_is_named(gpt2):
+    with pytest.raises(ConstraintError, match="line 1, column 13 is '</think>', which is not one token"):
+        guiderail.compile(Grammar("start: /.*/ </think>"), gpt2)
