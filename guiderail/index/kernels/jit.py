@@ -8,6 +8,7 @@ hash of all the kernels' sources and of the target, and a finished folder is use
 from __future__ import annotations
 
 import contextlib
+import copy
 import hashlib
 import os
 import sys
@@ -15,14 +16,14 @@ import tempfile
 import threading
 import time
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import llvmlite.binding
 import numba
 from filelock import FileLock
-from numba.core import caching, types
+from numba.core import caching, codegen, compiler_lock, types
 
 from guiderail.automata import opcodes
 
@@ -124,11 +125,34 @@ def _compile_all(folder: Path | None) -> None:
         f"guiderail: compiling its kernels, which takes about a minute: {fate}", file=sys.stderr, flush=True
     )
     started = time.monotonic()
-    for dispatcher in _inner + _entries:
-        if not dispatcher.overloads:  # an interrupted attempt may have got this far
-            dispatcher.compile(_signature(dispatcher))
-        dispatcher.disable_compile()
+    with _inner_kernels_left_as_ir():
+        for dispatcher in _inner + _entries:
+            if not dispatcher.overloads:  # an interrupted attempt may have got this far
+                dispatcher.compile(_signature(dispatcher))
+            dispatcher.disable_compile()
     print(f"guiderail: kernels ready after {time.monotonic() - started:.0f} s", file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def _inner_kernels_left_as_ir() -> Iterator[None]:
+    """numba optimizes each function with all its callees and makes machine code, which only entries need."""
+    library: Any = codegen.CPUCodeLibrary
+    add, names = library.__init__, {dispatcher.py_func.__qualname__ for dispatcher in _inner}
+
+    def add_unfinished(self: Any, generator: Any, name: str) -> None:
+        add(self, generator, name)
+        if name in names:
+            self._optimize_final_module = lambda: None
+            self._finalize_final_module = lambda: setattr(self, "_finalized", True)
+            self._codegen = copy.copy(generator)
+            self._codegen.set_env = lambda *_: None  # it would write into the machine code
+
+    with compiler_lock.global_compiler_lock:
+        library.__init__ = add_unfinished
+        try:
+            yield
+        finally:
+            library.__init__ = add
 
 
 def _signature(dispatcher: Any) -> Any:
