@@ -67,7 +67,7 @@ def _parse(constraint: Constraint, limits: Limits) -> Expression:
     if isinstance(constraint, Grammar):
         from guiderail.syntax.grammar import parse_grammar
 
-        return parse_grammar(constraint.text, limits)
+        return parse_grammar(constraint.text, limits, constraint.longest_match)
     if isinstance(constraint, Choice):
         if sum(map(len, constraint.options)) + len(constraint.options) > limits.max_constraint_size:
             raise limits.exceeded("max_constraint_size", "the options' total length")

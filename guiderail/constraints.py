@@ -49,9 +49,14 @@ class Choice:
 
 @dataclass(frozen=True)
 class Grammar:
-    """Text that a grammar derives. The source is in Lark's syntax or in GBNF."""
+    """Text that a grammar derives. The source is in Lark's syntax or in GBNF.
+
+    Attributes:
+        longest_match: A terminal takes all that it can, as in a lexer, so that a name cannot split in two.
+    """
 
     text: str
+    longest_match: bool = False
 
     def __post_init__(self) -> None:
         _require_text(self.text, "a grammar")

@@ -24,32 +24,34 @@ def _join(pairs, separator):
     return tuple(separator.join(pair[side] for pair in pairs) for side in (0, 1))
 
 
-def _item(rng, names, depth):
+def _item(rng, terminals, names, depth):
     roll = rng.random()
     if roll < 0.4 or (depth == 0 and roll > 0.7):
-        return rng.choice(TERMINALS)
+        return rng.choice(terminals)
     if roll <= 0.7:
         name = rng.choice(names)
         return name, name.replace("start", "root")
-    inner = _alternatives(rng, names, depth - 1)
+    inner = _alternatives(rng, terminals, names, depth - 1)
     if roll < 0.76:
         return f"[{inner[0]}]", f"({inner[1]})?"
     if roll < 0.8:
-        first, second = _item(rng, names, 0), _item(rng, names, 0)
+        first, second = _item(rng, terminals, names, 0), _item(rng, terminals, names, 0)
         return f"chain{{{first[0]}, {second[0]}}}", f"({first[1]} ({second[1]} {first[1]})*)"
     marks = rng.choice([("", ""), *QUANTIFIERS])
     return f"({inner[0]}){marks[0]}", f"({inner[1]}){marks[1]}"
 
 
-def _alternatives(rng, names, depth):
+def _alternatives(rng, terminals, names, depth):
     sizes = [rng.choice([0, 1, 1, 1, 2, 2, 3]) for _ in range(rng.randint(1, 2 + depth))]
-    return _join([_join([_item(rng, names, depth) for _ in range(size)], " ") for size in sizes], " | ")
+    return _join(
+        [_join([_item(rng, terminals, names, depth) for _ in range(size)], " ") for size in sizes], " | "
+    )
 
 
-def random_grammar(rng):
+def random_grammar(rng, terminals=TERMINALS):
     """Return one grammar in both syntaxes. Left recursion, empty rules and ambiguity are all common."""
     names = ["start", "x", "y"][: rng.randint(1, 3)]
-    bodies = [_alternatives(rng, names, 1) for _ in names]
+    bodies = [_alternatives(rng, terminals, names, 1) for _ in names]
     in_lark = [f"{name}: {body[0]}" for name, body in zip(names, bodies, strict=True)]
     in_lark += ["chain{item, link}: item (link item)*", 'WORD: "c" "a"* ["b"]']
     in_gbnf = [

@@ -15,7 +15,7 @@ from itertools import accumulate
 from typing import Any
 
 from guiderail.automata import opcodes as op
-from guiderail.automata.automaton import TEXT_VERSION, TOKENS_VERSION, Automaton
+from guiderail.automata.automaton import Automaton, version_of
 from guiderail.automata.charset import MAX_CODE_POINT, CharSet
 from guiderail.automata.expression import (
     Besides,
@@ -24,6 +24,7 @@ from guiderail.automata.expression import (
     Either,
     Expression,
     Graph,
+    Pause,
     Repeat,
     Rule,
     Span,
@@ -57,6 +58,7 @@ class _Assembler:
         self.in_region = False
         self.names: Names = []
         self.has_tokens = False
+        self.pauses = 0
 
     def finish(self, root: Expression) -> Automaton:
         code = self.code
@@ -69,6 +71,7 @@ class _Assembler:
             elif isinstance(callee, Automaton):
                 self.names += [(len(code) + position, name) for position, name in callee.names]
                 self.has_tokens |= callee.has_tokens
+                self.pauses += callee.has_pauses
                 self.paste(whole(callee))
             else:
                 self.rule(callee)
@@ -77,7 +80,7 @@ class _Assembler:
         ends = list(accumulate(len(members.bounds) for members in self.classes))
         self.check_size(len(ends) + (ends[-1] if ends else 0))
         layout = f"<{3 + len(code) + len(ends)}i"
-        version = TOKENS_VERSION if self.has_tokens else TEXT_VERSION
+        version = version_of(has_tokens=self.has_tokens, has_pauses=self.pauses > 0)
         parts = [struct.pack(layout, version, len(code), len(ends), *code, *ends)]
         parts += map(_packed_bounds, self.classes)
         if self.has_tokens:
@@ -104,8 +107,9 @@ class _Assembler:
             self.paste(fragment)
             return
         had_tokens, self.has_tokens = self.has_tokens, False
+        pauses = self.pauses
         self.rule(rule.body)
-        if not self.has_tokens:  # a fragment has no names
+        if not self.has_tokens and self.pauses == pauses:  # a fragment has no names, and no format
             rule.assembled = cut_out(code, start, list(self.classes), self.called) if fragment else True
         self.has_tokens |= had_tokens
 
@@ -166,6 +170,10 @@ class _Assembler:
     def token_end(self, _: Break) -> None:
         self.has_tokens = True
         self.code.append(op.BREAK)
+
+    def pause(self, node: Pause) -> None:
+        self.pauses += 1
+        self.code += (op.PAUSE, node.kind, node.charge)
 
     def callee_number(self, callee: Expression, operand: int) -> int:
         """Return a callee's place in `called`, which `operand` is to hold until its position is known."""
@@ -448,5 +456,6 @@ _EMITTERS: dict[type, Callable[[_Assembler, Any], None]] = {
     Marker: _Assembler.marker,
     Span: _Assembler.span,
     Break: _Assembler.token_end,
+    Pause: _Assembler.pause,
     Automaton: _Assembler.call,
 }

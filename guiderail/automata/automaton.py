@@ -3,6 +3,7 @@
 The bytes are little-endian 32-bit words: the format version, the number of code words and the number of
 classes; the code (see `opcodes`); for each class, the end of its bounds; and all the classes' bounds.
 Version 2, which only an automaton that deals in whole tokens has, goes on with its `names` and their size.
+Versions 3 and 4 are 1 and 2 with pauses in the code.
 """
 
 from __future__ import annotations
@@ -15,8 +16,12 @@ from guiderail.automata import opcodes as op
 from guiderail.automata.names import Names, Tokens, read_names
 from guiderail.errors import StoreError
 
-TEXT_VERSION, TOKENS_VERSION = 1, 2
+LATEST_VERSION = 4
 HEADER = struct.Struct("<3i")
+
+
+def version_of(*, has_tokens: bool, has_pauses: bool) -> int:
+    return 1 + has_tokens + 2 * has_pauses
 
 
 class Automaton:
@@ -32,7 +37,8 @@ class Automaton:
         self.code_size: int
         self.class_count: int
         version, self.code_size, self.class_count = HEADER.unpack_from(data)
-        self.has_tokens: bool = version == TOKENS_VERSION
+        self.has_tokens: bool = version in (2, 4)
+        self.has_pauses: bool = version in (3, 4)
         if self.has_tokens:
             self.program = data[: -4 * (1 + int.from_bytes(data[-4:], "little"))]
 
@@ -41,9 +47,9 @@ class Automaton:
         if len(data) < HEADER.size or len(data) % 4:
             raise StoreError(f"an automaton cannot be {len(data)} bytes long")
         version, code_size, class_count = HEADER.unpack_from(data)
-        if version not in (TEXT_VERSION, TOKENS_VERSION):
+        if not 1 <= version <= LATEST_VERSION:
             raise StoreError(
-                f"the automaton has format {version}; this guiderail reads up to {TOKENS_VERSION}"
+                f"the automaton has format {version}; this guiderail reads up to {LATEST_VERSION}"
             )
         automaton = cls(bytes(data))
         if (

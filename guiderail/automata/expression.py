@@ -87,6 +87,20 @@ class Break:
     """No text, and a token must end here."""
 
 
+@dataclass(slots=True, frozen=True)
+class Pause:
+    """No text: a grammar's terminal ends here. `opcodes` has the kinds.
+
+    A grammar with pauses ends with an EXITING one, and has none in an `Unordered` or a counted `Graph`.
+
+    Attributes:
+        charge: Characters that may be needed to part this terminal from the next. 0 if it can be empty.
+    """
+
+    kind: int
+    charge: int = 0
+
+
 class Presence(IntEnum):
     """How often a member of `Unordered` occurs."""
 
@@ -135,7 +149,7 @@ class Besides:
 # An `Automaton` stands for its own constraint, which is pasted in and not compiled again.
 Expression: TypeAlias = (
     str | CharSet | Concat | Either | Repeat | Rule | Graph | Unordered | Besides
-    | Tokens | Marker | Span | Break | Automaton
+    | Tokens | Marker | Span | Break | Pause | Automaton
 )  # fmt: skip
 
 NOTHING = Either(())

@@ -34,15 +34,26 @@ TOKEN = -18  # start, stop: one whole token, of those within these `token_bounds
 BREAK = -19  # the end of a token
 SPEND = -20  # In a BOUND of the unit TOKENS: the register is twice the tokens spent, plus 1 once this one is.
 
+# This is of formats 3 and 4. It ends a grammar's terminal, and a state stops there until more is read.
+PAUSE = -21  # kind, and what it adds to the cost of finishing
+PLAIN = 0  # The next character may continue the terminal, or start another.
+SPLITTING = 1  # The same, in a grammar whose names can touch.
+EXITING = 2  # It ends the whole grammar, and no state stops there.
+GREEDY = 3  # What follows is dropped if a terminal that was under way here comes to match a longer text.
+COMMITTING = 4  # It ends a lazy terminal, and all other terminals that are under way are dropped.
+CONTESTED = 5  # As GREEDY. A terminal may take what must follow it, so no cost in the automaton is sure.
+
 # Offsets of operands from their opcode.
 LEAST, MOST, EXIT, CHOOSER = 1, 2, 3, 4
 UNIT = 1
 PRESENCE, NEXT_MEMBER = 1, 2
 ALPHABET = 2
+KIND, CHARGE = 1, 2
 
 # Words in an instruction, indexed by -opcode.
-WIDTHS = (1, 2, 3, 2, 2, 1, 1, 2, 1, 4, 1, 4, 1, 1, 5, 1, 3, 1, 3, 1, 1)
+WIDTHS = (1, 2, 3, 2, 2, 1, 1, 2, 1, 4, 1, 4, 1, 1, 5, 1, 3, 1, 3, 1, 1, 3)
 LOOP_WIDTH, SET_WIDTH, MEMBER_WIDTH = WIDTHS[-LOOP], WIDTHS[-SET], WIDTHS[-MEMBER]
+PAUSE_WIDTH = WIDTHS[-PAUSE]
 
 UNBOUNDED = 2**31 - 1  # as `most`
 TICKS, TOKENS = 0, 1  # as a unit

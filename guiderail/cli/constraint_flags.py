@@ -46,6 +46,9 @@ def add_constraint_flags(parser: argparse.ArgumentParser, *, required: bool) -> 
     group.add_argument("--tool-choice", metavar="C", help="auto (the default), required, or a tool's name")
     group.add_argument("--any-order", action="store_true", help="allow a schema's properties in any order")
     group.add_argument("--compact", action="store_true", help="allow no whitespace between JSON's tokens")
+    group.add_argument(
+        "--longest-match", action="store_true", help="make a grammar's terminals take all that they can"
+    )
 
 
 def require_one_stdin(args: argparse.Namespace, other: str | None, name: str) -> None:
@@ -76,6 +79,8 @@ def tools_from(args: argparse.Namespace) -> list[Any]:
 
 def constraint_from(args: argparse.Namespace) -> Constraint | None:
     """Read the constraint, and keep its text in `args.source` for the caret under a later error."""
+    if args.longest_match and args.grammar is None:
+        raise InputError("--longest-match goes with --grammar")
     if args.json_schema is not None:
         args.source = _read_json_text(args.json_schema, "{")
         return JsonSchema(args.source.text, any_order=args.any_order, compact=args.compact)
@@ -86,7 +91,7 @@ def constraint_from(args: argparse.Namespace) -> Constraint | None:
         return StructuralTag(args.source.text)
     if args.grammar is not None:
         args.source = Source(read_text(args.grammar), args.grammar)
-        return Grammar(args.source.text)
+        return Grammar(args.source.text, longest_match=args.longest_match)
     if args.regex is not None:
         args.source = Source(args.regex)
         return Regex(args.regex)

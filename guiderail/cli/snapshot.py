@@ -5,7 +5,7 @@ The file has one JSON object a line (or is one JSON array of them), each with on
   {"regex": "[0-9]{4}"}
   {"choice": ["yes", "no"]}
   {"json_schema": {"type": "object"}, "any_order": false, "compact": false}
-  {"grammar": "start: \\"a\\"+"}
+  {"grammar": "start: \\"a\\"+", "longest_match": false}
   {"structural_tag": {"type": "const_string", "value": "a"}}
   {"tools": [{"name": "now"}], "tool_choice": "auto", "parallel_tool_calls": true}
 

@@ -293,6 +293,8 @@ class Cursor:
         if after == NONE or self._remaining is None:
             return after
         left = min(self._remaining, NEVER) - 1
+        if engine.splits and engine.bars(handle, token_id, left):
+            return NONE
         return after if engine.need(after, left) <= left else NONE
 
     def _advance(self, token_id: int) -> None:

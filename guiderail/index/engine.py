@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from guiderail.automata import opcodes as op
 from guiderail.automata.automaton import Automaton
 from guiderail.errors import ConstraintError, StoreError
 from guiderail.index.kernels import entries
@@ -57,6 +58,7 @@ class Engine:
         horizons: For some of those states, a budget above which the mask holds as it is.
         moves: Each move made so far, but by EOS, and the handle that it led to.
         is_direct: Whether a kernel alone can answer for a mask or a move: it is not shared, or doubtful.
+        splits: Whether it has a grammar whose names can touch.
     """
 
     def __init__(
@@ -83,6 +85,8 @@ class Engine:
         cost = memory.run(entries.link)
         self._is_doubtful = bool(memory.numbers[SLOTS["is_doubtful"]])
         self.is_direct = table is None and not self._is_doubtful
+        pauses = memory.numbers[SLOTS["pauses"]]
+        self.splits = bool(pauses >> op.SPLITTING & 1) and not self._is_doubtful
         if limits.max_match_length < cost < (UNSURE if self._is_doubtful else DEAD):
             raise limits.exceeded("max_match_length", "the length of the shortest match")
         self.start = memory.run(entries.advance, NONE, 0)
@@ -93,6 +97,11 @@ class Engine:
                     "a bounded search found no way to spell a match"
                 )
             raise ConstraintError("the constraint matches no text that this vocabulary can spell")
+        if pauses >> op.GREEDY and self.need(self.start) >= NEVER:
+            raise ConstraintError(
+                "with the longest match, no way is found to finish the grammar: a terminal takes the "
+                "characters that must follow it"
+            )
 
     @cached_property
     def _keys(self) -> Keys:
@@ -224,6 +233,11 @@ class Engine:
             if need >= UNSURE and self._is_doubtful:
                 return self._search.need(handle)
         return min(need, NEVER)
+
+    def bars(self, handle: int, token_id: int, left: int) -> bool:
+        """Whether a budget refuses a token for what it passes through. Only one that `splits` may."""
+        with self.lock:
+            return self._memory.run(entries.bars, handle, token_id, left)
 
     def forced(self, handle: int) -> list[Run]:
         """Return what must come next. Every run but the last is settled whole."""

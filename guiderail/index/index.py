@@ -75,6 +75,8 @@ class Index:
         """The smallest `max_tokens` that `cursor` takes. A real output of that length exists."""
 
         def measure(engine: Engine) -> int:
+            if engine.splits:
+                return engine.need(engine.start)
             return 0 if engine.accepts(engine.start) else 1 + int(engine.successors(engine.start).needs.min())
 
         return self.attempt(measure)

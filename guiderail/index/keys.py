@@ -26,6 +26,7 @@ from guiderail.index.kernels.tables import (
     ROW_MASK,
     SEEN_TAG,
     STATE_TAG,
+    YOUNG_TAG,
 )
 from guiderail.index.memory import Memory
 
@@ -74,7 +75,7 @@ class Keys:
             if not start + 1 < stop <= len(words):
                 raise StoreError("a state key's sets do not add up to its length")
             fields = list(words[start + 1 : stop])
-            kind = min(fields[0], 1)
+            kind = _kind(fields[0])
             if (kind == STATE_TAG) != (stop == len(words)):
                 raise StoreError("a state key must end with its one state")
             for at in range(0, len(fields), 4):
@@ -96,9 +97,7 @@ class Keys:
         """Check an item of a set of `kind` (a tag, or 1 for a stack), and return its register and stack."""
         tag, position, register, stack = item
         code = self._code
-        is_sound = (
-            min(tag, 1) == kind >= SEEN_TAG and 0 <= position < len(code) and 0 <= register < op.UNBOUNDED
-        )
+        is_sound = _kind(tag) == kind and 0 <= position < len(code) and 0 <= register < op.UNBOUNDED
         if is_sound and kind == SEEN_TAG:
             if code[position] == op.MEMBER and stack == ROOT:
                 return register, stack
@@ -106,7 +105,7 @@ class Keys:
             if kind == STATE_TAG:
                 is_sound = (
                     code[position] >= op.OPEN
-                    or code[position] in (op.TOKEN, op.BREAK)
+                    or code[position] in (op.TOKEN, op.BREAK, op.PAUSE)
                     or self._is_end(position)
                 )
             else:
@@ -165,6 +164,10 @@ class Keys:
 
     def _sorted(self, items: list[_Item]) -> list[_Item]:
         return sorted(items, key=self._content) if len(items) > 1 else items
+
+
+def _kind(tag: int) -> int:
+    return STATE_TAG if tag <= YOUNG_TAG else min(tag, 1)
 
 
 def _named(items: list[_Item]) -> list[int]:

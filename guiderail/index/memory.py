@@ -39,7 +39,7 @@ class Exhausted(Exception):
 
 
 @lru_cache(maxsize=16)
-def _layout(words: int) -> tuple[NDArray[np.int64], NDArray[np.int64], int]:
+def _layout(words: int, has_pauses: bool) -> tuple[NDArray[np.int64], NDArray[np.int64], int]:
     """Lay the first tables out in a block. Return a header of offsets, which are addresses, and the size."""
     lengths = {
         "buckets": 4096,
@@ -69,6 +69,9 @@ def _layout(words: int) -> tuple[NDArray[np.int64], NDArray[np.int64], int]:
         "slice_tokens": _SLICES * 2 * words,
         "pool": 32 * words + 4096,
     }
+    if has_pauses:
+        lengths |= {"heads": 4096, "stack_heads": 8192, "notes": 2048, "covers": 8192, "twigs": 1024}
+        lengths |= {"cover_pool": 32 * words, "covered": 32 * words, "survivors": 256}
     offsets, is_address = np.zeros(HEADER_SIZE, np.int64), np.zeros(HEADER_SIZE, np.int64)
     size = 0
     for name, length in lengths.items():
@@ -94,7 +97,7 @@ class Memory:
     def __init__(self, automaton: Automaton, vocabulary: Vocabulary, limits: Limits) -> None:
         self._trie = trie = trie_of(vocabulary)  # the header points into it
         self._limits = limits
-        offsets, is_address, size = _layout(int(trie.header[SLOTS["words"]]))
+        offsets, is_address, size = _layout(int(trie.header[SLOTS["words"]]), automaton.has_pauses)
         data, bounds = bind(automaton, vocabulary) if automaton.has_tokens else (automaton.program, None)
         self._token_bounds: NDArray[np.int32] | None = bounds
         classes_at = size + automaton.code_size * DTYPES["places"].itemsize

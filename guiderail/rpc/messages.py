@@ -22,6 +22,8 @@ def constraint_to_proto(constraint: Constraint) -> constraint_pb2.Constraint:
             return constraint_pb2.Constraint(regex=constraint.pattern)
         case Choice():
             return constraint_pb2.Constraint(choice=constraint_pb2.Choice(options=constraint.options))
+        case Grammar() if constraint.longest_match:
+            return constraint_pb2.Constraint(longest_match_grammar=constraint.text)
         case Grammar():
             return constraint_pb2.Constraint(grammar=constraint.text)
         case JsonSchema():
@@ -45,6 +47,8 @@ def constraint_from_proto(message: constraint_pb2.Constraint) -> Constraint:
             return Choice(message.choice.options)
         case "grammar":
             return Grammar(message.grammar)
+        case "longest_match_grammar":
+            return Grammar(message.longest_match_grammar, longest_match=True)
         case "json_schema":
             schema = message.json_schema
             return JsonSchema(schema.text, any_order=schema.any_order, compact=schema.compact)

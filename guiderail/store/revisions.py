@@ -11,7 +11,11 @@ COMPILER_REVISIONS = {
     "regex": 1,
     "choice": 1,
     "json_schema": 1,
-    "grammar": 1,
+    "grammar": 2,
     "structural_tag": 1,
     "reply": 1,
 }
+
+# What a sampler still takes from a snapshot, as it may have no indexer to compile it again. Revision 1 of
+# grammars has no pauses, so it is slow where names can touch, and takes POSIX classes for plain characters.
+STILL_SERVED = {("grammar", 1)}

@@ -25,7 +25,7 @@ from guiderail.errors import ConstraintError
 from guiderail.limits import Limits
 
 _KINDS = ("regex", "choice", "json_schema", "grammar", "structural_tag", "reply")
-_SCHEMA_OPTIONS = ("any_order", "compact")
+_OPTIONS = {"json_schema": ("any_order", "compact"), "grammar": ("longest_match",)}
 _PREVIEW_LENGTH = 80
 _PROSE = re.compile(
     r',"(?:description|place)":"(?:[^"\\]++|\\.)*+"'
@@ -39,10 +39,12 @@ def source_of(constraint: Constraint) -> dict[str, Any]:
             return {"regex": constraint.pattern}
         case Choice():
             return {"choice": list(constraint.options)}
-        case Grammar():
+        case Grammar() if constraint.longest_match:
+            return {"grammar": constraint.text, "longest_match": True}
+        case Grammar():  # with no key for the option, as stores have always named it
             return {"grammar": constraint.text}
         case JsonSchema():
-            options = {name: bool(getattr(constraint, name)) for name in _SCHEMA_OPTIONS}
+            options = {name: bool(getattr(constraint, name)) for name in _OPTIONS["json_schema"]}
             return {"json_schema": constraint.text, **options}
         case StructuralTag():
             return {"structural_tag": constraint.text}
@@ -59,7 +61,7 @@ def constraint_of(source: object) -> Constraint:
     kind, value = kinds[0], source[kinds[0]]
     options = {name: setting for name, setting in source.items() if name != kind}
     for name, setting in options.items():
-        if kind != "json_schema" or name not in _SCHEMA_OPTIONS:
+        if name not in _OPTIONS.get(kind, ()):
             raise ConstraintError(f"the key {name!r} does not go with {kind!r}")
         if not isinstance(setting, bool):
             raise ConstraintError(f"{name} must be true or false")
@@ -72,7 +74,7 @@ def constraint_of(source: object) -> Constraint:
         if not isinstance(value, list):
             raise ConstraintError("choice must be a list of texts")
         return Choice(value)
-    return Regex(value) if kind == "regex" else Grammar(value)
+    return Regex(value) if kind == "regex" else Grammar(value, **options)
 
 
 def as_text(constraint: Constraint) -> Constraint:

@@ -26,7 +26,7 @@ from guiderail.errors import StoreError
 from guiderail.store import eviction, records
 from guiderail.store.database import Database, LiveDatabase, Records
 from guiderail.store.records import ConstraintRecord, IndexRecord, StateMask, index_name, short_digest
-from guiderail.store.revisions import COMPILER_REVISIONS
+from guiderail.store.revisions import COMPILER_REVISIONS, STILL_SERVED
 from guiderail.store.sources import digest_of, kind_of, preview_of
 
 if TYPE_CHECKING:
@@ -115,10 +115,11 @@ class Store:
         key = records.CONSTRAINT + digest_of(constraint)
         return self.database.get(key, partial(records.decode_fields, ConstraintRecord))
 
-    def automaton_id(self, constraint: Constraint) -> str | None:
-        """What the constraint compiled to, if this release's compiler would agree."""
+    def automaton_id(self, constraint: Constraint, *, or_older: bool = False) -> str | None:
+        """What the constraint compiled to, if this release's compiler would agree, `or_older` ones may."""
         record = self.compiled(constraint)
         current = record is not None and record.revision == COMPILER_REVISIONS.get(record.kind)
+        current |= or_older and record is not None and (record.kind, record.revision) in STILL_SERVED
         return record.automaton_id if record and current else None
 
     def automaton(self, automaton_id: str) -> bytes | None:

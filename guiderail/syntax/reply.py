@@ -138,5 +138,5 @@ def _arguments(tool: Tool, format: CallFormat, limits: Limits) -> Expression:
         elif tool.has_grammar:
             from guiderail.syntax.grammar import parse_grammar
 
-            text = parse_grammar(tool.definition, limits)
+            text = parse_grammar(tool.definition, limits, longest_match=True)  # as OpenAI reads it
         return parse_arguments(tool, format.style, text, limits)

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dguiderail/v1/constraint.proto\x12\x0cguiderail.v1\"\xbc\x01\n\nConstraint\x12\x0f\n\x05regex\x18\x01 \x01(\tH\x00\x12&\n\x06\x63hoice\x18\x02 \x01(\x0b\x32\x14.guiderail.v1.ChoiceH\x00\x12/\n\x0bjson_schema\x18\x03 \x01(\x0b\x32\x18.guiderail.v1.JsonSchemaH\x00\x12\x11\n\x07grammar\x18\x04 \x01(\tH\x00\x12\x18\n\x0estructural_tag\x18\x05 \x01(\tH\x00\x12\x0f\n\x05reply\x18\x06 \x01(\tH\x00\x42\x06\n\x04kind\"\x19\n\x06\x43hoice\x12\x0f\n\x07options\x18\x01 \x03(\t\">\n\nJsonSchema\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x11\n\tany_order\x18\x02 \x01(\x08\x12\x0f\n\x07\x63ompact\x18\x03 \x01(\x08\"\xe5\x01\n\x15\x43onstraintErrorDetail\x12\x15\n\x08position\x18\x01 \x01(\rH\x00\x88\x01\x01\x12\x11\n\x04line\x18\x02 \x01(\rH\x01\x88\x01\x01\x12\x13\n\x06\x63olumn\x18\x03 \x01(\rH\x02\x88\x01\x01\x12\x14\n\x07pointer\x18\x04 \x01(\tH\x03\x88\x01\x01\x12\x12\n\x05limit\x18\x05 \x01(\tH\x04\x88\x01\x01\x12\x1a\n\rneeded_tokens\x18\x06 \x01(\rH\x05\x88\x01\x01\x42\x0b\n\t_positionB\x07\n\x05_lineB\t\n\x07_columnB\n\n\x08_pointerB\x08\n\x06_limitB\x10\n\x0e_needed_tokensb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dguiderail/v1/constraint.proto\x12\x0cguiderail.v1\"\xdd\x01\n\nConstraint\x12\x0f\n\x05regex\x18\x01 \x01(\tH\x00\x12&\n\x06\x63hoice\x18\x02 \x01(\x0b\x32\x14.guiderail.v1.ChoiceH\x00\x12/\n\x0bjson_schema\x18\x03 \x01(\x0b\x32\x18.guiderail.v1.JsonSchemaH\x00\x12\x11\n\x07grammar\x18\x04 \x01(\tH\x00\x12\x18\n\x0estructural_tag\x18\x05 \x01(\tH\x00\x12\x0f\n\x05reply\x18\x06 \x01(\tH\x00\x12\x1f\n\x15longest_match_grammar\x18\x07 \x01(\tH\x00\x42\x06\n\x04kind\"\x19\n\x06\x43hoice\x12\x0f\n\x07options\x18\x01 \x03(\t\">\n\nJsonSchema\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x11\n\tany_order\x18\x02 \x01(\x08\x12\x0f\n\x07\x63ompact\x18\x03 \x01(\x08\"\xe5\x01\n\x15\x43onstraintErrorDetail\x12\x15\n\x08position\x18\x01 \x01(\rH\x00\x88\x01\x01\x12\x11\n\x04line\x18\x02 \x01(\rH\x01\x88\x01\x01\x12\x13\n\x06\x63olumn\x18\x03 \x01(\rH\x02\x88\x01\x01\x12\x14\n\x07pointer\x18\x04 \x01(\tH\x03\x88\x01\x01\x12\x12\n\x05limit\x18\x05 \x01(\tH\x04\x88\x01\x01\x12\x1a\n\rneeded_tokens\x18\x06 \x01(\rH\x05\x88\x01\x01\x42\x0b\n\t_positionB\x07\n\x05_lineB\t\n\x07_columnB\n\n\x08_pointerB\x08\n\x06_limitB\x10\n\x0e_needed_tokensb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,11 +32,11 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'guiderail.v1.constraint_pb2
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_CONSTRAINT']._serialized_start=48
-  _globals['_CONSTRAINT']._serialized_end=236
-  _globals['_CHOICE']._serialized_start=238
-  _globals['_CHOICE']._serialized_end=263
-  _globals['_JSONSCHEMA']._serialized_start=265
-  _globals['_JSONSCHEMA']._serialized_end=327
-  _globals['_CONSTRAINTERRORDETAIL']._serialized_start=330
-  _globals['_CONSTRAINTERRORDETAIL']._serialized_end=559
+  _globals['_CONSTRAINT']._serialized_end=269
+  _globals['_CHOICE']._serialized_start=271
+  _globals['_CHOICE']._serialized_end=296
+  _globals['_JSONSCHEMA']._serialized_start=298
+  _globals['_JSONSCHEMA']._serialized_end=360
+  _globals['_CONSTRAINTERRORDETAIL']._serialized_start=363
+  _globals['_CONSTRAINTERRORDETAIL']._serialized_end=592
 # @@protoc_insertion_point(module_scope)

@@ -30,6 +30,7 @@ class Constraint(_message.Message):
     GRAMMAR_FIELD_NUMBER: _builtins.int
     STRUCTURAL_TAG_FIELD_NUMBER: _builtins.int
     REPLY_FIELD_NUMBER: _builtins.int
+    LONGEST_MATCH_GRAMMAR_FIELD_NUMBER: _builtins.int
     regex: _builtins.str
     """A pattern with the meaning of Python's `re.fullmatch`."""
     grammar: _builtins.str
@@ -39,6 +40,10 @@ class Constraint(_message.Message):
     reply: _builtins.str
     """A reply that may call tools, as Python's `ToolCalls` describes it. Other callers of a sampler
     give `GenerateRequest.tools`.
+    """
+    longest_match_grammar: _builtins.str
+    """A grammar in which a terminal takes all that it can, as in a lexer. It is a kind, not an option of
+    `grammar`, so that a server that does not know it refuses it.
     """
     @_builtins.property
     def choice(self) -> Global___Choice:
@@ -57,12 +62,13 @@ class Constraint(_message.Message):
         grammar: _builtins.str = ...,
         structural_tag: _builtins.str = ...,
         reply: _builtins.str = ...,
+        longest_match_grammar: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["choice", b"choice", "grammar", b"grammar", "json_schema", b"json_schema", "kind", b"kind", "regex", b"regex", "reply", b"reply", "structural_tag", b"structural_tag"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["choice", b"choice", "grammar", b"grammar", "json_schema", b"json_schema", "kind", b"kind", "longest_match_grammar", b"longest_match_grammar", "regex", b"regex", "reply", b"reply", "structural_tag", b"structural_tag"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["choice", b"choice", "grammar", b"grammar", "json_schema", b"json_schema", "kind", b"kind", "regex", b"regex", "reply", b"reply", "structural_tag", b"structural_tag"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["choice", b"choice", "grammar", b"grammar", "json_schema", b"json_schema", "kind", b"kind", "longest_match_grammar", b"longest_match_grammar", "regex", b"regex", "reply", b"reply", "structural_tag", b"structural_tag"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["regex", "choice", "json_schema", "grammar", "structural_tag", "reply"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["regex", "choice", "json_schema", "grammar", "structural_tag", "reply", "longest_match_grammar"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 

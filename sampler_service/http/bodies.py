@@ -75,6 +75,7 @@ class StructuredOutputs(Fields):
     disable_additional_properties: Literal[False] = False
     disable_fallback: bool = False  # there is none
     any_order: bool = False
+    longest_match: bool = False
 
 
 class StreamOptions(Fields):

@@ -66,6 +66,8 @@ def constraint_of(body: Body) -> Constraint | None:
         raise RequestError(f"give one constraint, not {' and '.join(given)}", field=given[1])
     kind, source = fields[given[0]] if given else (None, None)
     compact = _is_compact(body, options)
+    if options.longest_match and kind is not Grammar:
+        raise RequestError("longest_match goes with a grammar", field="structured_outputs.longest_match")
     if kind is JsonSchema:
         if not isinstance(source, dict | bool | str):
             raise RequestError(f"{given[0]} must be a JSON Schema: an object, or its text", field=given[0])
@@ -73,6 +75,8 @@ def constraint_of(body: Body) -> Constraint | None:
     if compact or options.any_order:
         message = "the options for whitespace and order go with a JSON Schema"
         raise RequestError(message, field="structured_outputs")
+    if options.longest_match:
+        return Grammar(source, longest_match=True)
     if kind is None and body.structured_outputs is not None:
         message = (
             "structured_outputs needs one of json, json_object, regex, choice, grammar and structural_tag"

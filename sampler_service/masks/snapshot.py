@@ -49,7 +49,7 @@ class SnapshotOrigin:
 
     def _automaton(self, constraint: Constraint) -> bytes | None:
         snapshot = self.snapshot
-        automaton_id = snapshot.automaton_id(constraint)
+        automaton_id = snapshot.automaton_id(constraint, or_older=True)
         return snapshot.automaton(automaton_id) if automaton_id else None
 
     def _load(self) -> Store:

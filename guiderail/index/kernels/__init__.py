@@ -3,12 +3,16 @@
     jit, bits, tables   compilation and its cache; bit tricks; the memory that kernels work in
     classes, costs      which characters a class holds; how far each position is from the end
     validation, link    from an automaton's words to positions that are safe to run
+    heads               what can be read first from a position
     rows, closure       interned states and stacks, and how a state's positions are found
+    pauses              a step past terminals' ends, and the longest match
     steps, cheapest     transitions, made when first needed; the cheapest of them
     tokens              transitions by whole tokens
     finish, modes       how many tokens a state needs to finish; what a mask learns of that
     proofs, slices      the tokens that a state allows wholesale
-    walk, pool          a state's whole mask, and its storage by content
+    covers              the tokens that stay inside one terminal
+    walk, lexing        the walk of the trie, and that for an automaton with pauses
+    masks, pool         a state's whole mask, and its storage by content
 
 Kernels allocate nothing and count no references. When a table is full they raise, Python grows the table,
 and the call is made again: every kernel leaves the tables consistent at each point where it can raise.

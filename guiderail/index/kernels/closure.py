@@ -4,19 +4,40 @@ A rule is started once per step however many items call it, on a stack that is F
 are known. A rule that can be empty lets its callers go on at once (Aycock and Horspool), so a RETURN to a
 FRESH stack does nothing. A call that ends its own rule takes over that rule's stack, so right recursion
 does not deepen it. Rules that wait on each other (left recursion) share one stack, as in an Earley set.
+
+It stops at a PAUSE. `resume` goes on from there, but only toward the readers of what is wanted.
 """
 
 from __future__ import annotations
 
 from guiderail.automata import opcodes as op
-from guiderail.index.kernels.bits import mix
-from guiderail.index.kernels.costs import REPEATABLE, cheapest_member, least_turns, may_take, missing_members
+from guiderail.index.kernels.bits import has, mix
+from guiderail.index.kernels.costs import (
+    REPEATABLE,
+    cheapest_member,
+    least_turns,
+    may_take,
+    missing_members,
+    waiting_for,
+)
+from guiderail.index.kernels.heads import EAGER, WIDE, first_characters, is_greedy_at, leaves_grammar
 from guiderail.index.kernels.jit import inlined, kernel
-from guiderail.index.kernels.rows import Key, get, intern, is_past_minimum, normalize, put, sort_items
+from guiderail.index.kernels.rows import (
+    Key,
+    get,
+    intern,
+    is_past_minimum,
+    is_pause,
+    normalize,
+    put,
+    sort_items,
+)
 from guiderail.index.kernels.tables import (
+    ASCII,
     DEAD,
     FRESH,
     NONE,
+    PAUSED_EAGER,
     ROOT,
     SEEN_TAG,
     STATE_TAG,
@@ -28,6 +49,8 @@ from guiderail.index.kernels.tables import (
 from guiderail.index.kernels.validation import is_reader
 
 _ANY_COUNT = -1  # stands for every register that is past its minimum
+# What `resume` may want in place of an ASCII character.
+ANY_WIDE, ANY_CHARACTER, _ANY_EAGER = ASCII, ASCII + 1, ASCII + 2
 
 
 @inlined
@@ -90,17 +113,17 @@ def _draft(t: Tables, count: int, key: Key) -> int:
 
 @kernel
 def _call(t: Tables, position: int, register: int, stack: int) -> None:
-    rule, resume = int(t.code[position + 1]), position + 2
-    while t.code[resume] == op.JUMP:
-        resume = t.code[resume + 1]
+    rule, after = int(t.code[position + 1]), position + 2
+    while t.code[after] == op.JUMP:
+        after = t.code[after + 1]
     if t.call_count == len(t.calls):
         raise TableFull("calls")
-    put(t.calls, t.call_count, (rule, resume, stack, register))
+    put(t.calls, t.call_count, (rule, after, stack, register))
     t.call_count += 1
     t.places[rule].stack = FRESH
     push(t, rule, 0, FRESH)
     if t.places[rule].cost == 0:
-        push(t, resume, register, stack)
+        push(t, after, register, stack)
 
 
 @kernel
@@ -109,11 +132,10 @@ def _return(t: Tables, position: int, stack: int) -> None:
     if rule == 0:
         _keep(t, position, 0, ROOT)  # the mark of an accepting state
     elif stack != FRESH:
-        row = t.rows[stack]
-        for index in range(row.start, row.start + row.count):
-            item = t.items[index]
-            if item.tag == rule:
-                push(t, item.position, item.register, stack if item.stack == FRESH else item.stack)
+        index, stop = waiting_for(t, stack, rule), t.rows[stack].start + t.rows[stack].count
+        while NONE != index < stop and t.items[index].tag == rule:
+            item, index = t.items[index], index + 1
+            push(t, item.position, item.register, stack if item.stack == FRESH else item.stack)
 
 
 @kernel
@@ -202,11 +224,16 @@ def _draft_callers(t: Tables, start: int, stop: int, count: int) -> tuple[int, b
         if stack == FRESH or rule == 0 or t.code[position] != op.RETURN:
             count = _draft(t, count, (callee, position, stack, register))
             continue
-        row = t.rows[stack]
-        for waiting in range(row.start, row.start + row.count):
-            tag, resume, below, counter = get(t.items, waiting)
-            if tag == rule:
-                count = _draft(t, count, (callee, resume, stack if below == FRESH else below, counter))
+        waiting, end = waiting_for(t, stack, rule), t.rows[stack].start + t.rows[stack].count
+        while NONE != waiting < end and t.items[waiting].tag == rule:
+            _, after, below, counter = get(t.items, waiting)
+            # In `e: e "+" e`, the last `e` has the first one's left recursion too, so need not name the
+            # stack that it came from. Without pauses it does, as the keys of stored masks are spelled so.
+            is_own = t.pauses != 0 and callee == rule == t.places[after].rule
+            count = _draft(
+                t, count, (callee, after, stack if below == FRESH and not is_own else below, counter)
+            )
+            waiting += 1
     return count, is_known
 
 
@@ -240,9 +267,24 @@ def _resolve_stacks(t: Tables) -> None:
             t.places[calls[index].tag].stack = stack
 
 
+@inlined
+def _leads_to(t: Tables, wanted: int, position: int, register: int, stack: int) -> bool:
+    low, high, flags = first_characters(t, position, register, stack)
+    if wanted == ANY_CHARACTER:
+        return low | high | flags & WIDE != 0
+    if wanted >= ASCII:
+        return flags & (WIDE if wanted == ANY_WIDE else EAGER) != 0
+    if not has(low, high, wanted):
+        t.alike_low, t.alike_high = t.alike_low & ~low, t.alike_high & ~high
+        return False
+    if t.code[position] >= op.OPEN:
+        t.alike_low, t.alike_high = t.alike_low & low, t.alike_high & high
+    return True
+
+
 @kernel
-def close(t: Tables) -> int:
-    """Return the row of the state that the pushed positions lead to, or NONE if there is none."""
+def _gather(t: Tables, wanted: int) -> None:
+    """Set `found` to the readers that the pushed positions lead to. Pass pauses if something is `wanted`."""
     code = t.code
     t.stamp += 1
     t.found_count = t.call_count = t.visit_count = 0
@@ -250,7 +292,14 @@ def close(t: Tables) -> int:
         t.work_count -= 1
         _, position, stack, register = get(t.work, t.work_count)
         word = code[position]
-        if is_reader(word):
+        if wanted != NONE and not _leads_to(t, wanted, position, register, stack):
+            continue
+        if word == op.PAUSE:
+            if code[position + op.KIND] != op.EXITING if wanted == NONE else leaves_grammar(t, position):
+                _keep(t, position, register, stack)
+            elif _is_new(t, position, register, stack):
+                push(t, position + op.PAUSE_WIDTH, register, stack)
+        elif is_reader(word):
             _keep(t, position, register, stack)
         elif word == op.JUMP:
             push(t, code[position + 1], register, stack)
@@ -267,13 +316,78 @@ def close(t: Tables) -> int:
             _return(t, position, stack)
         else:
             _follow_region(t, position, register, stack)
-    if t.found_count == 0:
-        return NONE
-    if t.call_count > 0:
+    if t.found_count > 0 and t.call_count > 0:
         _resolve_stacks(t)
         if t.effort < 0:
             raise Overworked
         for item in t.found[: t.found_count]:
             if item.stack == FRESH:
                 item.stack = t.places[t.places[item.position].rule].stack
-    return intern(t, t.found, normalize(t, t.found, t.found_count))
+
+
+@inlined
+def found_row(t: Tables) -> int:
+    return NONE if t.found_count == 0 else intern(t, t.found, normalize(t, t.found, t.found_count))
+
+
+@kernel
+def resume(t: Tables, number: int, wanted: int, is_taken: bool) -> None:
+    """Set `found` to the readers of `wanted` past a row's pauses; if it `is_taken`, not past greedy ones."""
+    row = t.rows[number]
+    t.work_count = 0
+    for item in t.items[row.start : row.start + row.count]:
+        if is_pause(t, item.position) and not (is_taken and t.code[item.position + op.KIND] == op.GREEDY):
+            push(t, item.position, item.register, item.stack)
+    _gather(t, wanted)
+
+
+@inlined
+def _commits(t: Tables, position: int) -> bool:
+    return is_pause(t, position) and t.code[position + op.KIND] == op.COMMITTING
+
+
+@kernel
+def _commit(t: Tables) -> None:
+    """If a lazy terminal has been found to end, drop all others."""
+    has_ended, kept = False, 0
+    for item in t.found[: t.found_count]:
+        has_ended |= _commits(t, item.position)
+    for index in range(t.found_count):
+        position = t.found[index].position
+        if not has_ended or _commits(t, position) or not is_greedy_at(t, position):
+            put(t.found, kept, get(t.found, index))
+            kept += 1
+    t.found_count = kept
+
+
+@kernel
+def _with_eager(t: Tables, number: int) -> int:
+    """Return the row with the tokens that can follow its pauses, and all that can follow its grammar."""
+    resume(t, number, _ANY_EAGER, False)
+    row = t.rows[number]
+    for items in (t.found[: t.found_count], t.items[row.start : row.start + row.count]):
+        for item in items:
+            push(t, item.position, item.register, item.stack)
+    _gather(t, NONE)
+    return found_row(t)
+
+
+@kernel
+def gather(t: Tables) -> None:
+    """Set `found` to the items that the pushed positions lead to."""
+    _gather(t, NONE)
+    if t.commits:
+        _commit(t)
+
+
+@kernel
+def state_of_found(t: Tables) -> int:
+    number = found_row(t)
+    return _with_eager(t, number) if number != NONE and t.rows[number].sees & PAUSED_EAGER else number
+
+
+@inlined
+def close(t: Tables) -> int:
+    """Return the row of the state that the pushed positions lead to, or NONE if there is none."""
+    gather(t)
+    return state_of_found(t)

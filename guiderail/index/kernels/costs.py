@@ -173,13 +173,29 @@ def rule_cost(t: Tables, position: int, register: int) -> int:
     return plus(cost, places[code[header + op.EXIT]].cost)
 
 
+@inlined
+def waiting_for(t: Tables, stack: int, rule: int) -> int:
+    """Return the first of a stack's items that wait for a rule, or NONE."""
+    row = t.rows[stack]
+    low, high = int(row.start), row.start + row.count
+    while low < high:
+        middle = (low + high) >> 1
+        if t.items[middle].tag < rule:
+            low = middle + 1
+        else:
+            high = middle
+    return low if low < row.start + row.count and t.items[low].tag == rule else NONE
+
+
+@inlined
+def stack_cost(t: Tables, stack: int, rule: int) -> int:
+    """Return the cost of finishing once a rule has returned."""
+    waiting = waiting_for(t, stack, rule)
+    return 0 if stack == ROOT else DEAD if waiting == NONE else int(t.items[waiting].cost)
+
+
 @kernel
 def item_cost(t: Tables, position: int, register: int, stack: int) -> int:
     """Return the cost from a position to the end of the whole text."""
-    rest = 0 if stack == ROOT else DEAD
-    row, rule = t.rows[stack], t.places[position].rule
-    t.effort -= row.count
-    for index in range(row.start, row.start + row.count):
-        if t.items[index].tag == rule:
-            rest = min(rest, t.items[index].cost)
-    return plus(rule_cost(t, position, register), rest)
+    t.effort -= 1
+    return plus(rule_cost(t, position, register), stack_cost(t, stack, t.places[position].rule))

@@ -13,7 +13,9 @@ from guiderail.index.kernels.cheapest import state_cost
 from guiderail.index.kernels.closure import close, push
 from guiderail.index.kernels.finish import child_by, sole_byte, state_need
 from guiderail.index.kernels.jit import entry, kernel
-from guiderail.index.kernels.link import settle_costs
+from guiderail.index.kernels.lexing import is_barred
+from guiderail.index.kernels.link import settle_costs, settle_heads
+from guiderail.index.kernels.masks import clear_mask, compute_mask
 from guiderail.index.kernels.modes import PLAIN, QUICK, ROUGH
 from guiderail.index.kernels.pool import load_mask, store_mask
 from guiderail.index.kernels.rows import intern, normalize, sort_items, start_rows
@@ -32,9 +34,9 @@ from guiderail.index.kernels.tables import (
     Words,
     tables_at,
 )
-from guiderail.index.kernels.tokens import end_token, read_token, sole_token
+from guiderail.index.kernels.tokens import end_token, is_named, read_token, sole_token
 from guiderail.index.kernels.validation import check_operands, read_classes, read_structure
-from guiderail.index.kernels.walk import EVERY_START, clear_mask, compute_mask, representative, walk
+from guiderail.index.kernels.walk import EVERY_START, representative, walk
 
 _BRIEF = 50_000  # positions visited: about a millisecond
 _MOST_STOOD_IN_FOR = 256  # items in a state; a larger one would take too long to sort with the GIL held
@@ -59,6 +61,9 @@ def link(address: int) -> int:
     t.row_count = t.mask_count = 0
     start_rows(t)
     settle_costs(t)
+    t.commits = t.is_contested = 0
+    if t.pauses:
+        settle_heads(t)
     for visit in t.visits:
         visit.stamp = 0
     return int(t.places[0].cost)
@@ -158,7 +163,7 @@ def adopt_mask(address: int, words: Words) -> int:
 def _need(t: Tables, handle: int, enough: int, effort: int) -> int:
     t.effort = effort
     cost = state_cost(t, handle)
-    return cost if cost <= enough else state_need(t, handle)
+    return cost if cost <= enough and (enough >= DEAD or not t.is_contested) else state_need(t, handle)
 
 
 @entry(releases_gil=False)
@@ -172,6 +177,14 @@ def need(address: int, handle: int, enough: int) -> int:
 def _need_patiently(address: int, handle: int, enough: int) -> int:
     t = tables_at(address)
     return _need(t, handle, enough, t.max_step_work)
+
+
+@entry(releases_gil=True)
+def bars(address: int, handle: int, token: int, most: int) -> bool:
+    """Whether a budget of `most` more tokens refuses this one, whatever the state after it needs."""
+    t = tables_at(address)
+    t.effort = t.max_step_work
+    return not is_named(t, handle, token) and is_barred(t, handle, token, most)
 
 
 @entry(releases_gil=False)

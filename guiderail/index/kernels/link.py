@@ -9,8 +9,20 @@ from __future__ import annotations
 from guiderail.automata import opcodes as op
 from guiderail.index.kernels.classes import cheapest
 from guiderail.index.kernels.costs import least_turns, missing_members, plus, tally_slot, times
+from guiderail.index.kernels.covers import forget_covers
+from guiderail.index.kernels.heads import clear_heads, relax_heads
 from guiderail.index.kernels.jit import inlined, kernel
-from guiderail.index.kernels.tables import ASCII, DEAD, NONE, OPERAND, ROOT, UNSURE, PastLimit, Tables
+from guiderail.index.kernels.tables import (
+    ASCII,
+    DEAD,
+    NONE,
+    OPERAND,
+    ROOT,
+    UNSURE,
+    Malformed,
+    PastLimit,
+    Tables,
+)
 from guiderail.index.kernels.validation import width
 
 _MOST_VISITS = 200_000_000  # about a second
@@ -59,6 +71,9 @@ def _relaxed(t: Tables, position: int) -> tuple[int, int]:
     if word == op.CALL:
         after = places[position + 2]
         return int(after.ticks), plus(places[code[position + 1]].cost, after.cost)
+    if word == op.PAUSE:
+        after = places[position + op.PAUSE_WIDTH]
+        return int(after.ticks), plus(code[position + op.CHARGE], after.cost)
     if word == op.RULE or word == op.TICK or word == op.SPEND:
         after = places[position + 1]
         return int(after.ticks + (word == op.TICK)), after.cost
@@ -85,3 +100,18 @@ def settle_costs(t: Tables) -> None:
         if not has_changed:
             return
     raise PastLimit("max_automaton_size", "the work of finding the automaton's shortest matches")
+
+
+@kernel
+def settle_heads(t: Tables) -> None:
+    if len(t.covers) == 0:
+        raise Malformed("only its formats 3 and 4 have pauses")
+    t.commits = t.pauses >> op.COMMITTING & 1
+    t.is_contested = t.pauses >> op.CONTESTED & 1
+    t.trusts_open &= not t.commits
+    forget_covers(t)
+    clear_heads(t)
+    for _ in range(4 + _MOST_VISITS // (4 * len(t.places) + 100)):
+        if not relax_heads(t):
+            return
+    raise PastLimit("max_automaton_size", "the work of finding what the automaton's rules start with")

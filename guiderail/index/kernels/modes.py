@@ -26,7 +26,7 @@ def admits_state(t: Tables, handle: int, mode: int) -> bool:
         t.reached_count += 1
         return True
     need = state_cost(t, handle)
-    if mode == WITHIN and (need > t.most_need or need <= _CHEAP_TO_PLAN):
+    if mode == WITHIN and (need > t.most_need or t.is_contested or (need <= _CHEAP_TO_PLAN and not t.pauses)):
         need = state_need(t, handle)
     t.horizon = max(t.horizon, need)
     return mode == ROUGH or need <= t.most_need

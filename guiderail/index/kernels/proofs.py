@@ -14,7 +14,7 @@ from guiderail.index.kernels.costs import item_cost
 from guiderail.index.kernels.jit import inlined, kernel
 from guiderail.index.kernels.modes import QUICK, ROUGH, WITHIN, admits
 from guiderail.index.kernels.steps import ascii_edge, wide_step
-from guiderail.index.kernels.tables import ALL_WIDE, ASCII, NO_WIDE, NONE, SLICE_DEPTH, Tables
+from guiderail.index.kernels.tables import ALL_WIDE, ASCII, NO_WIDE, NONE, PAUSED_WIDE, SLICE_DEPTH, Tables
 
 Characters = tuple[int, int, int]  # low, high, and a wide kind
 # The class; the length up to which the state reads every text over it; whether it reads no longer one; the
@@ -74,6 +74,8 @@ def _search(t: Tables, start: int, run: Characters) -> tuple[int, bool, Characte
         all_allow, none_allows = True, True
         for number in frontier[layer:stop]:
             row = t.rows[number]
+            if row.sees & PAUSED_WIDE:
+                return 0, False, NO_CHARACTERS, 0
             exit_low, exit_high = exit_low | row.low & ~low, exit_high | row.high & ~high
             alike, shares_wide = treated_alike(t, number, wide)
             if alike != wide:

@@ -10,7 +10,17 @@ from __future__ import annotations
 from guiderail.automata import opcodes as op
 from guiderail.index.kernels.bits import mix
 from guiderail.index.kernels.classes import matched
-from guiderail.index.kernels.costs import item_cost, least_turns, plus, rule_cost
+from guiderail.index.kernels.costs import item_cost, least_turns
+from guiderail.index.kernels.heads import (
+    ACCEPTS,
+    EAGER,
+    WIDE,
+    describe_stack,
+    ends_terminal,
+    first_characters,
+    is_greedy_at,
+    make_room,
+)
 from guiderail.index.kernels.jit import inlined, kernel
 from guiderail.index.kernels.tables import (
     COUNTS,
@@ -21,10 +31,16 @@ from guiderail.index.kernels.tables import (
     NAMES_TEXT,
     NO_WIDE,
     NONE,
+    PAUSED,
+    PAUSED_EAGER,
+    PAUSED_WIDE,
     ROOT,
     SEEN_TAG,
+    SPLITS,
     STATE_TAG,
+    UNKNOWN,
     WAITS,
+    YOUNG_TAG,
     PastLimit,
     Table,
     TableFull,
@@ -142,7 +158,7 @@ def _describe_state(t: Tables, number: int) -> None:
             row.sees |= NAMES | NAMES_TEXT * (t.token_bounds[t.code[position + 1] - 1] != 0)
         elif word == op.BREAK:
             row.sees |= WAITS
-        elif word < 0:
+        elif word in (op.CLASS, op.OPEN):
             members = t.code[position + 1]
             if t.classes[members].breadth > breadth:
                 row.widest, breadth = members, t.classes[members].breadth
@@ -150,27 +166,50 @@ def _describe_state(t: Tables, number: int) -> None:
                 row.open = index
 
 
+@inlined
+def is_pause(t: Tables, position: int) -> bool:
+    return bool(t.code[position] == op.PAUSE)
+
+
+@kernel
+def _describe_pauses(t: Tables, number: int) -> None:
+    """Add what can follow the row's pauses to what it allows."""
+    row, notes = t.rows[number], t.notes[number]
+    notes.greedy_low = notes.greedy_high = notes.taken_low = notes.taken_high = notes.is_greedy_wide = 0
+    notes.lexer = UNKNOWN
+    for item in t.items[row.start : row.start + row.count]:
+        if is_pause(t, item.position):
+            low, high, flags = first_characters(t, item.position, item.register, item.stack)
+            row.low, row.high = row.low | low, row.high | high
+            row.accepts |= flags & ACCEPTS != 0
+            row.wide = MIXED_WIDE if flags & WIDE else row.wide
+            row.sees |= PAUSED | PAUSED_WIDE * (flags & WIDE != 0) | PAUSED_EAGER * (flags & EAGER != 0)
+            row.sees |= SPLITS * (t.code[item.position + op.KIND] == op.SPLITTING and row.widest != NONE)
+        elif is_greedy_at(t, item.position):
+            low, high, wide = matched(t, item.position)
+            notes.greedy_low, notes.greedy_high = notes.greedy_low | low, notes.greedy_high | high
+            notes.is_greedy_wide |= wide != NO_WIDE
+            if low | high != 0 and ends_terminal(t, item.position, item.register):
+                notes.taken_low, notes.taken_high = notes.taken_low | low, notes.taken_high | high
+
+
 @kernel
 def _price_stack(t: Tables, number: int) -> None:
-    """Set each item's cost. Left recursion makes items wait on their own stack, so relax until settled."""
+    """Set the stack's costs. Left recursion makes items wait on their own stack, so relax until settled."""
     row = t.rows[number]
     items = t.items[row.start : row.start + row.count]
-    is_cyclic = False
     for item in items:
-        is_cyclic |= item.stack == FRESH
-        item.cost = DEAD if item.stack == FRESH else item_cost(t, item.position, item.register, item.stack)
-    while is_cyclic:
-        is_cyclic = False
-        for item in items:
-            if item.stack == FRESH:
-                rest = DEAD
-                t.effort -= len(items)
-                for other in items:
-                    if other.tag == t.places[item.position].rule:
-                        rest = min(rest, other.cost)
-                cost = plus(rule_cost(t, item.position, item.register), rest)
-                is_cyclic |= cost < item.cost
-                item.cost = cost
+        item.cost = DEAD
+    is_cyclic = has_changed = True
+    while is_cyclic and has_changed:
+        is_cyclic = has_changed = False
+        first = 0
+        for index, item in enumerate(items):
+            first = first if item.tag == items[first].tag else index
+            is_cyclic |= item.stack == FRESH
+            cost = item_cost(t, item.position, item.register, number if item.stack == FRESH else item.stack)
+            if cost < items[first].cost:
+                items[first].cost, has_changed = cost, True
 
 
 @kernel
@@ -180,6 +219,10 @@ def _add_row(t: Tables, items: Table, count: int, hashed: int) -> int:
         raise TableFull("rows")
     if start + count > len(t.items):
         raise TableFull("items")
+    if t.pauses:
+        make_room(t, start + count)
+        if number >= len(t.notes):
+            raise TableFull("notes")
     if number >= t.bucket_count:
         if 2 * t.bucket_count > len(t.buckets):
             raise TableFull("buckets")
@@ -196,10 +239,14 @@ def _add_row(t: Tables, items: Table, count: int, hashed: int) -> int:
     row.hash, row.start, row.count, row.depth = hashed, start, count, depth + 1
     row.chain, bucket.row = bucket.row, number
     t.row_count, t.item_count = number + 1, start + count
-    if tag == STATE_TAG:
+    if tag == STATE_TAG or tag <= YOUNG_TAG:
         _describe_state(t, number)
+        if t.pauses:
+            _describe_pauses(t, number)
     elif tag != SEEN_TAG:
         _price_stack(t, number)
+        if t.pauses:
+            describe_stack(t, number)
     return number
 
 

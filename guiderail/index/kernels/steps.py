@@ -8,18 +8,22 @@ to three, so a row is small and no table of byte classes is needed.
 
 from __future__ import annotations
 
-from guiderail.index.kernels.bits import has
+from guiderail.index.kernels.bits import has, mix
 from guiderail.index.kernels.classes import END, class_bounds, first_from, first_matched, matched
-from guiderail.index.kernels.closure import close, push
-from guiderail.index.kernels.jit import inlined, kernel
+from guiderail.index.kernels.closure import ANY_WIDE, close, found_row, push, resume
+from guiderail.index.kernels.jit import inlined, kernel, view
+from guiderail.index.kernels.pauses import step_past_pauses
 from guiderail.index.kernels.tables import (
     ALL_WIDE,
     ASCII,
     MIXED_WIDE,
     NO_WIDE,
     NONE,
+    PAUSED_WIDE,
+    ROOT,
     ROW_BITS,
     ROW_MASK,
+    Table,
     TableFull,
     Tables,
 )
@@ -56,6 +60,18 @@ def add_edge(t: Tables, low: int, high: int, target: int, following: int) -> int
 
 
 @kernel
+def resumed(t: Tables, number: int, wanted: int, is_taken: bool) -> int:
+    """Return the row of the readers that `resume` finds, or NONE."""
+    key, index = 2 * wanted + is_taken, int(t.rows[number].wide_edges)
+    while index != NONE and t.edges[index].high != key:
+        index = t.edges[index].next
+    if index == NONE:
+        resume(t, number, wanted, is_taken)
+        index = t.rows[number].wide_edges = add_edge(t, 0, key, found_row(t), t.rows[number].wide_edges)
+    return int(t.edges[index].target)
+
+
+@kernel
 def _add_ascii_edge(t: Tables, number: int, character: int) -> int:
     row = t.rows[number]
     low = high = -1
@@ -67,7 +83,12 @@ def _add_ascii_edge(t: Tables, number: int, character: int) -> int:
             push(t, item.position + width(t.code[item.position]), item.register, item.stack)
         else:
             low, high = low & ~item_low, high & ~item_high
-    row.edges = add_edge(t, low, high, close(t), row.edges)
+    if t.pauses:
+        target = step_past_pauses(t, number, character)
+        low, high = low & t.alike_low, high & t.alike_high
+    else:
+        target = close(t)
+    row.edges = add_edge(t, low, high, target, row.edges)
     return int(row.edges)
 
 
@@ -83,6 +104,20 @@ def ascii_edge(t: Tables, number: int, character: int) -> int:
     return _add_ascii_edge(t, number, character)
 
 
+@view
+def _items(t: Tables, number: int) -> Table:
+    row = t.rows[max(number, ROOT)]
+    return t.items[row.start : row.start + row.count]
+
+
+@inlined
+def _reads_any(t: Tables, number: int, first: int, last: int) -> bool:
+    is_read = False
+    for item in _items(t, number):
+        is_read = is_read or first_matched(t, item.position, first) <= last
+    return is_read
+
+
 @kernel
 def allows_wide(t: Tables, number: int, first: int, last: int) -> bool:
     """Whether the row allows any character in `first..last`."""
@@ -91,10 +126,17 @@ def allows_wide(t: Tables, number: int, first: int, last: int) -> bool:
         return first <= last and not (first >= 0xD800 and last <= 0xDFFF)
     if row.wide != MIXED_WIDE:
         return bool(row.wide != NO_WIDE and first_from(class_bounds(t, row.wide - 1), first) <= last)
-    for item in t.items[row.start : row.start + row.count]:
-        if first_matched(t, item.position, first) <= last:
-            return True
-    return False
+    if _reads_any(t, number, first, last):
+        return True
+    return bool(row.sees & PAUSED_WIDE) and _reads_any(t, resumed(t, number, ANY_WIDE, False), first, last)
+
+
+@inlined
+def _readers_key(t: Tables, number: int, character: int, key: int) -> int:
+    for item in _items(t, number):
+        if first_matched(t, item.position, character) == character:
+            key = mix(key, item.position + 1)
+    return key
 
 
 @kernel
@@ -103,22 +145,19 @@ def wide_step(t: Tables, number: int, character: int) -> int:
     if not allows_wide(t, number, character, character):
         return NONE
     row = t.rows[number]
-    items = t.items[row.start : row.start + row.count]
-    key = 0  # equal for characters that the same items match
-    if row.wide == MIXED_WIDE and len(items) > 63:
-        key = character
-    elif row.wide == MIXED_WIDE:
-        for item in items:
-            key = key << 1 | (first_matched(t, item.position, character) == character)
+    key = _readers_key(t, number, character, 0) if row.wide == MIXED_WIDE else 0  # equal for those read alike
+    if row.sees & PAUSED_WIDE:
+        key = _readers_key(t, resumed(t, number, ANY_WIDE, False), character, ~key)
     index = int(row.wide_edges)
-    while index != NONE and t.edges[index].low != key:
+    while index != NONE and (t.edges[index].low != key or t.edges[index].high != 0):
         index = t.edges[index].next
     if index == NONE:
         t.work_count = 0
-        for item in items:
+        for item in _items(t, number):
             if first_matched(t, item.position, character) == character:
                 push(t, item.position + width(t.code[item.position]), item.register, item.stack)
-        index = row.wide_edges = add_edge(t, key, 0, close(t), row.wide_edges)
+        target = step_past_pauses(t, number, character) if t.pauses else close(t)
+        index = row.wide_edges = add_edge(t, key, 0, target, row.wide_edges)
     return int(t.edges[index].target)
 
 

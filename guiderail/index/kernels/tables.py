@@ -23,8 +23,9 @@ from guiderail.index.kernels.jit import NUMBA_TYPES
 
 Words: TypeAlias = NDArray[np.int32]
 Table: TypeAlias = NDArray[Any]
+HeadsTable: TypeAlias = NDArray[np.void]
 
-NONE = -1
+NONE, UNKNOWN = -1, -2
 
 # Costs count tokens, one character (or one byte of one) at a time.
 DEAD = 1 << 60  # there is no way to finish
@@ -37,11 +38,17 @@ NO_WIDE, ALL_WIDE, MIXED_WIDE = 0, -1, -2
 ROOT = 0  # the row of the empty set: the stack with nothing on it, or no member seen
 FRESH = -1  # as a stack: the one being made in this step, or the very set that holds this item
 STATE_TAG, SEEN_TAG = 0, -1  # an item's tag in a state and in a set of members; in a stack, the rule called
+# With the longest match, the items of a state that rest on an older terminal's having ended are a younger
+# generation. Their tag is this, or for each further generation one less.
+YOUNG_TAG = -2
 OPERAND = -2  # as a region: this word starts no instruction
 
 # A state's `sees` says what it makes of whole tokens.
 NAMES, NAMES_TEXT = 1, 2  # it reads some by id; and among those, some that are ordinary text
 COUNTS, WAITS = 4, 8  # it counts them in a span; it waits for one to end
+# It also says what it makes of terminals' ends.
+PAUSED, PAUSED_WIDE = 16, 32  # it has a PAUSE; and a wide character can follow one
+SPLITS, PAUSED_EAGER = 64, 128  # a name may go on or end here; something EAGER follows a pause
 
 # A handle names a state: its row, and above these bits the first bytes of a character being read.
 ROW_BITS = 32
@@ -75,7 +82,7 @@ SYMBOL = _record("", "first last")
 CHAR_CLASS = _record("low high cost", "start stop wide best breadth")
 # `cost` and `ticks` lead to the end of the region, or else of the rule. `stack` is scratch for a RULE.
 PLACE = _record("cost", "ticks region rule stack")
-# `cost`, in a stack only, is that of finishing from here once the rule has returned.
+# Of a stack's items that wait for one rule, the first has the `cost` of finishing once it has returned.
 ITEM = _record("cost", "tag position register stack")
 VISIT = _record("stamp", "position kind stack register")
 # An interned set of items. The fields from `wide` on, with `low`, `high` and `cost`, describe a state.
@@ -94,6 +101,13 @@ TALLY = _record("total required short cost dearest", "header seen")
 BRANCH = _record("handle", "node")
 # `byte` is what it reads next, or else BREAK, or 256 more than a token's id.
 PLAN = _record("need handle", "byte after sibling")
+# See `heads`. The last two fields are for positions only, and `is_greedy` for those of rules.
+HEADS = _record("low high via", "flags broad reaches_wide is_greedy")
+# Of a state that may pause: what its greedy readers read, and what they match by; and see `lexing`.
+NOTES = _record("greedy_low greedy_high taken_low taken_high beyond", "is_greedy_wide lexer reaches_wide")
+# `exits` and `tokens` are where those start in `cover_pool`.
+COVER = _record("slack dearest", "node lexer exits tokens count")
+TWIG = _record("handle", "node length")
 
 
 def _table(dtype: Any) -> Any:
@@ -137,6 +151,11 @@ class Tables:
     is_doubtful: int  # whether a state may be alive by characters, and dead by tokens
     trusts_open: int
     may_mix_wide: int  # whether two instructions differ in their wide characters
+    heads: Table = _table(HEADS)
+    pauses: int  # a bit for each kind of PAUSE that it has
+    commits: int
+    is_contested: int
+    reaches_wide: int  # whether word characters alone can lead from a terminal's end to a wide one
     largest_set: int  # by its members
     max_state_size: int
     max_stack_depth: int
@@ -155,6 +174,11 @@ class Tables:
     slice_tokens: Table = _table(np.int32)
     tails: Table = _table(TAILS)
     tail_masks: Table = _table(np.int32)
+    stack_heads: Table = _table(HEADS)  # beside `items`
+    notes: Table = _table(NOTES)  # beside `rows`
+    covers: Table = _table(COVER)
+    cover_pool: Table = _table(np.int32)
+    cover_pool_count: int
     row_count: int
     bucket_count: int
     item_count: int
@@ -169,6 +193,7 @@ class Tables:
     work: Table = _table(ITEM)
     found: Table = _table(ITEM)
     calls: Table = _table(ITEM)
+    survivors: Table = _table(ITEM)
     draft: Table = _table(ITEM)
     visits: Table = _table(VISIT)
     tallies: Table = _table(TALLY)
@@ -180,6 +205,10 @@ class Tables:
     unsure: Table = _table(np.int32)
     marked: Table = _table(np.int32)
     reached: Table = _table(np.int64)
+    covered: Table = _table(np.int32)
+    twigs: Table = _table(TWIG)
+    alike_low: int  # the ASCII characters for which the last closure would have gone the same way
+    alike_high: int
     stamp: int
     effort: int  # visits to positions that this call may still make; a closure raises once it is spent
     work_count: int
@@ -228,6 +257,7 @@ class _TablesType(types.Type):
 _TYPE = NUMBA_TYPES[Tables] = _TablesType()
 NUMBA_TYPES[Words] = types.Array(types.int32, 1, "C")
 NUMBA_TYPES[Table] = types.Array(numba.from_dtype(ITEM), 1, "C")
+NUMBA_TYPES[HeadsTable] = types.Array(numba.from_dtype(HEADS), 1, "C")
 _INT64 = ir.IntType(64)
 
 

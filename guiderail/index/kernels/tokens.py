@@ -34,6 +34,15 @@ def names_any(t: Tables, handle: int) -> bool:
     return bool(handle <= ROW_MASK and t.rows[handle].sees & NAMES != 0)
 
 
+@kernel
+def is_named(t: Tables, handle: int, token: int) -> bool:
+    row = t.rows[handle & ROW_MASK]
+    for item in t.items[row.start : row.start + row.count * names_any(t, handle)]:
+        if _names(t, item.position, token):
+            return True
+    return False
+
+
 @inlined
 def _recall(t: Tables, number: int, kind: int, key: int) -> int:
     index = int(t.rows[number].token_edges)
@@ -56,7 +65,7 @@ def _end_row(t: Tables, number: int, to_come: int) -> int:
     t.work_count = 0
     for item in items:
         word, span = t.code[item.position], span_of(t, item.position)
-        if to_come > 0 and word < op.OPEN:
+        if to_come > 0 and word < op.OPEN and word != op.PAUSE:
             continue  # it stood before the character
         if word == op.BREAK:
             push(t, item.position + 1, item.register, item.stack)

@@ -20,8 +20,8 @@ def width(word: int) -> int:
 
 @inlined
 def is_reader(word: int) -> bool:
-    """Whether a state holds this instruction, to read a character, a token or a token's end."""
-    return word >= op.OPEN or word == op.TOKEN or word == op.BREAK
+    """Whether a state holds this instruction, to read a character, a token or a token's end, or to pause."""
+    return word >= op.OPEN or word == op.TOKEN or word == op.BREAK or word == op.PAUSE
 
 
 @kernel
@@ -87,19 +87,19 @@ def read_structure(t: Tables) -> None:
     if code[len(code) - 1] != op.RETURN:
         raise Malformed("the code ends with RETURN")
     rule = region = NONE
-    members = t.largest_set = t.sees_tokens = 0
+    members = t.largest_set = t.sees_tokens = t.pauses = 0
     t.shortest_span = op.UNBOUNDED
     position = 0
     while position < len(code):
         word = code[position]
-        if word < op.SPEND or word >= END or 0xD800 <= word < 0xE000:
+        if word < op.PAUSE or word >= END or 0xD800 <= word < 0xE000:
             raise Malformed("each instruction is a known opcode or a character")
         if (word == op.RULE) != (rule == NONE):
             raise Malformed("RULE and RETURN alternate")
         if word == op.RULE:
             rule = position
         t.may_mix_wide |= word >= ASCII
-        t.sees_tokens |= word <= op.TOKEN
+        t.sees_tokens |= op.SPEND <= word <= op.TOKEN
         after = position + width(word)
         if after >= len(code) and word != op.RETURN:
             raise Malformed("each instruction is whole")
@@ -155,6 +155,10 @@ def check_operands(t: Tables) -> None:
             if code[position + op.MOST] > op.MOST_TOKENS:
                 raise Malformed("a span's count fits its register")
             t.shortest_span = min(t.shortest_span, code[position + op.MOST])
+        elif word == op.PAUSE:
+            if not (0 <= code[position + op.KIND] <= op.CONTESTED and code[position + op.CHARGE] >= 0):
+                raise Malformed("a PAUSE has a known kind, and a charge")
+            t.pauses |= 1 << code[position + op.KIND]
         elif word == op.SET:
             chooser = code[position + op.CHOOSER]
             if not position < chooser < len(code) or code[chooser] != op.CHOOSE:

@@ -10,6 +10,7 @@ import re
 from guiderail.automata.expression import Expression
 from guiderail.limits import DEFAULT_LIMITS, Limits
 from guiderail.syntax.grammar.gbnf import read_gbnf
+from guiderail.syntax.grammar.pauses import with_split_names
 from guiderail.syntax.grammar.source import Source
 
 __all__ = ["parse_grammar"]
@@ -17,7 +18,7 @@ __all__ = ["parse_grammar"]
 _GBNF_OPENING = re.compile(r"(?:\s++|(?:#|//)[^\n]*+)*+[^\s:#\[]*+(?:\[[^\n\]]*+\])?\s*+::=")
 
 
-def parse_grammar(text: str, limits: Limits = DEFAULT_LIMITS) -> Expression:
+def parse_grammar(text: str, limits: Limits = DEFAULT_LIMITS, longest_match: bool = False) -> Expression:
     """Return the texts that a grammar derives, or raise `ConstraintError` with the line and column."""
     if len(text) > limits.max_constraint_size:
         raise limits.exceeded("max_constraint_size", "the grammar's length")
@@ -26,9 +27,11 @@ def parse_grammar(text: str, limits: Limits = DEFAULT_LIMITS) -> Expression:
     source = Source(text, limits)
     try:
         if _GBNF_OPENING.match(text):
-            return read_gbnf(source)
+            if longest_match:
+                raise source.error("GBNF has no terminals for longest_match", 0, "write the grammar for Lark")
+            return with_split_names(read_gbnf(source))
         from guiderail.syntax.grammar.lark_rules import read_lark  # only now is lark worth loading
 
-        return read_lark(source)
+        return read_lark(source, longest_match=longest_match)
     except RecursionError:
         raise limits.exceeded("max_nesting", "the depth of the grammar") from None

@@ -7,11 +7,12 @@ the gaps whose ban it keeps.
 
 Where no terminal starts with a banned character, as with plain whitespace, one gap serves all. It is then
 put after each terminal, where the engine is in it once, not once for each terminal that may come next.
+With pauses, the gaps whose bans every terminal keeps always go there, and only the rest before a terminal.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from operator import or_
 
@@ -19,7 +20,7 @@ from guiderail.automata.algebra import Language, Look, Work, resolve
 from guiderail.automata.algebra.extent import Extents
 from guiderail.automata.algebra.neighbours import overlap, within
 from guiderail.automata.charset import CharSet
-from guiderail.automata.expression import Concat, Either, Expression, Graph, Rule
+from guiderail.automata.expression import Concat, Either, Expression, Graph, Pause, Rule
 
 _NO_BAN = CharSet()
 
@@ -36,15 +37,19 @@ class Gaps:
         terminals: Sequence[Expression],
         outlines: Mapping[Expression, Expression],
         work: Work,
+        pause: Pause | None,
     ) -> None:
+        self._pause = pause
+        self._kept: dict[tuple[Expression, CharSet], Expression] = {}
         self._work = work
         self._outlines = outlines
         self._extents = Extents(work)
         self._bans = {_NO_BAN: 0}  # each is also a state of the gap's graph
         self._edges = self._connect([Language.of(one, work.limits, work) for one in ignored])
-        self._gaps: dict[tuple[CharSet, ...], Expression] = {}
+        self._gaps: dict[tuple[tuple[CharSet, ...], bool], Expression] = {}
         self._every_ban = tuple(self._bans)
-        self._is_uniform = all(self._kept_bans(terminal) == self._every_ban for terminal in terminals)
+        kept = [self._kept_bans(terminal) for terminal in terminals]
+        self._common = tuple(ban for ban in self._bans if all(ban in bans for bans in kept))
 
     def _connect(self, languages: list[Language]) -> list[list[tuple[Expression, int]]]:
         """Return a graph in which each ban starts every ignored text that keeps it."""
@@ -69,11 +74,21 @@ class Gaps:
         return edges
 
     def _gap(self, bans: tuple[CharSet, ...]) -> Expression:
-        """Return the gaps that end in one of `bans`."""
-        if bans not in self._gaps:
-            graph = Graph(self._edges, [self._bans[ban] for ban in bans])
-            self._gaps[bans] = Rule(Language.of(graph, self._work.limits, self._work).graph(), "%ignore")
-        return self._gaps[bans]
+        """Return the gaps that end in one of `bans`: or with pauses, what they have past the common gap."""
+        if not self._pause or bans == self._common:
+            return self._paths(self._edges, bans)
+        common = {self._bans[ban] for ban in self._common}
+        edges = [[edge for edge in row if edge[1] not in common] for row in self._edges]
+        own = tuple(ban for ban in bans if ban not in self._common)
+        return self._paths(edges, (_NO_BAN, *own)) if own else ""
+
+    def _paths(self, edges: list[list[tuple[Expression, int]]], bans: tuple[CharSet, ...]) -> Expression:
+        key = bans, edges is self._edges
+        if key not in self._gaps:
+            graph = Graph(edges, [self._bans[ban] for ban in bans])
+            body = Language.of(graph, self._work.limits, self._work).graph()
+            self._gaps[key] = Rule(Concat((body, self._pause)) if self._pause else body, "%ignore")
+        return self._gaps[key]
 
     def _kept_bans(self, terminal: Expression) -> tuple[CharSet, ...]:
         first = self._extents[self._outlines.get(terminal, terminal)].first
@@ -81,25 +96,36 @@ class Gaps:
         return tuple(ban for ban in self._bans if not any(overlap(characters, ban) for characters in first))
 
     def around(self, body: Expression) -> Expression:
-        """Return the whole text: `body`, with the gap that its terminals do not bring."""
-        gap = self._gap(self._every_ban)
-        return Concat((gap, body) if self._is_uniform else (body, gap))
+        """Return the whole text: `body`, with the gaps that its terminals do not bring."""
+        if self._common == self._every_ban:
+            return Concat((self._gap(self._common), body))
+        return Concat((self._gap(self._common) if self._pause else "", body, self._gap(self._every_ban)))
 
-    def beside(self, terminals: Sequence[Expression]) -> Expression:
-        """Return any one of `terminals`, with its gap."""
-        if self._is_uniform:
-            return Concat((either(terminals), self._gap(self._every_ban)))
+    def beside(
+        self, terminals: Sequence[Expression], any_of: Callable[[Sequence[Expression]], Expression]
+    ) -> Expression:
+        """Return `any_of` the terminals, with their gaps."""
+        if self._common == self._every_ban:
+            return Concat((any_of(terminals), self._gap(self._common)))
         by_bans: dict[tuple[CharSet, ...], list[Expression]] = {}
         for terminal in terminals:
             kept = self._kept_bans(terminal)
             by_bans.setdefault(kept, []).append(terminal)
             for ban in () if terminal in self._outlines else self._bans:
                 if ban not in kept and not all(within(one, ban) for one in self._extents[terminal].first):
-                    keeping = Concat(
-                        (Look(ban, negated=True), terminal.body if isinstance(terminal, Rule) else terminal)
-                    )
-                    by_bans.setdefault((ban,), []).append(resolve(keeping, self._work.limits, self._work))
-        return either([Concat((self._gap(bans), either(options))) for bans, options in by_bans.items()])
+                    by_bans.setdefault((ban,), []).append(self._keeping(terminal, ban))
+        if not self._pause:
+            return either([Concat((self._gap(bans), any_of(options))) for bans, options in by_bans.items()])
+        leads = {bans: "" if bans == self._common else self._gap(bans) for bans in by_bans}
+        led = [Concat((leads[bans], any_of(options))) for bans, options in by_bans.items()]
+        return Concat((either(led), self._gap(self._common)))
+
+    def _keeping(self, terminal: Expression, ban: CharSet) -> Expression:
+        if (terminal, ban) not in self._kept:
+            body = terminal.body if isinstance(terminal, Rule) else terminal
+            keeping = Concat((Look(ban, negated=True), body))
+            self._kept[terminal, ban] = resolve(keeping, self._work.limits, self._work)
+        return self._kept[terminal, ban]
 
 
 def either(options: Sequence[Expression]) -> Expression:

@@ -6,11 +6,13 @@ A template becomes one rule for each list of arguments that it is given.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TypeAlias
 
+from guiderail.automata import opcodes as op
 from guiderail.automata.algebra import Work
 from guiderail.automata.charset import CharSet
-from guiderail.automata.expression import NOTHING, Concat, Expression, Rule
+from guiderail.automata.expression import NOTHING, Concat, Expression, Pause, Rule
 from guiderail.constraints import JsonSchema
 from guiderail.errors import ConstraintError
 from guiderail.syntax.grammar.declared import report_declared
@@ -19,8 +21,10 @@ from guiderail.syntax.grammar.lark_definitions import Definition, Definitions
 from guiderail.syntax.grammar.lark_syntax import Node, Statements, position
 from guiderail.syntax.grammar.lark_terminals import Terminal, Terminals
 from guiderail.syntax.grammar.options import at_most_tokens
+from guiderail.syntax.grammar.pauses import EXIT, Pauses, with_words_merged
 from guiderail.syntax.grammar.source import Source, quoted
 from guiderail.syntax.grammar.token_names import read_reference
+from guiderail.syntax.grammar.touching import TERMINAL, Touching
 from guiderail.syntax.regex.translation import repeat
 
 Value: TypeAlias = Terminal | Rule | Definition  # the last is a template that has no arguments yet
@@ -30,12 +34,12 @@ _JSON_OPENINGS = CharSet.of('{["-0123456789tfn')
 _WORDS_PER_TEMPLATE_NODE = 20  # so that templates that multiply are stopped within a second
 
 
-def read_lark(source: Source) -> Expression:
-    return _Lowering(source).grammar()
+def read_lark(source: Source, *, longest_match: bool) -> Expression:
+    return _Lowering(source, longest_match).grammar()
 
 
 class _Lowering:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, longest_match: bool) -> None:
         self._source = source
         self._work = Work(source.limits)
         statements = Statements(source)
@@ -43,6 +47,8 @@ class _Lowering:
         self._scope = self._definitions.names  # that of the body being lowered
         self._terminals = Terminals(source, self._work, is_rust=statements.is_for_llguidance)
         self._outlines: dict[Expression, Expression] = {}  # for what is not regular, a text that starts alike
+        self._is_greedy = longest_match or self._definitions.has_header
+        self._kinds: dict[Expression, int] = {}  # of the pauses of rules that say where they end
         self._schemas: dict[str, Terminal] = {}
         self._expressions: dict[Terminal, Expression] = {}
         self._rules: dict[tuple[Definition, tuple[Value, ...]], Rule] = {}
@@ -51,7 +57,7 @@ class _Lowering:
         self._declared: dict[str, int] = {}
         self._never = Rule(NOTHING, "%declare")
         self._waiting: list[tuple[Rule, Definition, Arguments]] = []
-        self._gapless: list[tuple[Concat, list[Expression]]] = []  # filled once all terminals are known
+        self._gapless: list[tuple[Concat, list[Expression], list[Expression]]] = []  # terminals, and others
 
     def grammar(self) -> Expression:
         names = self._definitions.names
@@ -62,17 +68,40 @@ class _Lowering:
             rule.body = self._body(definition, arguments)
         report_declared(self._source, self._declared, start)
         ignored = [self._terminals.spell(body, names) for body in self._definitions.ignored]
-        if not ignored:
-            return start
         expressions = [self._terminals.expression(terminal) for terminal in ignored]
         try:
-            gaps = Gaps(expressions, list(self._expressions.values()), self._outlines, self._work)
-            for place, terminals in self._gapless:
-                place.parts = (gaps.beside(terminals),)
-            return gaps.around(start)
+            return (
+                self._greedy(start, expressions) if self._is_greedy else self._with_gaps(start, expressions)
+            )
         except ConstraintError as error:
+            if not ignored:
+                raise
             place_of_ignore = position(self._definitions.ignored[0])
             raise self._source.error(f"{error} for %ignore", place_of_ignore, limit=error.limit) from None
+
+    def _fill(self, spell: Callable[[list[Expression]], Expression]) -> None:
+        for place, terminals, others in self._gapless:
+            place.parts = (either([spell(terminals), *others]),)
+
+    def _greedy(self, start: Rule, ignored: list[Expression]) -> Expression:
+        pauses = Pauses(op.GREEDY, self._kinds, self._outlines, self._work)
+        gap = pauses.greedy_gap(ignored)
+        warning = Pause(op.CONTESTED) if Touching(start).is_contested(ignored) else ""
+        self._fill(lambda terminals: Concat((pauses.ended(terminals), gap)))
+        return Concat((gap, start, warning, EXIT))
+
+    def _with_gaps(self, start: Rule, ignored: list[Expression]) -> Expression:
+        splits = Touching(start).splitting_loops() is not None
+        any_of = Pauses(op.SPLITTING, {}, self._outlines, self._work).ended if splits else either
+        whole: Expression = start
+        if ignored:
+            terminals, pause = list(self._expressions.values()), Pause(op.SPLITTING) if splits else None
+            gaps = Gaps(ignored, terminals, self._outlines, self._work, pause)
+            self._fill(lambda terminals: gaps.beside(terminals, any_of))
+            whole = gaps.around(start)
+        elif splits:
+            self._fill(any_of)
+        return Concat((whole, EXIT)) if splits else whole
 
     def _rule(self, definition: Definition, values: tuple[Value, ...], name: Node) -> Rule:
         if (definition, values) in self._rules:
@@ -106,11 +135,14 @@ class _Lowering:
             except ConstraintError as error:
                 raise self._source.within(error, "max_tokens", terminal.position) from None
             terminal = self._opaque(span, text, terminal.position)
+        if options.is_lazy:
+            self._is_greedy = True  # only a lexer gives such a rule its meaning
+            self._kinds[self._expression(terminal)] = op.PLAIN if "stop" in options.given else op.COMMITTING
         return self._any_of([terminal])
 
     def _opaque(self, expression: Expression, outline: Expression, place: int) -> Terminal:
         """Return what stands between gaps like a terminal, but is more than text."""
-        terminal = Terminal("", None, place, rule := Rule(expression, "terminal"))
+        terminal = Terminal("", None, place, rule := Rule(expression, TERMINAL))
         self._expressions[terminal], self._outlines[rule] = rule, outline
         return terminal
 
@@ -174,12 +206,12 @@ class _Lowering:
 
     def _any_of(self, lowered: list[Expression | Terminal]) -> Expression:
         """Those that are terminals share one gap, so that strings form a trie."""
-        terminals = [self._expression(one) for one in lowered if isinstance(one, Terminal)]
+        terminals = with_words_merged([self._expression(one) for one in lowered if isinstance(one, Terminal)])
         others = [one for one in lowered if not isinstance(one, Terminal)]
-        if terminals and self._definitions.ignored:
-            self._gapless.append((place := Concat(()), terminals))
-            return either([place, *others])
-        return either(terminals + others)
+        if not terminals:
+            return either(others)
+        self._gapless.append((place := Concat((either(terminals + others),)), terminals, others))
+        return place
 
     def _expression(self, terminal: Terminal) -> Expression:
         if terminal not in self._expressions:
@@ -187,5 +219,5 @@ class _Lowering:
             is_small = isinstance(expression, CharSet) or (
                 isinstance(expression, str) and len(expression) < 100
             )
-            self._expressions[terminal] = expression if is_small else Rule(expression, "terminal")
+            self._expressions[terminal] = expression if is_small else Rule(expression, TERMINAL)
         return self._expressions[terminal]

@@ -12,7 +12,8 @@ from functools import lru_cache
 from json.encoder import encode_basestring
 
 from guiderail.automata.charset import ANY_CHARACTER, CharSet
-from guiderail.automata.expression import Concat, Either, Expression, Graph, Repeat, Rule
+from guiderail.automata.expression import Concat, Either, Expression, Graph, Pause, Repeat, Rule
+from guiderail.errors import ConstraintError
 
 PLAIN = ~CharSet([(0, 0x1F), (0x22, 0x22), (0x5C, 0x5C)])
 ESCAPABLE = ~(PLAIN & CharSet([(0x20, 0x7E)]))
@@ -132,7 +133,12 @@ def written(root: Expression, write: Callable[[CharSet], Expression] = character
                 rules[node] = Rule(name=node.name)
                 pending.append(node)
             return rules[node]
-        assert isinstance(node, Graph)
+        if isinstance(node, Pause):
+            return node
+        if not isinstance(node, Graph):
+            raise ConstraintError(
+                "it goes into a JSON string, and so cannot hold tokens or an open %json object"
+            )
         edges = [[(turn(label), target) for label, target in row] for row in node.edges]
         return Graph(edges, node.accepting, node.most)
 

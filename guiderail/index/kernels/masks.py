@@ -1,0 +1,163 @@
+"""A state's mask: slices for the first characters that they cover, and a walk of the trie for the rest.
+
+The tokens that a state names by id are decided last.
+"""
+
+from __future__ import annotations
+
+from guiderail.automata import opcodes as op
+from guiderail.index.kernels.bits import lowest, lowest_bit
+from guiderail.index.kernels.classes import named_at
+from guiderail.index.kernels.costs import item_cost
+from guiderail.index.kernels.jit import inlined, kernel
+from guiderail.index.kernels.lexing import walk_by_covers
+from guiderail.index.kernels.modes import PLAIN, QUICK, ROUGH, WITHIN, admits_state
+from guiderail.index.kernels.proofs import NO_CHARACTERS, NO_PROOF, Characters, any_wide, prove, treated_alike
+from guiderail.index.kernels.slices import allow_slice, count_starting
+from guiderail.index.kernels.steps import accepts, ascii_edge, wide_step
+from guiderail.index.kernels.tables import (
+    MIXED_WIDE,
+    NO_WIDE,
+    NONE,
+    PAUSED,
+    PAUSED_WIDE,
+    ROW_MASK,
+    UNSURE,
+    Tables,
+    Words,
+)
+from guiderail.index.kernels.tokens import may_run_out, names_any, read_token
+from guiderail.index.kernels.walk import EVERY_START, mark, walk
+
+_WORTH_SLICING = 128  # tokens
+
+
+@inlined
+def _less(characters: Characters, others: Characters) -> Characters:
+    wide = characters[2] if others[2] == NO_WIDE else NO_WIDE
+    return characters[0] & ~others[0], characters[1] & ~others[1], wide
+
+
+@kernel
+def _next_edge(t: Tables, number: int, left: Characters) -> tuple[Characters, int]:
+    """Return the characters of one edge out of those `left`, and its target if a slice could repay it."""
+    low, high, wide = left
+    if low | high == 0:
+        return left, wide_step(t, number, any_wide(t, wide))
+    if count_starting(t, low, high) < _WORTH_SLICING:
+        return (low, high, NO_WIDE), NONE
+    edge = t.edges[ascii_edge(t, number, lowest(low, high))]
+    is_heavy = count_starting(t, edge.low, edge.high) >= _WORTH_SLICING
+    return (edge.low, edge.high, NO_WIDE), edge.target if is_heavy else NONE
+
+
+@kernel
+def _first_wide(t: Tables, number: int) -> int:
+    """Return a wide kind that the row allows by one edge: all its wide characters, if they are alike."""
+    row = t.rows[number]
+    if row.wide != MIXED_WIDE or row.widest == NONE:
+        return NO_WIDE if row.wide == MIXED_WIDE else int(row.wide)
+    wide = treated_alike(t, number, t.classes[row.widest].wide)[0]
+    return wide if treated_alike(t, number, wide)[1] else NO_WIDE
+
+
+@kernel
+def _allow_slices(t: Tables, number: int, mode: int) -> Characters:
+    """Decide what slices can, and return the first characters that are left to the walk."""
+    row = t.rows[number]
+    left = (row.low, row.high, _first_wide(t, number))
+    rest = EVERY_START
+    starts, proof = NO_CHARACTERS, NO_PROOF  # edges with like proofs are decided together
+    if row.open != NONE:
+        proof = prove(t, number, mode, True)
+        starts, left = proof[0], left if proof == NO_PROOF else NO_CHARACTERS
+    while left != NO_CHARACTERS:
+        group, target = _next_edge(t, number, left)
+        left = _less(left, group)
+        if target == NONE or t.rows[target].widest == NONE:
+            continue
+        found = prove(t, target, mode, False)
+        if found == NO_PROOF:
+            continue
+        if group[2] > 0 and row.wide == MIXED_WIDE and group[2] == found[0][2]:
+            # The row's other wide characters are exits at the first character too.
+            found = (found[0], found[1], found[2], (found[3][0], found[3][1], group[2]), found[4])
+        if found != proof:
+            if starts != NO_CHARACTERS and allow_slice(t, number, starts, proof, mode):
+                rest = _less(rest, starts)
+            starts, proof = NO_CHARACTERS, found
+        starts = (starts[0] | group[0], starts[1] | group[1], starts[2] | group[2])
+    if starts != NO_CHARACTERS and allow_slice(t, number, starts, proof, mode):
+        rest = _less(rest, starts)
+    return rest
+
+
+@inlined
+def _allow_range(mask: Words, start: int, stop: int) -> None:
+    for index in range(start >> 5, (stop + 31) >> 5):
+        mask[index] |= -1 << max(start - 32 * index, 0) & ~(-1 << min(stop - 32 * index, 32))
+
+
+@kernel
+def _allow_named(t: Tables, handle: int, mode: int) -> None:
+    """Decide the tokens that the state names, in place of what their text alone has led to."""
+    row, mask, named = t.rows[handle], t.mask, t.unsure
+    for index in range(len(named)):
+        named[index] = 0
+    for item in t.items[row.start : row.start + row.count]:
+        bounds = named_at(t, item.position)
+        for index in range(0, len(bounds), 2):
+            _allow_range(named, bounds[index], bounds[index + 1])
+        if mode == ROUGH and len(bounds) > 0:
+            t.horizon = max(t.horizon, item_cost(t, item.position, item.register, item.stack))
+    kept = 0
+    for index in range(t.reached_count):
+        token = t.marked[index]
+        if named[token >> 5] >> (token & 31) & 1 == 0:
+            t.marked[kept], t.reached[kept] = token, t.reached[index]
+            kept += 1
+    t.marked_count = t.reached_count = kept
+    t.is_sliced |= mode != PLAIN
+    if mode in (QUICK, ROUGH):
+        for index in range(len(named)):
+            mask[index] |= named[index]
+        return
+    for index in range(len(named)):
+        word = named[index] & 0xFFFFFFFF
+        mask[index] &= ~word
+        while word != 0:
+            token, word = index << 5 | lowest_bit(word), word & (word - 1)
+            after = read_token(t, handle, token)
+            if after != NONE and admits_state(t, after, mode):
+                mark(t, token)
+
+
+@kernel
+def clear_mask(t: Tables) -> None:
+    mask = t.mask
+    for index in range(len(mask)):
+        mask[index] = 0
+    t.marked_count = t.reached_count = t.is_sliced = t.horizon = 0
+
+
+@kernel
+def compute_mask(t: Tables, handle: int, mode: int) -> None:
+    """Set `mask` to the state's tokens. Unless `is_sliced`, `marked` lists them too, with EOS last."""
+    clear_mask(t)
+    t.is_exact = t.sees_tokens and may_run_out(t, handle & ROW_MASK)
+    mode = max(mode, ROUGH) if t.is_exact else mode
+    is_walked: int = mode == PLAIN or handle > ROW_MASK or t.is_exact
+    if t.pauses and mode != PLAIN:
+        unsliced = PAUSED_WIDE if t.commits else PAUSED
+        is_walked |= bool(t.pauses >> op.SPLITTING & 1 or t.rows[handle & ROW_MASK].sees & unsliced)
+        walk_by_covers(t, handle, EVERY_START if is_walked else _allow_slices(t, handle, mode), mode)
+        if mode == WITHIN or t.is_contested:
+            t.horizon = UNSURE  # costs bound nothing; or the states that the budget has cut off were not seen
+    else:
+        walk(t, 0, handle, EVERY_START if is_walked else _allow_slices(t, handle, mode), mode)
+    if names_any(t, handle):
+        _allow_named(t, handle, mode)
+    if accepts(t, handle):
+        for token in t.eos_ids:
+            if t.mask[token >> 5] >> (token & 31) & 1 == 0:
+                mark(t, token)

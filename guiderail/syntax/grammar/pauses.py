@@ -1,0 +1,90 @@
+"""Ends each terminal with a `Pause`, for a grammar whose names can touch or that takes the longest match."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from guiderail.automata import opcodes as op
+from guiderail.automata.algebra import Work
+from guiderail.automata.algebra.extent import Extents
+from guiderail.automata.charset import CharSet
+from guiderail.automata.expression import Concat, Expression, Graph, Pause, Repeat, Rule
+from guiderail.syntax.grammar.ignored import either
+from guiderail.syntax.grammar.touching import TERMINAL, Touching, is_broad
+
+EXIT = Pause(op.EXITING)
+_LONGEST_WORD, _MANY_WORDS = 100, 50
+
+
+def with_split_names(root: Expression) -> Expression:
+    """Return a grammar that has no terminals, with a pause after each loop of letters if names touch."""
+    loops = Touching(root).splitting_loops()
+    for loop in loops or ():
+        loop.body = Rule(Concat((Repeat(loop.body, loop.least, loop.most), Pause(op.SPLITTING))), TERMINAL)
+        loop.least = loop.most = 1
+    return Concat((root, EXIT)) if loops else root
+
+
+class Pauses:
+    """Pauses of one `kind`, but for the terminals in `kinds`. `outlines` are as for `Gaps`."""
+
+    def __init__(
+        self,
+        kind: int,
+        kinds: Mapping[Expression, int],
+        outlines: Mapping[Expression, Expression],
+        work: Work,
+    ) -> None:
+        self._kind, self._kinds, self._outlines = kind, kinds, outlines
+        self._extents = Extents(work)
+        self._rules: dict[Expression, Rule] = {}
+        self._charge = int(kind == op.GREEDY)
+
+    def ended(self, terminals: Sequence[Expression]) -> Expression:
+        """Return any one of `terminals`, and its pause. Words share one, and so are not calls."""
+        words, others = [], []
+        for terminal in terminals:
+            body = terminal.body if isinstance(terminal, Rule) else terminal
+            if _is_word(body) and terminal not in self._kinds:
+                words.append(body)
+                continue
+            if terminal not in self._rules:
+                outline = self._outlines.get(terminal, terminal)
+                may_be_empty = outline != "" and not self._extents[outline].narrowest
+                kind = self._kinds.get(terminal, self._kind)
+                kind = op.PLAIN if may_be_empty and kind == op.COMMITTING else kind
+                pause = Pause(kind, 0 if may_be_empty else self._charge)
+                self._rules[terminal] = Rule(Concat((body, pause)), TERMINAL)
+            others.append(self._rules[terminal])
+        return either([Concat((either(words), Pause(self._kind, self._charge)))] * bool(words) + others)
+
+    def greedy_gap(self, ignored: Sequence[Expression]) -> Expression:
+        """Return any run of ignored terminals. From now on, each terminal is charged for the shortest."""
+        if not ignored:
+            return ""
+        self._charge = int(max(1, min(_LONGEST_WORD, *[self._extents[one].narrowest for one in ignored])))
+        return Rule(Repeat(Rule(Concat((either(ignored), Pause(op.GREEDY))), TERMINAL)), "%ignore")
+
+
+def with_words_merged(terminals: list[Expression]) -> list[Expression]:
+    """Return the terminals, with many words in any letter case as one trie, like plain ones."""
+    words = {one: one.body for one in terminals if isinstance(one, Rule) and _is_word(one.body)}
+    if len(words) < _MANY_WORDS:
+        return terminals
+    edges: list[dict[Expression, int]] = [{}]
+    ends = []
+    for word in words.values():
+        state = 0
+        for part in word.parts if isinstance(word, Concat) else [word]:
+            state = edges[state].setdefault(part, len(edges))
+            edges += [{}] * (state == len(edges))
+        ends.append(state)
+    trie = Rule(Graph([list(row.items()) for row in edges], ends), TERMINAL)
+    return [trie, *[one for one in terminals if one not in words]]
+
+
+def _is_word(node: Expression) -> bool:
+    """Whether it is a short literal, in any letter case."""
+    parts = node.parts if isinstance(node, Concat) else [node]
+    is_plain = all(isinstance(part, str | CharSet) and part != "" and not is_broad(part) for part in parts)
+    return is_plain and 0 < sum(len(part) if isinstance(part, str) else 1 for part in parts) < _LONGEST_WORD
