@@ -42,14 +42,20 @@ class StepMasks:
             try:
                 words = np.empty_like(ordinary.words)
                 cursor.fill_mask(words)
-                settle(opened.keep(key, Mask(words, ordinary.horizon), remaining), ordinary)
+                if cursor.remembers:
+                    is_near_end = remaining is not None and remaining <= ordinary.horizon
+                    future.set_result(StepMask(words, is_near_end and cursor.budget_narrows))
+                else:
+                    settle(opened.keep(key, Mask(words, ordinary.horizon), remaining), ordinary)
             except Exception as error:
                 future.set_exception(error)
 
         def choose(fetched: Future[SharedMask]) -> None:
             try:
                 ordinary = fetched.result()
-                if remaining is None or remaining > ordinary.horizon:
+                if cursor.remembers:
+                    self._threads.submit(narrow, ordinary)
+                elif remaining is None or remaining > ordinary.horizon:
                     settle(ordinary, ordinary)
                 elif (known := opened.within_budget(key, remaining)) is not None:
                     settle(known, ordinary)

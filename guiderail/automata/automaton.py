@@ -13,7 +13,7 @@ import struct
 from functools import cached_property
 
 from guiderail.automata import opcodes as op
-from guiderail.automata.names import Names, Tokens, read_names
+from guiderail.automata.names import Distinct, Names, Tokens, read_names
 from guiderail.errors import StoreError
 
 LATEST_VERSION = 4
@@ -28,7 +28,7 @@ class Automaton:
     """Immutable. Its code is validated when an `Index` links it to a vocabulary.
 
     Attributes:
-        has_tokens: Whether it names or counts whole tokens.
+        has_tokens: Whether it names or counts whole tokens, or has other `names`.
         program: The bytes that kernels read: all but the names.
     """
 
@@ -66,6 +66,11 @@ class Automaton:
     @cached_property
     def names(self) -> Names:
         return read_names(self._data[len(self.program) : -4]) if self.has_tokens else []
+
+    @cached_property
+    def distinct(self) -> dict[int, int]:
+        """The `minItems` of each unique array that a cursor must watch, by its bracket's position."""
+        return {position: name.least for position, name in self.names if isinstance(name, Distinct)}
 
     @property
     def needs_tokenizer(self) -> bool:

@@ -17,7 +17,7 @@ from typing import TypeAlias
 
 from guiderail.automata.automaton import Automaton
 from guiderail.automata.charset import CharSet
-from guiderail.automata.names import Marker, Tokens
+from guiderail.automata.names import Distinct, Marker, Tokens
 
 
 @dataclass(slots=True, eq=False)
@@ -149,7 +149,7 @@ class Besides:
 # An `Automaton` stands for its own constraint, which is pasted in and not compiled again.
 Expression: TypeAlias = (
     str | CharSet | Concat | Either | Repeat | Rule | Graph | Unordered | Besides
-    | Tokens | Marker | Span | Break | Pause | Automaton
+    | Tokens | Marker | Distinct | Span | Break | Pause | Automaton
 )  # fmt: skip
 
 NOTHING = Either(())

@@ -49,7 +49,14 @@ class Marker:
         return [at == 0 or not text[at - 1 : at + 1].isalnum() for at in range(len(text))]
 
 
-Names: TypeAlias = list[tuple[int, Tokens | Marker]]  # each with the position at which its code starts
+@dataclass(frozen=True, slots=True)
+class Distinct:
+    """The `[` of a JSON array of at least `least` items that must all differ, which a cursor sees to."""
+
+    least: int
+
+
+Names: TypeAlias = list[tuple[int, Tokens | Marker | Distinct]]  # each with the position of its code
 
 
 def write_names(names: Names) -> bytes:
@@ -65,6 +72,8 @@ def read_names(data: bytes) -> Names:
             match entry:
                 case [int(position), str(text)]:
                     names.append((position, Marker(text)))
+                case [int(position), int(least)] if least >= 0:
+                    names.append((position, Distinct(least)))
                 case [int(position), list(ids), list(texts), bool(negated), str() | None as pointer]:
                     ranges = tuple((int(first), int(last)) for first, last in ids)
                     names.append((position, Tokens(ranges, tuple(map(str, texts)), negated, pointer)))

@@ -71,7 +71,7 @@ def bind(automaton: Automaton, vocabulary: Vocabulary) -> Bound:
                     if has_bypass and (spelling := lexicon.control_at(name.text, at)):
                         fill(starts[at] + BYPASS_TOKEN, lexicon.controls[spelling])
                         code[starts[at] + BYPASS_JUMP + 1] = starts[at + len(spelling)]
-            else:
+            elif isinstance(name, Tokens):
                 fill(position, name)
     except (IndexError, OverflowError):
         raise StoreError("the automaton's list of tokens does not fit its code") from None

@@ -74,7 +74,7 @@ class Cursor:
                         return
         except _UNUSUAL:
             pass
-        words = _as_words(out, engine.words)
+        words = as_words(out, engine.words)
         if self._ends:
             words[: engine.words], words[engine.words :] = (
                 pack(np.array(engine.vocabulary.eos_ids), engine.size),
@@ -155,6 +155,11 @@ class Cursor:
         return self._attempt(lambda engine, handle: engine.number(handle, remaining) != engine.number(handle))
 
     @property
+    def remembers(self) -> bool:
+        """For the services: whether its mask depends on more than its state and its budget."""
+        return False
+
+    @property
     def state_key(self) -> bytes:
         """The state's name in every process, for the services. The budget is no part of it."""
         return self._engine.key_of(self._handle)
@@ -177,12 +182,12 @@ class Cursor:
         if found is None:
             return None
         if token_id is not None:
-            self._move_to(found[0])
+            self._move_to(found[0], token_id)
         return found[1]
 
     def follow(self, token_id: int) -> None:
         """For the services: take a token as a part of the text, even an EOS that could end it."""
-        self._move_to(self._require_after(token_id))
+        self._move_to(self._require_after(token_id), token_id)
 
     def grant(self, remaining: int) -> None:
         """For the services: set what is left of a budget. It must be enough for this state."""
@@ -191,7 +196,7 @@ class Cursor:
 
     def copy(self) -> Cursor:
         """Return an independent cursor at the same place, in constant time."""
-        twin = Cursor(self._index, self._engine, self._handle, self._remaining)
+        twin = type(self)(self._index, self._engine, self._handle, self._remaining)
         twin._trail, twin._ends, twin._is_plain = self._trail, self._ends, self._is_plain
         return twin
 
@@ -202,7 +207,7 @@ class Cursor:
 
     def __reduce__(self) -> tuple[object, ...]:
         """Another process goes on from the state's key. It cannot roll back past that."""
-        return _resume, (self._index, self.state_key, self._remaining, self._ends)
+        return resume, (self._index, self.state_key, self._remaining, self._ends)
 
     def rollback(self, n: int = 1) -> None:
         """Undo the last `n` tokens, EOS included, and give them back to the budget."""
@@ -287,22 +292,24 @@ class Cursor:
         """Return the handle after a token that is part of the text, or NONE if it is not allowed."""
         if self._ends or not 0 <= token_id < engine.size:
             return NONE
-        after = engine.moves.get(handle << TOKEN_BITS | token_id)
-        if after is None:
-            after = engine.move(handle, token_id)
+        after = engine.known_move(handle, token_id)
         if after == NONE or self._remaining is None:
             return after
-        left = min(self._remaining, NEVER) - 1
-        if engine.splits and engine.bars(handle, token_id, left):
-            return NONE
-        return after if engine.need(after, left) <= left else NONE
+        return after if self._fits(engine, handle, token_id, after, self._remaining) else NONE
+
+    @staticmethod
+    def _fits(engine: Engine, handle: int, token_id: int, after: int, remaining: int) -> bool:
+        left = min(remaining, NEVER) - 1
+        return (
+            not (engine.splits and engine.bars(handle, token_id, left)) and engine.need(after, left) <= left
+        )
 
     def _advance(self, token_id: int) -> None:
         is_eos = token_id in self._engine.eos_ids
         if not (is_eos and self.is_complete):
             after = self._require_after(token_id)
             if not (is_eos and self._engine.accepts(after)):  # an EOS that the constraint names, at its end
-                self._move_to(after)
+                self._move_to(after, token_id)
                 return
         self._ends += 1
         self._is_plain = False
@@ -313,7 +320,7 @@ class Cursor:
             raise TokenError(self._refusal(token_id))
         return after
 
-    def _move_to(self, handle: int) -> None:
+    def _move_to(self, handle: int, token_id: int) -> None:
         self._trail = (self._engine, self._handle, self._trail)
         self._handle = handle
         if self._remaining is not None:
@@ -334,12 +341,15 @@ class Cursor:
             is_control = token_id in vocabulary.controls
             reason = "it is a control token, not text" if is_control else "no match goes on with it"
         else:
-            reason = f"the text could not then be finished in the {self._remaining} tokens that remain"
+            reason = self._why_not(token_id)
         return f"token {token_id} ({piece!r}) is not allowed: {reason}"
 
+    def _why_not(self, token_id: int) -> str:
+        return f"the text could not then be finished in the {self._remaining} tokens that remain"
 
-def _resume(index: Index, key: bytes, remaining: int | None, ends: int) -> Cursor:
-    cursor = index.attempt(lambda engine: Cursor(index, engine, engine.handle_of(key), remaining))
+
+def resume(index: Index, key: bytes, remaining: int | None, ends: int) -> Cursor:
+    cursor = index.attempt(lambda engine: index.cursor_type(index, engine, engine.handle_of(key), remaining))
     if ends:
         cursor._ends, cursor._is_plain = ends, False
     return cursor
@@ -366,7 +376,7 @@ def _as_array(out: Any) -> Words:
     return np.asarray(array).view(np.int32)
 
 
-def _as_words(out: Any, count: int) -> Words:
+def as_words(out: Any, count: int) -> Words:
     words = _as_array(out)
     if words.size < count or words.size != words.shape[-1]:
         raise ValueError(f"out must be one row of at least {count} words; its shape is {words.shape}")

@@ -68,6 +68,7 @@ class Engine:
         self.vocabulary = vocabulary
         self.size, self.eos_ids = len(vocabulary.tokens), vocabulary.eos_ids
         self._has_tokens = automaton.has_tokens
+        self.distinct = automaton.distinct
         self.words = word_count(self.size)
         self.masks: dict[int, int] = {}
         self.horizons: dict[int, int] = {}
@@ -79,6 +80,8 @@ class Engine:
         self._memory = memory = Memory(automaton, vocabulary, limits)
         self.address = memory.address
         self._known_keys: dict[int, bytes] = {}
+        self._byte_moves: dict[int, list[tuple[int, int, int]]] = {}
+        self._opens: dict[int, int] = {}
         self._rough: dict[int, int] = {}  # the horizons that σ stores, which take no planning
         self._narrowed: dict[tuple[int, int], int] = {}  # masks by handle and budget
 
@@ -170,6 +173,42 @@ class Engine:
         if token_id not in self.eos_ids:
             self.moves[handle << TOKEN_BITS | token_id] = after
         return after
+
+    def known_move(self, handle: int, token_id: int) -> int:
+        after = self.moves.get(handle << TOKEN_BITS | token_id)
+        return self.move(handle, token_id) if after is None else after
+
+    def step(self, handle: int, byte: int) -> int:
+        return next((after for one, after, _ in self.byte_moves(handle) if one == byte), NONE)
+
+    def byte_moves(self, handle: int) -> list[tuple[int, int, int]]:
+        """Return each byte that the state can read, the handle after it, and that one's cost."""
+        if (moves := self._byte_moves.get(handle)) is None:
+            with self.lock:
+                count = self._memory.run(entries.byte_moves, handle)
+                found = self._memory.table("reached")[: 3 * count].reshape(-1, 3).tolist()
+            if len(self._byte_moves) >= _KEPT_KEYS:
+                self._byte_moves.clear()
+            moves = self._byte_moves[handle] = list(map(tuple, found))
+        return moves
+
+    def _readers(self, handle: int, byte: int) -> list[int]:
+        """Return the positions at which the state reads an ASCII byte."""
+        with self.lock:
+            count = self._memory.run(entries.readers, handle, byte)
+            return list(self._memory.table("reached")[:count].tolist())
+
+    def opens(self, handle: int) -> int:
+        """Return the `minItems` of the unique array that a bracket would start in this state, or NONE."""
+        if handle not in self._opens:
+            leasts = [self.distinct.get(position, NONE) for position in self._readers(handle, ord("["))]
+            self._opens[handle] = max(leasts, default=NONE)
+        return self._opens[handle]
+
+    def plan_step(self, handle: int) -> tuple[int, int]:
+        """Return the first step of the state's plan and the handle after it, which may be NONE."""
+        with self.lock:
+            return self._memory.run(entries.plan_step, handle)
 
     def number(self, handle: int, remaining: int | None = None) -> int:
         """Return the number of the state's mask, less the tokens that `remaining` leaves no way on from."""

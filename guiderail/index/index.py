@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from guiderail.automata.automaton import Automaton
-from guiderail.errors import BudgetError
+from guiderail.errors import BudgetError, ConstraintError
 from guiderail.index.cursor import Cursor
 from guiderail.index.engine import Engine
 from guiderail.index.kernels.entries import ready_kernels
@@ -18,6 +18,8 @@ from guiderail.index.mask import Mask, MaskTable
 from guiderail.index.memory import Exhausted
 from guiderail.index.search import NEVER
 from guiderail.index.vocabulary import Vocabulary
+from guiderail.index.watch import Watch
+from guiderail.index.watchful_cursor import WatchfulCursor
 from guiderail.limits import DEFAULT_LIMITS, Limits
 
 __all__ = ["Index", "ready_kernels"]
@@ -47,6 +49,9 @@ class Index:
         self._limits = limits
         self._table = table
         self._engine = self._new_engine()
+        self.cursor_type = WatchfulCursor if automaton.distinct else Cursor
+        if Watch(self._engine).reserve:
+            self.cursor(NEVER)  # which refuses an array that cannot have enough distinct items
 
     def cursor(self, max_tokens: int | None = None) -> Cursor:
         """Start an output.
@@ -61,21 +66,30 @@ class Index:
         if max_tokens is not None:
             budget = max_tokens = operator.index(max_tokens)
             enough = max(0, min(budget, NEVER - 1))
-            if self.attempt(lambda engine: engine.need(engine.start, enough)) > budget < self.min_tokens:
+            is_doubted = (
+                self.automaton.distinct or self.attempt(lambda one: one.need(one.start, enough)) > budget
+            )
+            if is_doubted and budget < self.min_tokens:
                 raise BudgetError(
                     f"max_tokens = {budget} is too few to be sure of a whole match: "
                     f"{self.min_tokens} would do",
                     needed=self.min_tokens,
                 )
         engine = self._engine
-        return Cursor(self, engine, engine.start, max_tokens)
+        return self.cursor_type(self, engine, engine.start, max_tokens)
 
     @cached_property
     def min_tokens(self) -> int:
         """The smallest `max_tokens` that `cursor` takes. A real output of that length exists."""
 
         def measure(engine: Engine) -> int:
-            if engine.splits:
+            if Watch(engine).reserve:
+                if (way := Watch(engine).way_out(engine.start, (), to_end=True)) is None:
+                    raise ConstraintError(
+                        'no way is found to give an array with "uniqueItems" its "minItems"'
+                    )
+                return way.need
+            if engine.splits or engine.distinct:
                 return engine.need(engine.start)
             return 0 if engine.accepts(engine.start) else 1 + int(engine.successors(engine.start).needs.min())
 

@@ -67,6 +67,13 @@ class Trie:
         # Tokens stop inside characters, and yet not every character can be finished a byte at a time.
         self.header[SLOTS["is_irregular"]] = is_ragged and not _has_all(self.ids, _CONTINUATIONS)
 
+    def ids_of(self, text: bytes) -> list[int]:
+        """Return all the tokens that spell a text."""
+        ids = [self.ids.get(text, NONE)]
+        while ids[-1] != NONE:
+            ids.append(int(self._arrays["twins"][ids[-1]]))
+        return ids[:-1]
+
 
 _tries: weakref.WeakKeyDictionary[Vocabulary, Trie] = weakref.WeakKeyDictionary()
 _lock = threading.Lock()

@@ -75,7 +75,7 @@ def constraint_of(body: Body) -> Constraint | None:
     if compact or options.any_order:
         message = "the options for whitespace and order go with a JSON Schema"
         raise RequestError(message, field="structured_outputs")
-    if options.longest_match:
+    if options.longest_match and isinstance(source, str):
         return Grammar(source, longest_match=True)
     if kind is None and body.structured_outputs is not None:
         message = (

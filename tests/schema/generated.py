@@ -130,6 +130,7 @@ class _Maker:
                 "contains": item(),
                 rng.choice(["minContains", "maxContains"]): rng.randrange(3),
             },
+            "+watched": lambda: {"uniqueItems": True},
             "+unique": lambda: {"uniqueItems": True, "items": {"enum": [1, 2, "a", True, [1]]}},
             "unevaluatedItems": lambda: rng.choice([False, item()]),
         }

@@ -30,7 +30,8 @@ def test_verdicts_and_walks(seed):
             try:
                 index = guiderail.compile(JsonSchema(schema, any_order=any_order), JSON_PIECES)
             except ConstraintError as error:
-                refused += error.pointer is not None or any(verdicts.values())
+                is_empty = error.pointer is None or "no value is valid" in str(error)
+                refused += not is_empty or any(verdicts.values())
                 continue
             for text, verdict in verdicts.items():
                 accepted = accepts(index, text)

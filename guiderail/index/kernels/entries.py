@@ -10,8 +10,9 @@ from typing import Any
 
 from guiderail.index.kernels import jit
 from guiderail.index.kernels.cheapest import state_cost
+from guiderail.index.kernels.classes import first_matched
 from guiderail.index.kernels.closure import close, push
-from guiderail.index.kernels.finish import child_by, sole_byte, state_need
+from guiderail.index.kernels.finish import child_by, follow_plan, planned_byte, sole_byte, state_need
 from guiderail.index.kernels.jit import entry, kernel
 from guiderail.index.kernels.lexing import is_barred
 from guiderail.index.kernels.link import settle_costs, settle_heads
@@ -19,12 +20,13 @@ from guiderail.index.kernels.masks import clear_mask, compute_mask
 from guiderail.index.kernels.modes import PLAIN, QUICK, ROUGH
 from guiderail.index.kernels.pool import load_mask, store_mask
 from guiderail.index.kernels.rows import intern, normalize, sort_items, start_rows
-from guiderail.index.kernels.steps import step
+from guiderail.index.kernels.steps import resumed, step
 from guiderail.index.kernels.tables import (
     DEAD,
     NAMES,
     NO_WIDE,
     NONE,
+    PAUSED,
     ROOT,
     ROW_MASK,
     SEEN_TAG,
@@ -185,6 +187,43 @@ def bars(address: int, handle: int, token: int, most: int) -> bool:
     t = tables_at(address)
     t.effort = t.max_step_work
     return not is_named(t, handle, token) and is_barred(t, handle, token, most)
+
+
+@entry(releases_gil=True)
+def plan_step(address: int, handle: int) -> tuple[int, int]:
+    t = tables_at(address)
+    t.effort = t.max_step_work
+    symbol = planned_byte(t, handle)
+    return symbol, follow_plan(t, handle, symbol)
+
+
+@entry(releases_gil=True)
+def byte_moves(address: int, handle: int) -> int:
+    """Write each byte that the state can read to `reached`, with the next handle and its cost. Count them."""
+    t = tables_at(address)
+    t.effort, count = t.max_step_work, 0
+    for byte in range(256):
+        after = step(t, handle, byte)
+        if after != NONE:
+            t.reached[3 * count], t.reached[3 * count + 1] = byte, after
+            t.reached[3 * count + 2] = state_cost(t, after)
+            count += 1
+    return count
+
+
+@entry(releases_gil=True)
+def readers(address: int, handle: int, byte: int) -> int:
+    """Write the positions at which the state reads an ASCII byte to `reached`, and count them."""
+    t = tables_at(address)
+    t.effort, count, own = t.max_step_work, 0, handle & ROW_MASK
+    for number in (own, max(resumed(t, own, byte, False), ROOT) if t.rows[own].sees & PAUSED else ROOT):
+        for item in t.items[t.rows[number].start : t.rows[number].start + t.rows[number].count]:
+            if first_matched(t, item.position, byte) == byte:
+                if count == len(t.reached):
+                    raise TableFull("reached")
+                t.reached[count] = item.position
+                count += 1
+    return count
 
 
 @entry(releases_gil=False)

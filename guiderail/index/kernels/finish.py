@@ -82,7 +82,7 @@ def _byte_of(character: int, to_come: int) -> int:
 
 
 @kernel
-def _planned_byte(t: Tables, handle: int) -> int:
+def planned_byte(t: Tables, handle: int) -> int:
     total, _, character = best_character(t, handle)
     if total >= UNSURE:
         return NONE
@@ -102,7 +102,7 @@ def _planned_byte(t: Tables, handle: int) -> int:
 
 
 @inlined
-def _follow_plan(t: Tables, handle: int, byte: int) -> int:
+def follow_plan(t: Tables, handle: int, byte: int) -> int:
     if byte >= _BYTES:
         return read_token(t, handle, byte - _BYTES)
     return end_token(t, handle) if byte == BREAK else NONE if byte == NONE else step(t, handle, byte)
@@ -144,8 +144,8 @@ def state_need(t: Tables, handle: int) -> int:
         length += 1
         plan = t.plans[number]
         if plan.after == NONE:
-            plan.byte = _planned_byte(t, plan.handle)
-            after = _follow_plan(t, plan.handle, plan.byte)
+            plan.byte = planned_byte(t, plan.handle)
+            after = follow_plan(t, plan.handle, plan.byte)
             if after == NONE:
                 break
             plan.after = _plan_of(t, after)

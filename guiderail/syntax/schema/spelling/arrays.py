@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 from itertools import product
 from math import inf
 from typing import TYPE_CHECKING, NamedTuple
@@ -17,6 +18,7 @@ from guiderail.automata.expression import (
     Repeat,
     Unordered,
 )
+from guiderail.automata.names import Distinct
 from guiderail.syntax.schema.cases import ArrayCase, Schema
 
 if TYPE_CHECKING:
@@ -25,10 +27,34 @@ if TYPE_CHECKING:
 
 def spell_array(case: ArrayCase, speller: Speller) -> Expression:
     """Spell a case that has no exclusions."""
-    marks = speller.marks
-    least, most = case.least, None if case.most == inf else int(case.most)
+    marks, least = speller.marks, case.least
     if least > case.most:
         return NOTHING
+    if case.unique and case.most > 1 and not _is_listed(case, speller):
+        if not speller.notation.is_json:
+            problem = (
+                'can be enforced in this format only where the items\' values can be listed, as by "enum"'
+            )
+            raise speller.logic.refusal(case, "uniqueItems", problem)
+        least = max([least, *[rule.start + rule.least for rule in case.contains], len(case.contains)])
+        gap = marks.open_array.parts[1:] if isinstance(marks.open_array, Concat) else ()
+        return Concat(
+            (Distinct(least), *gap, _items(replace(case, unique=False), speller), marks.close_array)
+        )
+    return Concat((marks.open_array, _items(case, speller), marks.close_array))
+
+
+def _is_listed(case: ArrayCase, speller: Speller) -> bool:
+    """Whether the items have so few values that the automaton can keep them apart by itself."""
+    places = range(int(min(case.most, case.prefix_length + 1)))
+    return all(
+        speller.each_value(speller.logic.all_of(case.schemas_at(place))) is not None for place in places
+    )
+
+
+def _items(case: ArrayCase, speller: Speller) -> Expression:
+    marks = speller.marks
+    least, most = case.least, None if case.most == inf else int(case.most)
     items: Expression
     if case.contains or case.prefix_length:
         items = _Items(case, speller).graph()
@@ -44,17 +70,13 @@ def spell_array(case: ArrayCase, speller: Speller) -> Expression:
         else:  # one call of the item, so that the first and the later ones share their states
             items = Graph([[(item, 1)], [(marks.comma, 0)]], (1,), most and 2 * most - 1)
             items = items if least else Either(("", items))
-    return Concat((marks.open_array, items, marks.close_array))
+    return items
 
 
 def _distinct_values(case: ArrayCase, item: Schema, speller: Speller) -> dict[Hashable, Expression]:
     values = speller.each_value(item)
     if values is None:
-        problem = (
-            "can be enforced only where the items' values can be listed: "
-            'give them an "enum", or remove it (in Pydantic, list for set) and drop repeats afterwards'
-        )
-        raise speller.logic.refusal(case, "uniqueItems", problem)
+        raise speller.logic.refusal(case, "uniqueItems", 'cannot be enforced beside this "contains"')
     return values
 
 

@@ -37,6 +37,10 @@ class Notation:
     other_keys: tuple[Form, ...] = (JSON_FORM,)
     has_python_words: bool = False
 
+    @property
+    def is_json(self) -> bool:
+        return not self.has_python_words and [form.opening for form in self.strings] == ['"']
+
     def words(self, *words: str) -> list[str]:
         return [*words, *[_PYTHON_WORDS[word] for word in words if self.has_python_words]]
 
