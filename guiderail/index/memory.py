@@ -55,6 +55,9 @@ def _layout(words: int, has_pauses: bool) -> tuple[NDArray[np.int64], NDArray[np
         "frontier": 2048,
         "branches": 1024,
         "trail": 1024,
+        "frames": 16,
+        "spellings": 128,
+        "returns": 32,
         "moves": 32 * 256,
         "masks": 512,
         "plans": 1024,
@@ -100,7 +103,8 @@ class Memory:
         offsets, is_address, size = _layout(int(trie.header[SLOTS["words"]]), automaton.has_pauses)
         data, bounds = bind(automaton, vocabulary) if automaton.has_tokens else (automaton.program, None)
         self._token_bounds: NDArray[np.int32] | None = bounds
-        classes_at = size + automaton.code_size * DTYPES["places"].itemsize
+        places_at = size + automaton.code_size * DTYPES["pieces"].itemsize
+        classes_at = places_at + automaton.code_size * DTYPES["places"].itemsize
         program_at = classes_at + automaton.class_count * DTYPES["classes"].itemsize
         header_size = 8 * HEADER_SIZE
 
@@ -113,7 +117,8 @@ class Memory:
         np.add(trie.header, offsets + is_address * base, out=header)
         self.numbers = numbers = header.data
         for name, offset, length in (
-            ("places", size, automaton.code_size),
+            ("pieces", size, automaton.code_size),
+            ("places", places_at, automaton.code_size),
             ("classes", classes_at, automaton.class_count),
             ("program", program_at, len(data) // 4),
             ("code", program_at + HEADER.size, automaton.code_size),

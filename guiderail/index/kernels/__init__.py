@@ -8,6 +8,9 @@
     pauses              a step past terminals' ends, and the longest match
     steps, cheapest     transitions, made when first needed; the cheapest of them
     tokens              transitions by whole tokens
+    spelling            the fewest tokens that spell a text
+    completion          that count for the rest of a rule, however long
+    long_plans          and for a state, where completions are long
     finish, modes       how many tokens a state needs to finish; what a mask learns of that
     proofs, slices      the tokens that a state allows wholesale
     covers              the tokens that stay inside one terminal

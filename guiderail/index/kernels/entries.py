@@ -12,7 +12,7 @@ from guiderail.index.kernels import jit
 from guiderail.index.kernels.cheapest import state_cost
 from guiderail.index.kernels.classes import first_matched
 from guiderail.index.kernels.closure import close, push
-from guiderail.index.kernels.finish import child_by, follow_plan, planned_byte, sole_byte, state_need
+from guiderail.index.kernels.finish import follow_plan, planned_byte, sole_byte, state_need
 from guiderail.index.kernels.jit import entry, kernel
 from guiderail.index.kernels.lexing import is_barred
 from guiderail.index.kernels.link import settle_costs, settle_heads
@@ -20,6 +20,7 @@ from guiderail.index.kernels.masks import clear_mask, compute_mask
 from guiderail.index.kernels.modes import PLAIN, QUICK, ROUGH
 from guiderail.index.kernels.pool import load_mask, store_mask
 from guiderail.index.kernels.rows import intern, normalize, sort_items, start_rows
+from guiderail.index.kernels.spelling import child_by
 from guiderail.index.kernels.steps import resumed, step
 from guiderail.index.kernels.tables import (
     DEAD,

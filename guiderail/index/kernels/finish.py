@@ -5,15 +5,20 @@ Its need is the fewest tokens that spell the plan. A plan's remainder is the pla
 a state that needs n tokens always has a token to one that needs n - 1, in every process alike. Finishing
 within a budget by such a bound is the idea of TruncProof (arXiv 2605.13076). A plan may also step by a whole
 token, or by a token's end, and no longer token reaches across that.
+
+This makes a state for each character, so an automaton with long completions uses `long_plans` instead. Where
+it cannot, the need of a state that is past the same limits is its cost.
 """
 
 from __future__ import annotations
 
 from guiderail.automata.opcodes import BREAK
-from guiderail.index.kernels.bits import count_below, count_bits, has, lowest
+from guiderail.index.kernels.bits import count_bits, lowest
 from guiderail.index.kernels.cheapest import best_character, state_cost
 from guiderail.index.kernels.classes import END, utf8_length
 from guiderail.index.kernels.jit import inlined, kernel
+from guiderail.index.kernels.long_plans import MOST_CHARACTERS, MOST_MEMBERS, has_long_plans, long_need
+from guiderail.index.kernels.spelling import byte_of, child_by
 from guiderail.index.kernels.steps import accepts, bytes_to_come, step
 from guiderail.index.kernels.tables import (
     ASCII,
@@ -27,21 +32,7 @@ from guiderail.index.kernels.tables import (
 )
 from guiderail.index.kernels.tokens import end_token, read_token
 
-LONGEST_PLAN = 16_384  # a dearer state's need is its cost: planning it would make a state per character
-_MOST_PLANNED_MEMBERS = 40  # so is that of a choice among more: each order would have a plan of its own
-_LEADS = (0, 0, 0xC0, 0xE0, 0xF0)
 _BYTES = 256
-
-
-@inlined
-def child_by(t: Tables, number: int, byte: int) -> int:
-    node = t.nodes[number]
-    if byte < ASCII:
-        return node.first + count_below(node.low, node.high, byte) if has(node.low, node.high, byte) else NONE
-    for child in range(node.first + count_bits(node.low) + count_bits(node.high), node.first + node.count):
-        if t.nodes[child].byte == byte:
-            return child
-    return NONE
 
 
 @inlined
@@ -60,7 +51,7 @@ def _plan_of(t: Tables, handle: int) -> int:
             raise TableFull("plans")
         number, plan = t.plan_count, t.plans[t.plan_count]
         plan.handle, plan.after, plan.need = handle, NONE, 0 if accepts(t, handle) else NONE
-        if plan.need == NONE and min(t.largest_set, row.count) > _MOST_PLANNED_MEMBERS:
+        if plan.need == NONE and min(t.largest_set, row.count) > MOST_MEMBERS and not has_long_plans(t):
             plan.need = state_cost(t, handle)
         if handle > ROW_MASK and row.plans != NONE:  # the row's own plan stays first: it is asked for most
             plan.sibling, t.plans[row.plans].sibling = t.plans[row.plans].sibling, number
@@ -68,17 +59,6 @@ def _plan_of(t: Tables, handle: int) -> int:
             plan.sibling, row.plans = row.plans, number
         t.plan_count += 1
     return number
-
-
-@inlined
-def _byte_of(character: int, to_come: int) -> int:
-    """Return the byte of a character's UTF-8 that has `to_come` bytes after it."""
-    length = utf8_length(character)
-    return (
-        _LEADS[length] | character >> 6 * to_come
-        if to_come == length - 1
-        else 0x80 | character >> 6 * to_come & 0x3F
-    )
 
 
 @kernel
@@ -90,11 +70,11 @@ def planned_byte(t: Tables, handle: int) -> int:
         return BREAK if character == BREAK else character - END + _BYTES
     left = bytes_to_come(handle) if handle > ROW_MASK else utf8_length(character)
     if handle > ROW_MASK or t.rows[handle].sees & NAMES_TEXT == 0:
-        return _byte_of(character, left - 1)
+        return byte_of(character, left - 1)
     # A token that is also read by its id leads elsewhere than its bytes do, so it is planned whole.
     node, token = 0, NONE
     for to_come in range(left - 1, -1, -1):
-        node = child_by(t, node, _byte_of(character, to_come))
+        node = child_by(t, node, byte_of(character, to_come))
         if node == NONE:
             break
         token = token if t.nodes[node].token == NONE else t.nodes[node].token
@@ -132,8 +112,12 @@ def state_need(t: Tables, handle: int) -> int:
     known = _find_plan(t, handle)
     if known != NONE and t.plans[known].need != NONE:
         return int(t.plans[known].need)
+    if has_long_plans(t):
+        need = 0 if accepts(t, handle) else min(long_need(t, handle), state_cost(t, handle))
+        t.plans[_plan_of(t, handle)].need = need
+        return need
     cost = state_cost(t, handle) if handle <= ROW_MASK else best_character(t, handle)[0]
-    if cost > LONGEST_PLAN:
+    if cost > MOST_CHARACTERS:
         return state_cost(t, handle)
     first = number = _plan_of(t, handle)
     length = 0

@@ -108,6 +108,15 @@ NOTES = _record("greedy_low greedy_high taken_low taken_high beyond", "is_greedy
 # `exits` and `tokens` are where those start in `cover_pool`.
 COVER = _record("slack dearest", "node lexer exits tokens count")
 TWIG = _record("handle", "node length")
+# For `completion`. `way` is the position that follows. `tokens` lead from a cut here to that at `next`; at a
+# MEMBER, to that after the character `next`.
+PIECE = _record("tokens", "way next")
+# A call or a region being spelled. `at_cut` and `at_turn` count to `last_cut`, and to the last cut of
+# a loop or in `last_member`. A SET plans `member` next, and not `begun`; of optional members, all below the
+# cost `dearest` and `spare` more at it. `passed` is its place among the members seen.
+FRAME = _record("at_cut at_turn dearest spare", "origin register last_cut last_member member begun passed")
+SPELLING = _record("before", "node")
+RETURN = _record("before", "node stack rule is_new")  # a spelling, at the end of a rule
 
 
 def _table(dtype: Any) -> Any:
@@ -145,6 +154,7 @@ class Tables:
     code: Table = _table(np.int32)
     classes: Table = _table(CHAR_CLASS)
     places: Table = _table(PLACE)
+    pieces: Table = _table(PIECE)
     token_bounds: Table = _table(np.int32)  # for each set: whether it has text tokens, then its bounds
     sees_tokens: int  # whether any instruction does
     shortest_span: int  # in tokens
@@ -157,6 +167,7 @@ class Tables:
     is_contested: int
     reaches_wide: int  # whether word characters alone can lead from a terminal's end to a wide one
     largest_set: int  # by its members
+    plan_kind: int
     max_state_size: int
     max_stack_depth: int
     max_step_work: int
@@ -201,6 +212,9 @@ class Tables:
     frontier: Table = _table(np.int32)
     moves: Table = _table(np.int8)
     trail: Table = _table(np.int32)
+    frames: Table = _table(FRAME)
+    spellings: Table = _table(SPELLING)
+    returns: Table = _table(RETURN)
     mask: Table = _table(np.int32)
     unsure: Table = _table(np.int32)
     marked: Table = _table(np.int32)
@@ -215,6 +229,9 @@ class Tables:
     found_count: int
     call_count: int
     visit_count: int
+    spelling_count: int
+    spelled: int
+    return_count: int
     marked_count: int
     reached_count: int
     is_sliced: int

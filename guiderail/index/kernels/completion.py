@@ -1,0 +1,256 @@
+"""Spells the cheapest way from a position to the end of its rule, by reading the code: it makes no states.
+
+The text is *cut*, so that no token reaches across, at places that depend on the code alone: after each
+`PIECE` characters of straight code, after each so many turns of a loop, and after the first character of a
+SET's member (in JSON a key's quote, where tokenizers cut too). The count between two cuts is kept in
+`pieces` and added from then on, so a million characters, or members in any order, take a few sums.
+"""
+
+from __future__ import annotations
+
+from guiderail.automata import opcodes as op
+from guiderail.index.kernels.classes import cheapest, utf8_length
+from guiderail.index.kernels.costs import (
+    REQUIRED,
+    cheapest_member,
+    least_turns,
+    may_take,
+    member_cost,
+    occurrences,
+    tally,
+)
+from guiderail.index.kernels.jit import inlined, kernel
+from guiderail.index.kernels.spelling import cut, spell
+from guiderail.index.kernels.tables import DEAD, NONE, OPERAND, ROOT, UNSURE, Overworked, TableFull, Tables
+from guiderail.index.kernels.validation import width
+
+PIECE = 512  # a cut wastes a token at most, and this is eight of the longest that most vocabularies have
+_STEPS_A_VISIT = 16  # `effort` counts a closure's visits, which are this much slower
+
+
+@inlined
+def _leads_on(t: Tables, position: int, following: int) -> bool:
+    """Whether a step makes progress: it lowers the cost, or reaches a position whose way on is known."""
+    return bool(t.places[following].cost != t.places[position].cost or t.pieces[following].way != NONE)
+
+
+@kernel
+def _way_on(t: Tables, position: int) -> int:
+    code, place, word = t.code, t.places[position], t.code[position]
+    after = position + width(word)
+    if word == op.FORK or word == op.JUMP:
+        for turn in range(word == op.JUMP, 2):
+            way = int(code[position + 1]) if turn else after
+            there = t.places[way]
+            if there.cost == place.cost and there.ticks == place.ticks and t.pieces[way].way != NONE:
+                return way
+        return NONE
+    is_known = True
+    if word == op.RULE or word == op.SPEND:
+        is_known = _leads_on(t, position, after)
+    elif word == op.CALL:
+        is_known = _leads_on(t, position, after) and _leads_on(t, position, code[position + 1])
+    elif word == op.LOOP or word == op.BOUND or word == op.SET:
+        is_entered = word == op.BOUND or (word == op.LOOP and least_turns(t, position) > 0)
+        is_known = _leads_on(t, position, code[position + op.EXIT])
+        is_known &= not is_entered or _leads_on(t, position, after)
+    return after if is_known else NONE
+
+
+@kernel
+def choose_ways(t: Tables) -> None:
+    """Give each fork a cheapest branch. Where both are, it takes one that cannot lead round in a circle."""
+    for piece in t.pieces:
+        piece.way = piece.tokens = NONE
+    has_changed = True
+    while has_changed:
+        has_changed = False
+        for position in range(len(t.code) - 1, -1, -1):
+            place, piece = t.places[position], t.pieces[position]
+            if piece.way == NONE and place.region != OPERAND and place.cost < DEAD:
+                piece.way = _way_on(t, position)
+                has_changed |= piece.way != NONE
+
+
+@inlined
+def _open(t: Tables, depth: int, origin: int, register: int) -> int:
+    """Start a frame for a call or a region, above `depth`. Return its depth."""
+    if depth + 1 == len(t.frames):
+        raise TableFull("frames")
+    frame = t.frames[depth + 1]
+    frame.origin, frame.register = origin, register
+    frame.last_cut = frame.at_turn = NONE
+    return depth + 1
+
+
+@kernel
+def _pass_cuts(t: Tables, depth: int, position: int) -> int:
+    """At a cut in straight code, add up the pieces that are known. Return where they end."""
+    frame, pieces = t.frames[depth], t.pieces
+    if not cut(t):
+        return NONE
+    if frame.last_cut != NONE:
+        pieces[frame.last_cut].tokens, pieces[frame.last_cut].next = t.spelled - frame.at_cut, position
+    while pieces[position].tokens != NONE:
+        t.spelled += pieces[position].tokens
+        position = pieces[position].next
+    frame.last_cut, frame.at_cut = position, t.spelled
+    return position
+
+
+@kernel
+def _next_turn(t: Tables, depth: int) -> int:
+    """Return the start of the loop's body, or its exit."""
+    frame = t.frames[depth]
+    loop, least = int(frame.origin), least_turns(t, frame.origin)
+    left = max(least - frame.register, 0)
+    turns = -(-PIECE // max(t.places[loop + op.LOOP_WIDTH].cost, 1))  # in a piece
+    if least >= turns and left % turns == 0:
+        if not cut(t):
+            return NONE
+        piece = t.pieces[loop + op.LEAST]  # an operand has no other use for its entry
+        if frame.at_turn != NONE:
+            piece.tokens = t.spelled - frame.at_turn
+        frame.at_turn = t.spelled
+        if piece.tokens != NONE:
+            t.spelled += left // turns * piece.tokens
+            left = 0
+    return loop + op.LOOP_WIDTH if left > 0 else int(t.code[loop + op.EXIT])
+
+
+@kernel
+def _plan_member(t: Tables, depth: int, member: int) -> int:
+    """Return the first member from this one on that the SET's plan takes, or NONE."""
+    code, items, frame = t.code, t.items, t.frames[depth]
+    stop, seen = code[frame.origin + op.EXIT], t.rows[frame.register]
+    while member != stop:
+        while frame.passed < seen.count and items[seen.start + frame.passed].position < member:
+            frame.passed += 1
+        is_seen = frame.passed < seen.count and items[seen.start + frame.passed].position == member
+        if not is_seen and member != frame.begun:
+            if code[member + op.PRESENCE] == REQUIRED or member_cost(t, member) < frame.dearest:
+                return member
+            if frame.spare > 0 and member_cost(t, member) == frame.dearest:
+                frame.spare -= 1
+                return member
+        member = code[member + op.NEXT_MEMBER]
+    return NONE
+
+
+@kernel
+def _plan_set(t: Tables, depth: int, begun: int, is_in_separator: bool) -> None:
+    """Plan the members that a SET lacks, in the code's order: the required, and the cheapest others."""
+    code, frame = t.code, t.frames[depth]
+    header, seen = int(frame.origin), int(frame.register)
+    sums = t.tallies[tally(t, header, seen)]
+    member = first = int(code[header + op.CHOOSER]) + 1
+    frame.begun, frame.passed, frame.spare = begun, 0, sums.short - sums.required
+    frame.dearest = sums.dearest if frame.spare > 0 else NONE
+    while frame.spare > 0 and member != code[header + op.EXIT]:
+        is_counted = member == begun or member_cost(t, member) < frame.dearest
+        if is_counted and code[member + op.PRESENCE] != REQUIRED and occurrences(t, seen, member) == 0:
+            frame.spare -= 1
+        member = code[member + op.NEXT_MEMBER]
+    frame.member = _plan_member(t, depth, first)
+    if frame.member == NONE and is_in_separator:
+        least, member = cheapest_member(t, header, seen), first
+        while least < DEAD and not (member_cost(t, member) == least and may_take(t, header, seen, member)):
+            member = code[member + op.NEXT_MEMBER]
+        frame.member = member
+
+
+@kernel
+def _next_member(t: Tables, depth: int) -> int:
+    """Start the planned member, add up those from it on that are known, and return a place in the last."""
+    code, frame = t.code, t.frames[depth]
+    member = int(frame.member)
+    lead = code[member + op.MEMBER_WIDTH]
+    frame.member = _plan_member(t, depth, code[member + op.NEXT_MEMBER])
+    if lead < 0:
+        frame.at_turn = NONE
+        return member + op.MEMBER_WIDTH
+    spell(t, lead, utf8_length(lead))
+    if not cut(t):
+        return NONE
+    if frame.at_turn != NONE:  # a member's piece runs to the next one's first character
+        piece = t.pieces[frame.last_member]
+        piece.tokens, piece.next = t.spelled - frame.at_turn, lead
+    count = 0
+    while frame.member != NONE and t.pieces[member].tokens != NONE:
+        if t.pieces[member].next != code[frame.member + op.MEMBER_WIDTH]:
+            break
+        t.spelled += t.pieces[member].tokens
+        member, count = int(frame.member), count + 1
+        frame.member = _plan_member(t, depth, code[member + op.NEXT_MEMBER])
+    t.effort -= count // _STEPS_A_VISIT
+    frame.last_member, frame.at_turn = member, t.spelled
+    return member + op.MEMBER_WIDTH + 1
+
+
+@kernel
+def _go_on_in_region(t: Tables, depth: int, word: int) -> int:
+    """Follow an instruction that opens, divides or closes the region of this frame."""
+    frame = t.frames[depth]
+    frame.last_cut = NONE  # what comes next depends on the register
+    if word == op.LOOP or word == op.AGAIN:
+        frame.register += word == op.AGAIN
+        return _next_turn(t, depth)
+    if word == op.BOUND:
+        return int(frame.origin) + op.LOOP_WIDTH
+    if word == op.SET:
+        _plan_set(t, depth, NONE, False)
+    if word == op.LEAVE or frame.member == NONE:
+        return int(t.code[frame.origin + op.EXIT])
+    return int(frame.origin) + op.SET_WIDTH if word == op.MARK else _next_member(t, depth)
+
+
+@kernel
+def _open_around(t: Tables, position: int, register: int) -> int:
+    """Start the frames that a position is in, and return the last one's depth."""
+    depth, region = _open(t, -1, NONE, 0), int(t.places[position].region)
+    if region == NONE:
+        return depth
+    member = region if t.code[region] == op.MEMBER else NONE
+    header = region if member == NONE else int(t.places[member].region)
+    depth = _open(t, depth, header, register)
+    if t.code[header] == op.SET:
+        _plan_set(t, depth, member, member == NONE)
+    return depth
+
+
+@kernel
+def complete_rule(t: Tables, position: int, register: int) -> bool:
+    """Spell on from a position to the end of its rule. Say whether that could be done."""
+    code, places = t.code, t.places
+    depth, steps = _open_around(t, position, register), 0
+    while position != NONE and places[position].cost < UNSURE and t.pieces[position].way != NONE:
+        steps += 1
+        t.effort -= steps % _STEPS_A_VISIT == 0
+        if t.effort < 0:
+            raise Overworked
+        word, origin = code[position], position
+        position = t.pieces[origin].way
+        if word >= op.OPEN:
+            character = word if word >= 0 else cheapest(t, origin)[1]
+            spell(t, character, utf8_length(character))
+        elif word == op.TOKEN or word == op.BREAK:
+            cut(t)
+            t.spelled += word == op.TOKEN
+        elif word == op.CALL and places[code[origin + 1]].cost > 0:
+            depth, position = _open(t, depth, origin, 0), code[origin + 1]
+            continue
+        elif word == op.RETURN:
+            if depth == 0:
+                return True
+            depth, origin = depth - 1, t.frames[depth].origin
+            position = origin + width(op.CALL)
+        elif op.MARK <= word <= op.LOOP and word != op.TICK:
+            if word == op.LOOP or word == op.BOUND or word == op.SET:
+                depth = _open(t, depth, origin, ROOT)
+            position, origin = _go_on_in_region(t, depth, word), t.frames[depth].origin
+            if position != code[origin + op.EXIT]:
+                continue
+            depth -= 1
+        if places[origin].cost // PIECE != places[position].cost // PIECE:
+            position = _pass_cuts(t, depth, position)
+    return False

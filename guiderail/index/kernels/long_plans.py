@@ -1,0 +1,158 @@
+"""A state's need, in an automaton whose completions are too long, or have too many orders, to plan by states.
+
+Each of the state's items is completed to the end of its rule, and then each item that waits for that rule,
+down the stack. The need is the fewest tokens over *all* those ways. After the first token of the best way,
+the rest of it is a way of the state reached, with no more cuts, whatever else that state holds. So a state
+that needs n tokens has a token to one that needs at most n - 1, and no need is above the state's cost.
+"""
+
+from __future__ import annotations
+
+from guiderail.automata.opcodes import OPEN, SPEND, TOKEN
+from guiderail.index.kernels.classes import cheapest_wide, first_matched
+from guiderail.index.kernels.completion import choose_ways, complete_rule
+from guiderail.index.kernels.costs import item_cost
+from guiderail.index.kernels.jit import kernel
+from guiderail.index.kernels.spelling import add_spelling, spell
+from guiderail.index.kernels.steps import bytes_to_come, pending_range
+from guiderail.index.kernels.tables import (
+    FRESH,
+    NONE,
+    OPERAND,
+    ROOT,
+    ROW_MASK,
+    UNSURE,
+    Overworked,
+    TableFull,
+    Tables,
+)
+from guiderail.index.kernels.validation import width
+
+# Planning by states makes one for each character, and again for each member that may come next.
+MOST_CHARACTERS, MOST_MEMBERS, _MOST_STATES = 16_384, 40, 32_768
+_UNDECIDED, _SHORT, _LONG = 0, 1, 2
+
+
+@kernel
+def _can_be_read(t: Tables) -> bool:
+    """Whether the code alone says where a token leads. It does not for one that is also named by its id."""
+    position = 0
+    while position < len(t.code):
+        word = t.code[position]
+        if word < SPEND or (word == TOKEN and t.token_bounds[t.code[position + 1] - 1] != 0):
+            return False
+        position += width(word)
+    return True
+
+
+@kernel
+def has_long_plans(t: Tables) -> bool:
+    """This is found when a budget first asks, so that an index with none pays nothing."""
+    if t.plan_kind == _UNDECIDED:
+        if t.effort < len(t.places) < t.max_step_work - t.effort:  # a brief call must not keep the GIL
+            raise Overworked
+        longest = 0
+        for place in t.places:
+            longest = max(longest, place.cost if place.region != OPERAND and place.cost < UNSURE else 0)
+        is_long = longest > MOST_CHARACTERS or longest * t.largest_set > _MOST_STATES
+        t.plan_kind = _LONG if (is_long or t.largest_set > MOST_MEMBERS) and _can_be_read(t) else _SHORT
+        if t.plan_kind == _LONG:
+            choose_ways(t)
+    return t.plan_kind == _LONG
+
+
+@kernel
+def _add_return(t: Tables, stack: int, rule: int, node: int, before: int) -> None:
+    index = 0
+    while index < t.return_count:
+        known = t.returns[index]
+        if known.stack == stack and known.rule == rule and known.node == node:
+            if known.before <= before:
+                return
+            break
+        index += 1
+    if index == len(t.returns):
+        raise TableFull("returns")
+    t.return_count = max(t.return_count, index + 1)
+    added = t.returns[index]
+    added.stack, added.rule, added.node, added.before, added.is_new = stack, rule, node, before, 1
+
+
+@kernel
+def _complete(t: Tables, position: int, register: int, stack: int) -> int:
+    """Spell on to the rule's end. Return the count if the text ends there; else note it in `returns`."""
+    rule = t.places[position].rule
+    if not complete_rule(t, position, register):
+        return UNSURE
+    if stack == ROOT:
+        return t.spelled
+    add_spelling(t, 0, t.spelled)
+    for spelling in t.spellings[: t.spelling_count]:
+        if spelling.before < UNSURE:
+            _add_return(t, stack, rule, spelling.node, spelling.before)
+    return UNSURE
+
+
+@kernel
+def _next_return(t: Tables) -> tuple[int, int]:
+    """Return the stack and the rule to go on from, or NONE; and forget the returns that nothing can reach.
+
+    A stack's row comes after those below it, so going from the highest meets each once, or until it settles.
+    """
+    stack = rule = NONE
+    for known in t.returns[: t.return_count]:
+        if known.is_new and known.stack > stack:
+            stack, rule = known.stack, known.rule
+    kept = 0
+    for index in range(t.return_count):
+        if t.returns[index].stack <= stack:
+            t.returns[kept] = t.returns[index]
+            kept += 1
+    t.return_count = kept
+    return stack, rule
+
+
+@kernel
+def _resume(t: Tables, stack: int, rule: int) -> None:
+    t.spelling_count, t.spelled = 0, UNSURE
+    for known in t.returns[: t.return_count]:
+        if known.stack == stack and known.rule == rule and known.node == 0:
+            t.spelled = known.before
+        elif known.stack == stack and known.rule == rule:
+            add_spelling(t, known.node, known.before)
+
+
+@kernel
+def _start(t: Tables, handle: int, position: int) -> int:
+    """Begin a text, with the rest of any character under way. Return the position after it, or NONE."""
+    t.spelling_count = t.spelled = 0
+    if handle <= ROW_MASK:
+        return position
+    first, last = pending_range(handle)
+    if t.code[position] < OPEN or first_matched(t, position, first) > last:
+        return NONE
+    own, character = cheapest_wide(t, position, first, last)
+    spell(t, character if own < UNSURE else first_matched(t, position, first), bytes_to_come(handle))
+    return position + width(t.code[position])
+
+
+@kernel
+def long_need(t: Tables, handle: int) -> int:
+    row, need = t.rows[handle & ROW_MASK], UNSURE
+    t.return_count = 0
+    for item in t.items[row.start : row.start + row.count]:
+        position = _start(t, handle, item.position)
+        if position != NONE and item_cost(t, item.position, item.register, item.stack) < UNSURE:
+            need = min(need, _complete(t, position, item.register, item.stack))
+    while True:
+        stack, rule = _next_return(t)
+        if stack == NONE:
+            return need
+        for known in t.returns[: t.return_count]:
+            known.is_new &= known.stack != stack or known.rule != rule
+        row = t.rows[stack]
+        for item in t.items[row.start : row.start + row.count]:
+            if item.tag == rule:
+                _resume(t, stack, rule)
+                below = stack if item.stack == FRESH else item.stack
+                need = min(need, _complete(t, item.position, item.register, below))
