@@ -18,8 +18,9 @@ from benchmarks.peers import enter_environment
 
 MODELS = {"GPT-2": "openai-community/gpt2", "XLM-R": "FacebookAI/xlm-roberta-base"}
 TOOL_MODEL = "ibm-granite/granite-4.0-350m"
-KINDS = ["regex", "schema", "grammar"]
-PARTS = ["race", "tags", "scaling", "startup", "paper"]
+PEERS = [name for name in ENGINES if not name.startswith("guiderail")]
+KINDS = ["regex", "wide", "schema", "grammar"]
+PARTS = ["race", "programs", "tags", "scaling", "startup", "paper"]
 
 
 def parse_arguments():
@@ -31,7 +32,7 @@ def parse_arguments():
     add("--parts", nargs="+", choices=PARTS, default=PARTS)
     add("--kinds", nargs="+", choices=KINDS, default=KINDS)
     add("--vocabularies", nargs="+", choices=MODELS, default=list(MODELS))
-    add("--peers", nargs="*", choices=list(ENGINES)[1:], default=list(ENGINES)[1:])
+    add("--peers", nargs="*", choices=PEERS, default=PEERS)
     add("--schemas", type=int, default=300, help="how many to sample from the corpus")
     add("--seed", type=int, default=0, help="of that sample")
     add("--rounds", type=int, default=5, help="new processes for regexes and grammars, time allowing")
@@ -66,8 +67,9 @@ def run_race(arguments, title, model, kind, rows, peers, rounds):
     with tempfile.TemporaryDirectory() as folder:
         saved, job = Path(folder, "vocabulary"), Path(folder, "job")
         saved.write_bytes(vocabulary.to_bytes())
+        syntax = "regex" if kind == "wide" else kind
         job.write_text(
-            json.dumps({"kind": kind, "vocabulary": str(saved), "tokenizer": tokenizer, "cases": cases})
+            json.dumps({"kind": syntax, "vocabulary": str(saved), "tokenizer": tokenizer, "cases": cases})
         )
         results = {
             name: race.run_rounds(name, job, len(cases), rounds, *limits) for name in ["guiderail", *peers]
@@ -86,11 +88,21 @@ def run_races(arguments, title):
     for kind in arguments.kinds:
         if kind == "schema":
             rows, rounds = work.schemas(arguments.corpus, arguments.schemas, arguments.seed), 1
+        elif kind == "wide":
+            rows, rounds = work.regexes("wide_regex_workload.jsonl"), arguments.rounds
         else:
             rows, rounds = work.regexes() if kind == "regex" else work.grammars(), arguments.rounds
         peers = [name for name in arguments.peers if (name, kind) != ("outlines-core", "grammar")]
         races[kind] = run_race(arguments, title, MODELS[title], kind, rows, peers, rounds)
     report.plot_race(races, arguments.out / f"{title}.png")
+
+
+def run_programs(arguments):
+    from benchmarks.masks import work
+
+    for row in work.languages():
+        peers = ["guiderail, longest match", "llguidance"]
+        run_race(arguments, row[0], MODELS["GPT-2"], "grammar", [row], peers, arguments.rounds)
 
 
 def run_tag_races(arguments):
@@ -114,6 +126,8 @@ def main():
     arguments.out.mkdir(parents=True, exist_ok=True)
     for title in arguments.vocabularies if "race" in arguments.parts else []:
         run_races(arguments, title)
+    if "programs" in arguments.parts:
+        run_programs(arguments)
     if "tags" in arguments.parts:
         run_tag_races(arguments)
     vocabulary, tokenizer, speller = load(MODELS["GPT-2"])

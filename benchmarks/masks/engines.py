@@ -45,6 +45,13 @@ class Guiderail(Engine):
         return len(compiled.automaton.to_bytes())
 
 
+class GuiderailLongestMatch(Guiderail):
+    def compile(self, kind, source):
+        import guiderail
+
+        return guiderail.compile(guiderail.Grammar(source, longest_match=True), self.vocabulary)
+
+
 class Llguidance(Engine):
     def __init__(self, vocabulary, tokenizer_path):
         super().__init__(vocabulary, tokenizer_path)
@@ -173,6 +180,7 @@ class OutlinesCore(Engine):
 
 ENGINES = {
     "guiderail": Guiderail,
+    "guiderail, longest match": GuiderailLongestMatch,
     "llguidance": Llguidance,
     "xgrammar": Xgrammar,
     "xgrammar, dynamic": XgrammarDynamic,

@@ -7,19 +7,24 @@ from pathlib import Path
 
 from tokenizers import Tokenizer
 
+from benchmarks import programs
 from guiderail.index.vocabulary import longest_match
 
 HERE = Path(__file__).parent.parent
 
 
-def regexes():
-    rows = map(json.loads, (HERE / "regex_workload.jsonl").read_text("utf-8").splitlines())
+def regexes(file="regex_workload.jsonl"):
+    rows = map(json.loads, (HERE / file).read_text("utf-8").splitlines())
     return [(row["name"], row["regex"], row["texts"]) for row in rows]
 
 
 def grammars():
     rows = map(json.loads, (HERE / "grammars" / "texts.jsonl").read_text("utf-8").splitlines())
     return [(row["file"], (HERE / "grammars" / row["file"]).read_text("utf-8"), row["texts"]) for row in rows]
+
+
+def languages():
+    return [(name, programs.portable_grammar(name), [programs.program(name)]) for name in programs.LANGUAGES]
 
 
 def schemas(corpus, count, seed):
