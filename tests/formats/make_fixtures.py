@@ -49,7 +49,19 @@ TOKEN_CASES = [
     (StructuralTag(TAG), "<tool_call>ab!", "<tool_call>abc!"),
     (ShapedReply(REPLY.to_json()), f"So: {CALL}", CALL.replace("42", "4.2")),
 ]
-FIXTURES = {"v1": (VOCABULARY, CASES), "v1-tokens": (CONTROLLED, TOKEN_CASES)}
+# Automata that pause where a terminal ends, with tokens and without, and one that names a unique array.
+NAMES = 'start: NAME NAME\nNAME: /[a-z]+/\n%ignore " "'
+PAUSE_CASES = [
+    (Grammar(NAMES), "ab", "a"),
+    (Grammar(NAMES, longest_match=True), "a b", "ab"),
+    (Grammar(NAMES.replace("NAME NAME", "<tool_call> NAME NAME")), "<tool_call>ab", "ab"),
+    (JsonSchema('{"type": "array", "items": {"type": "integer"}, "uniqueItems": true}'), "[4, 42]", "[4, 4]"),
+]
+FIXTURES = {
+    "v1": (VOCABULARY, CASES),
+    "v1-tokens": (CONTROLLED, TOKEN_CASES),
+    "v1-pauses": (CONTROLLED, PAUSE_CASES),
+}
 
 
 def write_fixtures(folder, name):

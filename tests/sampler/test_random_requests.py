@@ -1,12 +1,14 @@
 """Random mixes of every option, crowded into a small batch, keep the promises and change no sample."""
 
 import asyncio
+import json
 import random
 import re
 
+import jsonschema
 import pytest
 
-from guiderail import BudgetError, Choice, Regex
+from guiderail import BudgetError, Choice, JsonSchema, Regex
 from sampler_service.errors import RequestError
 from sampler_service.events import FinishReason
 from sampler_service.model import load_model
@@ -92,3 +94,23 @@ def test_random_requests(tmp_path, favourites, chunk):
         crowded = asyncio.run(together(rig))
         assert [asyncio.run(outputs(rig, request)) for request in requests] == crowded
     assert sum(map(bool, crowded)) > 70
+
+
+@pytest.mark.parametrize("jump_forward", [False, True])
+@pytest.mark.parametrize("item", [{"type": "integer"}, {"type": "string", "maxLength": 2}])
+def test_a_model_that_repeats_itself_still_writes_unique_items(tmp_path, item, jump_forward):
+    model = load_model(ModelSettings(model=save_model(tmp_path, 50_257, (1, 11, 16))))  # `"`, `,` and `1`
+    repeating = {"type": "array", "items": item, "minItems": 4}
+    unique = repeating | {"uniqueItems": True}
+    options = {"n": 4, "seed": 0, "max_tokens": 40, "jump_forward": jump_forward}
+    with Rig(model) as rig:
+        plain, watched = (
+            [
+                json.loads(result.text)
+                for result in rig.samples("a", JsonSchema(json.dumps(schema)), **options)
+            ]
+            for schema in (repeating, unique)
+        )
+    validator = jsonschema.Draft202012Validator(unique)
+    assert not all(map(validator.is_valid, plain))
+    assert all(map(validator.is_valid, watched))
