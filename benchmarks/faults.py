@@ -38,7 +38,7 @@ MOST_GROWTH = 0.05
 FAILURES = ("invalid output", "hung", "good request lost", "bad request not refused")
 BAD_CONSTRAINTS = [
     Regex("ab(c"),
-    Regex(r"(a)\1"),
+    Regex(r"(a+)\1"),
     Regex("(" * 5000 + ")" * 5000),
     Regex("a" * 3_000_000),
     Regex("(ab ){200}"),  # it cannot finish in the budget

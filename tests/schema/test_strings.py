@@ -57,7 +57,7 @@ def test_patterns_with_lengths_agree_with_ecma(seed):
         try:
             index = guiderail.compile(JsonSchema(schema), JSON_PIECES)
         except ConstraintError as error:
-            assert error.pointer is None and not any(verdicts.values()), (schema, error)
+            assert not error.pointer and not any(verdicts.values()), (schema, error)
             continue
         for value, verdict in verdicts.items():
             for ascii_only in (False, "\\p" not in pattern):

@@ -1,11 +1,14 @@
 """What llguidance's Lark, Lark's own libraries, and xgrammar's and llama.cpp's EBNF add to a grammar."""
 
+import random
+
 import pytest
+import regex
 
 import guiderail
 from guiderail import ConstraintError, Grammar, Vocabulary
 from guiderail.compiler import build_automaton
-from tests.matching import accepts, index_of
+from tests.matching import accepts, index_of, random_walk
 from tests.syntax.dialect_cases import LARK, LLGUIDANCE, XGRAMMAR
 
 
@@ -53,6 +56,16 @@ def test_max_tokens_bounds_a_rule(grammar):
     assert [accepts(Grammar(grammar), text) for text in ("a!", "ab!", "abc!")] == [True, True, False]
 
 
+@pytest.mark.parametrize("body", ["[一-龥]{2}", "q[一-龥]+", "(aé😀){3}", "é{3}|éab+c"])
+@pytest.mark.parametrize("most", range(3, 9))
+def test_a_rule_whose_tokens_run_out_before_a_wide_character_ends(body, most, gpt2):
+    grammar, rng = Grammar(f'start: "<" x ">"\nx[max_tokens={most}]: /{body}/'), random.Random(most)
+    for index in (index_of(grammar), guiderail.compile(grammar, gpt2)):
+        for spare in [0, 1, 2, 30] * 5:
+            text = random_walk(index, rng, index.min_tokens + spare)
+            assert text[0] + text[-1] == "<>" and regex.fullmatch(body, text[1:-1], partial=True)
+
+
 @pytest.mark.parametrize(
     ("grammar", "line", "column", "words"),
     [
@@ -62,6 +75,7 @@ def test_max_tokens_bounds_a_rule(grammar):
         ('%llguidance {"allow_invalid_utf8": true}\nstart: "a"', 1, 1, "allow_invalid_utf8"),
         ('start: x\nx[greedy]: "a"', 2, 3, "'greedy' is not known"),
         ('start: x\nx[max_tokens="a"]: "a"', 2, 3, "whole number"),
+        ("root[max_tokens=2] ::= [一-龥]+", 1, 1, "may take 3 tokens"),
         ("start: x\nx[stop=/a+/]: /.*/", 2, 1, "plain string"),
         ('start: x\nx[lazy]: y\ny: "a"', 2, 10, "cannot hold a rule"),
         ("start: A\nA: <[1]>", 2, 4, "a model's token"),

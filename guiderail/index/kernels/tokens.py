@@ -11,7 +11,7 @@ from __future__ import annotations
 from guiderail.automata import opcodes as op
 from guiderail.index.kernels.bits import mix
 from guiderail.index.kernels.cheapest import state_cost
-from guiderail.index.kernels.classes import bounds_passed, named_at
+from guiderail.index.kernels.classes import bounds_passed, first_matched, named_at, utf8_length
 from guiderail.index.kernels.closure import close, push
 from guiderail.index.kernels.jit import inlined, kernel
 from guiderail.index.kernels.rows import span_of
@@ -63,6 +63,7 @@ def _end_row(t: Tables, number: int, to_come: int) -> int:
     row = t.rows[number]
     items = t.items[row.start : row.start + row.count]
     t.work_count = 0
+    unsure = 0  # items whose every character may take more tokens than their span has left
     for item in items:
         word, span = t.code[item.position], span_of(t, item.position)
         if to_come > 0 and word < op.OPEN and word != op.PAUSE:
@@ -75,7 +76,9 @@ def _end_row(t: Tables, number: int, to_come: int) -> int:
             spent = ((item.register | min(to_come, 1)) + 1) >> 1
             if spent + max(to_come, 1) <= t.code[span + op.MOST]:
                 push(t, item.position, 2 * spent, item.stack)
-    if t.work_count == 0 and to_come == 0:
+                fewest = 1 if word == op.TOKEN else utf8_length(first_matched(t, item.position, 0))
+                unsure += spent + fewest > t.code[span + op.MOST]
+    if t.work_count == unsure and to_come == 0:
         for item in items:
             ended = span_of(t, item.position)
             if ended != NONE:

@@ -127,6 +127,10 @@ def at_most_tokens(expression: Expression, most: int, work: Work, *, may_cut: bo
     if not most:
         return ""
     language = Language.of(expression, work.limits, work)
+    if language.shortest:
+        first = chr(min(label.bounds[0] for label, _ in language.edges[0]))
+        if (size := len(first.encode())) > most:
+            raise ConstraintError(f"its first character may take {size} tokens, and max_tokens is {most}")
     entered = {target for row in language.edges for _, target in row}
     if may_cut or entered <= language.accepting:
         return Span(language.graph(), most)
