@@ -66,6 +66,20 @@ def test_a_rule_whose_tokens_run_out_before_a_wide_character_ends(body, most, gp
             assert text[0] + text[-1] == "<>" and regex.fullmatch(body, text[1:-1], partial=True)
 
 
+@pytest.mark.parametrize("longest_match", [False, True])
+@pytest.mark.parametrize(
+    "grammar",
+    [
+        'start: x | y "abcdefghijklmnop"\nx[max_tokens=2]: /hello world/\ny[max_tokens=3]: /hello world/',
+        'start: x | "一" "abcdefghijklmnopq"\nx[max_tokens=4]: /一一/',
+        'start: (x ",")+ y\nx[max_tokens=1]: /[a-z]+/\ny[max_tokens=1]: /q[一-龥]+/',
+    ],
+)
+def test_a_rule_that_runs_out_beside_another_keeps_the_budget(grammar, longest_match):
+    index, rng = index_of(Grammar(grammar, longest_match=longest_match)), random.Random(0)
+    assert all(random_walk(index, rng, index.min_tokens + spare) for spare in [0, 1, 3] * 10)
+
+
 @pytest.mark.parametrize(
     ("grammar", "line", "column", "words"),
     [

@@ -58,13 +58,28 @@ def _remember(t: Tables, number: int, kind: int, key: int, target: int) -> int:
 
 
 @kernel
+def _has_run_out(t: Tables, number: int, index: int) -> bool:
+    """Whether, between characters, nothing that may come next in an item's span is sure to fit in it."""
+    row = t.rows[number]
+    items = t.items[row.start : row.start + row.count]
+    register, stack, span = items[index].register, items[index].stack, span_of(t, items[index].position)
+    left = t.code[span + op.MOST] - ((register + 1) >> 1)
+    if left >= LONGEST_CHARACTER:
+        return False
+    for item in items:
+        if item.register == register and item.stack == stack and span_of(t, item.position) == span:
+            by_id = t.code[item.position] == op.TOKEN
+            if left >= (1 if by_id else utf8_length(first_matched(t, item.position, 0))):
+                return False
+    return True
+
+
+@kernel
 def _end_row(t: Tables, number: int, to_come: int) -> int:
     """Return the row after a token's end, where a character still lacks `to_come` bytes."""
     row = t.rows[number]
-    items = t.items[row.start : row.start + row.count]
     t.work_count = 0
-    unsure = 0  # items whose every character may take more tokens than their span has left
-    for item in items:
+    for index, item in enumerate(t.items[row.start : row.start + row.count]):
         word, span = t.code[item.position], span_of(t, item.position)
         if to_come > 0 and word < op.OPEN and word != op.PAUSE:
             continue  # it stood before the character
@@ -76,13 +91,8 @@ def _end_row(t: Tables, number: int, to_come: int) -> int:
             spent = ((item.register | min(to_come, 1)) + 1) >> 1
             if spent + max(to_come, 1) <= t.code[span + op.MOST]:
                 push(t, item.position, 2 * spent, item.stack)
-                fewest = 1 if word == op.TOKEN else utf8_length(first_matched(t, item.position, 0))
-                unsure += spent + fewest > t.code[span + op.MOST]
-    if t.work_count == unsure and to_come == 0:
-        for item in items:
-            ended = span_of(t, item.position)
-            if ended != NONE:
-                push(t, t.code[ended + op.EXIT], 0, item.stack)
+            if to_come == 0 and _has_run_out(t, number, index):
+                push(t, t.code[span + op.EXIT], 0, item.stack)
     return close(t)
 
 
