@@ -307,7 +307,8 @@ class _Assembler:
         if self.in_region:
             self.call(node)
         else:
-            self.bounded_paths(node.graph, op.TOKENS, min(node.tokens, op.MOST_TOKENS))
+            unit = op.CUT_TOKENS if node.is_cut else op.TOKENS
+            self.bounded_paths(node.graph, unit, min(node.tokens, op.MOST_TOKENS))
 
     def bounded_paths(self, node: Graph, unit: int, most: int) -> None:
         start = len(self.code)

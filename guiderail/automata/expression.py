@@ -75,12 +75,14 @@ class Graph:
 class Span:
     """A graph within which at most `tokens` tokens may read anything; at least 1.
 
-    Its labels are characters and `Tokens`. Where its tokens run out it ends, whether or not its state
-    accepts. It may also end where each character that could come next has more bytes than it has tokens.
+    Its labels are characters and `Tokens`. If the tokens run out where no way is left, it ends there,
+    whether or not its state accepts. If it `is_cut` it does so whatever other ways are left, and may also
+    end where each character that could come next has more bytes than it has tokens.
     """
 
     graph: Graph
     tokens: int
+    is_cut: bool = False
 
 
 class Break:

@@ -32,7 +32,7 @@ MARK = -17
 # These are of format 2, and see where tokens end.
 TOKEN = -18  # start, stop: one whole token, of those within these `token_bounds`. Linking fills them in.
 BREAK = -19  # the end of a token
-SPEND = -20  # In a BOUND of the unit TOKENS: the register is twice the tokens spent, plus 1 once this one is.
+SPEND = -20  # In a BOUND that counts tokens: the register is twice the tokens spent, plus 1 once this one is.
 
 # This is of formats 3 and 4. It ends a grammar's terminal, and a state stops there until more is read.
 PAUSE = -21  # kind, and what it adds to the cost of finishing
@@ -56,5 +56,5 @@ LOOP_WIDTH, SET_WIDTH, MEMBER_WIDTH = WIDTHS[-LOOP], WIDTHS[-SET], WIDTHS[-MEMBE
 PAUSE_WIDTH = WIDTHS[-PAUSE]
 
 UNBOUNDED = 2**31 - 1  # as `most`
-TICKS, TOKENS = 0, 1  # as a unit
+TICKS, TOKENS, CUT_TOKENS = 0, 1, 2  # as a unit; the last is of a `Span` that is cut
 MOST_TOKENS = 2**29  # so that the register fits its word

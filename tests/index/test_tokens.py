@@ -176,6 +176,14 @@ def test_a_span_with_no_other_way_out_ends_when_its_tokens_do():
     assert cursor.allowed_ids() == [1]
 
 
+@pytest.mark.parametrize(("is_cut", "allowed"), [(False, [0]), (True, [0, 1])])
+def test_a_span_ends_beside_another_way_only_if_it_is_cut(is_cut, allowed):
+    span = Span(Graph([[("a", 1)], [("a", 2)], []], [2]), 1, is_cut)
+    cursor = Index(assemble(Either([Concat((span, "b")), "aa"])), SMALL).cursor()
+    cursor.advance(0)
+    assert cursor.allowed_ids() == allowed
+
+
 def test_an_automaton_can_be_pasted_into_another():
     inner = assemble(Concat((Marker("<b>"), build_automaton(Regex("a{2,20}|é")))))
     index = Index(assemble(Concat((Marker("<a>"), inner, "b"))), SMALL)

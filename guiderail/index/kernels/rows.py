@@ -94,7 +94,7 @@ def is_past_minimum(t: Tables, position: int, register: int) -> bool:
 def span_of(t: Tables, position: int) -> int:
     """Return the region that counts the tokens read at this position, or NONE."""
     header = int(t.places[position].region)
-    is_span = header != NONE and t.code[header] == op.BOUND and t.code[header + op.UNIT] == op.TOKENS
+    is_span = header != NONE and t.code[header] == op.BOUND and t.code[header + op.UNIT] >= op.TOKENS
     return header if is_span else NONE
 
 

@@ -78,8 +78,9 @@ def _has_run_out(t: Tables, number: int, index: int) -> bool:
 def _end_row(t: Tables, number: int, to_come: int) -> int:
     """Return the row after a token's end, where a character still lacks `to_come` bytes."""
     row = t.rows[number]
+    items = t.items[row.start : row.start + row.count]
     t.work_count = 0
-    for index, item in enumerate(t.items[row.start : row.start + row.count]):
+    for index, item in enumerate(items):
         word, span = t.code[item.position], span_of(t, item.position)
         if to_come > 0 and word < op.OPEN and word != op.PAUSE:
             continue  # it stood before the character
@@ -91,8 +92,13 @@ def _end_row(t: Tables, number: int, to_come: int) -> int:
             spent = ((item.register | min(to_come, 1)) + 1) >> 1
             if spent + max(to_come, 1) <= t.code[span + op.MOST]:
                 push(t, item.position, 2 * spent, item.stack)
-            if to_come == 0 and _has_run_out(t, number, index):
+            if to_come == 0 and t.code[span + op.UNIT] == op.CUT_TOKENS and _has_run_out(t, number, index):
                 push(t, t.code[span + op.EXIT], 0, item.stack)
+    if t.work_count == 0 and to_come == 0:
+        for item in items:
+            ended = span_of(t, item.position)
+            if ended != NONE:
+                push(t, t.code[ended + op.EXIT], 0, item.stack)
     return close(t)
 
 

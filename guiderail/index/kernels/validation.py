@@ -64,7 +64,8 @@ def _region_after(t: Tables, position: int, region: int) -> int:
         if code[region + op.EXIT] == position + 1:
             return NONE
     elif (word == op.TICK or word == op.SPEND) and opener == op.BOUND:
-        if code[region + op.UNIT] == (op.TICKS if word == op.TICK else op.TOKENS):
+        unit = code[region + op.UNIT]
+        if (unit == op.TICKS) if word == op.TICK else (op.TOKENS <= unit <= op.CUT_TOKENS):
             return region
     elif word == op.CHOOSE and opener == op.SET:
         if code[region + op.CHOOSER] == position and code[position + 1] == op.MEMBER:
@@ -151,7 +152,7 @@ def check_operands(t: Tables) -> None:
             start, stop = code[position + 1], code[position + 2]
             if start != stop and not (0 < start < stop <= len(t.token_bounds) and _is_set(t, start, stop)):
                 raise Malformed("a TOKEN names tokens that exist")
-        elif word == op.BOUND and code[position + op.UNIT] == op.TOKENS:
+        elif word == op.BOUND and code[position + op.UNIT] >= op.TOKENS:
             if code[position + op.MOST] > op.MOST_TOKENS:
                 raise Malformed("a span's count fits its register")
             t.shortest_span = min(t.shortest_span, code[position + op.MOST])

@@ -133,5 +133,5 @@ def at_most_tokens(expression: Expression, most: int, work: Work, *, may_cut: bo
             raise ConstraintError(f"its first character may take {size} tokens, and max_tokens is {most}")
     entered = {target for row in language.edges for _, target in row}
     if may_cut or entered <= language.accepting:
-        return Span(language.graph(), most)
+        return Span(language.graph(), most, is_cut=may_cut)
     raise ConstraintError("max_tokens may run out where the rule cannot end, so move its ending out of it")
