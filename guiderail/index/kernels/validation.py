@@ -58,7 +58,10 @@ def _region_after(t: Tables, position: int, region: int) -> int:
     word = code[position]
     opener = code[region] if region != NONE else 0
     if word == op.LOOP or word == op.BOUND or word == op.SET:
-        if region == NONE and 0 <= code[position + op.LEAST] <= code[position + op.MOST]:
+        least = code[position + op.LEAST]
+        if word == op.BOUND and least == op.CUT_TOKENS:
+            least = 1  # this operand is its unit, and a span has at least one token
+        if region == NONE and 0 <= least <= code[position + op.MOST]:
             return position
     elif (word == op.AGAIN and opener == op.LOOP) or (word == op.LEAVE and opener == op.BOUND):
         if code[region + op.EXIT] == position + 1:
