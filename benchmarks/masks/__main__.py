@@ -71,9 +71,7 @@ def run_race(arguments, title, model, kind, rows, peers, rounds):
         job.write_text(
             json.dumps({"kind": syntax, "vocabulary": str(saved), "tokenizer": tokenizer, "cases": cases})
         )
-        results = {
-            name: race.run_rounds(name, job, len(cases), rounds, *limits) for name in ["guiderail", *peers]
-        }
+        results = race.run_rounds(["guiderail", *peers], job, len(cases), rounds, *limits)
     raw = {"cases": [case["name"] for case in cases], "results": results}
     (arguments.out / f"{title}-{kind}.json").write_text(json.dumps(raw, default=lambda array: array.tolist()))
     compared = race.compare(results)

@@ -48,11 +48,18 @@ def _forward(stream, lines):
     lines.put(None)
 
 
-def run_rounds(name, job_path, count, most_rounds, case_seconds, total_seconds):
-    """Take each measurement's median over rounds, each a new process. A slow engine gets fewer."""
-    rounds, started = [], time.monotonic()
-    while len(rounds) < most_rounds and time.monotonic() - started < total_seconds / 4:
-        rounds.append(run_engine(name, job_path, count, case_seconds, total_seconds))
+def run_rounds(names, job_path, count, most_rounds, case_seconds, total_seconds):
+    """Run rounds, each a new process. Engines take turns, as machines drift; a slow one gets fewer."""
+    rounds, spent = {name: [] for name in names}, dict.fromkeys(names, 0.0)
+    for name in names * most_rounds:
+        if spent[name] < total_seconds / 4:
+            started = time.monotonic()
+            rounds[name].append(run_engine(name, job_path, count, case_seconds, total_seconds))
+            spent[name] += time.monotonic() - started
+    return {name: _medians(rounds[name]) for name in names}
+
+
+def _medians(rounds):
     merged = []
     for results in zip(*rounds, strict=False):
         failed = [result for result in results if "error" in result]
