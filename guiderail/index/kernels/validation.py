@@ -57,18 +57,19 @@ def _region_after(t: Tables, position: int, region: int) -> int:
     code = t.code
     word = code[position]
     opener = code[region] if region != NONE else 0
-    if word == op.LOOP or word == op.BOUND or word == op.SET:
-        least = code[position + op.LEAST]
-        if word == op.BOUND and least == op.CUT_TOKENS:
-            least = 1  # this operand is its unit, and a span has at least one token
-        if region == NONE and 0 <= least <= code[position + op.MOST]:
+    if word == op.LOOP or word == op.SET:
+        if region == NONE and 0 <= code[position + op.LEAST] <= code[position + op.MOST]:
+            return position
+    elif word == op.BOUND:
+        unit = code[position + op.UNIT]
+        least = 0 if unit == op.TICKS else 1
+        if region == NONE and op.TICKS <= unit <= op.CUT_TOKENS and least <= code[position + op.MOST]:
             return position
     elif (word == op.AGAIN and opener == op.LOOP) or (word == op.LEAVE and opener == op.BOUND):
         if code[region + op.EXIT] == position + 1:
             return NONE
     elif (word == op.TICK or word == op.SPEND) and opener == op.BOUND:
-        unit = code[region + op.UNIT]
-        if (unit == op.TICKS) if word == op.TICK else (op.TOKENS <= unit <= op.CUT_TOKENS):
+        if (word == op.TICK) == (code[region + op.UNIT] == op.TICKS):
             return region
     elif word == op.CHOOSE and opener == op.SET:
         if code[region + op.CHOOSER] == position and code[position + 1] == op.MEMBER:
