@@ -29,8 +29,8 @@ import lark
 import psutil
 
 from guiderail import Choice, ConstraintError, Grammar, JsonSchema, Regex, ServiceError
-from tests.services import DISTILGPT2, start_indexer, start_sampler
-from tests.stored import flip
+from harness.services import DISTILGPT2, start_indexer, start_sampler
+from harness.stored import flip
 
 HANG_SECONDS = 120
 FLIPS_PER_FILE = 8

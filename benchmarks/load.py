@@ -25,17 +25,17 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from benchmarks.load_workload import (
+from benchmarks.peers import enter_environment
+from guiderail import AsyncClient, JsonSchema, Regex
+from guiderail.service.flags import whole_number
+from harness.services import GPT2, SMOLLM2, start_indexer, start_sampler
+from harness.workloads import (
     CUSTOMER_PROMPTS,
     CUSTOMER_SCHEMA,
     DENSE_REGEX,
     story_prompt,
     unseen_schema,
 )
-from benchmarks.peers import enter_environment
-from guiderail import AsyncClient, JsonSchema, Regex
-from guiderail.rpc.flags import whole_number
-from tests.services import GPT2, SMOLLM2, start_indexer, start_sampler
 
 STREAMS = (1, 4, 16)
 SCHEMA_TOKENS = 128

@@ -15,9 +15,9 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.load_workload import DENSE_REGEX, story_prompt, unseen_schema
 from guiderail import BudgetError, JsonSchema, Regex
-from tests.services import SMOLLM2, start_indexer, start_sampler
+from harness.services import SMOLLM2, start_indexer, start_sampler
+from harness.workloads import DENSE_REGEX, story_prompt, unseen_schema
 
 SCHEMAS = 300
 STREAMS = 32

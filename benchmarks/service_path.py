@@ -21,11 +21,11 @@ from tokenizers import Tokenizer
 
 import guiderail
 from guiderail.cli import main as command
-from guiderail.rpc.access import ClientAccess
+from guiderail.service.access import ClientAccess
+from harness.services import GPT2, start_indexer
 from sampler_service.masks import MaskSource
 from sampler_service.masks.indexer import IndexerOrigin
 from sampler_service.masks.snapshot import SnapshotOrigin
-from tests.services import GPT2, start_indexer
 
 WORKLOAD = Path(__file__).with_name("regex_workload.jsonl")
 

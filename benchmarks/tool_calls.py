@@ -19,7 +19,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from benchmarks import bfcl
 from benchmarks.masks.report import table
-from tests.services import GRANITE, start_indexer, start_sampler
+from harness.services import GRANITE, start_indexer, start_sampler
 
 MAX_TOKENS = 512
 

@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from guiderail.compiler import compile
     from guiderail.index.cursor import Cursor, fill_masks
     from guiderail.index.index import Index
-    from guiderail.index.vocabulary import Vocabulary
     from guiderail.replies.calls import ToolCalls
+    from guiderail.vocabulary.vocabulary import Vocabulary
 
 _HOMES = {
     "AsyncClient": "guiderail.client",
@@ -32,7 +32,7 @@ _HOMES = {
     "Cursor": "guiderail.index.cursor",
     "Index": "guiderail.index.index",
     "ToolCalls": "guiderail.replies.calls",
-    "Vocabulary": "guiderail.index.vocabulary",
+    "Vocabulary": "guiderail.vocabulary.vocabulary",
     "compile": "guiderail.compiler",
     "fill_masks": "guiderail.index.cursor",
 }

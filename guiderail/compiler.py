@@ -22,7 +22,7 @@ from guiderail.limits import DEFAULT_LIMITS, Limits
 
 if TYPE_CHECKING:
     from guiderail.index.index import Index
-    from guiderail.index.vocabulary import Vocabulary
+    from guiderail.vocabulary.vocabulary import Vocabulary
 
 
 def compile(
@@ -82,8 +82,8 @@ def _parse(constraint: Constraint, limits: Limits) -> Expression:
 
 
 def _parse_reply(constraint: ShapedReply, limits: Limits) -> Expression:
+    from guiderail.constraints.schema_text import parse_json
     from guiderail.replies.shape import Shape
-    from guiderail.schema_text import parse_json
     from guiderail.store.sources import check_size, constraint_of
     from guiderail.syntax.reply import parse_reply
 

@@ -18,11 +18,11 @@ from guiderail.automata.automaton import Automaton
 from guiderail.constraints import Constraint
 from guiderail.errors import ServiceError, StoreError
 from guiderail.index.index import Index
-from guiderail.index.trie import trie_of
-from guiderail.index.vocabulary import Vocabulary
 from guiderail.limits import Limits
 from guiderail.store.records import IndexRecord, StateMask, encode_mask, index_name, short_digest
 from guiderail.store.store import Store
+from guiderail.vocabulary.trie import trie_of
+from guiderail.vocabulary.vocabulary import Vocabulary
 from indexer_service.filler import Filler
 from indexer_service.tally import Tally
 

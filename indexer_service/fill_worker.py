@@ -21,11 +21,11 @@ def main() -> None:
     # Loading numba is a second's work, so it comes after the priority is lowered.
     from guiderail.automata.automaton import Automaton
     from guiderail.index.index import Index
-    from guiderail.index.vocabulary import Vocabulary
     from guiderail.limits import Limits
-    from guiderail.rpc.masks import batch_to_proto
+    from guiderail.service.masks import batch_to_proto
     from guiderail.store.fill import Fill
     from guiderail.store.records import DIGEST_BYTES
+    from guiderail.vocabulary.vocabulary import Vocabulary
 
     limits = Limits(**json.loads(limit_values))
     with suppress(EOFError, OSError):

@@ -12,13 +12,13 @@ import json
 import logging
 import threading
 
-from guiderail.index.vocabulary import Vocabulary
 from guiderail.limits import Limits
-from guiderail.rpc.masks import batch_from_proto
+from guiderail.service.masks import batch_from_proto
 from guiderail.store.fill import fill_limit
 from guiderail.store.records import IndexRecord
 from guiderail.store.store import Store
 from guiderail.v1.indexer_pb2 import MaskBatch
+from guiderail.vocabulary.vocabulary import Vocabulary
 from indexer_service.tally import Tally
 from indexer_service.worker import Worker, WorkerDied
 

@@ -11,9 +11,9 @@ from contextlib import ExitStack, closing
 from importlib.metadata import version
 from typing import TYPE_CHECKING
 
-from guiderail.cli.exits import Exit, exit_for
 from guiderail.errors import GuiderailError, StoreError
-from guiderail.rpc.flags import (
+from guiderail.service.exits import Exit, exit_for
+from guiderail.service.flags import (
     add_limit_flags,
     add_server_flags,
     byte_size,
@@ -80,7 +80,7 @@ async def _serve(flags: argparse.Namespace) -> None:
     # These load gRPC and numba, which --help and a bad flag need not wait for.
     from prometheus_client import REGISTRY
 
-    from guiderail.rpc.server import Server
+    from guiderail.service.server import Server
     from indexer_service.compile_pool import CompilePool
 
     server, limits = Server("indexer", flags), limits_from(flags)

@@ -14,10 +14,10 @@ from contextlib import AsyncExitStack, suppress
 from importlib.metadata import version
 from typing import TypeVar
 
-from guiderail.cli.exits import Exit, InputError, exit_for
 from guiderail.cli.local_services import require_sampler_extra
 from guiderail.errors import GuiderailError, StoreError
-from guiderail.rpc.flags import (
+from guiderail.service.exits import Exit, InputError, exit_for
+from guiderail.service.flags import (
     add_cors_flag,
     add_limit_flags,
     add_server_flags,
@@ -26,13 +26,13 @@ from guiderail.rpc.flags import (
     port_number,
     whole_number,
 )
-from guiderail.rpc.server import Server
+from guiderail.service.server import Server
 from guiderail.v1.sampler_pb2_grpc import add_SamplerServiceServicer_to_server
-from sampler_service.backend import Backend
-from sampler_service.errors import ModelError
+from sampler_service.api.grpc.servicer import SERVICE_NAME, SamplerServicer
+from sampler_service.core.backend import Backend
+from sampler_service.core.errors import ModelError
+from sampler_service.core.settings import EngineSettings, ModelSettings
 from sampler_service.masks import MaskSource, add_mask_flags, open_mask_source
-from sampler_service.server import SERVICE_NAME, SamplerServicer
-from sampler_service.settings import EngineSettings, ModelSettings
 
 log = logging.getLogger("sampler_service.main")  # __name__ is "__main__" under `python -m`
 
@@ -73,8 +73,8 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _load(flags: argparse.Namespace) -> tuple[Backend, MaskSource]:
-    from sampler_service.engine import Engine  # these import torch, which takes seconds
-    from sampler_service.model import load_model
+    from sampler_service.backends.builtin.model import load_model
+    from sampler_service.core.sampler import Engine  # these import torch, which takes seconds
 
     model = load_model(_settings_from(flags, ModelSettings))
     masks = open_mask_source(flags, model.vocabulary, limits_from(flags))
@@ -90,7 +90,7 @@ async def _serve(flags: argparse.Namespace) -> None:
     add_SamplerServiceServicer_to_server(servicer, server.grpc)
     async with AsyncExitStack() as cleanup:
         if flags.http_port is not None:
-            from sampler_service.http.port import HttpPort
+            from sampler_service.api.openai.port import HttpPort
 
             http = HttpPort(server, flags)
             server.ports["http_port"] = http.port

@@ -3,14 +3,14 @@
 import psutil
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from guiderail.rpc.access import ClientAccess
-from guiderail.rpc.channels import open_channel
-from guiderail.rpc.masks import batch_from_proto, in_pieces
-from guiderail.rpc.messages import constraint_to_proto
+from guiderail.service.access import ClientAccess
+from guiderail.service.channels import open_channel
+from guiderail.service.masks import batch_from_proto, in_pieces
+from guiderail.service.messages import constraint_to_proto
 from guiderail.store.records import decode_words
 from guiderail.v1 import indexer_pb2 as pb
 from guiderail.v1.indexer_pb2_grpc import IndexerServiceStub
-from tests.services import Service, wait_until
+from harness.services import Service, wait_until
 
 SERVING = health_pb2.HealthCheckResponse.SERVING
 

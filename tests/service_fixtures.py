@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests import services
+from harness import services
 
 
 @pytest.fixture(scope="session")

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.services import clean_environment
+from harness.services import clean_environment
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^(?:<!-- (?P<note>[^\n]*?) -->\n+)?```(?P<kind>\w*)\n(?P<code>.*?)^```$", re.M | re.S)

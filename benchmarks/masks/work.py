@@ -7,8 +7,8 @@ from pathlib import Path
 
 from tokenizers import Tokenizer
 
-from benchmarks import programs
-from guiderail.index.vocabulary import longest_match
+from guiderail.vocabulary.vocabulary import longest_match
+from harness import programs
 
 HERE = Path(__file__).parent.parent
 

@@ -14,10 +14,10 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Any, NoReturn
 
-from guiderail.cli.exits import EXIT_HELP, Exit, exit_for
 from guiderail.cli.report import report_error
 from guiderail.cli.terminal import printable
 from guiderail.errors import GuiderailError
+from guiderail.service.exits import EXIT_HELP, Exit, exit_for
 
 COMMANDS = {
     "generate": "generate text that matches a constraint",

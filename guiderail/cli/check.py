@@ -25,19 +25,19 @@ from guiderail.cli.constraint_flags import (
     require_one_stdin,
     tools_from,
 )
-from guiderail.cli.exits import Exit, InputError
 from guiderail.cli.files import read_text
 from guiderail.cli.terminal import excerpt, note, print_json, printable, write_text
 from guiderail.constraints import Constraint, Grammar, JsonSchema, StructuralTag
+from guiderail.constraints.schema_text import parse_json
 from guiderail.errors import ConstraintError
 from guiderail.limits import Limits
 from guiderail.replies.known import TOOL_FORMAT_HELP
-from guiderail.rpc.flags import add_limit_flags, limits_from
-from guiderail.schema_text import parse_json
+from guiderail.service.exits import Exit, InputError
+from guiderail.service.flags import add_limit_flags, limits_from
 
 if TYPE_CHECKING:
     from guiderail.explain.mismatch import Mismatch
-    from guiderail.index.vocabulary import Vocabulary
+    from guiderail.vocabulary.vocabulary import Vocabulary
 
 _MOST_NOTES = 10
 
@@ -138,7 +138,7 @@ def finder(
 
 
 def _vocabulary(args: argparse.Namespace) -> Vocabulary:
-    from guiderail.index.vocabulary import Vocabulary
+    from guiderail.vocabulary.vocabulary import Vocabulary
 
     if args.model is None:
         raise InputError("this constraint names or counts tokens, so --model must say whose")

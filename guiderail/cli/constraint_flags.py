@@ -6,12 +6,12 @@ import argparse
 from dataclasses import replace
 from typing import Any
 
-from guiderail.cli.exits import InputError
 from guiderail.cli.files import read_text
 from guiderail.cli.report import Source
 from guiderail.constraints import Choice, Constraint, Grammar, JsonSchema, Regex, StructuralTag
+from guiderail.constraints.schema_text import parse_json
 from guiderail.replies.tools import read_offer
-from guiderail.schema_text import parse_json
+from guiderail.service.exits import InputError
 
 
 class _Once(argparse.Action):

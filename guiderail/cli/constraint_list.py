@@ -7,11 +7,11 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from guiderail.cli.exits import InputError
 from guiderail.cli.files import read_text
 from guiderail.constraints import Constraint
 from guiderail.errors import ConstraintError
 from guiderail.replies.tools import Offer, read_offer
+from guiderail.service.exits import InputError
 from guiderail.store.sources import constraint_of
 
 _BLANK = re.compile(r"[\s\ufeff]*")  # files that were joined have a BOM in the middle

@@ -26,18 +26,18 @@ from guiderail.cli.check import (
     read_constraint,
 )
 from guiderail.cli.constraint_flags import add_constraint_flags
-from guiderail.cli.exits import Exit, InputError
 from guiderail.cli.terminal import note, print_json, printable, write_text
 from guiderail.constraints import Choice, Constraint, Regex
 from guiderail.errors import ConstraintError
 from guiderail.explain.notation import describe_token
 from guiderail.limits import Limits
-from guiderail.rpc.flags import add_limit_flags, limits_from, whole_number
+from guiderail.service.exits import Exit, InputError
+from guiderail.service.flags import add_limit_flags, limits_from, whole_number
 
 if TYPE_CHECKING:
     from guiderail.explain.figure import Figure
     from guiderail.explain.tokens import Allowed, Explorer, Step
-    from guiderail.index.vocabulary import Vocabulary
+    from guiderail.vocabulary.vocabulary import Vocabulary
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
@@ -64,7 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _vocabulary(args: argparse.Namespace) -> Vocabulary:
-    from guiderail.index.vocabulary import Vocabulary
+    from guiderail.vocabulary.vocabulary import Vocabulary
 
     if args.token is None:
         return Vocabulary.from_pretrained(args.model, revision=args.revision)

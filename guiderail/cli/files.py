@@ -6,7 +6,7 @@ import codecs
 import sys
 from pathlib import Path
 
-from guiderail.cli.exits import InputError
+from guiderail.service.exits import InputError
 
 # UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
 _MARKS = {

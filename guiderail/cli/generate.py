@@ -27,12 +27,12 @@ from guiderail.cli.constraint_flags import (
     require_one_stdin,
     tools_from,
 )
-from guiderail.cli.exits import Exit, InputError
 from guiderail.cli.files import read_text
 from guiderail.cli.terminal import note, print_json, write_text
 from guiderail.constraints import Constraint, JsonSchema
 from guiderail.errors import ServiceError
-from guiderail.rpc.flags import (
+from guiderail.service.exits import Exit, InputError
+from guiderail.service.flags import (
     add_client_flags,
     add_limit_flags,
     apply_variables,

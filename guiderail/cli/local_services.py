@@ -10,9 +10,9 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from importlib.util import find_spec
 
-from guiderail.cli.exits import InputError
 from guiderail.cli.processes import POLL_SECONDS, ServiceProcess
 from guiderail.replies.known import TOOL_FORMAT_HELP
+from guiderail.service.exits import InputError
 
 _SAMPLER_EXTRA = ("accelerate", "pydantic", "starlette", "torch", "transformers", "uvicorn")
 MODEL_FLAGS = ("model", "revision", "device", "dtype", "tool_format")

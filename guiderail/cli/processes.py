@@ -19,8 +19,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO, Literal, Self
 
-from guiderail.cli.exits import Exit
 from guiderail.errors import ServiceError
+from guiderail.service.exits import Exit
 
 POLL_SECONDS = 0.05
 _STDERR = 2

@@ -20,11 +20,11 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from guiderail.cli import add_json_flag, local_services
-from guiderail.cli.exits import Exit
 from guiderail.cli.processes import POLL_SECONDS, ServiceProcess
 from guiderail.cli.terminal import note, print_json
 from guiderail.errors import ServiceError
-from guiderail.rpc.flags import (
+from guiderail.service.exits import Exit
+from guiderail.service.flags import (
     add_cors_flag,
     add_server_flags,
     apply_variables,
@@ -97,7 +97,7 @@ def _supervise(sampler: ServiceProcess, indexer: ServiceProcess) -> None:
 
 
 def run(args: argparse.Namespace) -> Exit:
-    from guiderail.rpc.parent import exit_with_parent
+    from guiderail.service.parent import exit_with_parent
 
     local_services.require_sampler_extra()
     token = server_access_from(args).token

@@ -31,11 +31,11 @@ from typing import TYPE_CHECKING, Any
 
 from guiderail.cli import add_json_flag
 from guiderail.cli.constraint_list import Entry, read_constraint_list
-from guiderail.cli.exits import Exit, InputError
 from guiderail.cli.terminal import note, print_json
 from guiderail.errors import ConstraintError, StoreError
 from guiderail.replies.known import TOOL_FORMAT_HELP
-from guiderail.rpc.flags import (
+from guiderail.service.exits import Exit, InputError
+from guiderail.service.flags import (
     add_client_flags,
     add_limit_flags,
     client_access_from,
@@ -113,12 +113,12 @@ def _build(args: argparse.Namespace) -> None:
 
     from guiderail.compiler import build_automaton
     from guiderail.index.index import Index, ready_kernels
-    from guiderail.index.vocabulary import Vocabulary
     from guiderail.replies.derive import Derived
     from guiderail.replies.offered import calls_or_answer
     from guiderail.replies.template import Template
     from guiderail.store.snapshot import publish, snapshot_pieces
     from guiderail.store.store import Store
+    from guiderail.vocabulary.vocabulary import Vocabulary
 
     if args.model is None:
         raise InputError("--model is needed: a snapshot is for one tokenizer")
@@ -198,8 +198,8 @@ def _export(args: argparse.Namespace) -> None:
     import grpc
     from tqdm import tqdm
 
-    from guiderail.rpc.channels import open_channel
-    from guiderail.rpc.status import from_rpc_error
+    from guiderail.service.channels import open_channel
+    from guiderail.service.status import from_rpc_error
     from guiderail.store.snapshot import publish
     from guiderail.v1 import indexer_pb2, indexer_pb2_grpc
 
@@ -209,7 +209,7 @@ def _export(args: argparse.Namespace) -> None:
         options: dict[str, Any] = {"timeout": _EXPORT_SECONDS, "metadata": access.metadata}
         try:
             if args.model is not None:
-                from guiderail.index.vocabulary import Vocabulary
+                from guiderail.vocabulary.vocabulary import Vocabulary
 
                 vocabulary = Vocabulary.from_pretrained(args.model, revision=args.revision)
                 held = stub.Describe(indexer_pb2.DescribeRequest(), **options).vocabulary_fingerprints

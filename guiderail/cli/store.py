@@ -19,9 +19,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from guiderail.cli import add_json_flag
-from guiderail.cli.exits import Exit, InputError
 from guiderail.cli.terminal import note, print_json, printable, write_text
-from guiderail.rpc.flags import apply_variables, byte_size, whole_number
+from guiderail.service.exits import Exit, InputError
+from guiderail.service.flags import apply_variables, byte_size, whole_number
 
 if TYPE_CHECKING:
     from guiderail.store.store import Store

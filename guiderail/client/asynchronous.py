@@ -12,7 +12,7 @@ import grpc
 from guiderail.client.connection import Attempts, Connection
 from guiderail.client.requests import Guide, Prompt, Settings, as_constraint, build_request
 from guiderail.client.results import Chunk, ChunkReader, Model, Result, read_model, read_result
-from guiderail.rpc.channels import open_aio_channel
+from guiderail.service.channels import open_aio_channel
 from guiderail.v1.sampler_pb2 import GetModelRequest
 from guiderail.v1.sampler_pb2_grpc import SamplerServiceStub
 

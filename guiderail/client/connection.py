@@ -15,8 +15,8 @@ from typing import Any
 import grpc
 
 from guiderail.errors import ServiceError
-from guiderail.rpc.access import ClientAccess, FilePath, read_token
-from guiderail.rpc.status import from_rpc_error
+from guiderail.service.access import ClientAccess, FilePath, read_token
+from guiderail.service.status import from_rpc_error
 
 DEFAULT_ADDRESS = "127.0.0.1:50051"
 _FIRST_PAUSE_SECONDS = 0.25

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias, TypedDict
 from guiderail.constraints import Constraint, JsonSchema
 from guiderail.errors import ServiceError
 from guiderail.replies.tools import read_offer
-from guiderail.rpc.messages import constraint_to_proto
-from guiderail.rpc.tools import TOOL_FIELDS, offer_to_proto
+from guiderail.service.messages import constraint_to_proto
+from guiderail.service.tools import TOOL_FIELDS, offer_to_proto
 from guiderail.v1.sampler_pb2 import GenerateRequest, Sampling, ToolCall
 
 Prompt: TypeAlias = str | Sequence[Mapping[str, Any]]

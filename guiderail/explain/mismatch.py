@@ -18,15 +18,15 @@ from referencing import Registry
 from guiderail.automata.charset import CharSet
 from guiderail.compiler import compile
 from guiderail.constraints import Constraint, JsonSchema
+from guiderail.constraints.schema_text import dump_schema, parse_json, pointer_of
 from guiderail.errors import ConstraintError, TokenError
 from guiderail.explain.notation import describe_characters, describe_token
 from guiderail.explain.pointer import pointer_at
 from guiderail.explain.tokens import Explorer
 from guiderail.index.cursor import Cursor
 from guiderail.index.index import Index
-from guiderail.index.vocabulary import Vocabulary
 from guiderail.limits import DEFAULT_LIMITS, Limits
-from guiderail.schema_text import dump_schema, parse_json, pointer_of
+from guiderail.vocabulary.vocabulary import Vocabulary
 
 END_OF_TEXT = "the end of the text"
 

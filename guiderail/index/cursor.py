@@ -20,8 +20,8 @@ from guiderail.index.kernels.tables import NONE, Overworked, PastLimit, TableFul
 from guiderail.index.mask import pack, unpack
 from guiderail.index.memory import Exhausted
 from guiderail.index.search import NEVER
-from guiderail.index.trie import trie_of
-from guiderail.index.vocabulary import longest_match
+from guiderail.vocabulary.trie import trie_of
+from guiderail.vocabulary.vocabulary import longest_match
 
 if TYPE_CHECKING:
     from guiderail.index.index import Index

@@ -34,8 +34,8 @@ from guiderail.index.keys import Keys
 from guiderail.index.mask import Mask, MaskTable, pack, word_count
 from guiderail.index.memory import Memory
 from guiderail.index.search import NEVER, Search, Successors
-from guiderail.index.vocabulary import Vocabulary
 from guiderail.limits import Limits
+from guiderail.vocabulary.vocabulary import Vocabulary
 
 TOKEN_BITS = 23  # a move's key is handle << TOKEN_BITS | token
 _LONGEST_FORCED = 4096

@@ -17,10 +17,10 @@ from guiderail.index.kernels.entries import ready_kernels
 from guiderail.index.mask import Mask, MaskTable
 from guiderail.index.memory import Exhausted
 from guiderail.index.search import NEVER
-from guiderail.index.vocabulary import Vocabulary
 from guiderail.index.watch import Watch
 from guiderail.index.watchful_cursor import WatchfulCursor
 from guiderail.limits import DEFAULT_LIMITS, Limits
+from guiderail.vocabulary.vocabulary import Vocabulary
 
 __all__ = ["Index", "ready_kernels"]
 

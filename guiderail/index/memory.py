@@ -22,9 +22,9 @@ from guiderail.index.kernels.tables import (
     PastLimit,
     TableFull,
 )
-from guiderail.index.trie import trie_of
-from guiderail.index.vocabulary import Vocabulary
 from guiderail.limits import Limits
+from guiderail.vocabulary.trie import trie_of
+from guiderail.vocabulary.vocabulary import Vocabulary
 
 Result = TypeVar("Result")
 

@@ -19,8 +19,8 @@ from guiderail.index.distinct import OPEN_ARRAY, SPACE, Array
 from guiderail.index.engine import Engine
 from guiderail.index.kernels.tables import NONE
 from guiderail.index.search import NEVER
-from guiderail.index.trie import trie_of
-from guiderail.index.vocabulary import Vocabulary, longest_match
+from guiderail.vocabulary.trie import trie_of
+from guiderail.vocabulary.vocabulary import Vocabulary, longest_match
 
 Arrays = tuple[Array, ...]  # the outermost first
 Path = tuple[int, ...]  # of bytes; or as in a plan, of BREAK or 256 more than a token's id

@@ -16,8 +16,8 @@ from guiderail.index.kernels.entries import copy_mask
 from guiderail.index.kernels.tables import NONE, Words
 from guiderail.index.mask import unpack
 from guiderail.index.search import NEVER
-from guiderail.index.trie import trie_of
 from guiderail.index.watch import Arrays, Watch, WayOut, kinds_of
+from guiderail.vocabulary.trie import trie_of
 
 if TYPE_CHECKING:
     from guiderail.index.index import Index

@@ -8,12 +8,12 @@ from dataclasses import replace
 from guiderail.constraints import Constraint, JsonSchema, ShapedReply
 from guiderail.errors import ConstraintError
 from guiderail.index.index import Index
-from guiderail.index.trie import trie_of
-from guiderail.index.vocabulary import longest_match
 from guiderail.replies.format import ReplyFormat
 from guiderail.replies.shape import Shape
 from guiderail.replies.tools import Offer
 from guiderail.store.sources import source_of
+from guiderail.vocabulary.trie import trie_of
+from guiderail.vocabulary.vocabulary import longest_match
 
 
 def calls_or_answer(

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NoReturn, TypeAlias
 
 from guiderail.errors import VocabularyError
-from guiderail.model_files import locate, read_json
+from guiderail.vocabulary.model_files import locate, read_json
 
 Turn: TypeAlias = dict[str, Any]
 Call: TypeAlias = tuple[str, str, object]  # a name, an id and arguments

@@ -7,9 +7,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from guiderail.constraints.schema_text import describe, dump_schema, pointer_of, within
 from guiderail.errors import ConstraintError
 from guiderail.limits import DEFAULT_LIMITS
-from guiderail.schema_text import describe, dump_schema, pointer_of, within
 
 MOST_TOOLS = 128
 MOST_CALLS = 16  # in one reply

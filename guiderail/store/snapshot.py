@@ -28,7 +28,7 @@ from guiderail.store.folder import refuse_newer
 from guiderail.store.store import Store
 
 if TYPE_CHECKING:
-    from guiderail.index.vocabulary import Vocabulary
+    from guiderail.vocabulary.vocabulary import Vocabulary
 
 MAGIC = b"guiderail snapshot "
 

@@ -32,7 +32,7 @@ from guiderail.store.sources import digest_of, kind_of, preview_of
 if TYPE_CHECKING:
     from guiderail.automata.automaton import Automaton
     from guiderail.index.index import Index
-    from guiderail.index.vocabulary import Vocabulary
+    from guiderail.vocabulary.vocabulary import Vocabulary
 
 DEFAULT_MAX_BYTES = 2**30
 
@@ -92,7 +92,7 @@ class Store:
         return [key[1:].hex() for key in self.database.keys(records.VOCABULARY)]
 
     def vocabulary(self, fingerprint: str) -> Vocabulary | None:
-        from guiderail.index.vocabulary import Vocabulary
+        from guiderail.vocabulary.vocabulary import Vocabulary
 
         def decode(payload: bytes) -> Vocabulary:
             vocabulary = Vocabulary.from_bytes(records.inflate(payload))

@@ -8,11 +8,11 @@ from guiderail.automata.charset import CharSet
 from guiderail.automata.expression import NOTHING, Concat, Either, Expression, Repeat, Rule
 from guiderail.automata.free_text import FreeText
 from guiderail.automata.names import Marker
+from guiderail.constraints.schema_text import within
 from guiderail.limits import Limits
 from guiderail.replies.format import ID, ID_CHARACTERS, LONGEST_ID, NAME, CallFormat, with_name
 from guiderail.replies.shape import Shape
 from guiderail.replies.tools import Tool
-from guiderail.schema_text import within
 from guiderail.syntax.schema.arguments import parse_arguments
 
 _ID = Rule(Repeat(CharSet.of(ID_CHARACTERS), 1, LONGEST_ID), "id")

@@ -5,10 +5,10 @@ from __future__ import annotations
 import argparse
 
 from guiderail.index.index import ready_kernels
-from guiderail.index.trie import trie_of
-from guiderail.index.vocabulary import Vocabulary
 from guiderail.limits import Limits
-from guiderail.rpc.flags import add_client_flags, byte_size, client_access_from, seconds, whole_number
+from guiderail.service.flags import add_client_flags, byte_size, client_access_from, seconds, whole_number
+from guiderail.vocabulary.trie import trie_of
+from guiderail.vocabulary.vocabulary import Vocabulary
 from sampler_service.masks.indexer import DEFAULT_TIMEOUT_SECONDS, IndexerOrigin
 from sampler_service.masks.origin import Origin
 from sampler_service.masks.snapshot import SnapshotOrigin

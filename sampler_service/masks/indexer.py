@@ -22,15 +22,15 @@ import grpc
 from guiderail.automata.automaton import Automaton
 from guiderail.constraints import Constraint
 from guiderail.errors import GuiderailError, ServiceError, StoreError
-from guiderail.index.vocabulary import Vocabulary
-from guiderail.rpc.access import ClientAccess
-from guiderail.rpc.channels import open_channel
-from guiderail.rpc.logs import request_id
-from guiderail.rpc.masks import batch_from_proto, in_pieces
-from guiderail.rpc.messages import constraint_to_proto
-from guiderail.rpc.status import from_rpc_error
+from guiderail.service.access import ClientAccess
+from guiderail.service.channels import open_channel
+from guiderail.service.logs import request_id
+from guiderail.service.masks import batch_from_proto, in_pieces
+from guiderail.service.messages import constraint_to_proto
+from guiderail.service.status import from_rpc_error
 from guiderail.store.records import StateMask
 from guiderail.v1 import indexer_pb2, indexer_pb2_grpc
+from guiderail.vocabulary.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 

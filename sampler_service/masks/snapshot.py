@@ -14,10 +14,10 @@ from collections.abc import Sequence
 from guiderail.automata.automaton import Automaton
 from guiderail.constraints import Constraint
 from guiderail.errors import ServiceError, StoreError
-from guiderail.index.vocabulary import Vocabulary
 from guiderail.store.records import StateMask, index_name
 from guiderail.store.snapshot import file_version, open_snapshot, require_vocabulary
 from guiderail.store.store import Store
+from guiderail.vocabulary.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 

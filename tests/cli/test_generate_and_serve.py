@@ -16,7 +16,7 @@ import pytest
 
 from guiderail import Client, Regex, ServiceError
 from guiderail.cli import main
-from tests.services import DISTILGPT2, clean_environment, wait_until
+from harness.services import DISTILGPT2, clean_environment, wait_until
 
 COMMAND = [sys.executable, "-m", "guiderail.cli"]
 

@@ -8,10 +8,10 @@ import sys
 import pytest
 
 from guiderail.cli import COMMANDS, main
-from guiderail.cli.exits import InputError
 from guiderail.cli.files import read_lines, read_text
 from guiderail.cli.report import pointer_position
 from guiderail.cli.terminal import excerpt, printable
+from guiderail.service.exits import InputError
 
 TEXT = 'start: "é" | "漢😀"\n\n  \nrest: "b"\n'
 

@@ -22,7 +22,7 @@ from guiderail import (
     Regex,
     ServiceError,
 )
-from tests.services import GPT2, wait_until
+from harness.services import GPT2, wait_until
 
 ENDLESS = Regex("([a-z]+ ){700}")  # far longer than any test waits for
 

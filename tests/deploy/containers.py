@@ -21,7 +21,7 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 from huggingface_hub.constants import HF_HOME
 
-from tests.services import START_SECONDS, clean_environment, wait_until
+from harness.services import START_SECONDS, clean_environment, wait_until
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 SCRIPTS = sysconfig.get_path("scripts")

@@ -13,6 +13,8 @@ import trustme
 import yaml
 
 from guiderail import Client, Regex, ServiceError
+from harness.services import DISTILGPT2, START_SECONDS
+from harness.stored import write_snapshot
 from tests.deploy.containers import (
     DEPLOY,
     Network,
@@ -22,8 +24,6 @@ from tests.deploy.containers import (
     start_pod,
     wait_for_probes,
 )
-from tests.services import DISTILGPT2, START_SECONDS
-from tests.stored import write_snapshot
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs all of 127.0.0.0/8")
 needs_kustomize = pytest.mark.skipif(not shutil.which("kustomize"), reason="needs kustomize")

@@ -9,7 +9,7 @@ from guiderail.cli import explain, main
 from guiderail.explain.mismatch import find_mismatch
 from guiderail.explain.notation import describe_characters
 from guiderail.syntax.regex import parse_regex
-from sampler_service.settings import DEFAULT_MODEL
+from sampler_service.core.settings import DEFAULT_MODEL
 from tests.replies.families import TOOLS, folder_of, written
 
 GPT2 = "--model=openai-community/gpt2"

@@ -19,7 +19,7 @@ from guiderail.replies.shape import Shape
 from guiderail.replies.tools import read_offer
 from guiderail.store.snapshot import publish, snapshot_pieces
 from guiderail.store.store import Store
-from tests.stored import save
+from harness.stored import save
 
 VOCABULARY = Vocabulary.from_tokens(
     [*(bytes([byte]) for byte in range(256)), None, b"42", b".2", b"yes", b'":', b"()", "é".encode(), None],

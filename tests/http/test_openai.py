@@ -10,7 +10,7 @@ import openai
 import pytest
 from pydantic import BaseModel, Field
 
-from tests.services import SMOLLM2, wait_until
+from harness.services import SMOLLM2, wait_until
 
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
 FLAG = {

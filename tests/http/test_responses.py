@@ -7,8 +7,8 @@ import pytest
 from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import TypeAdapter
 
+from harness.services import SMOLLM2
 from tests.http.test_openai import QUESTION, City
-from tests.services import SMOLLM2
 
 ASKED = {"model": SMOLLM2, "input": QUESTION[0]["content"], "temperature": 0, "max_output_tokens": 60}
 STAMP = {

@@ -9,7 +9,7 @@ import pytest
 from pydantic import BaseModel
 
 from guiderail import ConstraintError, ToolCalls
-from tests.services import GRANITE, start_sampler
+from harness.services import GRANITE, start_sampler
 
 MULTIPLY = {
     "name": "multiply",

@@ -7,7 +7,7 @@ import openai
 import pytest
 from pydantic import BaseModel, Field
 
-from tests.services import SMOLLM2
+from harness.services import SMOLLM2
 
 
 class Place(BaseModel):

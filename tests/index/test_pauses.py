@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 import guiderail
-from benchmarks import programs
 from guiderail import ConstraintError, Grammar, StructuralTag, Vocabulary
 from guiderail.compiler import build_automaton
-from guiderail.index.vocabulary import longest_match
+from guiderail.vocabulary.vocabulary import longest_match
+from harness import programs
 from tests.matching import BYTES, accepts, index_of, random_walk
 from tests.random_grammars import lark_judge, random_grammar
 from tests.random_patterns import short_texts

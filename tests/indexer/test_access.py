@@ -12,8 +12,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from guiderail import Regex
 from guiderail.errors import ServiceError
-from guiderail.rpc.access import ClientAccess
-from guiderail.rpc.channels import open_channel
+from guiderail.service.access import ClientAccess
+from guiderail.service.channels import open_channel
 from guiderail.v1 import indexer_pb2 as pb
 from guiderail.v1.indexer_pb2_grpc import IndexerServiceStub
 from sampler_service.masks.indexer import IndexerOrigin

@@ -15,11 +15,11 @@ import pytest
 from grpc_health.v1 import health_pb2
 
 from guiderail import Choice, ConstraintError, Grammar, JsonSchema, Regex, ServiceError
-from guiderail.rpc.status import from_rpc_error
+from guiderail.service.status import from_rpc_error
+from harness.services import wait_until
+from harness.stored import true_masks
 from tests.indexers import Indexer, health_of
 from tests.matching import BYTES
-from tests.services import wait_until
-from tests.stored import true_masks
 
 EMAIL = Regex(r"[a-z]{1,20}@[a-z]{1,20}\.(com|org)")
 

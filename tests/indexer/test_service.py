@@ -13,15 +13,15 @@ import guiderail
 from guiderail import Choice, ConstraintError, Grammar, JsonSchema, Regex, Vocabulary
 from guiderail.cli import main
 from guiderail.compiler import build_automaton
-from guiderail.rpc.masks import batch_from_proto
-from guiderail.rpc.status import from_rpc_error
+from guiderail.service.masks import batch_from_proto
+from guiderail.service.status import from_rpc_error
 from guiderail.store.local import load_index
 from guiderail.store.records import decode_words
 from guiderail.v1 import constraint_pb2
 from guiderail.v1 import indexer_pb2 as pb
+from harness.stored import true_masks
 from tests.indexers import Indexer
 from tests.matching import BYTES, accepts
-from tests.stored import true_masks
 
 
 @pytest.fixture(scope="module")

@@ -12,16 +12,16 @@ from prometheus_client import REGISTRY
 import guiderail
 from guiderail import Choice, ConstraintError, JsonSchema, Limits, Regex, StoreError
 from guiderail.errors import ServiceError
-from guiderail.rpc.access import ClientAccess
+from guiderail.service.access import ClientAccess
 from guiderail.store import revisions
+from harness.services import wait_until
+from harness.stored import true_masks, write_snapshot
 from sampler_service.masks import MaskSource
 from sampler_service.masks.indexer import IndexerOrigin
 from sampler_service.masks.snapshot import SnapshotOrigin
 from tests.indexers import Indexer
 from tests.matching import BYTES
 from tests.origins import CompilingOrigin
-from tests.services import wait_until
-from tests.stored import true_masks, write_snapshot
 
 WORDS = Regex("([a-zé]{1,8} ){3,9}")
 

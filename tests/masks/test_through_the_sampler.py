@@ -8,8 +8,8 @@ import pytest
 from benchmarks.faults import fault_run
 from guiderail import ConstraintError, JsonSchema, Regex, ServiceError, StructuralTag
 from guiderail.cli import main
-from tests.services import DISTILGPT2, GPT2, start_indexer, start_sampler
-from tests.stored import write_snapshot
+from harness.services import DISTILGPT2, GPT2, start_indexer, start_sampler
+from harness.stored import write_snapshot
 
 WORDS = Regex(r"( [a-zé]{2,12}){3,6}\.")
 SCHEMA = {"properties": {"city": {"type": "string", "maxLength": 12}}, "required": ["city"], "type": "object"}

@@ -13,7 +13,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from tests.services import clean_environment
+from harness.services import clean_environment
 
 ROOT = Path(__file__).parents[2]
 PACKAGES = ("guiderail", "indexer_service", "sampler_service")

@@ -1,8 +1,8 @@
 import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from sampler_service.model import load_model
-from sampler_service.settings import ModelSettings
+from sampler_service.backends.builtin.model import load_model
+from sampler_service.core.settings import ModelSettings
 from tests.sampler.rig import GPT2, Rig
 
 

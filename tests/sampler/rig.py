@@ -6,10 +6,10 @@ import torch
 from prometheus_client import CollectorRegistry
 from transformers import AutoTokenizer, GPT2Config, GPT2LMHeadModel
 
-from sampler_service.engine import Engine
+from sampler_service.core.request import Request, Sampling
+from sampler_service.core.sampler import Engine
+from sampler_service.core.settings import EngineSettings
 from sampler_service.masks import MaskSource
-from sampler_service.requests import Request, Sampling
-from sampler_service.settings import EngineSettings
 from tests.origins import CompilingOrigin
 
 GPT2 = "distilbert/distilgpt2"

@@ -7,9 +7,9 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
 
 from guiderail.replies.tools import read_offer
-from sampler_service.model import load_model
-from sampler_service.requests import Message
-from sampler_service.settings import ModelSettings
+from sampler_service.backends.builtin.model import load_model
+from sampler_service.core.request import Message
+from sampler_service.core.settings import ModelSettings
 from tests.replies.families import BOS, EOS, source_of, vocabulary_of
 from tests.sampler.rig import Rig, ask
 

@@ -6,14 +6,14 @@ import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from sampler_service.scheduler import Feed
-from sampler_service.tensors.cpu_linear import (
+from sampler_service.backends.builtin.cpu_linear import (
     PackedLinear,
     can_pack,
     pack_linear_layers,
     unpack_linear_layers,
 )
-from sampler_service.tensors.network import Network
+from sampler_service.backends.builtin.network import Network
+from sampler_service.backends.builtin.scheduler import Feed
 
 SMALL = {
     "vocab_size": 300,

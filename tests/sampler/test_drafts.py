@@ -6,10 +6,10 @@ import re
 import pytest
 
 from guiderail import JsonSchema, Regex
-from sampler_service.drafts import Drafter
-from sampler_service.model import load_model
-from sampler_service.requests import Reasoning
-from sampler_service.settings import ModelSettings
+from sampler_service.backends.builtin.model import load_model
+from sampler_service.core.request import Reasoning
+from sampler_service.core.settings import ModelSettings
+from sampler_service.guidance.drafts import Drafter
 from tests.sampler.rig import Rig, ask, save_model
 
 FIELDS = {"kind": {"enum": ["cat", "dog"]}, "is_tame": {"type": "boolean"}, "name": {"maxLength": 6}}

@@ -12,10 +12,10 @@ import torch
 from guiderail import Choice, ConstraintError, JsonSchema, Regex
 from guiderail.index.cursor import Cursor
 from guiderail.index.index import Index
-from sampler_service.errors import DrainingError, GenerationError, QueueFullError, RequestError
-from sampler_service.requests import Message, Reasoning
-from sampler_service.sample import Sample
-from sampler_service.tensors.head import Head
+from sampler_service.backends.builtin.head import Head
+from sampler_service.core.errors import DrainingError, GenerationError, QueueFullError, RequestError
+from sampler_service.core.request import Message, Reasoning
+from sampler_service.guidance.guide import Sample
 from tests.origins import CompilingOrigin
 from tests.sampler.rig import Rig, ask
 

@@ -13,11 +13,11 @@ from huggingface_hub import hf_hub_download
 from transformers import AutoTokenizer, BloomConfig, BloomForCausalLM
 
 from guiderail import JsonSchema, Regex, Vocabulary
-from sampler_service.errors import ModelError, RequestError
-from sampler_service.events import FinishReason
-from sampler_service.model import load_model
-from sampler_service.requests import Reasoning
-from sampler_service.settings import ModelSettings
+from sampler_service.backends.builtin.model import load_model
+from sampler_service.core.errors import ModelError, RequestError
+from sampler_service.core.events import FinishReason
+from sampler_service.core.request import Reasoning
+from sampler_service.core.settings import ModelSettings
 from tests.sampler.rig import GPT2, SMOLLM2, Rig, save_model
 
 
@@ -88,7 +88,7 @@ def test_a_model_that_cannot_be_batched_is_still_served(tmp_path, dtype):
 def test_a_cached_revision_starts_offline(small_model):
     commit = Path(hf_hub_download(GPT2, "config.json")).parent.name
     script = (
-        "from sampler_service.model import ModelSettings, load_model\n"
+        "from sampler_service.backends.builtin.model import ModelSettings, load_model\n"
         f"print(load_model(ModelSettings(model={GPT2!r}, revision={commit!r})).vocabulary.fingerprint)\n"
         f"load_model(ModelSettings(model={GPT2!r}, revision='no-such-branch'))"
     )

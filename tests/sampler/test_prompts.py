@@ -3,9 +3,9 @@ from transformers import AutoTokenizer
 
 from guiderail import JsonSchema
 from guiderail.replies.tools import Tool
-from sampler_service.errors import RequestError
-from sampler_service.prompts import ChatFormat
-from sampler_service.requests import Message, Request, ToolCall
+from sampler_service.core.errors import RequestError
+from sampler_service.core.request import Message, Request, ToolCall
+from sampler_service.text.chat import ChatFormat
 from tests.sampler.rig import SMOLLM2
 
 WEATHER = Tool("weather", "Today's weather", '{"type": "object", "properties": {"city": {"type": "string"}}}')

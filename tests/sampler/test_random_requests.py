@@ -9,11 +9,11 @@ import jsonschema
 import pytest
 
 from guiderail import BudgetError, Choice, JsonSchema, Regex
-from sampler_service.errors import RequestError
-from sampler_service.events import FinishReason
-from sampler_service.model import load_model
-from sampler_service.requests import Reasoning
-from sampler_service.settings import ModelSettings
+from sampler_service.backends.builtin.model import load_model
+from sampler_service.core.errors import RequestError
+from sampler_service.core.events import FinishReason
+from sampler_service.core.request import Reasoning
+from sampler_service.core.settings import ModelSettings
 from tests.sampler.rig import Rig, ask, save_model
 
 PATTERNS = [

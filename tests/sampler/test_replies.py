@@ -11,9 +11,9 @@ from guiderail import Choice, ConstraintError, JsonSchema, Regex, StructuralTag,
 from guiderail.replies.derive import Derived
 from guiderail.replies.template import Template
 from guiderail.replies.tools import read_offer
-from sampler_service.events import FinishReason
-from sampler_service.prompts import ChatFormat
-from sampler_service.requests import Message, Reasoning, Request, ToolCall
+from sampler_service.core.events import FinishReason
+from sampler_service.core.request import Message, Reasoning, Request, ToolCall
+from sampler_service.text.chat import ChatFormat
 from tests.replies.families import FAMILIES, TOOLS, folder_of, written
 from tests.sampler.scripted import Scripted, tokenizer_of
 

@@ -8,9 +8,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import guiderail
 from guiderail import Choice, JsonSchema, Regex
-from sampler_service.events import Result
-from sampler_service.model import load_model
-from sampler_service.settings import ModelSettings
+from sampler_service.backends.builtin.model import load_model
+from sampler_service.core.events import Result
+from sampler_service.core.settings import ModelSettings
 from tests.sampler.rig import GPT2, SMOLLM2, Rig, ask
 
 PERSON = JsonSchema(

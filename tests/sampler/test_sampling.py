@@ -6,9 +6,9 @@ import torch
 from transformers import MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 from guiderail.index.mask import pack
-from sampler_service.requests import Sampling
-from sampler_service.tensors.mask_table import MaskTable
-from sampler_service.tensors.sampling import draw
+from sampler_service.backends.builtin.mask_table import MaskTable
+from sampler_service.backends.builtin.sampling import draw
+from sampler_service.core.request import Sampling
 
 WIDTH = 700
 DEVICES = [

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from sampler_service.scheduler import Scheduler, Sequence
+from sampler_service.backends.builtin.scheduler import Scheduler, Sequence
 
 
 class TokenCache:

@@ -1,6 +1,6 @@
 import random
 
-from sampler_service.text_stream import TextStream
+from sampler_service.text.stops import TextStream
 
 
 def test_any_split_gives_the_text_before_the_first_stop_to_end():

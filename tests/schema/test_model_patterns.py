@@ -9,7 +9,7 @@ import pytest
 from pydantic import ConfigDict, Field, ValidationError, create_model
 
 from guiderail import ConstraintError, JsonSchema
-from guiderail.model_schema import model_schema
+from guiderail.constraints.model_schema import model_schema
 from tests.matching import accepts, index_of, random_walk
 from tests.random_patterns import short_texts
 

@@ -11,7 +11,7 @@ import trustme
 
 from guiderail import Client, Regex, ServiceError
 from guiderail.cli import main
-from tests.services import start_indexer, start_sampler
+from harness.services import start_indexer, start_sampler
 
 TOKEN = "a-token-for-tests"
 

@@ -14,7 +14,7 @@ from grpc_status import rpc_status
 from guiderail.v1.constraint_pb2 import Constraint, ConstraintErrorDetail, JsonSchema
 from guiderail.v1.sampler_pb2 import GenerateRequest
 from guiderail.v1.sampler_pb2_grpc import SamplerServiceStub
-from tests.services import wait_until
+from harness.services import wait_until
 
 NODE_EXAMPLE = Path(__file__).parents[2] / "examples" / "node"
 PATTERN = "[0-9]{3}(-[a-z]{2}){2}"

@@ -9,7 +9,7 @@ import openai
 import pytest
 
 from guiderail import Client, Regex, ServiceError
-from tests.services import clean_environment, start_indexer, start_sampler, wait_until
+from harness.services import clean_environment, start_indexer, start_sampler, wait_until
 
 WORDS = "( [a-z]{1,8}){30}"
 ENDLESS = Regex("([a-z]+ ){700}")  # far longer than any test waits for

@@ -19,12 +19,12 @@ from pathlib import Path
 from guiderail import Choice, ConstraintError, Grammar, JsonSchema, Limits, Regex, StoreError
 from guiderail.automata.automaton import Automaton
 from guiderail.index.index import Index
-from guiderail.index.vocabulary import Vocabulary
 from guiderail.store import records
 from guiderail.store.audit import audit
 from guiderail.store.snapshot import open_snapshot, snapshot_pieces
+from guiderail.vocabulary.vocabulary import Vocabulary
+from harness.stored import write_snapshot
 from tests.matching import BYTES
-from tests.stored import write_snapshot
 
 CONSTRAINTS = [
     Regex("[a-cé]{2,300}x?"),

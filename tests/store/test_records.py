@@ -10,9 +10,9 @@ from guiderail import Regex, StoreError
 from guiderail.store import records
 from guiderail.store.audit import audit
 from guiderail.store.snapshot import open_snapshot
+from harness.stored import write_snapshot
 from tests.matching import BYTES
 from tests.store.fuzz_records import fuzz, snapshot_bytes
-from tests.stored import write_snapshot
 
 
 def test_fuzzed_records_raise_nothing_else(tmp_path):

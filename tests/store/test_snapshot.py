@@ -12,8 +12,8 @@ from guiderail.store.local import load_index
 from guiderail.store.records import encode_mask, index_name
 from guiderail.store.snapshot import open_snapshot, publish, snapshot_pieces
 from guiderail.store.store import Store
+from harness.stored import save, stored_masks, true_masks, write_snapshot
 from tests.matching import BYTES, accepts
-from tests.stored import save, stored_masks, true_masks, write_snapshot
 
 YEAR = Regex("19[0-9]{2}")
 KINDS = [YEAR, Choice(["yes", "no"]), JsonSchema({"type": "array"}), Grammar('start: "(" start? ")"')]

@@ -23,8 +23,8 @@ from guiderail.store.fill import Fill
 from guiderail.store.folder import refuse_remote
 from guiderail.store.sources import digest_of
 from guiderail.store.store import Store
+from harness.stored import flip, save, stored_masks, true_masks
 from tests.matching import BYTES
-from tests.stored import flip, save, stored_masks, true_masks
 
 WORDS = Regex("[a-z]{1,20}( [0-9]{1,9})?")
 

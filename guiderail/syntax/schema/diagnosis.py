@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 from typing import Any
 
+from guiderail.constraints.schema_text import pointer_of
 from guiderail.errors import ConstraintError
-from guiderail.schema_text import pointer_of
 from guiderail.syntax.schema.cases import ArrayCase, ObjectCase, Schema
 from guiderail.syntax.schema.drafts import KEYWORDS
 from guiderail.syntax.schema.logic import Logic

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from guiderail.automata.expression import Expression
+from guiderail.constraints.schema_text import parse_json
 from guiderail.limits import DEFAULT_LIMITS, Limits
-from guiderail.schema_text import parse_json
 from guiderail.syntax.tag.fields import Node
 from guiderail.syntax.tag.formats import Formats
 

@@ -6,8 +6,8 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from guiderail.automata.names import Tokens
+from guiderail.constraints.schema_text import describe, pointer_of
 from guiderail.errors import ConstraintError
-from guiderail.schema_text import describe, pointer_of
 
 _LARGEST_COUNT = 2**31 - 1
 

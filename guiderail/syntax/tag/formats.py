@@ -13,8 +13,8 @@ from typing import NamedTuple
 from guiderail.automata.expression import Concat, Either, Expression, Graph, Repeat, Rule, Span
 from guiderail.automata.free_text import FreeText
 from guiderail.automata.names import Marker, Tokens
+from guiderail.constraints.schema_text import describe, within
 from guiderail.limits import Limits
-from guiderail.schema_text import describe, within
 from guiderail.syntax.tag.fields import Node
 from guiderail.syntax.tag.styles import STYLES
 

@@ -1,0 +1,1 @@
+"""guiderail inside other libraries' generation loops."""

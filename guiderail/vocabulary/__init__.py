@@ -1,0 +1,1 @@
+"""Tokenizers to tokens as bytes, and their trie."""

@@ -1,0 +1,1 @@
+"""Starts services and makes workloads, for tests and benchmarks alike."""

@@ -1,0 +1,1 @@
+"""The wire, to and from one `Request` type and one stream of chunks."""

@@ -1,0 +1,174 @@
+"""The sampler's gRPC service: messages to the engine's requests, and its chunks back to messages."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import AsyncIterator, Iterable
+from contextlib import suppress
+from typing import Any
+
+from google.protobuf.message import Message as Proto
+
+from guiderail.service.logs import request_id
+from guiderail.service.messages import constraint_from_proto
+from guiderail.service.tools import TOOL_FIELDS, offer_from_proto
+from guiderail.v1 import sampler_pb2 as wire
+from guiderail.v1.sampler_pb2_grpc import SamplerServiceServicer
+from sampler_service.core.backend import Backend, as_service_errors
+from sampler_service.core.errors import RequestError
+from sampler_service.core.events import CallPiece, Chunk, Finish, FinishReason, Result, TokenScore
+from sampler_service.core.request import Message, Reasoning, Request, Sampling, ToolCall
+
+SERVICE_NAME = wire.DESCRIPTOR.services_by_name["SamplerService"].full_name
+
+_REASONS = {
+    FinishReason.STOP: wire.FINISH_REASON_STOP,
+    FinishReason.STOP_STRING: wire.FINISH_REASON_STOP_STRING,
+    FinishReason.LENGTH: wire.FINISH_REASON_LENGTH,
+    FinishReason.TOOL_CALLS: wire.FINISH_REASON_TOOL_CALLS,
+}
+
+
+def _set_fields(message: Proto) -> dict[str, Any]:
+    """The messages name their fields as the engine does, so what is unset takes the engine's default."""
+    return {field.name: value for field, value in message.ListFields()}
+
+
+def _read_message(turn: wire.ChatMessage) -> Message:
+    calls = [
+        ToolCall.custom(call.name, call.arguments, call.id)
+        if call.is_custom
+        else ToolCall(call.name, call.arguments, call.id)
+        for call in turn.tool_calls
+    ]
+    return Message(turn.role, turn.content, tuple(calls), turn.tool_call_id, turn.reasoning)
+
+
+def _read_variables(text: str) -> dict[str, Any]:
+    with suppress(ValueError, RecursionError):
+        if isinstance(variables := json.loads(text), dict):
+            return variables
+    raise RequestError("chat_template_kwargs must be a JSON object", field="chat_template_kwargs")
+
+
+def _read_request(message: wire.GenerateRequest) -> Request:
+    size = message.ByteSize()
+    message.DiscardUnknownFields()
+    if message.ByteSize() != size:
+        text = "the request has a field that this server does not know; is the client newer than the server?"
+        raise RequestError(text, field="request")
+    fields: dict[str, Any] = _set_fields(message) | {
+        "messages": tuple(map(_read_message, message.messages)),
+        "offer": offer_from_proto(message),
+        "sampling": Sampling(**_set_fields(message.sampling)),
+        "stop": tuple(message.stop),
+    }
+    if "constraint" in fields:
+        fields["constraint"] = constraint_from_proto(message.constraint)
+    if "reasoning" in fields:
+        fields["reasoning"] = Reasoning(**_set_fields(message.reasoning))
+    if "chat_template_kwargs" in fields:
+        fields["template_variables"] = _read_variables(fields.pop("chat_template_kwargs"))
+    return Request(
+        **{name: value for name, value in fields.items() if name not in TOOL_FIELDS}, id=request_id.get()
+    )
+
+
+def _scores(scores: Iterable[TokenScore]) -> list[wire.TokenScore]:
+    return [
+        wire.TokenScore(
+            token_id=score.token_id,
+            token=score.token,
+            logprob=score.logprob,
+            masked_mass=score.masked_mass,
+            alternatives=[
+                wire.Alternative(token_id=other.token_id, token=other.token, logprob=other.logprob)
+                for other in score.alternatives
+            ],
+        )
+        for score in scores
+    ]
+
+
+def _finish(finish: Finish) -> wire.Finish:
+    return wire.Finish(
+        reason=_REASONS[finish.reason],
+        prompt_tokens=finish.prompt_tokens,
+        cached_tokens=finish.cached_tokens,
+        completion_tokens=finish.completion_tokens,
+        reasoning_tokens=finish.reasoning_tokens,
+        forced_tokens=finish.forced_tokens,
+        budget_narrowed=finish.budget_narrowed,
+        options=[
+            wire.OptionScore(option=score.option, probability=score.probability, logprob=score.logprob)
+            for score in finish.options
+        ],
+    )
+
+
+def _calls(pieces: Iterable[CallPiece]) -> list[wire.ToolCall]:
+    return [wire.ToolCall(**vars(piece)) for piece in pieces]
+
+
+def _piece(chunk: Chunk) -> wire.Sample:
+    finish, scores = None if chunk.finish is None else _finish(chunk.finish), _scores(chunk.scores)
+    if not chunk.is_reasoning:
+        return wire.Sample(
+            index=chunk.sample,
+            text=chunk.text,
+            token_ids=chunk.token_ids,
+            scores=scores,
+            tool_calls=_calls([chunk.call] if chunk.call else []),
+            finish=finish,
+        )
+    return wire.Sample(
+        index=chunk.sample,
+        reasoning=chunk.text,
+        reasoning_token_ids=chunk.token_ids,
+        reasoning_scores=scores,
+        finish=finish,
+    )
+
+
+def _whole(index: int, result: Result) -> wire.Sample:
+    return wire.Sample(
+        index=index,
+        text=result.text,
+        token_ids=result.token_ids,
+        scores=_scores(result.scores),
+        reasoning=result.reasoning,
+        reasoning_token_ids=result.reasoning_token_ids,
+        reasoning_scores=_scores(result.reasoning_scores),
+        tool_calls=_calls(result.calls),
+        finish=_finish(result.finish),
+    )
+
+
+class SamplerServicer(SamplerServiceServicer):
+    """Errors are simply raised: the server's interceptor makes statuses of them."""
+
+    backend: Backend  # set once the model has loaded; until then the interceptor lets no call in
+
+    async def Generate(self, request: wire.GenerateRequest, context: object) -> wire.GenerateResponse:
+        with as_service_errors(), await self.backend.engine.submit(_read_request(request)) as generation:
+            results = await generation.results()
+        return wire.GenerateResponse(samples=[_whole(index, result) for index, result in enumerate(results)])
+
+    async def GenerateStream(
+        self, request: wire.GenerateRequest, context: object
+    ) -> AsyncIterator[wire.GenerateStreamResponse]:
+        with as_service_errors(), await self.backend.engine.submit(_read_request(request)) as generation:
+            async for chunk in generation:
+                yield wire.GenerateStreamResponse(chunk=_piece(chunk))
+
+    async def GetModel(self, request: wire.GetModelRequest, context: object) -> wire.GetModelResponse:
+        model = self.backend.model
+        return wire.GetModelResponse(
+            name=model.name,
+            has_chat_template=model.has_chat_template,
+            context_length=self.backend.engine.context_length,
+            vocabulary_size=len(model.vocabulary),
+            vocabulary_fingerprint=model.vocabulary.fingerprint,
+            device=model.device,
+            dtype=model.dtype,
+        )

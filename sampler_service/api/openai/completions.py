@@ -1,0 +1,57 @@
+"""`/v1/completions`: raw prompts."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from starlette.responses import Response
+
+from sampler_service.api.openai.bodies import CompletionBody
+from sampler_service.api.openai.replies import Reply, engine_request, finite
+from sampler_service.api.openai.sending import Json
+from sampler_service.core.backend import Backend
+from sampler_service.core.events import Chunk, TokenScore
+
+
+def _text(token: bytes) -> str:
+    return token.decode(errors="replace")
+
+
+class _CompletionReply(Reply):
+    id_prefix = "cmpl-"
+    whole_object = piece_object = "text_completion"
+
+    def __init__(self, body: CompletionBody, model: str) -> None:
+        super().__init__(body, model)
+        self._wants_logprobs = body.logprobs is not None
+        self._offsets: Counter[int] = Counter()
+
+    def piece(self, chunk: Chunk) -> Json:
+        return self.whole([chunk])
+
+    def whole(self, chunks: Sequence[Chunk]) -> Json:
+        scores = [score for chunk in chunks for score in chunk.scores]
+        logprobs = self._logprobs(chunks[0].sample, scores) if self._wants_logprobs else None
+        return {"text": "".join(chunk.text for chunk in chunks), "logprobs": logprobs}
+
+    def _logprobs(self, index: int, scores: Sequence[TokenScore]) -> Json:
+        offsets = []
+        for score in scores:
+            offsets.append(self._offsets[index])
+            self._offsets[index] += sum(byte & 0xC0 != 0x80 for byte in score.token)  # characters begun
+        return {
+            "tokens": [_text(score.token) for score in scores],
+            "token_logprobs": [finite(score.logprob) for score in scores],
+            "top_logprobs": [{_text(o.token): finite(o.logprob) for o in s.alternatives} for s in scores],
+            "text_offset": offsets,
+        }
+
+
+def complete(backend: Backend, body: CompletionBody) -> Response:
+    backend.limits.require("max_samples", len(body.prompt) * max(body.n, 1), "n for all the prompts", "n")
+    scoring = {"logprobs": body.logprobs is not None, "top_logprobs": body.logprobs or 0}
+    requests = [
+        engine_request(body, prompt=text, max_tokens=body.max_tokens, **scoring) for text in body.prompt
+    ]
+    return _CompletionReply(body, backend.model.name).response(backend.engine, requests)

@@ -1,0 +1,130 @@
+"""Load a causal language model and its tokenizer. Code that comes with a model is never run."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from huggingface_hub.errors import GatedRepoError
+
+from guiderail.vocabulary.vocabulary import Vocabulary
+from sampler_service.backends.builtin.network import Network
+from sampler_service.core.errors import ModelError
+from sampler_service.core.settings import ModelSettings
+from sampler_service.text.chat import ChatFormat
+from sampler_service.text.tokenizer import Speller
+
+log = logging.getLogger(__name__)
+
+_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+_PROBE = "The index maps each state of an automaton to the tokens that it allows next."
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    vocabulary: Vocabulary
+    speller: Speller
+    chat: ChatFormat
+    network: Network
+    positions: int | None  # the longest context, if the model has one
+    input_ids: int  # rows of its input embedding
+    device: str
+    dtype: str
+
+    @property
+    def has_chat_template(self) -> bool:
+        return self.chat.has_template
+
+
+def load_model(settings: ModelSettings) -> Model:
+    """Raises `ModelError`, or `VocabularyError` for a tokenizer whose bytes cannot be known."""
+    device = _choose_device(settings.device)
+    dtype = _choose_dtype(settings.dtype, device)
+    if settings.threads > 0:
+        torch.set_num_threads(settings.threads)
+    tokenizer, module = _read(settings, device, dtype)
+    backend = getattr(tokenizer, "backend_tokenizer", None)
+    if backend is None:
+        raise ModelError(f"{settings.model} has no tokenizer.json")
+    embedding: Any = module.get_input_embeddings()
+    input_ids = len(embedding.weight)
+    network = Network(module, [token % input_ids for token in backend.encode(_PROBE).ids])
+    vocabulary = Vocabulary.from_pretrained(
+        settings.model, revision=settings.revision or None, size=network.head.width
+    )
+    model = Model(
+        name=settings.model,
+        vocabulary=vocabulary,
+        speller=Speller(backend, vocabulary),
+        chat=ChatFormat(tokenizer, settings.tool_format),
+        network=network,
+        positions=_positions(module.config.get_text_config()),
+        input_ids=input_ids,
+        device=str(network.head.device),
+        dtype=str(module.dtype).removeprefix("torch."),
+    )
+    log.info("model loaded", extra={"model": model.name, "device": model.device, "dtype": model.dtype})
+    return model
+
+
+def _read(settings: ModelSettings, device: str, dtype: torch.dtype) -> tuple[Any, Any]:
+    name = str(Path(settings.model).expanduser()) if settings.model.startswith("~") else settings.model
+    if name.startswith((".", "/")) and not Path(name).is_dir():
+        raise ModelError(f"there is no folder {name}")
+    source: dict[str, Any] = {"revision": settings.revision or None, "trust_remote_code": False}
+    loaders: Any = transformers
+    if not sys.stderr.isatty():
+        loaders.utils.logging.disable_progress_bar()
+    try:
+        config = loaders.AutoConfig.from_pretrained(name, **source)
+        if config.is_encoder_decoder:
+            raise ModelError(f"{name} is an encoder-decoder model; the sampler serves causal ones")
+        module = loaders.AutoModelForCausalLM.from_pretrained(name, dtype=dtype, device_map=device, **source)
+        return loaders.AutoTokenizer.from_pretrained(name, **source), module.eval().requires_grad_(False)
+    except ModelError:
+        raise
+    except Exception as error:  # the hub, the file system, safetensors and torch share no base
+        if isinstance(error.__cause__, GatedRepoError):
+            advice = "accept its terms on the hub, then run `hf auth login` or set HF_TOKEN"
+            raise ModelError(f"{name} is gated: {advice}") from error
+        if "trust_remote_code" in str(error):
+            raise ModelError(f"{name} needs code of its own, which the sampler never runs") from error
+        raise ModelError(f"cannot load the model {name}: {error}") from error
+
+
+def _choose_device(name: str) -> str:
+    """Return a `device_map` for transformers."""
+    if name == "auto":
+        # transformers' "auto" spreads layers over all GPUs, and offloads what does not fit to the CPU.
+        return "auto" if torch.cuda.is_available() else "cpu"
+    try:
+        torch.empty(1, device=name)
+    except (AssertionError, ImportError, RuntimeError) as error:
+        reason = str(error).partition("\n")[0]
+        raise ModelError(f"the device {name!r} is not available: {reason}") from None
+    return name
+
+
+def _choose_dtype(name: str, device: str) -> torch.dtype:
+    if name in _DTYPES:
+        return _DTYPES[name]
+    if name != "auto":
+        raise ModelError(f"the dtype must be auto, {', '.join(_DTYPES)}, not {name!r}")
+    if device.startswith(("cuda", "auto")):
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    return torch.float32
+
+
+def _positions(config: Any) -> int | None:
+    rope = getattr(config, "rope_parameters", None) or {}
+    if rope.get("rope_type") == "longrope":
+        # Past this, transformers switches every row's rotation at once, which spoils the cached keys.
+        return int(rope["original_max_position_embeddings"])
+    positions: int | None = getattr(config, "max_position_embeddings", None)
+    return positions if positions and positions > 0 else None

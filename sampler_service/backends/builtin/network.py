@@ -1,0 +1,105 @@
+"""Fit a loaded model with the fastest parts that give its own logits.
+
+Packed and fused layers, the split head and packed attention each assume something about the architecture.
+Each is tried on a probe against the untouched model, and left out if the logits differ or it raises.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel
+
+from sampler_service.backends.builtin.attention import PACKED_ATTENTION
+from sampler_service.backends.builtin.cpu_fused import fuse_small_layers
+from sampler_service.backends.builtin.cpu_linear import can_pack, pack_linear_layers, unpack_linear_layers
+from sampler_service.backends.builtin.head import Head
+from sampler_service.backends.builtin.probe import Probe
+from sampler_service.backends.builtin.runner import PackedRunner, SerialRunner
+from sampler_service.backends.builtin.scheduler import Feed
+from sampler_service.core.errors import ModelError
+
+log = logging.getLogger(__name__)
+
+Runner = PackedRunner | SerialRunner
+
+
+class Network:
+    """A model's weights, ready to serve. It takes `module` over, and changes it."""
+
+    @torch.inference_mode()
+    def __init__(self, module: PreTrainedModel, probe: list[int]) -> None:
+        """`probe` is eight or more tokens of ordinary text."""
+        self._module = module
+        self._probe = probe
+        self._singly = False
+        seen = Probe(module, probe)
+        self._expected = seen.logits
+        if not self._expected.isfinite().all():
+            raise ModelError(f"the model's logits are not finite in {module.dtype}: try --dtype float32")
+        self.head = Head(module, seen)
+        if not self.head.can_restrict:
+            log.info("the model changes its logits after the output head, so the whole head always runs")
+        self.batches = self._try_packed_attention()
+        self._singly = not self.batches and self._fault(self._probe_runner) is not None
+        if self._singly and (fault := self._fault(self._probe_runner)):
+            raise ModelError(f"{type(module).__name__} cannot be run a token at a time: {fault}")
+        if all(map(can_pack, module.parameters())):
+            self._try_fused_layers()
+            self._try_packed_layers()
+
+    @torch.inference_mode()
+    def new_runner(self) -> Runner:
+        if self.batches:
+            return PackedRunner(self._module, self.head)
+        return SerialRunner(self._module, self.head, singly=self._singly)
+
+    def _try_fused_layers(self) -> None:
+        originals = fuse_small_layers(self._module.base_model)
+        if originals and (fault := self._fault(self._probe_runner)):
+            log.info("the model keeps its own norms and activations: %s", fault)
+            for name, layer in originals.items():
+                self._module.base_model.set_submodule(name, layer)
+
+    def _try_packed_layers(self) -> None:
+        pack_linear_layers(self._module.base_model, self._probe_runner)
+        if fault := self._fault(self._probe_runner):
+            log.info("the model keeps plain linear layers: %s", fault)
+            unpack_linear_layers(self._module.base_model)
+
+    def _try_packed_attention(self) -> bool:
+        original = self._module.config._attn_implementation
+        self.batches = True
+
+        def attempt() -> Tensor:
+            self._module.set_attn_implementation(PACKED_ATTENTION)
+            return self._probe_runner()
+
+        if fault := self._fault(attempt):
+            log.warning("this model runs one sequence at a time, which is slower under load: %s", fault)
+            self._module.set_attn_implementation(original)
+        return fault is None
+
+    def _probe_runner(self) -> Tensor:
+        """Feed the probe in pieces, beside another sequence that must not affect it."""
+        runner, probe, other = self.new_runner(), self._probe, self._probe[::-1]
+        runner.resize(2, len(probe))
+        features = []
+        for step, (start, end) in enumerate([(0, 4), (4, 5), (5, len(probe))]):
+            beside = Feed(row=0, start=step, tokens=other[step : step + 1], reads=0)
+            features.append(runner.forward([beside, Feed(1, start, probe[start:end], end - start)]))
+        return self.head.logits(torch.cat(features))
+
+    def _fault(self, compute_logits: Callable[[], Tensor]) -> str | None:
+        """Say why `compute_logits` does not give the probe's logits, or None if it does."""
+        try:
+            logits = compute_logits().float().cpu()
+        except Exception as error:  # an unknown architecture can fail in any way
+            return f"{type(error).__name__}: {error}"
+        ours, theirs = logits.log_softmax(-1), self._expected.float().cpu().log_softmax(-1)
+        distance = (ours - theirs).norm() / (theirs - theirs.mean(-1, keepdim=True)).norm()
+        tolerance = 1e-3 if self._module.dtype == torch.float32 else 0.15
+        return None if distance <= tolerance else f"the logits are off by {distance:.1%}"

@@ -1,0 +1,1 @@
+"""From a request to tokens, and from tokens to what the caller is told."""

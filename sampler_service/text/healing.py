@@ -1,0 +1,129 @@
+"""Token healing: let the model choose the prompt's last token again, together with what follows.
+
+A prompt that ends in a space makes the model continue from a lone space token, which it has seldom seen.
+So that token is taken back, and the first draw is among the tokens that start with its bytes, itself
+included. What such a token adds beyond them, its *rest*, is output. The rest is spelled in tokens of its
+own, and those are what the cursor and the caller get, so token ids, text and budget always agree.
+
+The rests' spellings form a trie, walked with a cursor. A narrow constraint prunes it at once; a dense one
+after a space visits tens of thousands of nodes, so results are kept.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import islice, takewhile
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from guiderail.index.cursor import Cursor
+from guiderail.index.index import Index
+from guiderail.index.mask import pack
+from sampler_service.text.tokenizer import Speller
+
+_KEPT_PREFIXES = 256
+_KEPT_FOR_AN_INDEX = 16
+_AMPLE = 256  # tokens
+_NARROW = 256  # tokens
+_WORTH_A_MASK = 1000  # children; fewer are quicker to ask about one by one
+
+
+@dataclass(frozen=True)
+class Healing:
+    prefix: bytes  # what the prompt lost
+    candidates: NDArray[np.int32]  # mask of the tokens that start with it
+    allowed: NDArray[np.int32]  # and of those whose rest may start the output
+    budget_narrowed: bool
+    is_narrow: bool  # few are allowed, as when the prompt ends in a whole word
+
+
+@dataclass
+class _Node:
+    candidates: list[int] = field(default_factory=list)  # tokens whose rest ends here
+    children: dict[int, _Node] = field(default_factory=dict)
+
+
+class Healer:
+    """Thread-safe: at worst, two threads work out the same thing."""
+
+    def __init__(self, speller: Speller) -> None:
+        self._speller = speller
+        self._sorted = sorted(speller.ids)
+        self._trie = lru_cache(_KEPT_PREFIXES)(self._build_trie)
+        self._known: WeakKeyDictionary[Index, dict[tuple[bytes, int, bool], Healing | None]]
+        self._known = WeakKeyDictionary()
+        self._trie(b" ")  # by far the largest
+
+    def heal(self, last_token: int, index: Index | None, max_tokens: int, in_budget: bool) -> Healing | None:
+        """Return the first draw's masks, or None if no other token could replace `last_token`."""
+        tokens = self._speller.vocabulary.texts
+        prefix = tokens[last_token] if last_token < len(tokens) else None
+        if prefix is None:
+            return None
+        if index is None:
+            return self._work_out(prefix, None, max_tokens, in_budget)
+        # A budget that is the rest of the context differs with each prompt, and seldom changes anything.
+        if max_tokens > _AMPLE >= index.min_tokens:
+            healing = self.heal(last_token, index, _AMPLE, in_budget)
+            if healing is not None and not healing.budget_narrowed:
+                return healing
+        known, key = self._known.setdefault(index, {}), (prefix, max_tokens, in_budget)
+        try:
+            return known[key]
+        except KeyError:
+            if len(known) >= _KEPT_FOR_AN_INDEX:
+                known.clear()
+            healing = known[key] = self._work_out(prefix, index, max_tokens, in_budget)
+            return healing
+
+    def _work_out(self, prefix: bytes, index: Index | None, most: int, in_budget: bool) -> Healing | None:
+        root, candidates = self._trie(prefix)
+        free = None if index is None else index.cursor()
+        bound = index.cursor(most) if index is not None and in_budget else None
+        allowed: list[int] = []
+        narrowed = _collect(root, free, bound, most, allowed)
+        if len(allowed) < 2:
+            return None
+        mask = pack(np.array(allowed), len(self._speller.vocabulary))
+        return Healing(prefix, candidates, mask, narrowed, len(allowed) <= _NARROW)
+
+    def _build_trie(self, prefix: bytes) -> tuple[_Node, NDArray[np.int32]]:
+        speller, root, ids = self._speller, _Node(), []
+        following = islice(self._sorted, bisect_left(self._sorted, prefix), None)
+        for token in takewhile(lambda token: token.startswith(prefix), following):
+            ids.append(speller.ids[token])
+            rest = speller.longest_match(token[len(prefix) :])
+            if prefix + speller.vocabulary.decode(rest) == token:
+                node = root
+                for part in rest:
+                    node = node.children.get(part) or node.children.setdefault(part, _Node())
+                node.candidates.append(ids[-1])
+        return root, pack(np.array(ids), len(speller.vocabulary))
+
+
+def _collect(node: _Node, free: Cursor | None, bound: Cursor | None, most: int, allowed: list[int]) -> bool:
+    """Add the candidates that both cursors can reach. Return whether `bound` stopped any."""
+    allowed += node.candidates
+    cursors = [cursor for cursor in (free, bound) if cursor is not None]
+    narrowed = False
+    tokens: Iterable[int] = node.children if most else ()
+    if most and free is not None and len(node.children) > _WORTH_A_MASK:
+        tokens = node.children.keys() & free.allowed_ids()
+    for token in tokens:
+        child = node.children[token]
+        if cursors and not cursors[-1].allows(token):
+            narrowed = narrowed or (bound is not None and cursors[0].allows(token))
+        elif not child.children:
+            allowed += child.candidates
+        else:
+            for cursor in cursors:
+                cursor.advance(token)
+            narrowed |= _collect(child, free, bound, most - 1, allowed)
+            for cursor in cursors:
+                cursor.rollback(1)
+    return narrowed

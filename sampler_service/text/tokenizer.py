@@ -1,0 +1,52 @@
+"""Text to token ids: prompts, and bytes that must be spelled exactly."""
+
+from __future__ import annotations
+
+from tokenizers import Tokenizer
+
+from guiderail.vocabulary.trie import trie_of
+from guiderail.vocabulary.vocabulary import Vocabulary, longest_match
+
+
+class Speller:
+    """Thread-safe."""
+
+    def __init__(self, tokenizer: Tokenizer, vocabulary: Vocabulary) -> None:
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
+        self._tokenizer = tokenizer
+        self.vocabulary = vocabulary
+        trie = trie_of(vocabulary)
+        self.ids, self._longest = trie.ids, trie.longest
+        self.known_ids = sorted({i for i in tokenizer.get_vocab().values() if i < len(vocabulary)})
+
+    def encode_prompt(self, text: str, *, add_special_tokens: bool) -> list[int]:
+        # The batch call releases the GIL, so a long prompt does not stop the step loop.
+        ids: list[int] = self._tokenizer.encode_batch_fast([text], add_special_tokens=add_special_tokens)[
+            0
+        ].ids
+        return ids
+
+    def encode(self, data: bytes) -> list[int]:
+        """Spell `data` as the tokenizer would in mid-text, or else by longest match."""
+        text = data.decode(errors="ignore")
+        # A tokenizer that puts a space before a text does not put one after a line break or a full stop.
+        for lead in ("", "\n", "."):
+            ids: list[int] = self._tokenizer.encode(lead + text, add_special_tokens=False).ids
+            tail = self._tail_that_spells(ids, data)
+            if tail is not None:
+                return tail
+        return self.longest_match(data)
+
+    def longest_match(self, data: bytes) -> list[int]:
+        return longest_match(data, self.ids, self._longest)
+
+    def _tail_that_spells(self, ids: list[int], data: bytes) -> list[int] | None:
+        tokens, start, size = self.vocabulary.texts, len(ids), 0
+        while start and size < len(data):
+            start -= 1
+            token = tokens[ids[start]] if ids[start] < len(tokens) else None
+            if token is None:
+                return None
+            size += len(token)
+        return ids[start:] if self.vocabulary.decode(ids[start:]) == data else None

@@ -1,0 +1,189 @@
+"""What a sample's tokens mean to its caller: its thought, its text and its calls, as chunks. No tensors here.
+
+The step knows only what this tells it: whether the model reads a token, and how many more there is room for.
+"""
+
+from __future__ import annotations
+
+import codecs
+from collections import deque
+from dataclasses import replace
+from enum import Enum, auto
+from secrets import token_hex
+
+from guiderail.replies.reader import Part, Piece, Reader
+from sampler_service.core.events import CallPiece, Chunk, Finish, FinishReason, TokenScore
+from sampler_service.text.preparation import Plan
+from sampler_service.text.stops import TextStream
+
+_BOUNDLESS = 2**30  # the room while a thought has a budget of its own
+
+
+class _Owner(Enum):
+    THOUGHT = auto()
+    ANSWER = auto()
+    NEITHER = auto()  # a marker that is written around a thought with a budget of its own
+
+
+class Transcript:
+    """`has_stopped` says that free text has reached a stop string or a stop token."""
+
+    def __init__(self, plan: Plan, number: int) -> None:
+        self.has_stopped = False
+        self._plan, self._number = plan, number
+        self._reader = Reader(plan.shape)
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")  # only free text can be invalid
+        self._stream = TextStream(plan.request.stop)
+        thought = plan.shape.thought
+        self._own_budget = thought.most_tokens if thought and thought.is_apart else None
+        self._is_closing = False  # the thought with a budget of its own is over, but for its marker
+        self._characters = 0
+        self._counts = dict.fromkeys(_Owner, 0)
+        self._undecided: list[tuple[int, int, int]] = []  # tokens, with the characters before and after each
+        self._unsent: list[tuple[int, _Owner]] = []
+        self._scores: deque[TokenScore] = deque()
+        self._chunks: list[Chunk] = []
+        self._calls = 0
+        self._is_custom = False  # the last call
+
+    @property
+    def length(self) -> int:
+        return sum(self._counts.values()) + len(self._undecided)
+
+    @property
+    def room(self) -> int:
+        """How many more tokens the budget allows."""
+        if self._own_budget is None:
+            return self._plan.max_tokens - self.length
+        if self._reader.answer_start is None:
+            return _BOUNDLESS - self.length
+        return self._plan.max_tokens - self._counts[_Owner.ANSWER]
+
+    @property
+    def is_cut_off(self) -> bool:
+        """Whether the text, if it ends here, ends in the middle of free text."""
+        return self._reader.in_free_text and not self._calls
+
+    def write(self, token: int) -> bool:
+        """Add a token, and return whether the model is to read it."""
+        plan, reader = self._plan, self._reader
+        vocabulary = plan.speller.vocabulary
+        if self._own_budget is not None and reader.answer_start is None and token in vocabulary.eos_ids:
+            self._end_thought()
+            return False
+        data = vocabulary.spelling(token)
+        self._stream.is_on = self.length >= plan.request.min_tokens
+        is_control = token in vocabulary.controls
+        is_free = reader.in_free_text or plan.opened is None
+        if is_free and (token in plan.stop_ids or (is_control and self._stream.is_stop(data.decode()))):
+            self.has_stopped, data = True, b""
+        text = self._decoder.decode(data if vocabulary.tokens[token] or token in plan.shown_ids else b"")
+        self._undecided.append((token, self._characters, self._characters + len(text)))
+        self._characters += len(text)
+        self._take(reader.feed(text, is_control=is_control))
+        if self._counts[_Owner.THOUGHT] == self._own_budget and not self._is_closing:
+            self._is_closing = True
+            if plan.shape.thought is not None and not plan.shape.thought.close:
+                self._end_thought()
+        return True
+
+    def add_score(self, score: TokenScore) -> None:
+        """Scores come in the order of their tokens, before or after those."""
+        if score.token_id in self._plan.shown_ids:
+            score = replace(score, token=self._plan.speller.vocabulary.spelling(score.token_id))
+        self._scores.append(score)
+
+    def close(self, reason: FinishReason) -> FinishReason:
+        """Return the reason to report."""
+        self._take(self._reader.feed(self._decoder.decode(b"", final=True)) + self._reader.close())
+        self._add_text(self._stream.close())
+        if reason is FinishReason.STOP and self._plan.opened is not None and self._reader.fault:
+            raise RuntimeError(f"a complete reply could not be read: {self._reader.fault}")
+        return FinishReason.TOOL_CALLS if self._calls and reason is not FinishReason.LENGTH else reason
+
+    def flush(self, finish: Finish | None) -> list[Chunk]:
+        """Return what has not been sent. Call it only when every token that is to have a score has it."""
+        chunks, self._chunks = self._chunks, []
+        scores = [self._scores.popleft() for _ in self._unsent] if self._scores else []
+        for owner in (_Owner.THOUGHT, _Owner.ANSWER):
+            if own := [at for at, (_, each) in enumerate(self._unsent) if each is owner]:
+                is_reasoning = owner is _Owner.THOUGHT
+                if not any(chunk.is_reasoning == is_reasoning for chunk in chunks):
+                    chunks.insert(
+                        0 if is_reasoning else len(chunks),
+                        Chunk(sample=self._number, is_reasoning=is_reasoning),
+                    )
+                place = [chunk.is_reasoning for chunk in chunks].index(is_reasoning)
+                token_ids = tuple(self._unsent[at][0] for at in own)
+                chunks[place] = replace(
+                    chunks[place], token_ids=token_ids, scores=tuple(scores[at] for at in own if scores)
+                )
+        self._unsent = []
+        if finish is not None:
+            thought, answer = self._counts[_Owner.THOUGHT], self._counts[_Owner.ANSWER]
+            counted = replace(
+                finish,
+                completion_tokens=max(thought + answer - self._plan.uncounted, 0),
+                reasoning_tokens=thought,
+            )
+            last = chunks.pop() if chunks and not chunks[-1].is_reasoning else Chunk(sample=self._number)
+            chunks.append(replace(last, finish=counted))
+        return chunks
+
+    def _end_thought(self) -> None:
+        self._is_closing = True
+        self._take(self._reader.end_thought())
+
+    def _take(self, pieces: list[Piece]) -> None:
+        for part, text in pieces:
+            if part is Part.TEXT:
+                self._add_text(self._stream.push(text))
+                self.has_stopped |= self._stream.has_stopped
+            elif part is Part.THOUGHT:
+                self._add(Chunk(sample=self._number, text=text, is_reasoning=True))
+            elif not self.has_stopped:
+                self._add_call(part, text)
+        self._decide()
+
+    def _add_text(self, text: str) -> None:
+        if text:
+            self._add(Chunk(sample=self._number, text=text))
+
+    def _add_call(self, part: Part, text: str) -> None:
+        if part is Part.NAME:
+            self._add_text(self._stream.close())
+            self._calls += 1
+            self._is_custom = any(tool.name == text and tool.syntax for tool in self._plan.shape.offer.tools)
+            piece = CallPiece(self._calls - 1, self._is_custom, id=f"call_{token_hex(12)}", name=text)
+        else:
+            piece = CallPiece(self._calls - 1, self._is_custom, arguments=text)
+        self._add(Chunk(sample=self._number, call=piece))
+
+    def _add(self, chunk: Chunk) -> None:
+        """Add a chunk, as more of the last one if that is of the same part."""
+        last = self._chunks[-1] if self._chunks else None
+        if last and last.call and chunk.call and not chunk.call.name:
+            self._chunks[-1] = replace(
+                last, call=replace(last.call, arguments=last.call.arguments + chunk.call.arguments)
+            )
+        elif last and not (last.call or chunk.call) and last.is_reasoning == chunk.is_reasoning:
+            self._chunks[-1] = replace(last, text=last.text + chunk.text)
+        else:
+            self._chunks.append(chunk)
+
+    def _decide(self) -> None:
+        """Give each token to a part, once the reader knows where the parts meet."""
+        thought_start, answer_start = self._reader.thought_start, self._reader.answer_start
+        if thought_start is None and answer_start is None:
+            return
+        for token, before, after in self._undecided:
+            owner = _Owner.THOUGHT
+            if answer_start is not None and (after > answer_start or before >= answer_start):
+                owner = _Owner.ANSWER
+            elif self._own_budget is not None and (
+                self._is_closing or before < (thought_start or 0) >= after
+            ):
+                owner = _Owner.NEITHER
+            self._counts[owner] += 1
+            self._unsent.append((token, owner))
+        self._undecided = []
