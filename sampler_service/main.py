@@ -14,9 +14,9 @@ from contextlib import AsyncExitStack, suppress
 from importlib.metadata import version
 from typing import TypeVar
 
-from guiderail.cli.local_services import require_sampler_extra
 from guiderail.errors import GuiderailError, StoreError
 from guiderail.service.exits import Exit, InputError, exit_for
+from guiderail.service.extras import require_sampler_extra
 from guiderail.service.flags import (
     add_cors_flag,
     add_limit_flags,

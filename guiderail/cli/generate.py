@@ -32,6 +32,7 @@ from guiderail.cli.terminal import note, print_json, write_text
 from guiderail.constraints import Constraint, JsonSchema
 from guiderail.errors import ServiceError
 from guiderail.service.exits import Exit, InputError
+from guiderail.service.extras import require_sampler_extra
 from guiderail.service.flags import (
     add_client_flags,
     add_limit_flags,
@@ -141,7 +142,7 @@ def run(args: argparse.Namespace) -> Exit:
         with Client(args.address, timeout=None, **dataclasses.asdict(client_access_from(args))) as client:
             result = _generate(client, prompt, constraint, args)
     else:
-        local_services.require_sampler_extra()
+        require_sampler_extra()
         _refuse_early(constraint)
         with _local_client(args) as client:
             result = _generate(client, prompt, constraint, args)

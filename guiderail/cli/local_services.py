@@ -8,13 +8,10 @@ import re
 import select
 from collections.abc import Iterable
 from contextlib import ExitStack
-from importlib.util import find_spec
 
 from guiderail.cli.processes import POLL_SECONDS, ServiceProcess
 from guiderail.replies.known import TOOL_FORMAT_HELP
-from guiderail.service.exits import InputError
 
-_SAMPLER_EXTRA = ("accelerate", "pydantic", "starlette", "torch", "transformers", "uvicorn")
 MODEL_FLAGS = ("model", "revision", "device", "dtype", "tool_format")
 
 # Children read GUIDERAIL_* variables, which is how any of their other settings is given. These would
@@ -22,16 +19,6 @@ MODEL_FLAGS = ("model", "revision", "device", "dtype", "tool_format")
 _NOT_INHERITED = re.compile(
     r"GUIDERAIL_(HOST|(HEALTH_|METRICS_|HTTP_)?PORT|INDEXER|(INDEXER_)?(TLS|TOKEN)(_\w+)?)"
 )
-
-
-def require_sampler_extra() -> None:
-    missing = [package for package in _SAMPLER_EXTRA if find_spec(package) is None]
-    if missing:
-        raise InputError(
-            f"running a model needs guiderail's `sampler` extra (missing: {', '.join(missing)}). Install it "
-            "from where guiderail came: pip install '.[sampler]' in its folder, or "
-            "pip install 'guiderail[sampler] @ git+URL'"
-        )
 
 
 def add_model_flags(parser: argparse.ArgumentParser) -> None:

@@ -24,6 +24,7 @@ from guiderail.cli.processes import POLL_SECONDS, ServiceProcess
 from guiderail.cli.terminal import note, print_json
 from guiderail.errors import ServiceError
 from guiderail.service.exits import Exit
+from guiderail.service.extras import require_sampler_extra
 from guiderail.service.flags import (
     add_cors_flag,
     add_server_flags,
@@ -99,7 +100,7 @@ def _supervise(sampler: ServiceProcess, indexer: ServiceProcess) -> None:
 def run(args: argparse.Namespace) -> Exit:
     from guiderail.service.parent import exit_with_parent
 
-    local_services.require_sampler_extra()
+    require_sampler_extra()
     token = server_access_from(args).token
     # The indexer's port is plaintext. It is open only if the user named it and protects nothing else.
     is_private = args.indexer_port is None or args.tls_cert is not None
