@@ -5,9 +5,9 @@ import re
 
 import pytest
 
-from benchmarks.faults import fault_run
 from guiderail import ConstraintError, JsonSchema, Regex, ServiceError, StructuralTag
 from guiderail.cli import main
+from harness.faults import fault_run
 from harness.services import DISTILGPT2, GPT2, start_indexer, start_sampler
 from harness.stored import write_snapshot
 

@@ -14,7 +14,6 @@ import lmdb
 import pytest
 
 import guiderail
-from benchmarks.store_size import measure
 from guiderail import Choice, JsonSchema, Regex, StoreError
 from guiderail.store import database, records, revisions
 from guiderail.store.audit import audit
@@ -23,6 +22,7 @@ from guiderail.store.fill import Fill
 from guiderail.store.folder import refuse_remote
 from guiderail.store.sources import digest_of
 from guiderail.store.store import Store
+from harness.store_size import measure
 from harness.stored import flip, save, stored_masks, true_masks
 from tests.matching import BYTES
 
