@@ -6,19 +6,31 @@ VENV ?= .venv
 TORCH ?= torch==2.13.0
 # A hub id or a folder, for `make run`. Empty is the default model.
 MODEL ?=
+# Test files that run at once. With 0 they run in pytest's own process, as a debugger needs.
+JOBS ?= 2
 
 BIN := $(VENV)/bin
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n $(JOBS) --dist loadfile
 RELEASED_PROTOS := protos/released.binpb
 
-.PHONY: run test setup lint format stubs release-protos check-deploy dist
+.PHONY: run test test-smoke test-slow test-all setup lint format stubs release-protos check-deploy dist
 
 run: $(VENV)/.has-sampler
 	@$(BIN)/guiderail generate $(if $(MODEL),--model '$(MODEL)') --temperature 0 \
 		--regex 'It fell on [0-9]{1,2} [A-Z][a-z]{2,8} [0-9]{4}\.' 'When did the Berlin Wall fall?'
 
-# Some tests only: make test ARGS='tests/index -k budget'
+# Each takes pytest's arguments: make test ARGS='tests/index -k budget'
 test: setup
-	$(BIN)/python -m pytest $(ARGS)
+	$(PYTEST) $(ARGS)
+
+test-smoke: setup
+	$(BIN)/python -m pytest -m smoke $(ARGS)
+
+test-slow: setup
+	$(PYTEST) -m slow $(ARGS)
+
+test-all: setup
+	$(PYTEST) -m '' $(ARGS)
 
 setup: $(VENV)/.has-dev
 

@@ -1,0 +1,38 @@
+"""Tiny models with random weights, made on the spot, for tests of everything but a model's answers."""
+
+from harness.services import SMOLLM2
+
+
+def save_tiny_model(folder, tokenizer=SMOLLM2, *, chat_template=None, seed=0, **config):
+    """Save a two-layer Llama with a real tokenizer in `folder`, and return the name that loads it.
+
+    `tokenizer` is a hub id or a folder, and brings its own chat template unless `chat_template` is given.
+    `config` overrides fields of `LlamaConfig`, such as `vocab_size` or `max_position_embeddings`.
+
+    The model says nonsense and almost never ends by itself. Its weights are large, so that what it says
+    depends on the whole context, and a wrong position or cache shows.
+    """
+    import torch  # here, as these take seconds to import and most tests need neither
+    from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
+
+    loaded = AutoTokenizer.from_pretrained(tokenizer)
+    if chat_template is not None:
+        loaded.chat_template = chat_template
+    defaults = {
+        "vocab_size": len(loaded),
+        "hidden_size": 32,
+        "intermediate_size": 64,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 2,
+        "num_key_value_heads": 1,
+        "max_position_embeddings": 8192,
+        "initializer_range": 0.3,
+        "tie_word_embeddings": False,
+        "bos_token_id": loaded.bos_token_id,
+        "eos_token_id": loaded.eos_token_id,
+    }
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        LlamaForCausalLM(LlamaConfig(**defaults | config)).save_pretrained(folder)
+    loaded.save_pretrained(folder)
+    return str(folder)
