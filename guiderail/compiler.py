@@ -83,8 +83,8 @@ def _parse(constraint: Constraint, limits: Limits) -> Expression:
 
 def _parse_reply(constraint: ShapedReply, limits: Limits) -> Expression:
     from guiderail.constraints.schema_text import parse_json
+    from guiderail.constraints.serialization import check_size, constraint_of
     from guiderail.replies.shape import Shape
-    from guiderail.store.sources import check_size, constraint_of
     from guiderail.syntax.reply import parse_reply
 
     check_size(constraint, limits)

@@ -13,9 +13,9 @@ import threading
 from collections import deque
 
 from guiderail.constraints import Constraint
+from guiderail.constraints.serialization import source_of
 from guiderail.errors import ConstraintError, ServiceError
 from guiderail.limits import Limits
-from guiderail.store.sources import source_of
 from indexer_service.worker import Worker, WorkerDied
 
 log = logging.getLogger(__name__)

@@ -17,9 +17,9 @@ from typing import Any
 
 from guiderail.compiler import build_automaton
 from guiderail.constraints import Constraint, Grammar, JsonSchema, Regex, ShapedReply, StructuralTag
+from guiderail.constraints.serialization import constraint_of
 from guiderail.errors import ConstraintError
 from guiderail.limits import Limits
-from guiderail.store.sources import constraint_of
 from indexer_service.worker import connect
 
 # Front ends load their parsers and tables on first use, which no request should wait for.

@@ -12,13 +12,13 @@ from contextvars import copy_context
 from typing import Any, TypeVar
 
 from guiderail.constraints import Constraint
+from guiderail.constraints.serialization import check_size
 from guiderail.errors import ServiceError
 from guiderail.limits import Limits
 from guiderail.service.masks import PIECE_BYTES, batch_to_proto, in_pieces
 from guiderail.service.messages import constraint_from_proto
 from guiderail.store import records
 from guiderail.store.snapshot import snapshot_pieces
-from guiderail.store.sources import check_size
 from guiderail.v1 import indexer_pb2 as pb
 from guiderail.v1.indexer_pb2_grpc import IndexerServiceServicer
 from guiderail.vocabulary.vocabulary import Vocabulary

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from guiderail.cli.files import read_text
 from guiderail.constraints import Constraint
+from guiderail.constraints.serialization import constraint_of
 from guiderail.errors import ConstraintError
 from guiderail.replies.tools import Offer, read_offer
 from guiderail.service.exits import InputError
-from guiderail.store.sources import constraint_of
 
 _BLANK = re.compile(r"[\s\ufeff]*")  # files that were joined have a BOM in the middle
 _EXAMPLE = 'each line is a JSON object, such as {"regex": "[0-9]+"}'

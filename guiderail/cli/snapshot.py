@@ -180,8 +180,8 @@ def _save(store: Store, constraint: Constraint, index: Index, most_states: int) 
 
 
 def _read(path: str) -> list[Entry]:
+    from guiderail.constraints.serialization import preview_of
     from guiderail.store.snapshot import is_snapshot, open_snapshot
-    from guiderail.store.sources import preview_of
     from guiderail.store.store import Store
 
     if is_snapshot(path) or (Path(path) / "store.mdb").exists():

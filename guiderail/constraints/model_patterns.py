@@ -18,12 +18,12 @@ from guiderail.automata.charset import ANY_CHARACTER, CharSet
 from guiderail.automata.expression import Concat, Either, Expression, Repeat
 from guiderail.errors import ConstraintError
 from guiderail.limits import DEFAULT_LIMITS
-from guiderail.syntax.regex.characters import ASCII, IGNORECASE, Member, class_characters
-from guiderail.syntax.regex.dialects import from_lark
-from guiderail.syntax.regex.properties import category, property_set, with_other_cases
-from guiderail.syntax.regex.stdlib import opcodes
-from guiderail.syntax.regex.translation import Translator
-from guiderail.syntax.schema.ecma import parse_pattern
+from guiderail.patterns.characters import ASCII, IGNORECASE, Member, class_characters
+from guiderail.patterns.dialects import from_lark
+from guiderail.patterns.ecma import parse_pattern
+from guiderail.patterns.properties import category, property_set, with_other_cases
+from guiderail.patterns.stdlib import opcodes
+from guiderail.patterns.translation import Translator
 
 _CATEGORIES = "L Lu Ll Lt Lm Lo M Mn Mc N Nd Nl No P Pc Pd Ps Pe Po S Sm Sc Sk So Cf Cn".split()  # noqa: SIM905
 _FEW_RANGES = 12  # a class with no more is written as its ranges

@@ -103,7 +103,7 @@ class _Generator(GenerateJsonSchema):
     def datetime_schema(self, schema: Any) -> JsonSchemaValue:
         if schema.get("tz_constraint") != "naive":
             return super().datetime_schema(schema)
-        from guiderail.syntax.schema.formats import FORMATS  # "date-time" would demand an offset
+        from guiderail.patterns.formats import FORMATS  # "date-time" would demand an offset
 
         clock = r"(?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d(?:\.\d{1,6})?"
         return {"type": "string", "pattern": f"{FORMATS['date'].sure.removesuffix('$')}T{clock}$"}

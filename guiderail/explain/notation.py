@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from guiderail.automata.charset import ANY_CHARACTER, CharSet
-from guiderail.syntax.regex.characters import shorthand
+from guiderail.patterns.characters import shorthand
 
 _MOST_RANGES = 12
 _RUN = re.compile("[0-9A-Za-z]+|.")

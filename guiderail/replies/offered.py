@@ -6,12 +6,12 @@ import json
 from dataclasses import replace
 
 from guiderail.constraints import Constraint, JsonSchema, ShapedReply
+from guiderail.constraints.serialization import source_of
 from guiderail.errors import ConstraintError
 from guiderail.index.index import Index
 from guiderail.replies.format import ReplyFormat
 from guiderail.replies.shape import Shape
 from guiderail.replies.tools import Offer
-from guiderail.store.sources import source_of
 from guiderail.vocabulary.trie import trie_of
 from guiderail.vocabulary.vocabulary import longest_match
 

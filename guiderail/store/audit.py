@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from guiderail.constraints.serialization import digest_of
 from guiderail.errors import StoreError
 from guiderail.store import eviction, records
 from guiderail.store.records import DIGEST_BYTES, ConstraintRecord, IndexRecord, index_name, short_digest
-from guiderail.store.sources import digest_of
 from guiderail.store.store import Store
 
 _MAX_MASK_BYTES = 2**24

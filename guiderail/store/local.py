@@ -14,13 +14,13 @@ from pathlib import Path
 
 from guiderail.automata.automaton import Automaton
 from guiderail.constraints import Constraint
+from guiderail.constraints.serialization import as_text, check_size
 from guiderail.errors import StoreError
 from guiderail.index.index import Index
 from guiderail.index.mask import Mask
 from guiderail.limits import Limits
 from guiderail.store.records import decode_words, encode_mask, index_name
 from guiderail.store.snapshot import file_version, open_snapshot, require_vocabulary
-from guiderail.store.sources import as_text, check_size
 from guiderail.store.store import Store
 from guiderail.vocabulary.vocabulary import Vocabulary
 

@@ -19,9 +19,9 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from guiderail.constraints import Constraint
+from guiderail.constraints.serialization import constraint_of, source_of
 from guiderail.errors import ConstraintError, StoreError
 from guiderail.index.mask import Mask, word_count
-from guiderail.store.sources import constraint_of, source_of
 
 FORMAT_VERSION = 1
 

@@ -22,12 +22,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from guiderail.constraints import Constraint
+from guiderail.constraints.serialization import digest_of, kind_of, preview_of
 from guiderail.errors import StoreError
 from guiderail.store import eviction, records
 from guiderail.store.database import Database, LiveDatabase, Records
 from guiderail.store.records import ConstraintRecord, IndexRecord, StateMask, index_name, short_digest
 from guiderail.store.revisions import COMPILER_REVISIONS, STILL_SERVED
-from guiderail.store.sources import digest_of, kind_of, preview_of
 
 if TYPE_CHECKING:
     from guiderail.automata.automaton import Automaton

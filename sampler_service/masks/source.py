@@ -24,13 +24,13 @@ from cachetools import LRUCache
 from prometheus_client import Counter
 
 from guiderail.constraints import Constraint
+from guiderail.constraints.serialization import as_text, check_size
 from guiderail.errors import ServiceError, StoreError
 from guiderail.index.index import Index
 from guiderail.index.mask import Mask
 from guiderail.limits import DEFAULT_LIMITS, Limits
 from guiderail.replies.thought import Frame
 from guiderail.store.records import StateMask, short_digest
-from guiderail.store.sources import as_text, check_size
 from guiderail.vocabulary.vocabulary import Vocabulary
 from sampler_service.masks.cache import MaskCache, SharedMask
 from sampler_service.masks.origin import Feed, Origin

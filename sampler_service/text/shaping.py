@@ -13,13 +13,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 from guiderail.constraints import Constraint, JsonSchema, ShapedReply, StructuralTag
+from guiderail.constraints.serialization import source_of
 from guiderail.index.index import Index
 from guiderail.replies.format import ReplyFormat
 from guiderail.replies.offered import calls_or_answer, may_start_with
 from guiderail.replies.shape import Shape
 from guiderail.replies.thought import Frame, Thought, thought_after
 from guiderail.replies.tools import Offer, Tool
-from guiderail.store.sources import source_of
 from sampler_service.backends.builtin.model import Model
 from sampler_service.core.request import Reasoning, Request
 

@@ -8,7 +8,7 @@ import pytest
 
 import guiderail
 from guiderail import ConstraintError, JsonSchema
-from guiderail.syntax.schema.formats import FORMATS
+from guiderail.patterns.formats import FORMATS
 from tests.matching import accepts, index_of, random_walk
 from tests.schema.judge import ecma_search, faults
 from tests.schema.walks import JSON_PIECES, walk

@@ -11,9 +11,9 @@ from guiderail.cli import main
 from guiderail.cli.constraint_list import read_constraint_list
 from guiderail.compiler import build_automaton
 from guiderail.constraints import ShapedReply
+from guiderail.constraints.serialization import constraint_of, digest_of, source_of
 from guiderail.replies.shape import Shape
 from guiderail.service.messages import constraint_from_proto, constraint_to_proto
-from guiderail.store.sources import constraint_of, digest_of, source_of
 from sampler_service.api.openai import constraints as http
 from sampler_service.api.openai.bodies import Body
 from sampler_service.core.errors import RequestError

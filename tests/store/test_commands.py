@@ -8,11 +8,11 @@ import pytest
 from guiderail import Choice, Grammar, JsonSchema, Regex
 from guiderail.cli import main
 from guiderail.cli.constraint_list import read_constraint_list
+from guiderail.constraints.serialization import digest_of
 from guiderail.service.exits import InputError
 from guiderail.store import revisions
 from guiderail.store.records import index_name
 from guiderail.store.snapshot import open_snapshot
-from guiderail.store.sources import digest_of
 from guiderail.store.store import Store
 from harness.stored import flip, save, stored_masks, true_masks, write_snapshot
 from tests.matching import BYTES

@@ -15,12 +15,12 @@ import pytest
 
 import guiderail
 from guiderail import Choice, JsonSchema, Regex, StoreError
+from guiderail.constraints.serialization import digest_of
 from guiderail.store import database, records, revisions
 from guiderail.store.audit import audit
 from guiderail.store.eviction import evict
 from guiderail.store.fill import Fill
 from guiderail.store.folder import refuse_remote
-from guiderail.store.sources import digest_of
 from guiderail.store.store import Store
 from harness.store_size import measure
 from harness.stored import flip, save, stored_masks, true_masks

@@ -12,13 +12,13 @@ from guiderail.automata.algebra import Work
 from guiderail.automata.charset import ANY_CHARACTER
 from guiderail.automata.expression import NOTHING, Concat, Either, Expression, Rule
 from guiderail.errors import ConstraintError
+from guiderail.patterns.translation import repeat
 from guiderail.syntax.grammar.gbnf_literals import Literals
 from guiderail.syntax.grammar.gbnf_macros import MACROS, Argument, Call, Macros
 from guiderail.syntax.grammar.options import Option, Options, at_most_characters, at_most_tokens, shortest
 from guiderail.syntax.grammar.regular import flatten
 from guiderail.syntax.grammar.source import Source, quoted
 from guiderail.syntax.grammar.token_names import REFERENCE, read_reference
-from guiderail.syntax.regex.translation import repeat
 
 _FLAGS = re.VERBOSE | re.DOTALL | re.ASCII
 _SPACE = r"(?: \s++ | \#[^\n]*+ )*+"

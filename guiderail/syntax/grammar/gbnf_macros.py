@@ -12,12 +12,12 @@ from guiderail.automata.expression import Concat, Either, Expression, Graph, Rul
 from guiderail.automata.free_text import FreeText
 from guiderail.automata.names import Marker
 from guiderail.errors import ConstraintError
+from guiderail.patterns.dialects import from_xgrammar
+from guiderail.patterns.translation import Translator
 from guiderail.syntax.grammar.source import Source, quoted
 from guiderail.syntax.grammar.substrings import substrings
 from guiderail.syntax.grammar.token_names import by_id
-from guiderail.syntax.regex.dialects import from_xgrammar
-from guiderail.syntax.regex.translation import Translator
-from guiderail.syntax.schema.spelling.characters import PLAIN, written
+from guiderail.syntax.schema.emit.characters import PLAIN, written
 
 Argument: TypeAlias = str | int | bool | Rule | tuple["Argument", ...]
 

@@ -15,6 +15,7 @@ from guiderail.automata.charset import CharSet
 from guiderail.automata.expression import NOTHING, Concat, Expression, Pause, Rule
 from guiderail.constraints import JsonSchema
 from guiderail.errors import ConstraintError
+from guiderail.patterns.translation import repeat
 from guiderail.syntax.grammar.declared import report_declared
 from guiderail.syntax.grammar.ignored import Gaps, either
 from guiderail.syntax.grammar.lark_definitions import Definition, Definitions
@@ -25,7 +26,6 @@ from guiderail.syntax.grammar.pauses import EXIT, Pauses, with_words_merged
 from guiderail.syntax.grammar.source import Source, quoted
 from guiderail.syntax.grammar.token_names import read_reference
 from guiderail.syntax.grammar.touching import TERMINAL, Touching
-from guiderail.syntax.regex.translation import repeat
 
 Value: TypeAlias = Terminal | Rule | Definition  # the last is a template that has no arguments yet
 Arguments: TypeAlias = dict[str, Value]

@@ -18,14 +18,14 @@ from lark import GrammarError, Token, load_grammar
 from guiderail.automata.algebra import Language, Work, resolve
 from guiderail.automata.expression import Concat, Either, Expression, Graph, Repeat
 from guiderail.errors import ConstraintError
+from guiderail.patterns.dialects import from_lark
+from guiderail.patterns.translation import Translator
 from guiderail.syntax.grammar.lark_definitions import Definition
 from guiderail.syntax.grammar.lark_syntax import Node, position
 from guiderail.syntax.grammar.laziness import stop_at_first_match
 from guiderail.syntax.grammar.options import Options, at_most_characters, before_stop, shortest
 from guiderail.syntax.grammar.source import Source, quoted
 from guiderail.syntax.grammar.substrings import read_substrings
-from guiderail.syntax.regex.dialects import from_lark
-from guiderail.syntax.regex.translation import Translator
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _BRACED_ESCAPE = re.compile(r"\\[xuU]\{")

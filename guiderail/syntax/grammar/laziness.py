@@ -11,7 +11,7 @@ from functools import cache
 from guiderail.automata.algebra import Look, Work
 from guiderail.automata.algebra.extent import Extents
 from guiderail.automata.expression import Concat, Either, Expression, Repeat
-from guiderail.syntax.regex.translation import LazyRepeat
+from guiderail.patterns.translation import LazyRepeat
 
 
 def stop_at_first_match(expression: Expression, work: Work) -> Expression:

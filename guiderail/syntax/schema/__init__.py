@@ -16,9 +16,9 @@ from guiderail.constraints import JsonSchema
 from guiderail.limits import DEFAULT_LIMITS, Limits
 from guiderail.syntax.schema.diagnosis import no_value_error
 from guiderail.syntax.schema.document import Document
+from guiderail.syntax.schema.emit.emitter import Speller
+from guiderail.syntax.schema.emit.notation import COMPACT_JSON, SPACED_JSON
 from guiderail.syntax.schema.keywords import Reader
-from guiderail.syntax.schema.spelling.notation import COMPACT_JSON, SPACED_JSON
-from guiderail.syntax.schema.spelling.speller import Speller
 
 __all__ = ["parse_schema"]
 

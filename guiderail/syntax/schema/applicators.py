@@ -23,7 +23,7 @@ from guiderail.syntax.schema.cases import (
     Properties,
     Schema,
 )
-from guiderail.syntax.schema.drafts import APPLICATORS, DEPENDENCIES, REFERENCES, UNEVALUATED, Draft
+from guiderail.syntax.schema.dialects import APPLICATORS, DEPENDENCIES, REFERENCES, UNEVALUATED, Draft
 
 if TYPE_CHECKING:
     from guiderail.syntax.schema.keywords import Reader

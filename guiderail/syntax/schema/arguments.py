@@ -13,13 +13,13 @@ from guiderail.replies.format import Style
 from guiderail.replies.tools import Tool
 from guiderail.syntax.schema.cases import TYPE_SCHEMAS, ObjectCase, Schema
 from guiderail.syntax.schema.document import Document
+from guiderail.syntax.schema.emit.emitter import Speller
+from guiderail.syntax.schema.emit.notation import notation_of
+from guiderail.syntax.schema.emit.punctuation import WHITESPACE
+from guiderail.syntax.schema.emit.tags import TagSpeller
 from guiderail.syntax.schema.keywords import Reader
 from guiderail.syntax.schema.logic import Logic
 from guiderail.syntax.schema.objects import closed
-from guiderail.syntax.schema.spelling.notation import notation_of
-from guiderail.syntax.schema.spelling.punctuation import WHITESPACE
-from guiderail.syntax.schema.spelling.speller import Speller
-from guiderail.syntax.schema.spelling.tags import TagSpeller
 
 _PADDING = 16  # whitespace characters around a tag or a value, unless the tag says
 

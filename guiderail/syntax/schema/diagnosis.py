@@ -9,7 +9,7 @@ from typing import Any
 from guiderail.constraints.schema_text import pointer_of
 from guiderail.errors import ConstraintError
 from guiderail.syntax.schema.cases import ArrayCase, ObjectCase, Schema
-from guiderail.syntax.schema.drafts import KEYWORDS
+from guiderail.syntax.schema.dialects import KEYWORDS
 from guiderail.syntax.schema.logic import Logic
 from guiderail.syntax.schema.objects import value_of
 

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 from guiderail.constraints.schema_text import describe, dump_schema, dump_tree, parse_json, pointer_of
 from guiderail.errors import ConstraintError
 from guiderail.limits import Limits
-from guiderail.syntax.schema.drafts import DRAFTS_BY_ADDRESS, KEYWORDS, OLDER_ADDRESSES, Draft
+from guiderail.syntax.schema.dialects import DRAFTS_BY_ADDRESS, KEYWORDS, OLDER_ADDRESSES, Draft
 
 Raw: TypeAlias = dict[str, Any]  # a subschema as it was written
 

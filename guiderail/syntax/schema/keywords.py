@@ -14,7 +14,8 @@ from typing import Any
 
 from guiderail.errors import ConstraintError
 from guiderail.limits import Limits
-from guiderail.syntax.schema import drafts
+from guiderail.patterns.formats import FORMATS
+from guiderail.syntax.schema import dialects
 from guiderail.syntax.schema.applicators import apply
 from guiderail.syntax.schema.cases import (
     ALL_STRINGS,
@@ -35,9 +36,8 @@ from guiderail.syntax.schema.cases import (
     StringCase,
     WordCase,
 )
+from guiderail.syntax.schema.dialects import KEYWORDS, Draft
 from guiderail.syntax.schema.document import Document, Raw
-from guiderail.syntax.schema.drafts import KEYWORDS, Draft
-from guiderail.syntax.schema.formats import FORMATS
 from guiderail.syntax.schema.logic import Logic
 from guiderail.syntax.schema.references import References
 
@@ -106,13 +106,13 @@ class Reader:
         cases: list[Case] = []
         for case in self._types(raw) if "type" in raw else ALL_VALUES:
             kind = type(case)
-            if kind is ObjectCase and not present.isdisjoint(drafts.OBJECT_KEYWORDS):
+            if kind is ObjectCase and not present.isdisjoint(dialects.OBJECT_KEYWORDS):
                 cases.append(self._object(raw, present, depth))
-            elif kind is StringCase and not present.isdisjoint(drafts.STRING_KEYWORDS):
+            elif kind is StringCase and not present.isdisjoint(dialects.STRING_KEYWORDS):
                 cases += self._strings(raw)
-            elif kind is ArrayCase and not present.isdisjoint(drafts.ARRAY_KEYWORDS):
+            elif kind is ArrayCase and not present.isdisjoint(dialects.ARRAY_KEYWORDS):
                 cases.append(self._array(raw, present, depth))
-            elif kind is NumberCase and not present.isdisjoint(drafts.NUMBER_KEYWORDS):
+            elif kind is NumberCase and not present.isdisjoint(dialects.NUMBER_KEYWORDS):
                 cases.append(self._number(raw, integer=case is TYPES["integer"]))
             else:
                 cases.append(case)
@@ -121,7 +121,7 @@ class Reader:
             own = self._among(own, self.typed(raw, "enum", list), depth)
         if "const" in present:
             own = self._among(own, raw, depth, "const")
-        if present.isdisjoint(drafts.APPLICATORS):
+        if present.isdisjoint(dialects.APPLICATORS):
             return own
         return apply(self, schema, own, annotated)
 

@@ -13,7 +13,7 @@ from guiderail.automata.algebra import TEXT_END, TEXT_START, Language, Look, Wor
 from guiderail.automata.charset import ANY_CHARACTER
 from guiderail.automata.expression import Concat, Either, Expression, Repeat
 from guiderail.limits import Limits
-from guiderail.syntax.schema.ecma import parse_pattern
+from guiderail.patterns.ecma import parse_pattern
 
 ANY_TEXT = Repeat(ANY_CHARACTER)
 _CHARACTERS_PER_STATE = 5  # reading a character takes about as long as a fifth of a state's construction

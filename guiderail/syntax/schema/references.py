@@ -10,8 +10,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
+from guiderail.syntax.schema.dialects import Draft
 from guiderail.syntax.schema.document import Document, Raw
-from guiderail.syntax.schema.drafts import Draft
 
 if TYPE_CHECKING:
     from referencing import Specification

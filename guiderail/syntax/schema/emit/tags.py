@@ -15,9 +15,9 @@ from guiderail.automata.names import Marker
 from guiderail.replies.argument_types import ALL_TYPES, ArgumentTypes, lookalikes
 from guiderail.replies.format import Tags
 from guiderail.syntax.schema.cases import TYPES, Case, Schema, StringCase
-from guiderail.syntax.schema.spelling.forms import is_free, raw_form
-from guiderail.syntax.schema.spelling.notation import bare_keys
-from guiderail.syntax.schema.spelling.speller import Speller
+from guiderail.syntax.schema.emit.emitter import Speller
+from guiderail.syntax.schema.emit.forms import is_free, raw_form
+from guiderail.syntax.schema.emit.notation import bare_keys
 
 _BETWEEN_TAGS = re.compile("(?<=>)(?=<)")
 

@@ -15,7 +15,7 @@ from itertools import groupby
 import regex
 
 from guiderail.automata.charset import MAX_CODE_POINT, CharSet
-from guiderail.syntax.regex.characters import code_points
+from guiderail.patterns.characters import code_points
 
 _ALIASES = """
     Letter=L Cased_Letter=LC Uppercase_Letter=Lu Lowercase_Letter=Ll Titlecase_Letter=Lt Modifier_Letter=Lm

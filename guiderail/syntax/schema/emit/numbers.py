@@ -19,10 +19,10 @@ from guiderail.automata.charset import CharSet
 from guiderail.automata.expression import NOTHING, Concat, Either, Expression, Graph, Repeat, Rule
 from guiderail.limits import Limits
 from guiderail.syntax.schema.cases import Bound, NumberCase
+from guiderail.syntax.schema.emit.magnitudes import DIGIT, NONZERO, magnitudes
+from guiderail.syntax.schema.emit.multiples import multiples
 from guiderail.syntax.schema.patterns import Patterns
 from guiderail.syntax.schema.scalars import common_step, exact, multipliers
-from guiderail.syntax.schema.spelling.magnitudes import DIGIT, NONZERO, magnitudes
-from guiderail.syntax.schema.spelling.multiples import multiples
 
 Amount = TypeVar("Amount", Decimal, float)
 

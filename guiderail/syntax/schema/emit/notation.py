@@ -12,10 +12,10 @@ from guiderail.automata.names import Marker
 from guiderail.limits import Limits
 from guiderail.replies.format import Style
 from guiderail.syntax.schema.cases import ANYTHING, NO_VALUE, TYPE_SCHEMAS, Schema
-from guiderail.syntax.schema.spelling.characters import in_single_quotes, plainly
-from guiderail.syntax.schema.spelling.forms import JSON_FORM, Form, without
-from guiderail.syntax.schema.spelling.numbers import INTEGER, NUMBER
-from guiderail.syntax.schema.spelling.punctuation import COMPACT, SPACED, Punctuation, spaced_by
+from guiderail.syntax.schema.emit.characters import in_single_quotes, plainly
+from guiderail.syntax.schema.emit.forms import JSON_FORM, Form, without
+from guiderail.syntax.schema.emit.numbers import INTEGER, NUMBER
+from guiderail.syntax.schema.emit.punctuation import COMPACT, SPACED, Punctuation, spaced_by
 
 SINGLE_QUOTES = Form("'", "'", in_single_quotes)
 

@@ -12,8 +12,8 @@ from guiderail.automata.charset import ANY_CHARACTER, CharSet
 from guiderail.automata.expression import NOTHING, Besides, Concat, Either, Expression, Repeat, Rule
 from guiderail.limits import Limits
 from guiderail.syntax.schema.cases import StringCase
+from guiderail.syntax.schema.emit.characters import ESCAPABLE, PLAIN, character, escapes, written
 from guiderail.syntax.schema.patterns import Patterns
-from guiderail.syntax.schema.spelling.characters import ESCAPABLE, PLAIN, character, escapes, written
 
 _CHARACTER = character(ANY_CHARACTER)
 _REST = Rule(Repeat(_CHARACTER), "characters")

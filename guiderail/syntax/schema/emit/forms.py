@@ -13,9 +13,9 @@ from guiderail.automata.expression import NOTHING, Concat, Expression, Graph, Re
 from guiderail.automata.free_text import FreeText
 from guiderail.limits import Limits
 from guiderail.syntax.schema.cases import StringCase
+from guiderail.syntax.schema.emit.characters import SHORT_FORMS, quoted, written
+from guiderail.syntax.schema.emit.strings import STRING, any_string_but, language_of, spell_string
 from guiderail.syntax.schema.patterns import Patterns
-from guiderail.syntax.schema.spelling.characters import SHORT_FORMS, quoted, written
-from guiderail.syntax.schema.spelling.strings import STRING, any_string_but, language_of, spell_string
 
 
 @dataclass(frozen=True)

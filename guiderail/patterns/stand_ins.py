@@ -10,8 +10,8 @@ import re
 
 from guiderail.automata.charset import FIRST_SURROGATE, LAST_SURROGATE, CharSet
 from guiderail.errors import ConstraintError
-from guiderail.syntax.regex.places import constructs
-from guiderail.syntax.regex.properties import MOST_PROPERTIES, PROPERTY_ADVICE, property_set
+from guiderail.patterns.places import constructs
+from guiderail.patterns.properties import MOST_PROPERTIES, PROPERTY_ADVICE, property_set
 
 _ESCAPE = re.compile(r"\\(?:([pP])(?:\{(\^?)([^}]*+)\}|([A-Z]))|.)", re.DOTALL)
 _SURROGATE = re.compile(r"\\(?:u|U0000)([dD][89a-fA-F][0-9a-fA-F]{2})|([\ud800-\udfff])")

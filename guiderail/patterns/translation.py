@@ -16,8 +16,8 @@ from guiderail.automata.charset import ANY_CHARACTER, FIRST_SURROGATE, LAST_SURR
 from guiderail.automata.expression import NOTHING, Concat, Either, Expression, Repeat
 from guiderail.errors import ConstraintError
 from guiderail.limits import Limits
-from guiderail.syntax.regex.backreferences import Group, Reference, UnenforceableError, expand_references
-from guiderail.syntax.regex.characters import (
+from guiderail.patterns.backreferences import Group, Reference, UnenforceableError, expand_references
+from guiderail.patterns.characters import (
     ASCII,
     IGNORECASE,
     Member,
@@ -25,10 +25,10 @@ from guiderail.syntax.regex.characters import (
     folded_literal,
     shorthand,
 )
-from guiderail.syntax.regex.places import constructs, position_of
-from guiderail.syntax.regex.properties import with_other_cases
-from guiderail.syntax.regex.stand_ins import StandIns
-from guiderail.syntax.regex.stdlib import opcodes, parser
+from guiderail.patterns.places import constructs, position_of
+from guiderail.patterns.properties import with_other_cases
+from guiderail.patterns.stand_ins import StandIns
+from guiderail.patterns.stdlib import opcodes, parser
 
 _DOTALL, _MULTILINE, _VERBOSE, _UNICODE = map(int, (re.DOTALL, re.MULTILINE, re.VERBOSE, re.UNICODE))
 _KNOWN_FLAGS = ASCII | IGNORECASE | _DOTALL | _MULTILINE | _VERBOSE | _UNICODE

@@ -5,7 +5,7 @@ from __future__ import annotations
 from guiderail.automata.algebra import resolve
 from guiderail.automata.expression import Expression
 from guiderail.limits import DEFAULT_LIMITS, Limits
-from guiderail.syntax.regex.translation import Translator
+from guiderail.patterns.translation import Translator
 
 __all__ = ["parse_regex"]
 

@@ -26,12 +26,12 @@ from guiderail.syntax.schema.cases import (
     Schema,
     StringCase,
 )
+from guiderail.syntax.schema.emit.arrays import spell_array
+from guiderail.syntax.schema.emit.notation import Notation, one_of
+from guiderail.syntax.schema.emit.numbers import spell_number, spellings
+from guiderail.syntax.schema.emit.objects import spell_object
 from guiderail.syntax.schema.logic import Logic
 from guiderail.syntax.schema.objects import closed, without_counts
-from guiderail.syntax.schema.spelling.arrays import spell_array
-from guiderail.syntax.schema.spelling.notation import Notation, one_of
-from guiderail.syntax.schema.spelling.numbers import spell_number, spellings
-from guiderail.syntax.schema.spelling.objects import spell_object
 
 MOST_ENUMERATED = 1000  # values of a range or a pattern that are listed to keep them distinct
 

@@ -14,7 +14,7 @@ from guiderail.automata.algebra import Language
 from guiderail.automata.charset import CharSet
 from guiderail.automata.expression import Concat, Either, Expression, Graph, Repeat
 from guiderail.limits import Limits
-from guiderail.syntax.schema.spelling.magnitudes import DIGIT, magnitudes
+from guiderail.syntax.schema.emit.magnitudes import DIGIT, magnitudes
 
 MOST_WHOLE_DIGITS = 18
 FLOAT_DIGITS = 15  # a float gives back any decimal of this many digits

@@ -14,8 +14,8 @@ from guiderail.automata.charset import ANY_CHARACTER, MAX_CODE_POINT, CharSet
 from guiderail.automata.expression import Concat, Either, Expression, Repeat
 from guiderail.errors import ConstraintError
 from guiderail.limits import Limits
-from guiderail.syntax.regex.backreferences import Group, Reference, UnenforceableError, expand_references
-from guiderail.syntax.regex.properties import MOST_PROPERTIES, PROPERTY_ADVICE, property_set, with_other_cases
+from guiderail.patterns.backreferences import Group, Reference, UnenforceableError, expand_references
+from guiderail.patterns.properties import MOST_PROPERTIES, PROPERTY_ADVICE, property_set, with_other_cases
 
 _DIGIT = CharSet([(0x30, 0x39)])
 _WORD = CharSet([(0x30, 0x39), (0x41, 0x5A), (0x5F, 0x5F), (0x61, 0x7A)])

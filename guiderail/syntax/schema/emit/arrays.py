@@ -22,7 +22,7 @@ from guiderail.automata.names import Distinct
 from guiderail.syntax.schema.cases import ArrayCase, Schema
 
 if TYPE_CHECKING:
-    from guiderail.syntax.schema.spelling.speller import Speller
+    from guiderail.syntax.schema.emit.emitter import Speller
 
 
 def spell_array(case: ArrayCase, speller: Speller) -> Expression:

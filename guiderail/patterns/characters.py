@@ -14,7 +14,7 @@ from string import ascii_letters
 from typing import Any, TypeAlias
 
 from guiderail.automata.charset import FIRST_SURROGATE, LAST_SURROGATE, CharSet
-from guiderail.syntax.regex.stdlib import compiler, opcodes, parser
+from guiderail.patterns.stdlib import compiler, opcodes, parser
 
 Member: TypeAlias = tuple[Any, Any]  # of a class: NEGATE, LITERAL, RANGE or CATEGORY, and its argument
 

@@ -29,7 +29,7 @@ from guiderail.syntax.schema.cases import NO_VALUE, ObjectCase, Schema
 from guiderail.syntax.schema.members import Members, Others
 
 if TYPE_CHECKING:
-    from guiderail.syntax.schema.spelling.speller import Speller
+    from guiderail.syntax.schema.emit.emitter import Speller
 
 MOST_UNORDERED_WAYS = 64
 _KEY_CLASSES = [*[f"[{letter}{letter.upper()}]" for letter in ascii_lowercase], *digits, "[^A-Za-z0-9]"]
