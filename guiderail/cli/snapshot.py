@@ -23,6 +23,7 @@ from __future__ import annotations
 
 import argparse
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import closing
 from functools import cache
@@ -195,34 +196,29 @@ def _read(path: str) -> list[Entry]:
 
 
 def _export(args: argparse.Namespace) -> None:
-    import grpc
     from tqdm import tqdm
 
+    from guiderail.client.attempts import Attempts, Peer
+    from guiderail.client.blocking import call_with_retries
     from guiderail.service.channels import open_channel
-    from guiderail.service.status import from_rpc_error
     from guiderail.store.snapshot import publish
     from guiderail.v1 import indexer_pb2, indexer_pb2_grpc
 
-    request, access = indexer_pb2.ExportSnapshotRequest(), client_access_from(args)
-    with open_channel(args.from_indexer, access) as channel:
-        stub = indexer_pb2_grpc.IndexerServiceStub(channel)
-        options: dict[str, Any] = {"timeout": _EXPORT_SECONDS, "metadata": access.metadata}
-        try:
-            if args.model is not None:
-                from guiderail.vocabulary.vocabulary import Vocabulary
+    indexer, vocabulary = Peer("indexer", args.from_indexer, client_access_from(args)), None
+    if args.model is not None:
+        from guiderail.vocabulary.vocabulary import Vocabulary
 
-                vocabulary = Vocabulary.from_pretrained(args.model, revision=args.revision)
-                held = stub.Describe(indexer_pb2.DescribeRequest(), **options).vocabulary_fingerprints
-                is_earlier = (
-                    vocabulary.fingerprint not in held and vocabulary.without_controls.fingerprint in held
-                )
-                request.vocabulary_fingerprint = (
-                    vocabulary.without_controls if is_earlier else vocabulary
-                ).fingerprint
-            replies = stub.ExportSnapshot(request, **options)
-            publish(
-                (reply.data for reply in tqdm(replies, "exporting", unit="MiB", disable=args.json)),
-                args.output,
-            )
-        except grpc.RpcError as error:
-            raise from_rpc_error(error) from None
+        vocabulary = Vocabulary.from_pretrained(args.model, revision=args.revision)
+
+    def export(**options: Any) -> None:
+        request = indexer_pb2.ExportSnapshotRequest()
+        if vocabulary is not None:
+            held = stub.Describe(indexer_pb2.DescribeRequest(), **options).vocabulary_fingerprints
+            own, earlier = vocabulary.fingerprint, vocabulary.without_controls.fingerprint
+            request.vocabulary_fingerprint = earlier if own not in held and earlier in held else own
+        replies = tqdm(stub.ExportSnapshot(request, **options), "exporting", unit="MiB", disable=args.json)
+        publish((reply.data for reply in replies), args.output)
+
+    with open_channel(indexer.address, indexer.access) as channel:
+        stub = indexer_pb2_grpc.IndexerServiceStub(channel)
+        call_with_retries(export, Attempts(indexer, threading.Event(), _EXPORT_SECONDS))

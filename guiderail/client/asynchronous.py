@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import asyncio
+from asyncio import Event
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 import grpc
 
-from guiderail.client.connection import Attempts, Connection
+from guiderail.client.attempts import Attempts
+from guiderail.client.connection import Connection
 from guiderail.client.requests import Guide, Prompt, Settings, as_constraint, build_request
 from guiderail.client.results import Chunk, ChunkReader, Model, Result, read_model, read_result
+from guiderail.errors import ServiceError
 from guiderail.service.channels import open_aio_channel
 from guiderail.v1.sampler_pb2 import GetModelRequest
 from guiderail.v1.sampler_pb2_grpc import SamplerServiceStub
@@ -22,40 +26,65 @@ if TYPE_CHECKING:
 _Response = TypeVar("_Response")
 
 
-async def _call(start: Callable[..., Awaitable[_Response]], attempts: Attempts) -> _Response:
-    while True:
-        try:
-            return await start(**attempts.options())
-        except grpc.RpcError as error:
-            await asyncio.sleep(attempts.pause_after(error))
+async def _wait_for_turn(attempts: Attempts[Event]) -> None:
+    while seconds := attempts.delay():
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await attempts.wakeup.wait()
+
+
+async def _call(start: Callable[..., Awaitable[_Response]], attempts: Attempts[Event]) -> _Response:
+    with attempts:
+        while True:
+            await _wait_for_turn(attempts)
+            try:
+                return await start(**attempts.options())
+            except grpc.RpcError as error:
+                attempts.failed(error)
 
 
 class AsyncStream:
     """A generation's chunks. Closing it, leaving its `async with` block or dropping it cancels it."""
 
-    def __init__(self, start: Callable[..., Any], attempts: Attempts, reader: ChunkReader) -> None:
+    def __init__(self, start: Callable[..., Any], attempts: Attempts[Event], reader: ChunkReader) -> None:
         self._call: Any = None
         self._start, self._attempts, self._reader = start, attempts, reader
-        self._call = start(**attempts.options())
+        if attempts.may_send_ahead:
+            self._call = start(**attempts.options())
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Chunk:
-        while self._call is not None:
+        try:
+            with self._attempts:
+                return await self._read()
+        except ServiceError:
+            if self._attempts.is_cancelled:  # another task has closed the stream
+                raise StopAsyncIteration from None
+            raise
+
+    async def _read(self) -> Chunk:
+        attempts = self._attempts
+        if self._call is not None and not self._reader.has_begun and not self._call.done():
+            attempts.await_sent()
+        while not attempts.is_cancelled:
+            if self._call is None:
+                await _wait_for_turn(attempts)
+                self._call = self._start(**attempts.options())
             try:
                 response = await self._call.read()
             except grpc.RpcError as error:
-                await asyncio.sleep(self._attempts.pause_after(error, may_retry=not self._reader.has_begun))
-                if self._call is not None:  # or another task has closed the stream
-                    self._call = self._start(**self._attempts.options())
+                attempts.failed(error, may_retry=not self._reader.has_begun)
+                self._call = None
                 continue
             if response is not grpc.aio.EOF:
                 return self._reader.read(response.chunk)
-            self._call = None
+            self._cancel()
         raise StopAsyncIteration
 
     def _cancel(self) -> None:
+        self._attempts.cancel()
         call, self._call = self._call, None
         if call is not None:
             call.cancel()
@@ -96,7 +125,7 @@ class AsyncClient(Connection):
         """Draw `n` independent samples, which share the prompt's work."""
         constraint = as_constraint(constraint)
         start = partial(self._stub.Generate, build_request(prompt, constraint, n, settings))
-        response = await _call(start, self._attempts(settings.get("timeout")))
+        response = await _call(start, self._attempts(Event(), settings.get("timeout")))
         return [read_result(sample, constraint) for sample in response.samples]
 
     def stream(
@@ -105,15 +134,16 @@ class AsyncClient(Connection):
         """Generate in chunks. The service's refusal, if any, is raised in place of the first one."""
         constraint = as_constraint(constraint)
         start = partial(self._stub.GenerateStream, build_request(prompt, constraint, n, settings))
-        return AsyncStream(start, self._attempts(settings.get("timeout")), ChunkReader(constraint))
+        return AsyncStream(start, self._attempts(Event(), settings.get("timeout")), ChunkReader(constraint))
 
     async def model(self, *, wait: bool = False, timeout: float | None = None) -> Model:
         """Describe the served model. With `wait`, keep trying until a sampler has loaded it."""
         start = partial(self._stub.GetModel, GetModelRequest())
-        return read_model(await _call(start, self._attempts(timeout, patient=wait)))
+        return read_model(await _call(start, self._attempts(Event(), timeout, queues=False, patient=wait)))
 
     async def close(self) -> None:
         """Cancel running calls and disconnect."""
+        self._throttle.close()
         await self._channel.close()
 
     async def __aenter__(self) -> Self:

@@ -1,12 +1,11 @@
-"""Channels that balance over replicas, and retry with backoff.
+"""Channels that take their replicas in turn, and pass over those that they cannot reach.
 
-gRPC itself does both, from the service config. It retries only calls that fail with UNAVAILABLE before
-any answer has come, so a stream never repeats what it has delivered.
+They have no retry policy: whoever makes a call owns its retries and its deadline. gRPC still sends again
+a call that no server saw, as when a connection closes under it.
 """
 
 from __future__ import annotations
 
-import json
 import re
 import socket
 from collections.abc import Sequence
@@ -16,30 +15,8 @@ import grpc
 from guiderail.errors import ServiceError
 from guiderail.service.access import ClientAccess
 
-_SERVICE_CONFIG = {
-    "loadBalancingConfig": [{"round_robin": {}}],
-    "methodConfig": [
-        {
-            "name": [{"service": "guiderail.v1.IndexerService"}, {"service": "guiderail.v1.SamplerService"}],
-            "retryPolicy": {
-                "maxAttempts": 4,
-                "initialBackoff": "0.05s",
-                "maxBackoff": "1s",
-                "backoffMultiplier": 3,
-                "retryableStatusCodes": ["UNAVAILABLE"],
-            },
-        },
-        # A stream is waiting for these, and its sampler can compute a mask sooner than retry.
-        {
-            "name": [
-                {"service": "guiderail.v1.IndexerService", "method": name}
-                for name in ("GetMasks", "ListMasks")
-            ]
-        },
-    ],
-}
 _OPTIONS: list[tuple[str, str | int]] = [
-    ("grpc.service_config", json.dumps(_SERVICE_CONFIG)),
+    ("grpc.service_config", '{"loadBalancingConfig": [{"round_robin": {}}]}'),
     ("grpc.max_receive_message_length", -1),  # an answer is never too large once its work is done
     ("grpc.per_rpc_retry_buffer_size", 16 * 2**20),
     ("grpc.initial_reconnect_backoff_ms", 100),
@@ -67,6 +44,11 @@ def _numeric_target(addresses: list[str]) -> str:
             continue
         return f"{scheme}:{','.join(found)}"
     raise ServiceError(f"cannot resolve {', '.join(addresses)} ({reason})", code="UNAVAILABLE")
+
+
+def replica_count(address: str) -> int:
+    """How many replicas an address lists. A `dns:` target does not say, and counts as two."""
+    return 2 if address.startswith("dns:") else address.strip(", ").count(",") + 1
 
 
 def _settings(address: str | Sequence[str], access: ClientAccess) -> tuple[str, list[tuple[str, str | int]]]:
