@@ -3,7 +3,7 @@
 1. Meaning. `keywords` reads each subschema, when first needed, as a union of `cases`: a case is one JSON
    type, its constraints, and other cases that it excludes. `logic` intersects and negates these, and loses
    nothing.
-2. Spelling. `spelling` writes each case as an expression. Only this stage narrows (the order of properties,
+2. Syntax. `emit` writes each case as an expression. Only this stage narrows (the order of properties,
    how numbers are written), and nothing is negated after it, so a narrowing cannot become a widening.
 """
 
@@ -16,7 +16,7 @@ from guiderail.constraints import JsonSchema
 from guiderail.limits import DEFAULT_LIMITS, Limits
 from guiderail.syntax.schema.diagnosis import no_value_error
 from guiderail.syntax.schema.document import Document
-from guiderail.syntax.schema.emit.emitter import Speller
+from guiderail.syntax.schema.emit.emitter import Emitter
 from guiderail.syntax.schema.emit.notation import COMPACT_JSON, SPACED_JSON
 from guiderail.syntax.schema.keywords import Reader
 
@@ -30,8 +30,8 @@ def parse_schema(
     try:
         reader = Reader(Document(constraint.schema, limits), limits)
         notation = COMPACT_JSON if constraint.compact else SPACED_JSON
-        speller = Speller(reader.logic, notation, any_order=bool(constraint.any_order))
-        expression = speller.finish(partial(speller.value, reader.root()))
+        emitter = Emitter(reader.logic, notation, any_order=bool(constraint.any_order))
+        expression = emitter.finish(partial(emitter.value, reader.root()))
         if needs_value and reader.logic.is_empty(reader.root()):
             raise no_value_error(reader.root(), reader.logic)
         return expression

@@ -23,7 +23,7 @@ from guiderail.syntax.schema.cases import (
     Properties,
     Schema,
 )
-from guiderail.syntax.schema.dialects import APPLICATORS, DEPENDENCIES, REFERENCES, UNEVALUATED, Draft
+from guiderail.syntax.schema.dialects import APPLICATORS, DEPENDENCIES, REFERENCES, UNEVALUATED, Dialect
 
 if TYPE_CHECKING:
     from guiderail.syntax.schema.keywords import Reader
@@ -115,7 +115,7 @@ class _Application:
         reader = self.reader
         rules = reader.typed(self.raw, keyword, dict)
         # `dependencies` left the standard after draft 7, and only some validators still apply it.
-        is_disputed = keyword == "dependencies" and reader.document.draft_of(self.raw) > Draft.SEVEN
+        is_disputed = keyword == "dependencies" and reader.document.dialect_of(self.raw) > Dialect.SEVEN
         disputed = [ObjectCase(sure=False)] * is_disputed
         broken = []
         for name, rule in rules.items():
@@ -154,7 +154,7 @@ class _Application:
             if rest or ("unevaluatedItems" in keywords and source is not self.raw):
                 return closed
             length = max(length, len(source[prefix]) if prefix else 0)
-            if "contains" in keywords and self.reader.document.draft_of(source) is Draft.Y2020:
+            if "contains" in keywords and self.reader.document.dialect_of(source) is Dialect.Y2020:
                 allowed.append(self.reader.child(source, "contains", self.depth))
         any_allowed = self.logic.negation(self.logic.all_of(map(self.logic.negation, allowed)))
         closed.layers += (Items((ANYTHING,) * length, any_allowed),)

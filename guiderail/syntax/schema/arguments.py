@@ -13,10 +13,10 @@ from guiderail.replies.format import Style
 from guiderail.replies.tools import Tool
 from guiderail.syntax.schema.cases import TYPE_SCHEMAS, ObjectCase, Schema
 from guiderail.syntax.schema.document import Document
-from guiderail.syntax.schema.emit.emitter import Speller
+from guiderail.syntax.schema.emit.emitter import Emitter
 from guiderail.syntax.schema.emit.notation import notation_of
 from guiderail.syntax.schema.emit.punctuation import WHITESPACE
-from guiderail.syntax.schema.emit.tags import TagSpeller
+from guiderail.syntax.schema.emit.tags import TagEmitter
 from guiderail.syntax.schema.keywords import Reader
 from guiderail.syntax.schema.logic import Logic
 from guiderail.syntax.schema.objects import closed
@@ -39,16 +39,16 @@ def parse_styled(schema: object, layout: Layout, limits: Limits) -> Expression:
     reader = Reader(Document(schema, limits), limits)
     root, tags = reader.root(), layout.style.tags
     notation = notation_of(layout.style, layout.whitespace, layout.excludes, False, limits)
-    speller = Speller(reader.logic, notation, any_order=layout.any_order, closes=True)
+    emitter = Emitter(reader.logic, notation, any_order=layout.any_order, closes=True)
     # A tool with no arguments is written so.
     is_empty = isinstance(schema, dict) and (schema.get("type"), schema.get("properties")) == ("object", {})
     if tags is None:
-        return speller.finish(
-            lambda: Either(_objects(root, speller, True)) if is_empty else speller.value(root)
+        return emitter.finish(
+            lambda: Either(_objects(root, emitter, True)) if is_empty else emitter.value(root)
         )
     padding = Rule(Repeat(WHITESPACE, 0, _PADDING if layout.whitespace is None else layout.whitespace), "gap")
-    outer = TagSpeller(speller, tags, layout.excludes, None, padding)
-    return speller.finish(lambda: Either(_objects(root, outer, is_empty) or [outer.bare(root)]))
+    outer = TagEmitter(emitter, tags, layout.excludes, None, padding)
+    return emitter.finish(lambda: Either(_objects(root, outer, is_empty) or [outer.bare(root)]))
 
 
 def parse_arguments(tool: Tool, style: Style, text: Expression | None, limits: Limits) -> Expression:
@@ -64,19 +64,19 @@ def parse_arguments(tool: Tool, style: Style, text: Expression | None, limits: L
         problem = "no arguments are valid that have only the keys it names: allow additionalProperties"
         raise ConstraintError(problem, pointer="")
     notation = notation_of(style, None, (), True, limits)
-    outer = speller = Speller(reader.logic, notation, any_order=True, closes=True)
+    outer = emitter = Emitter(reader.logic, notation, any_order=True, closes=True)
     if text is not None:
-        speller.preset(TYPE_SCHEMAS["string"], Either([form.around(text) for form in notation.strings]))
+        emitter.preset(TYPE_SCHEMAS["string"], Either([form.around(text) for form in notation.strings]))
     if style.tags is not None:
-        outer = TagSpeller(speller, style.tags, (), ArgumentTypes(parameters))
+        outer = TagEmitter(emitter, style.tags, (), ArgumentTypes(parameters))
         if text is not None:
             outer.preset_text(text)
-    return speller.finish(lambda: Either(_objects(reader.root(), outer, True)))
+    return emitter.finish(lambda: Either(_objects(reader.root(), outer, True)))
 
 
-def _objects(root: Schema, speller: Speller, even_if_bare: bool) -> list[Expression]:
-    cases = _flat_objects(root, speller.logic)
-    return [spelled for case in cases for spelled in speller.objects(case, even_if_bare=even_if_bare)]
+def _objects(root: Schema, emitter: Emitter, even_if_bare: bool) -> list[Expression]:
+    cases = _flat_objects(root, emitter.logic)
+    return [emitted for case in cases for emitted in emitter.objects(case, even_if_bare=even_if_bare)]
 
 
 def _flat_objects(root: Schema, logic: Logic) -> list[ObjectCase]:

@@ -1,11 +1,11 @@
-"""Which keywords validate under which draft. Every other key is an annotation."""
+"""Which keywords validate in which dialect of JSON Schema. Every other key is an annotation."""
 
 from __future__ import annotations
 
 from enum import IntEnum
 
 
-class Draft(IntEnum):
+class Dialect(IntEnum):
     FOUR = 4
     SIX = 6
     SEVEN = 7
@@ -36,19 +36,19 @@ _SEVEN = (
 )
 
 KEYWORDS = {
-    Draft.FOUR: _SEVEN - _words("if const contains propertyNames"),
-    Draft.SIX: _SEVEN - {"if"},
-    Draft.SEVEN: _SEVEN,
-    Draft.Y2019: _ALL - _words("$dynamicRef prefixItems"),
-    Draft.Y2020: _ALL - {"$recursiveRef"},
+    Dialect.FOUR: _SEVEN - _words("if const contains propertyNames"),
+    Dialect.SIX: _SEVEN - {"if"},
+    Dialect.SEVEN: _SEVEN,
+    Dialect.Y2019: _ALL - _words("$dynamicRef prefixItems"),
+    Dialect.Y2020: _ALL - {"$recursiveRef"},
 }
 
-DRAFTS_BY_ADDRESS = {
-    "json-schema.org/draft-04/schema": Draft.FOUR,
-    "json-schema.org/draft-04/hyper-schema": Draft.FOUR,
-    "json-schema.org/draft-05/schema": Draft.FOUR,
-    "json-schema.org/draft-06/schema": Draft.SIX,
-    "json-schema.org/draft-07/schema": Draft.SEVEN,
-    "json-schema.org/draft/2019-09/schema": Draft.Y2019,
+DIALECTS_BY_ADDRESS = {
+    "json-schema.org/draft-04/schema": Dialect.FOUR,
+    "json-schema.org/draft-04/hyper-schema": Dialect.FOUR,
+    "json-schema.org/draft-05/schema": Dialect.FOUR,
+    "json-schema.org/draft-06/schema": Dialect.SIX,
+    "json-schema.org/draft-07/schema": Dialect.SEVEN,
+    "json-schema.org/draft/2019-09/schema": Dialect.Y2019,
 }
 OLDER_ADDRESSES = tuple(f"json-schema.org/draft-0{number}/" for number in range(4))

@@ -1,4 +1,4 @@
-"""A schema's source as a tree: its draft, and the place of each part for messages.
+"""A schema's source as a tree: its dialect, and the place of each part for messages.
 
 The tree always comes from JSON text, so no dict is in two places and a dict's identity is its place. Pointers
 are worked out only when an error or an `$id` needs them.
@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 from guiderail.constraints.schema_text import describe, dump_schema, dump_tree, parse_json, pointer_of
 from guiderail.errors import ConstraintError
 from guiderail.limits import Limits
-from guiderail.syntax.schema.dialects import DRAFTS_BY_ADDRESS, KEYWORDS, OLDER_ADDRESSES, Draft
+from guiderail.syntax.schema.dialects import DIALECTS_BY_ADDRESS, KEYWORDS, OLDER_ADDRESSES, Dialect
 
 Raw: TypeAlias = dict[str, Any]  # a subschema as it was written
 
@@ -21,7 +21,7 @@ _ARGUMENTS = ("parameters", "input_schema", "inputSchema")  # of a tool
 _WRAPPED = ("schema", "json_schema", "response_format", "format", "function", *_ARGUMENTS)
 _WRAPPER_KEYS = frozenset([*_WRAPPED, "name", "description", "strict", "type"])
 _WRAPPER_TYPES = (None, "json_schema", "function")
-_VALIDATING = KEYWORDS[Draft.Y2020] - {"type"}
+_VALIDATING = KEYWORDS[Dialect.Y2020] - {"type"}
 
 
 class Document:
@@ -40,8 +40,8 @@ class Document:
         self.tree = parse_json(text)
         self.text = dump_tree(self.tree, limits) if text is source else text
         self.root = self._unwrap(self.tree)
-        self.draft = self._declared_draft(self.root) or Draft.Y2020
-        self.mixes_drafts = self.has_inner("$schema")
+        self.dialect = self._declared_dialect(self.root) or Dialect.Y2020
+        self.mixes_dialects = self.has_inner("$schema")
 
     def has_inner(self, keyword: str) -> bool:
         """Whether anything but the root may have `keyword`, with a string as its value."""
@@ -81,7 +81,7 @@ class Document:
             problem = 'names an envelope that has no "schema" or "parameters": for none, write {"const": {}}'
             raise self.error(tree, "name", problem)
 
-    def _declared_draft(self, raw: Raw | bool) -> Draft | None:
+    def _declared_dialect(self, raw: Raw | bool) -> Dialect | None:
         if isinstance(raw, bool) or "$schema" not in raw:
             return None
         if not isinstance(raw["$schema"], str):
@@ -89,14 +89,14 @@ class Document:
         address = raw["$schema"].partition("://")[2].rstrip("#")
         if address.startswith(OLDER_ADDRESSES):
             raise self.error(raw, "$schema", "names a draft older than 4: write draft 4 or a later one")
-        return DRAFTS_BY_ADDRESS.get(address, Draft.Y2020)
+        return DIALECTS_BY_ADDRESS.get(address, Dialect.Y2020)
 
-    def draft_of(self, raw: Raw) -> Draft:
-        if self.mixes_drafts:
+    def dialect_of(self, raw: Raw) -> Dialect:
+        if self.mixes_dialects:
             for holder in reversed(self.ancestry(raw)):
                 if isinstance(holder.get("$schema"), str):
-                    return self._declared_draft(holder) or self.draft
-        return self.draft
+                    return self._declared_dialect(holder) or self.dialect
+        return self.dialect
 
     @cached_property
     def parents(self) -> dict[int, tuple[Any, str | int]]:

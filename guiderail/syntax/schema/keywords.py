@@ -36,7 +36,7 @@ from guiderail.syntax.schema.cases import (
     StringCase,
     WordCase,
 )
-from guiderail.syntax.schema.dialects import KEYWORDS, Draft
+from guiderail.syntax.schema.dialects import KEYWORDS, Dialect
 from guiderail.syntax.schema.document import Document, Raw
 from guiderail.syntax.schema.logic import Logic
 from guiderail.syntax.schema.references import References
@@ -52,13 +52,13 @@ class Reader:
         self._limits = limits
         self._references = References(document)
         self._schemas: dict[int, Schema] = {}
-        self._keywords = None if document.mixes_drafts else KEYWORDS[document.draft]
+        self._keywords = None if document.mixes_dialects else KEYWORDS[document.dialect]
 
     def root(self) -> Schema:
         return self._schema_of(self.document.root, 0)
 
     def keywords_in(self, raw: Raw) -> frozenset[str]:
-        return (self._keywords or KEYWORDS[self.document.draft_of(raw)]).intersection(raw)
+        return (self._keywords or KEYWORDS[self.document.dialect_of(raw)]).intersection(raw)
 
     def child(self, holder: Any, key: str | int, depth: int) -> Schema:
         """Return the subschema `holder[key]`, unread."""
@@ -81,7 +81,7 @@ class Reader:
             present = self._keywords.intersection(raw) if self._keywords else self.keywords_in(raw)
             if len(present) == 1 and type(name := raw.get("type")) is str and name in TYPE_SCHEMAS:
                 return TYPE_SCHEMAS[name]
-            if "$ref" in present and (len(present) == 1 or self.document.draft_of(raw) <= Draft.SEVEN):
+            if "$ref" in present and (len(present) == 1 or self.document.dialect_of(raw) <= Dialect.SEVEN):
                 hops += 1
                 if hops > self._limits.max_nesting:
                     what = 'a "$ref" chain, or a cycle that consumes nothing,'
@@ -218,7 +218,7 @@ class Reader:
         if "uniqueItems" in raw:
             case.unique = self.typed(raw, "uniqueItems", bool)
         if "contains" in present:
-            counted = raw if self.document.draft_of(raw) >= Draft.Y2019 else {}
+            counted = raw if self.document.dialect_of(raw) >= Dialect.Y2019 else {}
             least, most = self._counts(counted, "minContains", "maxContains")
             case.contains = (
                 Contains(self.child(raw, "contains", depth), least if "minContains" in counted else 1, most),

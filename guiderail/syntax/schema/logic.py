@@ -35,7 +35,7 @@ AnyCase = TypeVar("AnyCase", bound=Case)
 _Subject = TypeVar("_Subject")
 
 _STEPS_PER_ALTERNATIVE = 75  # a step takes a few microseconds
-_PRUNE_FROM = 24  # a product with fewer cases is left for the speller to prune
+_PRUNE_FROM = 24  # a product with fewer cases is left for the emitter to prune
 _DEEPEST_PROOF = 8  # levels of nested values in which a contradiction is looked for
 
 
@@ -58,7 +58,7 @@ class Logic:
         self._emptiness: dict[Schema, bool] = {}
         self._open: list[Schema] = []
         self._proof_depth = 0
-        self.focus = ANYTHING  # the schema being spelled, which is where a limit is reported
+        self.focus = ANYTHING  # the schema being emitted, which is where a limit is reported
 
     def exceeded(self, limit: str, what: str) -> ConstraintError:
         schemas = [*reversed(self._open), self.focus]
@@ -260,7 +260,7 @@ class Logic:
             return prove(subject)
         except _Circular:
             return (
-                False  # its meaning is still being worked out; a true cycle is met again when it is spelled
+                False  # its meaning is still being worked out; a true cycle is met again when it is emitted
             )
         finally:
             self._proof_depth -= 1

@@ -120,31 +120,31 @@ class Members:
         logic = self._logic
         value = self.values[place]
         absence, schemas = self._tests[place] if live else (0, {})
-        parts = [] if value is NO_VALUE else [(value, value, live)]  # what is spelled, the exact part, live
+        parts = [] if value is NO_VALUE else [(value, value, live)]  # what is emitted, the exact part, live
         for schema, bits in schemas.items():
             if bits & live:
                 logic.spend(2 * len(parts), len(parts))
                 before, parts = parts, []
-                for spelled, exact, left in before:
-                    if list_other_values(spelled, schema):
-                        parts.append((spelled, exact, left & ~bits))
+                for emitted, exact, left in before:
+                    if list_other_values(emitted, schema):
+                        parts.append((emitted, exact, left & ~bits))
                         continue
                     if logic.is_empty(inside := logic.all_of((exact, schema))):
-                        is_needless = logic.is_empty(logic.all_of((spelled, schema)))
+                        is_needless = logic.is_empty(logic.all_of((emitted, schema)))
                         parts.append(
                             (
-                                spelled if is_needless else logic.difference(spelled, schema),
+                                emitted if is_needless else logic.difference(emitted, schema),
                                 exact,
                                 left & ~bits,
                             )
                         )
                         continue
-                    # A tag is spelled as itself, which also ends its other tests at a glance.
+                    # A tag is emitted as itself, which also ends its other tests at a glance.
                     is_tag = listed_among(inside) is not None
-                    parts.append((inside if is_tag else spelled, inside, left))
+                    parts.append((inside if is_tag else emitted, inside, left))
                     if not logic.is_empty(outside := logic.difference(exact, schema)):
-                        parts.append((logic.difference(spelled, schema), outside, left & ~bits))
-        choices = [Choice(spelled, left) for spelled, _, left in parts]
+                        parts.append((logic.difference(emitted, schema), outside, left & ~bits))
+        choices = [Choice(emitted, left) for emitted, _, left in parts]
         if self.names[place] not in self.case.required:
             choices.append(Choice(None, live & ~absence))
         if live:

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
-from guiderail.syntax.schema.dialects import Draft
+from guiderail.syntax.schema.dialects import Dialect
 from guiderail.syntax.schema.document import Document, Raw
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ _MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 class References:
     def __init__(self, document: Document) -> None:
         self._document = document
-        self._id = "id" if document.draft is Draft.FOUR else "$id"
+        self._id = "id" if document.dialect is Dialect.FOUR else "$id"
         self._has_inner_bases = document.has_inner(self._id)
         self._resolved: dict[tuple[int, str], Any] = {}
 
@@ -89,14 +89,14 @@ class References:
     def _specification(self) -> Specification[Any]:
         from referencing import jsonschema
 
-        specifications: dict[Draft, Specification[Any]] = {
-            Draft.FOUR: jsonschema.DRAFT4,
-            Draft.SIX: jsonschema.DRAFT6,
-            Draft.SEVEN: jsonschema.DRAFT7,
-            Draft.Y2019: jsonschema.DRAFT201909,
-            Draft.Y2020: jsonschema.DRAFT202012,
+        specifications: dict[Dialect, Specification[Any]] = {
+            Dialect.FOUR: jsonschema.DRAFT4,
+            Dialect.SIX: jsonschema.DRAFT6,
+            Dialect.SEVEN: jsonschema.DRAFT7,
+            Dialect.Y2019: jsonschema.DRAFT201909,
+            Dialect.Y2020: jsonschema.DRAFT202012,
         }
-        return specifications[self._document.draft]
+        return specifications[self._document.dialect]
 
     @cached_property
     def _resolver(self) -> Resolver[Any]:

@@ -22,49 +22,49 @@ from guiderail.automata.names import Distinct
 from guiderail.syntax.schema.cases import ArrayCase, Schema
 
 if TYPE_CHECKING:
-    from guiderail.syntax.schema.emit.emitter import Speller
+    from guiderail.syntax.schema.emit.emitter import Emitter
 
 
-def spell_array(case: ArrayCase, speller: Speller) -> Expression:
-    """Spell a case that has no exclusions."""
-    marks, least = speller.marks, case.least
+def emit_array(case: ArrayCase, emitter: Emitter) -> Expression:
+    """Emit a case that has no exclusions."""
+    marks, least = emitter.marks, case.least
     if least > case.most:
         return NOTHING
-    if case.unique and case.most > 1 and not _is_listed(case, speller):
-        if not speller.notation.is_json:
+    if case.unique and case.most > 1 and not _is_listed(case, emitter):
+        if not emitter.notation.is_json:
             problem = (
                 'can be enforced in this format only where the items\' values can be listed, as by "enum"'
             )
-            raise speller.logic.refusal(case, "uniqueItems", problem)
+            raise emitter.logic.refusal(case, "uniqueItems", problem)
         least = max([least, *[rule.start + rule.least for rule in case.contains], len(case.contains)])
         gap = marks.open_array.parts[1:] if isinstance(marks.open_array, Concat) else ()
         return Concat(
-            (Distinct(least), *gap, _items(replace(case, unique=False), speller), marks.close_array)
+            (Distinct(least), *gap, _items(replace(case, unique=False), emitter), marks.close_array)
         )
-    return Concat((marks.open_array, _items(case, speller), marks.close_array))
+    return Concat((marks.open_array, _items(case, emitter), marks.close_array))
 
 
-def _is_listed(case: ArrayCase, speller: Speller) -> bool:
+def _is_listed(case: ArrayCase, emitter: Emitter) -> bool:
     """Whether the items have so few values that the automaton can keep them apart by itself."""
     places = range(int(min(case.most, case.prefix_length + 1)))
     return all(
-        speller.each_value(speller.logic.all_of(case.schemas_at(place))) is not None for place in places
+        emitter.each_value(emitter.logic.all_of(case.schemas_at(place))) is not None for place in places
     )
 
 
-def _items(case: ArrayCase, speller: Speller) -> Expression:
-    marks = speller.marks
+def _items(case: ArrayCase, emitter: Emitter) -> Expression:
+    marks = emitter.marks
     least, most = case.least, None if case.most == inf else int(case.most)
     items: Expression
     if case.contains or case.prefix_length:
-        items = _Items(case, speller).graph()
+        items = _Items(case, emitter).graph()
     elif most == 0:
         items = ""
     elif case.unique and most != 1:
-        values = _distinct_values(case, speller.logic.all_of(case.schemas_at(0)), speller)
+        values = _distinct_values(case, emitter.logic.all_of(case.schemas_at(0)), emitter)
         items = Unordered([(value, Presence.OPTIONAL) for value in values.values()], marks.comma, least, most)
     else:
-        item = speller.value(speller.logic.all_of(case.schemas_at(0)))
+        item = emitter.value(emitter.logic.all_of(case.schemas_at(0)))
         if least > 1:
             items = Concat((Repeat(Concat((item, marks.comma)), least - 1, most and most - 1), item))
         else:  # one call of the item, so that the first and the later ones share their states
@@ -73,10 +73,10 @@ def _items(case: ArrayCase, speller: Speller) -> Expression:
     return items
 
 
-def _distinct_values(case: ArrayCase, item: Schema, speller: Speller) -> dict[Hashable, Expression]:
-    values = speller.each_value(item)
+def _distinct_values(case: ArrayCase, item: Schema, emitter: Emitter) -> dict[Hashable, Expression]:
+    values = emitter.each_value(item)
     if values is None:
-        raise speller.logic.refusal(case, "uniqueItems", 'cannot be enforced beside this "contains"')
+        raise emitter.logic.refusal(case, "uniqueItems", 'cannot be enforced beside this "contains"')
     return values
 
 
@@ -89,9 +89,9 @@ class _Progress(NamedTuple):
 
 
 class _Items:
-    def __init__(self, case: ArrayCase, speller: Speller) -> None:
+    def __init__(self, case: ArrayCase, emitter: Emitter) -> None:
         self.case = case
-        self.speller = speller
+        self.emitter = emitter
         self.prefix_length = max([case.prefix_length, *[rule.start for rule in case.contains]])
         self.longest = max(self.prefix_length, case.least)
         self.distinct: dict[Schema, dict[Hashable, Expression]] = {}
@@ -107,12 +107,12 @@ class _Items:
         for progress in pending:
             row = []
             for item, after in self._steps(progress):
-                self.speller.logic.spend(1)
+                self.emitter.logic.spend(1)
                 if after not in numbers:
                     numbers[after] = 2 * len(numbers) + 1
                     pending.append(after)
                 row.append((item, numbers[after] + 1))
-            edges += [row, [(self.speller.marks.comma, len(edges))]]
+            edges += [row, [(self.emitter.marks.comma, len(edges))]]
             accepting += [len(edges) - 1] * self._is_done(progress)
         return Graph(
             edges, accepting, max(2 * int(case.most) - 1, 0) if self.longest < case.most < inf else None
@@ -123,7 +123,7 @@ class _Items:
         return progress.length >= self.case.least and all(count >= rule.least for count, rule in counts)
 
     def _steps(self, progress: _Progress) -> Iterator[tuple[Expression, _Progress]]:
-        case, logic = self.case, self.speller.logic
+        case, logic = self.case, self.emitter.logic
         if progress.length >= case.most:
             return
         schemas = case.schemas_at(progress.length)
@@ -148,10 +148,10 @@ class _Items:
             if logic.is_empty(item):
                 continue
             if not case.unique or case.most == 1:
-                yield self.speller.value(item), _Progress(length, matches, progress.used)
+                yield self.emitter.value(item), _Progress(length, matches, progress.used)
                 continue
             if item not in self.distinct:
-                self.distinct[item] = _distinct_values(case, item, self.speller)
+                self.distinct[item] = _distinct_values(case, item, self.emitter)
             for key, value in self.distinct[item].items():
                 if key not in progress.used:
                     yield value, _Progress(length, matches, progress.used | {key})

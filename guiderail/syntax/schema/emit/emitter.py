@@ -1,4 +1,4 @@
-"""Spells a schema and all that it leads to, each once.
+"""Emits a schema and all that it leads to, each once.
 
 A schema with arrays or objects becomes a `Rule` whose body is filled in from a queue, so recursion closes,
 and a long chain of references takes no Python stack.
@@ -26,17 +26,17 @@ from guiderail.syntax.schema.cases import (
     Schema,
     StringCase,
 )
-from guiderail.syntax.schema.emit.arrays import spell_array
+from guiderail.syntax.schema.emit.arrays import emit_array
 from guiderail.syntax.schema.emit.notation import Notation, one_of
-from guiderail.syntax.schema.emit.numbers import spell_number, spellings
-from guiderail.syntax.schema.emit.objects import spell_object
+from guiderail.syntax.schema.emit.numbers import emit_number, number_texts
+from guiderail.syntax.schema.emit.objects import emit_object
 from guiderail.syntax.schema.logic import Logic
 from guiderail.syntax.schema.objects import closed, without_counts
 
 MOST_ENUMERATED = 1000  # values of a range or a pattern that are listed to keep them distinct
 
 
-class Speller:
+class Emitter:
     """With `closes`, an object that names some properties has no others, unless its schema speaks of them."""
 
     def __init__(self, logic: Logic, notation: Notation, *, any_order: bool, closes: bool = False) -> None:
@@ -45,23 +45,23 @@ class Speller:
         self.any_order = any_order
         self.closes = closes
         self.marks = notation.marks
-        self._spelled = dict(notation.constants)
+        self._emitted = dict(notation.constants)
         self._queue: list[tuple[Schema, Rule]] = []
 
     @cached_property
-    def keys(self) -> Speller:
-        """Spells sets of keys that are not named."""
+    def keys(self) -> Emitter:
+        """Emits sets of keys that are not named."""
         notation = self.notation
         if notation.other_keys == notation.strings:
             return self
-        return Speller(self.logic, replace(notation, strings=notation.other_keys), any_order=False)
+        return Emitter(self.logic, replace(notation, strings=notation.other_keys), any_order=False)
 
     def named_key(self, name: str) -> Expression:
-        spellings = [form.listed(name) for form in self.notation.keys]
-        if self.closes and spellings == [NOTHING]:
+        forms = [form.listed(name) for form in self.notation.keys]
+        if self.closes and forms == [NOTHING]:
             problem = f"has the name {name[:60]!r}, which this model's format has no way to write"
             raise self.logic.document.error(self.logic.focus.raw, "properties", problem)
-        return one_of(spellings)
+        return one_of(forms)
 
     def other_key(self, names: tuple[str, ...]) -> Expression:
         return one_of([form.any_but(names, self.logic.patterns) for form in self.notation.other_keys])
@@ -69,14 +69,14 @@ class Speller:
     def member(self, key: Expression, name: str | None, value: Schema) -> tuple[Expression, ...]:
         return key, ":", self.marks.after_colon, self.value(value)
 
-    def preset(self, schema: Schema, spelled: Expression) -> None:
-        self._spelled[schema] = spelled
+    def preset(self, schema: Schema, emitted: Expression) -> None:
+        self._emitted[schema] = emitted
 
-    def finish(self, spell_root: Callable[[], Expression]) -> Expression:
-        """Return what `spell_root` does, once all that it leads to is spelled."""
+    def finish(self, emit_root: Callable[[], Expression]) -> Expression:
+        """Return what `emit_root` does, once all that it leads to is emitted."""
         logic = self.logic
         try:
-            root = spell_root()
+            root = emit_root()
             for logic.focus, rule in self._queue:  # grows as it is read
                 rule.body = self._union(logic.cases(logic.focus))
         except ConstraintError as error:
@@ -88,23 +88,23 @@ class Speller:
 
     def value(self, schema: Schema) -> Expression:
         """Return an expression that is small enough to use many times."""
-        spelled = self._spelled.get(schema)
-        if spelled is None:
+        emitted = self._emitted.get(schema)
+        if emitted is None:
             logic = self.logic
             outer, logic.focus = logic.focus, schema
             cases = logic.cases(schema)
             for case in cases:
                 if not isinstance(case, ScalarCase):
-                    spelled = Rule()
-                    self._queue.append((schema, spelled))
+                    emitted = Rule()
+                    self._queue.append((schema, emitted))
                     break
             else:
-                spelled = self._union(cases)
-                if type(spelled) is not Rule and type(spelled) is not str:
-                    spelled = Rule(spelled)
-            self._spelled[schema] = spelled
+                emitted = self._union(cases)
+                if type(emitted) is not Rule and type(emitted) is not str:
+                    emitted = Rule(emitted)
+            self._emitted[schema] = emitted
             logic.focus = outer
-        return spelled
+        return emitted
 
     def _union(self, cases: Sequence[Case]) -> Expression:
         logic = self.logic
@@ -115,35 +115,32 @@ class Speller:
                     for piece in scalars.pieces(flat, logic) if flat.minus else (flat,):
                         options += self._scalars(piece)
                 elif flat is ALL_OBJECTS or flat is ALL_ARRAYS:
-                    options.append(self._spelled[TYPE_SCHEMAS["object" if flat is ALL_OBJECTS else "array"]])
+                    options.append(self._emitted[TYPE_SCHEMAS["object" if flat is ALL_OBJECTS else "array"]])
                 elif isinstance(flat, ObjectCase):
                     options += self.objects(flat)
                 elif isinstance(flat, ArrayCase):
-                    options += [
-                        spell_array(piece, self) for piece in arrays.pieces(flat, logic) if piece.sure
-                    ]
+                    options += [emit_array(piece, self) for piece in arrays.pieces(flat, logic) if piece.sure]
         return options[0] if len(options) == 1 else Either(list(dict.fromkeys(options)))
 
     def objects(self, case: ObjectCase, *, even_if_bare: bool = False) -> list[Expression]:
-        """Spell a flat case. One that names no property is closed only if `even_if_bare`."""
+        """Emit a flat case. One that names no property is closed only if `even_if_bare`."""
         case = closed(case, even_if_bare=even_if_bare) if self.closes else case
         return [
-            spell_object(piece, self)
-            for piece in (without_counts(case, self.logic) if case.minus else [case])
+            emit_object(piece, self) for piece in (without_counts(case, self.logic) if case.minus else [case])
         ]
 
     def _scalars(self, case: ScalarCase) -> Sequence[Expression]:
         patterns = self.logic.patterns
         if case.values is None:
             if isinstance(case, StringCase):
-                return [form.spell(case, patterns) for form in self.notation.strings]
+                return [form.emit(case, patterns) for form in self.notation.strings]
             assert isinstance(case, NumberCase)
-            return [spell_number(case, patterns)]
+            return [emit_number(case, patterns)]
         values = scalars.listed_values(case, patterns)
         if isinstance(case, StringCase):
             return [form.listed(value) for value in values for form in self.notation.strings]
         if isinstance(case, NumberCase):
-            return [text for value in values for text in spellings(value, integer=case.integer)]
+            return [text for value in values for text in number_texts(value, integer=case.integer)]
         return self.notation.words(*values)
 
     def each_value(self, schema: Schema) -> dict[Hashable, Expression] | None:

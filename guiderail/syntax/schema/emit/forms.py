@@ -14,7 +14,7 @@ from guiderail.automata.free_text import FreeText
 from guiderail.limits import Limits
 from guiderail.syntax.schema.cases import StringCase
 from guiderail.syntax.schema.emit.characters import SHORT_FORMS, quoted, written
-from guiderail.syntax.schema.emit.strings import STRING, any_string_but, language_of, spell_string
+from guiderail.syntax.schema.emit.strings import STRING, any_string_but, emit_string, language_of
 from guiderail.syntax.schema.patterns import Patterns
 
 
@@ -47,8 +47,8 @@ class Form:
     def listed(self, text: str) -> Expression:
         return self.around(text) if self.allowed is None or text in self.allowed else NOTHING
 
-    def spell(self, case: StringCase, patterns: Patterns) -> Expression:
-        """Spell a case that has no exclusions and lists no values."""
+    def emit(self, case: StringCase, patterns: Patterns) -> Expression:
+        """Emit a case that has no exclusions and lists no values."""
         if is_free(case):
             return self.any
         language = language_of(case, patterns)
@@ -60,7 +60,7 @@ class Form:
         )
 
     def any_but(self, words: tuple[str, ...], patterns: Patterns) -> Expression:
-        return self.spell(StringCase(missed_values=words), patterns)
+        return self.emit(StringCase(missed_values=words), patterns)
 
 
 class JsonForm(Form):
@@ -74,8 +74,8 @@ class JsonForm(Form):
     def listed(self, text: str) -> Expression:
         return quoted(text)
 
-    def spell(self, case: StringCase, patterns: Patterns) -> Expression:
-        return spell_string(case, patterns)
+    def emit(self, case: StringCase, patterns: Patterns) -> Expression:
+        return emit_string(case, patterns)
 
     def any_but(self, words: tuple[str, ...], patterns: Patterns) -> Expression:
         return any_string_but(words) if words else STRING

@@ -56,7 +56,7 @@ NUMBER = Rule(
 )
 
 
-def spellings(value: float, *, integer: bool) -> list[str]:
+def number_texts(value: float, *, integer: bool) -> list[str]:
     """Return the texts of a listed number."""
     if value % 1:
         return list(dict.fromkeys([repr(value), format(Decimal(repr(value)), "f")]))
@@ -66,8 +66,8 @@ def spellings(value: float, *, integer: bool) -> list[str]:
     return texts
 
 
-def spell_number(case: NumberCase, patterns: Patterns) -> Expression:
-    """Spell a case that has no exclusions and lists no values."""
+def emit_number(case: NumberCase, patterns: Patterns) -> Expression:
+    """Emit a case that has no exclusions and lists no values."""
     if case.low > case.high:
         return NOTHING
     if case.steps or case.missed_steps:
@@ -75,9 +75,9 @@ def spell_number(case: NumberCase, patterns: Patterns) -> Expression:
         missed = tuple([exact(step) for step in case.missed_steps])
         if step != 1 or missed:
             key = *case.low, *case.high, case.integer, step, missed
-            spelled, states = _multiples(*key, patterns.limits)
+            emitted, states = _multiples(*key, patterns.limits)
             patterns.charge(key, states=states)
-            return spelled
+            return emitted
         return _integers(*case.low, *case.high, not case.integer)
     if case.low.value == -inf and case.high.value == inf:
         return INTEGER if case.integer else NUMBER
@@ -159,7 +159,7 @@ def _decimal_magnitudes(low: Decimal, high: Decimal) -> Expression:
 
 
 def _with_exponents(low: Decimal, high: Decimal) -> list[Expression]:
-    """Spell each decade that is wholly in range, and a bound's own where `repr` writes an exponent."""
+    """Emit each decade that is wholly in range, and a bound's own where `repr` writes an exponent."""
     if not high:
         return []
     options: list[Expression] = []
@@ -206,9 +206,9 @@ def _multiples(
     sizes = []
 
     def between(first: str, last: str | None, fractions: bool) -> Expression:
-        spelled = multiples(first, last, step, missed, limits, fractions=fractions)
-        sizes.append(sum(map(len, spelled.edges)) if isinstance(spelled, Graph) else 0)
-        return spelled
+        emitted = multiples(first, last, step, missed, limits, fractions=fractions)
+        sizes.append(sum(map(len, emitted.edges)) if isinstance(emitted, Graph) else 0)
+        return emitted
 
     def whole(first: float, last: float) -> Expression:
         return between(str(first), None if last == inf else str(last), fractions=False)

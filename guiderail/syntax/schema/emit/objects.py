@@ -29,7 +29,7 @@ from guiderail.syntax.schema.cases import NO_VALUE, ObjectCase, Schema
 from guiderail.syntax.schema.members import Members, Others
 
 if TYPE_CHECKING:
-    from guiderail.syntax.schema.emit.emitter import Speller
+    from guiderail.syntax.schema.emit.emitter import Emitter
 
 MOST_UNORDERED_WAYS = 64
 _KEY_CLASSES = [*[f"[{letter}{letter.upper()}]" for letter in ascii_lowercase], *digits, "[^A-Za-z0-9]"]
@@ -37,16 +37,16 @@ _KEY_CLASSES = [*[f"[{letter}{letter.upper()}]" for letter in ascii_lowercase], 
 Member = tuple[Expression, Presence]
 
 
-def spell_object(case: ObjectCase, speller: Speller) -> Expression:
-    """Spell a flat case whose exclusions' counts have been dealt with."""
+def emit_object(case: ObjectCase, emitter: Emitter) -> Expression:
+    """Emit a flat case whose exclusions' counts have been dealt with."""
     if max(case.least, len(case.required)) > case.most:
         return NOTHING
-    layout = _Layout(Members(case, speller.logic), speller)
+    layout = _Layout(Members(case, emitter.logic), emitter)
     if case.minus or layout.least or case.most != inf:
-        members = layout.unordered_ways() if speller.any_order else layout.diagram()
+        members = layout.unordered_ways() if emitter.any_order else layout.diagram()
     else:
-        members = layout.unordered() if speller.any_order else layout.in_order()
-    return Concat((speller.marks.open_object, members, speller.marks.close_object))
+        members = layout.unordered() if emitter.any_order else layout.in_order()
+    return Concat((emitter.marks.open_object, members, emitter.marks.close_object))
 
 
 class _Phase(Enum):
@@ -65,15 +65,15 @@ class _Place(NamedTuple):
 
 
 class _Layout:
-    def __init__(self, members: Members, speller: Speller) -> None:
+    def __init__(self, members: Members, emitter: Emitter) -> None:
         self.members = members
-        self.speller = speller
+        self.emitter = emitter
         self.case = members.case
         self.least = self.case.least if self.case.least > len(self.case.required) else 0
         self._rules: dict[tuple[int, Schema], Expression] = {}
 
     def _parts(self, name: str, value: Schema) -> tuple[Expression, ...]:
-        return self.speller.member(self.speller.named_key(name), name, value)
+        return self.emitter.member(self.emitter.named_key(name), name, value)
 
     def _named(self, place: int, value: Schema) -> Expression:
         """Return a member that is used many times."""
@@ -82,10 +82,10 @@ class _Layout:
         return self._rules[place, value]
 
     def _keyed(self, key: Expression, value: Schema) -> Expression:
-        return Concat(self.speller.member(key, None, value))
+        return Concat(self.emitter.member(key, None, value))
 
     def _other(self, others: Others) -> Expression:
-        return self._keyed(self.speller.keys.value(others.keys), others.value)
+        return self._keyed(self.emitter.keys.value(others.keys), others.value)
 
     def _any_other(self) -> Expression | None:
         schemas = []
@@ -96,8 +96,8 @@ class _Layout:
             if layer.additional is NO_VALUE:
                 return None
             schemas.append(layer.additional)
-        key = self.speller.other_key(tuple(self.members.names))
-        return self._keyed(key, self.speller.logic.all_of(schemas))
+        key = self.emitter.other_key(tuple(self.members.names))
+        return self._keyed(key, self.emitter.logic.all_of(schemas))
 
     @cached_property
     def _shared_other(self) -> Expression | None:
@@ -106,7 +106,7 @@ class _Layout:
 
     def in_order(self) -> Expression:
         """With no exclusions and no counts. Members before the last required one bring their own commas."""
-        comma, required = self.speller.marks.comma, self.case.required
+        comma, required = self.emitter.marks.comma, self.case.required
         head: list[Expression] = []
         edges: list[list[tuple[Expression, int]]] = []
         accepting = []
@@ -149,7 +149,7 @@ class _Layout:
         ]
         if (other := self._any_other()) is not None:
             members.append((other, Presence.REPEATABLE))
-        return Unordered(members, self.speller.marks.comma)
+        return Unordered(members, self.emitter.marks.comma)
 
     def diagram(self) -> Expression:
         """In order, remembering the live exclusions and the count."""
@@ -158,7 +158,7 @@ class _Layout:
         numbers = {place: number for number, place in enumerate(pending, 1)}
         edges.append([("", 1), ("", 2)])
         for place in pending:
-            self.speller.logic.spend(2)
+            self.emitter.logic.spend(2)
             row = []
             for label, target in self._moves(place):
                 if target not in numbers:
@@ -173,7 +173,7 @@ class _Layout:
     def _moves(self, place: _Place) -> Iterator[tuple[Expression, _Place]]:
         phase, name, live, count = place
         if phase is _Phase.VALUE_READ:
-            yield self.speller.marks.comma, _Place(_Phase.KEY, name, live, count)
+            yield self.emitter.marks.comma, _Place(_Phase.KEY, name, live, count)
             yield "", _Place(_Phase.CLOSING, name, live, count)
         elif name < len(self.members.names):
             for value, left in self.members.choices(name, live):
@@ -187,7 +187,7 @@ class _Layout:
 
     def _other_moves(self, place: _Place, other: Expression) -> Iterator[tuple[Expression, _Place]]:
         _, name, live, count = place
-        comma, lacking = self.speller.marks.comma, self.least - count
+        comma, lacking = self.emitter.marks.comma, self.least - count
         end = _Place(_Phase.CLOSING, name, 0, self.least)
         escapes = list(self.members.escapes(live)) if live else []
         if lacking <= 1:
@@ -207,11 +207,11 @@ class _Layout:
     @cached_property
     def _distinct_others(self) -> list[list[Member]]:
         """Ways to cut the other members into classes with no key in common: by first or by last character."""
-        speller, logic = self.speller, self.speller.logic
+        emitter, logic = self.emitter, self.emitter.logic
         listed: list[Member] = []
         unlisted = []
         for others in self.members.others:
-            keys = speller.keys.each_value(others.keys)
+            keys = emitter.keys.each_value(others.keys)
             if keys is None:
                 unlisted.append(others)
             else:
@@ -233,7 +233,7 @@ class _Layout:
 
     def unordered_ways(self) -> Expression:
         """One `Unordered` for each path through the diagram. What they miss is still there in order."""
-        comma, most = self.speller.marks.comma, None if self.case.most == inf else int(self.case.most)
+        comma, most = self.emitter.marks.comma, None if self.case.most == inf else int(self.case.most)
         paths = list(islice(self._paths(), MOST_UNORDERED_WAYS + 1))
         is_whole = len(paths) <= MOST_UNORDERED_WAYS and not any(live for _, live in paths)
         options = [] if is_whole else [self.diagram()]
@@ -265,11 +265,11 @@ class _Layout:
         while pending:
             place, live, named = pending.pop()
             if place == len(self.members.names) or not live:
-                self.speller.logic.spend(len(self.members.names) // 4)
+                self.emitter.logic.spend(len(self.members.names) // 4)
                 rest = zip(self._free_members[place:], self.members.values[place:], strict=True)
                 yield named + [member for member, value in rest if value is not NO_VALUE or member[1]], live
                 continue
-            self.speller.logic.spend(1)
+            self.emitter.logic.spend(1)
             ways: dict[int, list[Schema | None]] = {}
             for value, left in self.members.choices(place, live):
                 ways.setdefault(left, []).append(value)

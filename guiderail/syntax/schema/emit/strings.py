@@ -22,8 +22,8 @@ _NEEDS_ESCAPE = re.compile(r'["\\\0-\x1f]')
 STRING = Rule(Concat(('"', Repeat(_CHARACTER), '"')), "string")
 
 
-def spell_string(case: StringCase, patterns: Patterns) -> Expression:
-    """Spell a case that has no exclusions and lists no values."""
+def emit_string(case: StringCase, patterns: Patterns) -> Expression:
+    """Emit a case that has no exclusions and lists no values."""
     least, most, found, missed = case.least, case.most, case.patterns, case.missed_patterns
     words = case.missed_values
     if least > most:

@@ -1,7 +1,7 @@
 """An object's own members as tags, such as `<parameter=city>Oslo</parameter>` or `city="Oslo"`.
 
-Their values, and all that those hold, are left to an inner speller. A string may be raw. For a reply that is
-to be read back, `ArgumentTypes` says how a raw text will be taken, and nothing is spelled that it would take
+Their values, and all that those hold, are left to an inner emitter. A string may be raw. For a reply that is
+to be read back, `ArgumentTypes` says how a raw text will be taken, and nothing is emitted that it would take
 amiss. A structural tag has no reader, and has whitespace around its tags and values instead.
 """
 
@@ -15,17 +15,17 @@ from guiderail.automata.names import Marker
 from guiderail.replies.argument_types import ALL_TYPES, ArgumentTypes, lookalikes
 from guiderail.replies.format import Tags
 from guiderail.syntax.schema.cases import TYPES, Case, Schema, StringCase
-from guiderail.syntax.schema.emit.emitter import Speller
+from guiderail.syntax.schema.emit.emitter import Emitter
 from guiderail.syntax.schema.emit.forms import is_free, raw_form
 from guiderail.syntax.schema.emit.notation import bare_keys
 
 _BETWEEN_TAGS = re.compile("(?<=>)(?=<)")
 
 
-class TagSpeller(Speller):
+class TagEmitter(Emitter):
     def __init__(
         self,
-        inner: Speller,
+        inner: Emitter,
         tags: Tags,
         excludes: tuple[str, ...],
         types: ArgumentTypes | None,
@@ -43,18 +43,18 @@ class TagSpeller(Speller):
         super().__init__(inner.logic, notation, any_order=inner.any_order, closes=inner.closes)
         self._inner, self._tags, self._types, self._padding = inner, tags, types, padding
         self._raw_form = raw_form((*tags.string_ends, *excludes), limits)
-        self._raw = Speller(inner.logic, replace(notation, strings=(self._raw_form,)), any_order=False)
+        self._raw = Emitter(inner.logic, replace(notation, strings=(self._raw_form,)), any_order=False)
         # After `city=`, a raw string may be in one kind of quotes, and an escaped one in the other.
         quote = (tags.string_open or "").removeprefix(tags.value_open)
         forms = [form for form in inner.notation.strings if quote in ("'", '"') and form.opening != quote]
         self._quoted = (
-            Speller(inner.logic, replace(notation, strings=tuple(forms)), any_order=False) if forms else None
+            Emitter(inner.logic, replace(notation, strings=tuple(forms)), any_order=False) if forms else None
         )
         self._values: dict[tuple[Schema, frozenset[str]], Expression] = {}
         self._text: Expression | None = None
 
     def preset_text(self, text: Expression) -> None:
-        """Spell every free raw string as this."""
+        """Emit every free raw string as this."""
         self._text, self._quoted = text, None
 
     def member(self, key: Expression, name: str | None, value: Schema) -> tuple[Expression, ...]:
@@ -71,12 +71,12 @@ class TagSpeller(Speller):
     def _tagged(self, value: Schema, types: frozenset[str]) -> list[Expression]:
         tags, padding = self._tags, self._padding
 
-        def between(opening: str, spelled: Expression, closing: str) -> Expression:
+        def between(opening: str, emitted: Expression, closing: str) -> Expression:
             markers = [part for text in _BETWEEN_TAGS.split(opening) for part in (padding, Marker(text))]
-            return Concat((*markers[1:], spelled, Marker(closing)))
+            return Concat((*markers[1:], emitted, Marker(closing)))
 
-        def plain(spelled: Expression) -> Expression:
-            return between(tags.value_open, Concat((padding, spelled, padding)), tags.value_close)
+        def plain(emitted: Expression) -> Expression:
+            return between(tags.value_open, Concat((padding, emitted, padding)), tags.value_close)
 
         if tags.string_open is None:
             return [plain(self._inner.value(value))]
