@@ -18,7 +18,6 @@ from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from guiderail.cli import add_json_flag
 from guiderail.cli.constraint_flags import (
     add_constraint_flags,
     constraint_from,
@@ -26,7 +25,7 @@ from guiderail.cli.constraint_flags import (
     tools_from,
 )
 from guiderail.cli.files import read_text
-from guiderail.cli.terminal import excerpt, note, print_json, printable, write_text
+from guiderail.cli.terminal import add_json_flag, excerpt, note, print_json, printable, write_text
 from guiderail.constraints import Constraint, Grammar, JsonSchema, StructuralTag
 from guiderail.constraints.schema_text import parse_json
 from guiderail.errors import ConstraintError

@@ -16,7 +16,6 @@ from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from guiderail.cli import add_json_flag
 from guiderail.cli.check import (
     add_model_details,
     add_text_arguments,
@@ -26,7 +25,7 @@ from guiderail.cli.check import (
     read_constraint,
 )
 from guiderail.cli.constraint_flags import add_constraint_flags
-from guiderail.cli.terminal import note, print_json, printable, write_text
+from guiderail.cli.terminal import add_json_flag, note, print_json, printable, write_text
 from guiderail.constraints import Choice, Constraint, Regex
 from guiderail.errors import ConstraintError
 from guiderail.explain.notation import describe_token

@@ -20,7 +20,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from guiderail.cli import add_json_flag, local_services
+from guiderail.cli import local_services
 from guiderail.cli.constraint_flags import (
     add_constraint_flags,
     constraint_from,
@@ -28,7 +28,7 @@ from guiderail.cli.constraint_flags import (
     tools_from,
 )
 from guiderail.cli.files import read_text
-from guiderail.cli.terminal import note, print_json, write_text
+from guiderail.cli.terminal import add_json_flag, note, print_json, write_text
 from guiderail.constraints import Constraint, JsonSchema
 from guiderail.errors import ServiceError
 from guiderail.service.exits import Exit, InputError

@@ -19,9 +19,9 @@ import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from guiderail.cli import add_json_flag, local_services
+from guiderail.cli import local_services
 from guiderail.cli.processes import POLL_SECONDS, ServiceProcess
-from guiderail.cli.terminal import note, print_json
+from guiderail.cli.terminal import add_json_flag, note, print_json
 from guiderail.errors import ServiceError
 from guiderail.service.exits import Exit
 from guiderail.service.extras import require_sampler_extra

@@ -30,9 +30,8 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from guiderail.cli import add_json_flag
 from guiderail.cli.constraint_list import Entry, read_constraint_list
-from guiderail.cli.terminal import note, print_json
+from guiderail.cli.terminal import add_json_flag, note, print_json
 from guiderail.errors import ConstraintError, StoreError
 from guiderail.replies.known import TOOL_FORMAT_HELP
 from guiderail.service.exits import Exit, InputError

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from guiderail.errors import VocabularyError
-from guiderail.vocabulary.vocabulary import MAX_SIZE
+from guiderail.vocabulary.bounds import MAX_SIZE
 
 _BYTE_PIECE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 # Many tokenizers do not flag their markers as special. Others add ordinary text, such as HTML's tags.

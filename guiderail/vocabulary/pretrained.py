@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from guiderail.errors import VocabularyError
+from guiderail.vocabulary.bounds import MAX_SIZE
 from guiderail.vocabulary.model_files import locate, read_json
 from guiderail.vocabulary.pieces import token_bytes
-from guiderail.vocabulary.vocabulary import MAX_SIZE
 
 _SETTINGS = ("config.json", "generation_config.json", "tokenizer_config.json")
 # For a lone tokenizer.json, which does not say which of its special tokens end the output.

@@ -12,10 +12,10 @@ from functools import cached_property
 from itertools import accumulate, pairwise
 
 from guiderail.errors import StoreError, VocabularyError
+from guiderail.vocabulary.bounds import MAX_SIZE, MAX_TOKEN_BYTES
+from guiderail.vocabulary.pretrained import read_pretrained
 
 TEXT_VERSION, CONTROLS_VERSION = 1, 2
-MAX_TOKEN_BYTES = 4096
-MAX_SIZE = 1 << 23
 _HEADER = struct.Struct("<3I")  # version, size, number of EOS ids
 
 
@@ -83,8 +83,6 @@ class Vocabulary:
                 the tokenizer's size. Ids past the tokenizer are never allowed; ids past `size` are dropped.
             eos_ids: Ids that end the output, beside those that the model's files name.
         """
-        from guiderail.vocabulary.pretrained import read_pretrained
-
         return cls(*read_pretrained(os.fspath(name), revision, size, list(eos_ids or ())))
 
     @classmethod

@@ -1,6 +1,6 @@
 """JSON Schema to expression, in two stages.
 
-1. Meaning. `keywords` reads each subschema, when first needed, as a union of `cases`: a case is one JSON
+1. Meaning. `reader` reads each subschema, when first needed, as a union of `cases`: a case is one JSON
    type, its constraints, and other cases that it excludes. `logic` intersects and negates these, and loses
    nothing.
 2. Syntax. `emit` writes each case as an expression. Only this stage narrows (the order of properties,
@@ -15,10 +15,9 @@ from guiderail.automata.expression import Expression
 from guiderail.constraints import JsonSchema
 from guiderail.limits import DEFAULT_LIMITS, Limits
 from guiderail.syntax.schema.diagnosis import no_value_error
-from guiderail.syntax.schema.document import Document
-from guiderail.syntax.schema.emit.emitter import Emitter
 from guiderail.syntax.schema.emit.notation import COMPACT_JSON, SPACED_JSON
-from guiderail.syntax.schema.keywords import Reader
+from guiderail.syntax.schema.emit.values import ValueEmitter
+from guiderail.syntax.schema.reader import read_schema
 
 __all__ = ["parse_schema"]
 
@@ -28,12 +27,12 @@ def parse_schema(
 ) -> Expression:
     """Return JSON texts that are valid under the schema. With `needs_value`, having none is an error."""
     try:
-        reader = Reader(Document(constraint.schema, limits), limits)
+        root, logic = read_schema(constraint.schema, limits)
         notation = COMPACT_JSON if constraint.compact else SPACED_JSON
-        emitter = Emitter(reader.logic, notation, any_order=bool(constraint.any_order))
-        expression = emitter.finish(partial(emitter.value, reader.root()))
-        if needs_value and reader.logic.is_empty(reader.root()):
-            raise no_value_error(reader.root(), reader.logic)
+        emitter = ValueEmitter(logic, notation, any_order=bool(constraint.any_order))
+        expression = emitter.finish(partial(emitter.value, root))
+        if needs_value and logic.is_empty(root):
+            raise no_value_error(root, logic)
         return expression
     except RecursionError:
         raise limits.exceeded("max_nesting", "the schema's nesting") from None

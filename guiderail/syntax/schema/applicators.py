@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from guiderail.syntax.schema.cases import (
     ALL_OBJECTS,
@@ -24,26 +23,29 @@ from guiderail.syntax.schema.cases import (
     Schema,
 )
 from guiderail.syntax.schema.dialects import APPLICATORS, DEPENDENCIES, REFERENCES, UNEVALUATED, Dialect
-
-if TYPE_CHECKING:
-    from guiderail.syntax.schema.keywords import Reader
+from guiderail.syntax.schema.keywords import Keywords
 
 _NOT_OBJECTS = [case for case in ALL_VALUES if case is not ALL_OBJECTS]
 
 
-def apply(reader: Reader, schema: Schema, own: Sequence[Case], annotated: bool) -> Sequence[Case]:
-    """Intersect a subschema's `own` cases with its applicators, in the order written."""
-    return _Application(reader, schema, annotated).cases(own)
+def read_cases(keywords: Keywords, schema: Schema, annotated: bool = False) -> Sequence[Case]:
+    """Return a subschema's cases. If `annotated`, their `sources` hold all that `unevaluated*` sees."""
+    assert schema.raw is not None
+    present = keywords.keywords_in(schema.raw)
+    own = keywords.own_cases(schema.raw, present, schema.depth)
+    return own if present.isdisjoint(APPLICATORS) else _Application(keywords, schema, annotated).cases(own)
 
 
 class _Application:
-    def __init__(self, reader: Reader, schema: Schema, annotated: bool) -> None:
+    """Intersects a subschema's own cases with its applicators, in the order written."""
+
+    def __init__(self, keywords: Keywords, schema: Schema, annotated: bool) -> None:
         assert schema.raw is not None
-        self.reader = reader
-        self.logic = reader.logic
+        self.keywords = keywords
+        self.logic = keywords.logic
         self.raw = schema.raw
         self.depth = schema.depth
-        self.present = reader.keywords_in(schema.raw)
+        self.present = keywords.keywords_in(schema.raw)
         self.annotated = annotated or not self.present.isdisjoint(UNEVALUATED)
 
     def cases(self, own: Sequence[Case]) -> Sequence[Case]:
@@ -65,16 +67,16 @@ class _Application:
         if not self.annotated or schema.raw is None:
             return self.logic.cases(schema)
         self.logic.spend(10)
-        return self.logic.within(schema, lambda schema: self.reader.read(schema, annotated=True))
+        return self.logic.within(schema, lambda schema: read_cases(self.keywords, schema, annotated=True))
 
     def _child(self, keyword: str) -> Schema:
-        return self.reader.child(self.raw, keyword, self.depth) if keyword in self.raw else ANYTHING
+        return self.keywords.child(self.raw, keyword, self.depth) if keyword in self.raw else ANYTHING
 
     def _conjuncts(self, keyword: str) -> Iterator[Sequence[Case]]:
         """Yield the unions that a keyword's values must all be in."""
         logic = self.logic
         if keyword in REFERENCES:
-            yield self._read(self.reader.target(self.raw, keyword))
+            yield self._read(self.keywords.target(self.raw, keyword))
         elif keyword in DEPENDENCIES:
             yield from self._dependencies(keyword)
         elif keyword == "not":
@@ -82,9 +84,11 @@ class _Application:
         elif keyword == "if":
             yield self._conditional(self._read(self._child("if")), self._child("then"), self._child("else"))
         elif keyword not in UNEVALUATED:
-            branches = [self._read(branch) for branch in self.reader.children(self.raw, keyword, self.depth)]
+            branches = [
+                self._read(branch) for branch in self.keywords.children(self.raw, keyword, self.depth)
+            ]
             if not branches:
-                raise self.reader.document.error(self.raw, keyword, "must hold at least one schema")
+                raise self.keywords.document.error(self.raw, keyword, "must hold at least one schema")
             if keyword == "allOf":
                 yield from branches
             else:
@@ -112,19 +116,19 @@ class _Application:
         return [*holding, *logic.without(self._read(otherwise), condition)]
 
     def _dependencies(self, keyword: str) -> Iterator[Sequence[Case]]:
-        reader = self.reader
-        rules = reader.typed(self.raw, keyword, dict)
+        keywords = self.keywords
+        rules = keywords.typed(self.raw, keyword, dict)
         # `dependencies` left the standard after draft 7, and only some validators still apply it.
-        is_disputed = keyword == "dependencies" and reader.document.dialect_of(self.raw) > Dialect.SEVEN
+        is_disputed = keyword == "dependencies" and keywords.document.dialect_of(self.raw) > Dialect.SEVEN
         disputed = [ObjectCase(sure=False)] * is_disputed
         broken = []
         for name, rule in rules.items():
             has_name = {name: None}
             if keyword == "dependentRequired" or (keyword == "dependencies" and type(rule) is list):
-                for needed in reader.names(rules, name):
+                for needed in keywords.names(rules, name):
                     broken.append(ObjectCase((Properties({needed: NO_VALUE}, is_breach=True),), has_name))
             else:
-                then = reader.child(rules, name, self.depth)
+                then = keywords.child(rules, name, self.depth)
                 yield [*self._conditional([ObjectCase((), has_name)], then, ANYTHING), *disputed]
         if broken:
             yield [*_NOT_OBJECTS, ObjectCase(minus=tuple(broken)), *disputed]
@@ -134,9 +138,9 @@ class _Application:
         declared: dict[str, Schema] = {}
         patterns = []
         for source in case.sources:
-            keywords = self.reader.keywords_in(source)
+            present = self.keywords.keywords_in(source)
             if "additionalProperties" in source or (
-                "unevaluatedProperties" in keywords and source is not self.raw
+                "unevaluatedProperties" in present and source is not self.raw
             ):
                 return closed
             declared |= dict.fromkeys(source.get("properties", ()), ANYTHING)
@@ -149,13 +153,13 @@ class _Application:
         length = 0
         allowed = [self._child("unevaluatedItems")]
         for source in case.sources:
-            keywords = self.reader.keywords_in(source)
-            prefix, rest = self.reader.item_keywords(source, keywords)
-            if rest or ("unevaluatedItems" in keywords and source is not self.raw):
+            present = self.keywords.keywords_in(source)
+            prefix, rest = self.keywords.item_keywords(source, present)
+            if rest or ("unevaluatedItems" in present and source is not self.raw):
                 return closed
             length = max(length, len(source[prefix]) if prefix else 0)
-            if "contains" in keywords and self.reader.document.dialect_of(source) is Dialect.Y2020:
-                allowed.append(self.reader.child(source, "contains", self.depth))
+            if "contains" in present and self.keywords.document.dialect_of(source) is Dialect.Y2020:
+                allowed.append(self.keywords.child(source, "contains", self.depth))
         any_allowed = self.logic.negation(self.logic.all_of(map(self.logic.negation, allowed)))
         closed.layers += (Items((ANYTHING,) * length, any_allowed),)
         return closed

@@ -12,14 +12,13 @@ from guiderail.replies.argument_types import ArgumentTypes
 from guiderail.replies.format import Style
 from guiderail.replies.tools import Tool
 from guiderail.syntax.schema.cases import TYPE_SCHEMAS, ObjectCase, Schema
-from guiderail.syntax.schema.document import Document
-from guiderail.syntax.schema.emit.emitter import Emitter
 from guiderail.syntax.schema.emit.notation import notation_of
 from guiderail.syntax.schema.emit.punctuation import WHITESPACE
 from guiderail.syntax.schema.emit.tags import TagEmitter
-from guiderail.syntax.schema.keywords import Reader
-from guiderail.syntax.schema.logic import Logic
+from guiderail.syntax.schema.emit.values import ValueEmitter
 from guiderail.syntax.schema.objects import closed
+from guiderail.syntax.schema.reader import read_schema
+from guiderail.syntax.schema.solver import Solver
 
 _PADDING = 16  # whitespace characters around a tag or a value, unless the tag says
 
@@ -36,10 +35,10 @@ class Layout:
 
 def parse_styled(schema: object, layout: Layout, limits: Limits) -> Expression:
     """Return the texts of a structural tag's schema. As in xgrammar, an object has only the keys it names."""
-    reader = Reader(Document(schema, limits), limits)
-    root, tags = reader.root(), layout.style.tags
+    root, logic = read_schema(schema, limits)
+    tags = layout.style.tags
     notation = notation_of(layout.style, layout.whitespace, layout.excludes, False, limits)
-    emitter = Emitter(reader.logic, notation, any_order=layout.any_order, closes=True)
+    emitter = ValueEmitter(logic, notation, any_order=layout.any_order, closes=True)
     # A tool with no arguments is written so.
     is_empty = isinstance(schema, dict) and (schema.get("type"), schema.get("properties")) == ("object", {})
     if tags is None:
@@ -56,30 +55,30 @@ def parse_arguments(tool: Tool, style: Style, text: Expression | None, limits: L
     parameters = json.loads(tool.parameters)
     if not isinstance(parameters, dict):
         raise ConstraintError("they must be an object", pointer="")
-    reader = Reader(Document(parameters | {"type": "object"}, limits), limits)  # typed, it is no envelope
-    if reader.logic.is_empty(reader.root()):
+    root, logic = read_schema(parameters | {"type": "object"}, limits)  # typed, it is no envelope
+    if logic.is_empty(root):
         raise ConstraintError("no arguments are valid under this schema", pointer="")
-    own_keys_only = [closed(case, even_if_bare=True) for case in _flat_objects(reader.root(), reader.logic)]
-    if own_keys_only and reader.logic.is_empty(Schema(own_keys_only)):
+    own_keys_only = [closed(case, even_if_bare=True) for case in _flat_objects(root, logic)]
+    if own_keys_only and logic.is_empty(Schema(own_keys_only)):
         problem = "no arguments are valid that have only the keys it names: allow additionalProperties"
         raise ConstraintError(problem, pointer="")
     notation = notation_of(style, None, (), True, limits)
-    outer = emitter = Emitter(reader.logic, notation, any_order=True, closes=True)
+    outer = emitter = ValueEmitter(logic, notation, any_order=True, closes=True)
     if text is not None:
         emitter.preset(TYPE_SCHEMAS["string"], Either([form.around(text) for form in notation.strings]))
     if style.tags is not None:
         outer = TagEmitter(emitter, style.tags, (), ArgumentTypes(parameters))
         if text is not None:
             outer.preset_text(text)
-    return emitter.finish(lambda: Either(_objects(reader.root(), outer, True)))
+    return emitter.finish(lambda: Either(_objects(root, outer, True)))
 
 
-def _objects(root: Schema, emitter: Emitter, even_if_bare: bool) -> list[Expression]:
+def _objects(root: Schema, emitter: ValueEmitter, even_if_bare: bool) -> list[Expression]:
     cases = _flat_objects(root, emitter.logic)
     return [emitted for case in cases for emitted in emitter.objects(case, even_if_bare=even_if_bare)]
 
 
-def _flat_objects(root: Schema, logic: Logic) -> list[ObjectCase]:
+def _flat_objects(root: Schema, logic: Solver) -> list[ObjectCase]:
     logic.focus = root
     cases = logic.cases(root)
     return [flat for case in cases if isinstance(case, ObjectCase) for flat in logic.flatten(case)]

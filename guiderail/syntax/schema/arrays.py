@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from math import inf
-from typing import TYPE_CHECKING
 
 from guiderail.syntax.schema.cases import ANYTHING, ArrayCase, Contains, Items
-
-if TYPE_CHECKING:
-    from guiderail.syntax.schema.logic import Logic
+from guiderail.syntax.schema.logic import Logic
 
 
 def pieces(case: ArrayCase, logic: Logic) -> list[ArrayCase]:

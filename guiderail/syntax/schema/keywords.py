@@ -13,10 +13,8 @@ from math import inf
 from typing import Any
 
 from guiderail.errors import ConstraintError
-from guiderail.limits import Limits
 from guiderail.patterns.formats import FORMATS
 from guiderail.syntax.schema import dialects
-from guiderail.syntax.schema.applicators import apply
 from guiderail.syntax.schema.cases import (
     ALL_STRINGS,
     ALL_VALUES,
@@ -37,7 +35,7 @@ from guiderail.syntax.schema.cases import (
     WordCase,
 )
 from guiderail.syntax.schema.dialects import KEYWORDS, Dialect
-from guiderail.syntax.schema.document import Document, Raw
+from guiderail.syntax.schema.document import Raw
 from guiderail.syntax.schema.logic import Logic
 from guiderail.syntax.schema.references import References
 
@@ -45,11 +43,13 @@ _TYPE_NAMES = ", ".join(f'"{name}"' for name in TYPES)
 _WORDS = {None: "null", True: "true", False: "false"}
 
 
-class Reader:
-    def __init__(self, document: Document, limits: Limits) -> None:
-        self.document = document
-        self.logic = Logic(document, limits, self.read)
-        self._limits = limits
+class Keywords:
+    """The subschemas of one document, and what each asks for by itself."""
+
+    def __init__(self, logic: Logic) -> None:
+        self.document = document = logic.document
+        self.logic = logic
+        self._limits = logic.limits
         self._references = References(document)
         self._schemas: dict[int, Schema] = {}
         self._keywords = None if document.mixes_dialects else KEYWORDS[document.dialect]
@@ -98,11 +98,8 @@ class Reader:
             return schema
         return ANYTHING if raw else NO_VALUE
 
-    def read(self, schema: Schema, annotated: bool = False) -> Sequence[Case]:
-        """Return a subschema's cases. If `annotated`, their `sources` hold all that `unevaluated*` sees."""
-        raw, depth = schema.raw, schema.depth
-        assert raw is not None
-        present = self.keywords_in(raw)
+    def own_cases(self, raw: Raw, present: frozenset[str], depth: int) -> Sequence[Case]:
+        """Return a subschema's cases, its applicators aside. `present` is what `keywords_in` finds."""
         cases: list[Case] = []
         for case in self._types(raw) if "type" in raw else ALL_VALUES:
             kind = type(case)
@@ -121,9 +118,7 @@ class Reader:
             own = self._among(own, self.typed(raw, "enum", list), depth)
         if "const" in present:
             own = self._among(own, raw, depth, "const")
-        if present.isdisjoint(dialects.APPLICATORS):
-            return own
-        return apply(self, schema, own, annotated)
+        return own
 
     def typed(self, holder: Raw, key: str, kind: type) -> Any:
         if type(holder[key]) is not kind:

@@ -3,10 +3,13 @@
 Intersections and negations are interned and unread until asked for, so a recursive schema makes finitely
 many. `is_empty` errs only toward "not empty", which costs size and never soundness. Deciding a schema is
 NP-hard, so all work is counted, and `max_alternatives` bounds both one union and the total.
+
+What is known of arrays and objects is written in terms of these operations, and `solver` adds it to them.
 """
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -14,24 +17,19 @@ from typing import TypeVar
 
 from guiderail.errors import ConstraintError
 from guiderail.limits import Limits
-from guiderail.syntax.schema import arrays, scalars
+from guiderail.syntax.schema import scalars
 from guiderail.syntax.schema.cases import (
     ALL_VALUES,
     ANYTHING,
     NO_VALUE,
-    ArrayCase,
     Case,
-    ObjectCase,
     ScalarCase,
     Schema,
     StringCase,
 )
 from guiderail.syntax.schema.document import Document
-from guiderail.syntax.schema.members import Members
-from guiderail.syntax.schema.objects import are_disjoint, flat_conditions
 from guiderail.syntax.schema.patterns import Patterns
 
-AnyCase = TypeVar("AnyCase", bound=Case)
 _Subject = TypeVar("_Subject")
 
 _STEPS_PER_ALTERNATIVE = 75  # a step takes a few microseconds
@@ -43,7 +41,7 @@ class _Circular(ConstraintError):
     """A schema's cases were needed to work out those same cases."""
 
 
-class Logic:
+class Logic(ABC):
     """The sets of one document. `read` gives the cases of a subschema as it was written."""
 
     def __init__(self, document: Document, limits: Limits, read: Callable[[Schema], Sequence[Case]]) -> None:
@@ -198,50 +196,6 @@ class Logic:
                     cases += self.without(own, [case for owner, case in rivals if owner != number])
         return cases
 
-    def flatten(self, case: AnyCase, *, hopeful: bool = False) -> list[AnyCase]:
-        """Return cases with the same values, whose exclusions overlap them and exclude nothing in turn.
-
-        It rests on a - (b - c) = (a - b) | (a & b & c). Values that are not sure are in only if `hopeful`.
-        """
-        if not case.minus:
-            return [case] if case.sure or hopeful else []
-        if isinstance(case, ScalarCase) and all(other.sure and not other.minus for other in case.minus):
-            return [case] if case.sure or hopeful else []
-        if isinstance(case, ObjectCase):
-            case = replace(case, minus=flat_conditions(case, self))
-        done = []
-        pending: list[tuple[AnyCase, tuple[AnyCase, ...], tuple[AnyCase, ...]]] = [
-            (case.bare(), (), case.minus)
-        ]
-        for base, flat, rest in pending:
-            if not (base.sure or hopeful):
-                continue
-            for place, excluded in enumerate(rest):
-                if (hopeful and not excluded.sure) or self._are_disjoint(base, excluded):
-                    continue
-                overlap = base.meet(excluded.bare()) if excluded.minus else None
-                for spared in excluded.minus:
-                    self.spend(4, len(pending) - len(case.minus))
-                    both = overlap and overlap.meet(spared)
-                    if both is None:
-                        continue
-                    near = tuple([other for other in flat if not self._are_disjoint(both, other)])
-                    if not self._is_barren(replace(both, minus=near)):
-                        pending.append((both.bare(), near, both.minus + rest[place + 1 :]))
-                flat += (excluded.bare(),)
-                if excluded.minus and self._is_barren(replace(base, minus=flat)):
-                    break
-            else:
-                done.append(replace(base, minus=flat))
-        return done
-
-    def _are_disjoint(self, base: Case, other: Case) -> bool:
-        if isinstance(base, ObjectCase) and isinstance(other, ObjectCase):
-            return are_disjoint(base, other, self)
-        self.spend(1)
-        both = base.meet(other)
-        return both is None or (isinstance(both, ArrayCase) and arrays.is_barren(both, self))
-
     def is_empty(self, schema: Schema) -> bool:
         """Whether it is proved that no value matches."""
         if schema is ANYTHING or schema is NO_VALUE:
@@ -268,20 +222,9 @@ class Logic:
     def _has_no_case(self, schema: Schema) -> bool:
         return all(self._has_no_value(case) for case in self.cases(schema))
 
+    @abstractmethod
     def _has_no_value(self, case: Case) -> bool:
-        self.spend(1)
-        return all(self._is_barren(flat) for flat in self.flatten(case, hopeful=True))
-
-    def _is_barren(self, case: Case) -> bool:
-        """Whether it is proved that a flat case has no value."""
-        if not all(excluded.sure for excluded in case.minus):
-            case = replace(case, minus=tuple([excluded for excluded in case.minus if excluded.sure]))
-        if isinstance(case, ObjectCase):
-            return Members.is_barren(case, self)
-        if isinstance(case, ArrayCase):
-            return all(arrays.is_barren(piece, self) for piece in arrays.pieces(case, self))
-        assert isinstance(case, ScalarCase)
-        return all(scalars.is_barren(piece, self.patterns) for piece in scalars.pieces(case, self))
+        """Whether it is proved that a case has no value."""
 
     def holds_key(self, keys: Schema, name: str) -> bool | None:
         """Whether a property's name is in a set of strings. None where validators differ."""

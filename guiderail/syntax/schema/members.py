@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from guiderail.syntax.schema.cases import (
     ANYTHING,
@@ -20,6 +20,7 @@ from guiderail.syntax.schema.cases import (
     Schema,
     StringCase,
 )
+from guiderail.syntax.schema.logic import Logic
 from guiderail.syntax.schema.objects import (
     limits_other_keys,
     list_other_values,
@@ -28,9 +29,6 @@ from guiderail.syntax.schema.objects import (
     value_under,
     without_counts,
 )
-
-if TYPE_CHECKING:
-    from guiderail.syntax.schema.logic import Logic
 
 
 class Choice(NamedTuple):

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from math import inf
-from typing import TYPE_CHECKING
 
 from guiderail.syntax.schema.cases import (
     ANYTHING,
@@ -16,9 +15,7 @@ from guiderail.syntax.schema.cases import (
     ScalarCase,
     Schema,
 )
-
-if TYPE_CHECKING:
-    from guiderail.syntax.schema.logic import Logic
+from guiderail.syntax.schema.logic import Logic
 
 _MOST_SPLIT_CONDITIONS = 5
 _ABOUT_OTHER_KEYS = frozenset(

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from fractions import Fraction
 from itertools import pairwise
 from math import ceil, floor, gcd, inf, lcm
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from guiderail.syntax.schema.cases import Bound, NumberCase, ScalarCase, StringCase
 from guiderail.syntax.schema.patterns import Patterns
-
-if TYPE_CHECKING:
-    from guiderail.syntax.schema.logic import Logic
 
 
 def exact(number: float) -> Fraction:
@@ -85,26 +82,29 @@ def is_only_a_list(case: StringCase) -> bool:
     )
 
 
-def pieces(case: ScalarCase, logic: Logic) -> list[ScalarCase]:
-    """Return cases with no exclusions that have a flat case's values between them."""
+def pieces(case: ScalarCase, patterns: Patterns, spend: Callable[[int, int], None]) -> list[ScalarCase]:
+    """Return cases with no exclusions that have a flat case's values between them.
+
+    `spend` is told of the work, as `Logic.spend` is.
+    """
     if not case.minus:
         return [case]
     if case.values is not None:
-        logic.spend(len(case.values) * len(case.minus) // 10)
-        return [replace(case, values=listed_values(case, logic.patterns), minus=())]
+        spend(len(case.values) * len(case.minus) // 10, 0)
+        return [replace(case, values=listed_values(case, patterns), minus=())]
     left: list[ScalarCase] = [case.bare()]
     for excluded in case.minus:
         before, left = left, []
         for piece in before:
             overlap = piece.meet(excluded)
-            if overlap is None or is_barren(overlap, logic.patterns):
+            if overlap is None or is_barren(overlap, patterns):
                 left.append(piece)
                 continue
-            for outside in _outside(overlap if overlap.values else excluded, logic.patterns):
+            for outside in _outside(overlap if overlap.values else excluded, patterns):
                 rest = piece.meet(outside)
-                if rest and not is_barren(rest, logic.patterns):
+                if rest and not is_barren(rest, patterns):
                     left.append(rest)
-        logic.spend(2 * len(before) + len(left), len(left) - len(excluded.values or ()))
+        spend(2 * len(before) + len(left), len(left) - len(excluded.values or ()))
     return left
 
 

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 from math import inf
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from guiderail.automata.expression import (
     NOTHING,
@@ -20,9 +20,7 @@ from guiderail.automata.expression import (
 )
 from guiderail.automata.names import Distinct
 from guiderail.syntax.schema.cases import ArrayCase, Schema
-
-if TYPE_CHECKING:
-    from guiderail.syntax.schema.emit.emitter import Emitter
+from guiderail.syntax.schema.emit.emitter import Emitter
 
 
 def emit_array(case: ArrayCase, emitter: Emitter) -> Expression:

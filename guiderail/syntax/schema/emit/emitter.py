@@ -1,23 +1,22 @@
 """Emits a schema and all that it leads to, each once.
 
 A schema with arrays or objects becomes a `Rule` whose body is filled in from a queue, so recursion closes,
-and a long chain of references takes no Python stack.
+and a long chain of references takes no Python stack. `arrays` and `objects` emit what they hold through this
+class, and `values` completes it with them.
 """
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from math import inf
 
-from guiderail.automata.expression import NOTHING, Either, Expression, Rule
+from guiderail.automata.expression import NOTHING, Expression, Rule
 from guiderail.errors import ConstraintError
-from guiderail.syntax.schema import arrays, scalars
+from guiderail.syntax.schema import scalars
 from guiderail.syntax.schema.cases import (
-    ALL_ARRAYS,
-    ALL_OBJECTS,
-    TYPE_SCHEMAS,
     ArrayCase,
     Case,
     NumberCase,
@@ -26,20 +25,17 @@ from guiderail.syntax.schema.cases import (
     Schema,
     StringCase,
 )
-from guiderail.syntax.schema.emit.arrays import emit_array
+from guiderail.syntax.schema.emit.forms import Form
 from guiderail.syntax.schema.emit.notation import Notation, one_of
-from guiderail.syntax.schema.emit.numbers import emit_number, number_texts
-from guiderail.syntax.schema.emit.objects import emit_object
-from guiderail.syntax.schema.logic import Logic
-from guiderail.syntax.schema.objects import closed, without_counts
+from guiderail.syntax.schema.solver import Solver
 
 MOST_ENUMERATED = 1000  # values of a range or a pattern that are listed to keep them distinct
 
 
-class Emitter:
+class Emitter(ABC):
     """With `closes`, an object that names some properties has no others, unless its schema speaks of them."""
 
-    def __init__(self, logic: Logic, notation: Notation, *, any_order: bool, closes: bool = False) -> None:
+    def __init__(self, logic: Solver, notation: Notation, *, any_order: bool, closes: bool = False) -> None:
         self.logic = logic
         self.notation = notation
         self.any_order = any_order
@@ -51,10 +47,12 @@ class Emitter:
     @cached_property
     def keys(self) -> Emitter:
         """Emits sets of keys that are not named."""
-        notation = self.notation
-        if notation.other_keys == notation.strings:
-            return self
-        return Emitter(self.logic, replace(notation, strings=notation.other_keys), any_order=False)
+        forms = self.notation.other_keys
+        return self if forms == self.notation.strings else self.with_strings(forms)
+
+    @abstractmethod
+    def with_strings(self, forms: tuple[Form, ...]) -> Emitter:
+        """Return an emitter of sets of strings, which writes them in these forms."""
 
     def named_key(self, name: str) -> Expression:
         forms = [form.listed(name) for form in self.notation.keys]
@@ -106,42 +104,9 @@ class Emitter:
             logic.focus = outer
         return emitted
 
+    @abstractmethod
     def _union(self, cases: Sequence[Case]) -> Expression:
-        logic = self.logic
-        options: list[Expression] = []
-        for case in cases:
-            for flat in logic.flatten(case):
-                if isinstance(flat, ScalarCase):
-                    for piece in scalars.pieces(flat, logic) if flat.minus else (flat,):
-                        options += self._scalars(piece)
-                elif flat is ALL_OBJECTS or flat is ALL_ARRAYS:
-                    options.append(self._emitted[TYPE_SCHEMAS["object" if flat is ALL_OBJECTS else "array"]])
-                elif isinstance(flat, ObjectCase):
-                    options += self.objects(flat)
-                elif isinstance(flat, ArrayCase):
-                    options += [emit_array(piece, self) for piece in arrays.pieces(flat, logic) if piece.sure]
-        return options[0] if len(options) == 1 else Either(list(dict.fromkeys(options)))
-
-    def objects(self, case: ObjectCase, *, even_if_bare: bool = False) -> list[Expression]:
-        """Emit a flat case. One that names no property is closed only if `even_if_bare`."""
-        case = closed(case, even_if_bare=even_if_bare) if self.closes else case
-        return [
-            emit_object(piece, self) for piece in (without_counts(case, self.logic) if case.minus else [case])
-        ]
-
-    def _scalars(self, case: ScalarCase) -> Sequence[Expression]:
-        patterns = self.logic.patterns
-        if case.values is None:
-            if isinstance(case, StringCase):
-                return [form.emit(case, patterns) for form in self.notation.strings]
-            assert isinstance(case, NumberCase)
-            return [emit_number(case, patterns)]
-        values = scalars.listed_values(case, patterns)
-        if isinstance(case, StringCase):
-            return [form.listed(value) for value in values for form in self.notation.strings]
-        if isinstance(case, NumberCase):
-            return [text for value in values for text in number_texts(value, integer=case.integer)]
-        return self.notation.words(*values)
+        """Return the values of any of the cases."""
 
     def each_value(self, schema: Schema) -> dict[Hashable, Expression] | None:
         """Return a schema's values one by one, equal ones under one key, or None if they are too many."""
@@ -156,7 +121,7 @@ class Emitter:
                         return None
                     continue
                 assert isinstance(flat, ScalarCase)
-                for piece in scalars.pieces(flat, logic):
+                for piece in scalars.pieces(flat, logic.patterns, logic.spend):
                     values = self._enumerate(piece)
                     if values is None:
                         return None

@@ -13,7 +13,7 @@ from functools import cached_property
 from itertools import islice
 from math import inf
 from string import ascii_lowercase, digits
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from guiderail.automata.expression import (
     NOTHING,
@@ -26,10 +26,8 @@ from guiderail.automata.expression import (
     Unordered,
 )
 from guiderail.syntax.schema.cases import NO_VALUE, ObjectCase, Schema
+from guiderail.syntax.schema.emit.emitter import Emitter
 from guiderail.syntax.schema.members import Members, Others
-
-if TYPE_CHECKING:
-    from guiderail.syntax.schema.emit.emitter import Emitter
 
 MOST_UNORDERED_WAYS = 64
 _KEY_CLASSES = [*[f"[{letter}{letter.upper()}]" for letter in ascii_lowercase], *digits, "[^A-Za-z0-9]"]

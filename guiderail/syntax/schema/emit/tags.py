@@ -18,11 +18,12 @@ from guiderail.syntax.schema.cases import TYPES, Case, Schema, StringCase
 from guiderail.syntax.schema.emit.emitter import Emitter
 from guiderail.syntax.schema.emit.forms import is_free, raw_form
 from guiderail.syntax.schema.emit.notation import bare_keys
+from guiderail.syntax.schema.emit.values import ValueEmitter
 
 _BETWEEN_TAGS = re.compile("(?<=>)(?=<)")
 
 
-class TagEmitter(Emitter):
+class TagEmitter(ValueEmitter):
     def __init__(
         self,
         inner: Emitter,
@@ -43,13 +44,11 @@ class TagEmitter(Emitter):
         super().__init__(inner.logic, notation, any_order=inner.any_order, closes=inner.closes)
         self._inner, self._tags, self._types, self._padding = inner, tags, types, padding
         self._raw_form = raw_form((*tags.string_ends, *excludes), limits)
-        self._raw = Emitter(inner.logic, replace(notation, strings=(self._raw_form,)), any_order=False)
+        self._raw = self.with_strings((self._raw_form,))
         # After `city=`, a raw string may be in one kind of quotes, and an escaped one in the other.
         quote = (tags.string_open or "").removeprefix(tags.value_open)
         forms = [form for form in inner.notation.strings if quote in ("'", '"') and form.opening != quote]
-        self._quoted = (
-            Emitter(inner.logic, replace(notation, strings=tuple(forms)), any_order=False) if forms else None
-        )
+        self._quoted = self.with_strings(tuple(forms)) if forms else None
         self._values: dict[tuple[Schema, frozenset[str]], Expression] = {}
         self._text: Expression | None = None
 
