@@ -15,8 +15,8 @@ from importlib import import_module
 from typing import Any, NoReturn
 
 from guiderail.cli.report import report_error
-from guiderail.cli.terminal import printable
 from guiderail.errors import GuiderailError
+from guiderail.service.escapes import printable
 from guiderail.service.exits import EXIT_HELP, Exit, exit_for
 
 COMMANDS = {

@@ -25,12 +25,13 @@ from guiderail.cli.constraint_flags import (
     tools_from,
 )
 from guiderail.cli.files import read_text
-from guiderail.cli.terminal import add_json_flag, excerpt, note, print_json, printable, write_text
+from guiderail.cli.terminal import add_json_flag, excerpt, note, print_json, write_text
 from guiderail.constraints import Constraint, Grammar, JsonSchema, StructuralTag
 from guiderail.constraints.schema_text import parse_json
 from guiderail.errors import ConstraintError
 from guiderail.limits import Limits
 from guiderail.replies.known import TOOL_FORMAT_HELP
+from guiderail.service.escapes import printable
 from guiderail.service.exits import Exit, InputError
 from guiderail.service.flags import add_limit_flags, limits_from
 

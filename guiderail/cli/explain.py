@@ -25,11 +25,12 @@ from guiderail.cli.check import (
     read_constraint,
 )
 from guiderail.cli.constraint_flags import add_constraint_flags
-from guiderail.cli.terminal import add_json_flag, note, print_json, printable, write_text
+from guiderail.cli.terminal import add_json_flag, note, print_json, write_text
 from guiderail.constraints import Choice, Constraint, Regex
 from guiderail.errors import ConstraintError
 from guiderail.explain.notation import describe_token
 from guiderail.limits import Limits
+from guiderail.service.escapes import printable
 from guiderail.service.exits import Exit, InputError
 from guiderail.service.flags import add_limit_flags, limits_from, whole_number
 

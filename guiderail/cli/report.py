@@ -6,8 +6,9 @@ import json
 import re
 from dataclasses import dataclass
 
-from guiderail.cli.terminal import excerpt, note, print_json, printable
+from guiderail.cli.terminal import excerpt, note, print_json
 from guiderail.errors import ConstraintError
+from guiderail.service.escapes import printable
 
 _DETAILS = ("position", "line", "column", "pointer", "limit", "needed", "code")
 _PUNCTUATION = re.compile(r"\s*[,:]?\s*")

@@ -18,7 +18,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from guiderail.cli.terminal import add_json_flag, note, print_json, printable, write_text
+from guiderail.cli.terminal import add_json_flag, note, print_json, write_text
+from guiderail.service.escapes import printable
 from guiderail.service.exits import Exit, InputError
 from guiderail.service.flags import apply_variables, byte_size, whole_number
 

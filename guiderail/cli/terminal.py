@@ -4,17 +4,10 @@ from __future__ import annotations
 
 import argparse
 import json
-import re
 import sys
 import unicodedata
 
-# Control characters, lone surrogates, line separators, and the marks that reorder text on screen.
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\u2028-\u202e\u2066-\u2069]")
-
-
-def printable(text: str, *, keep: str = "") -> str:
-    """Spell control characters as escapes, but for those in `keep`."""
-    return _UNSAFE.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
+from guiderail.service.escapes import printable
 
 
 def width(text: str) -> int:

@@ -14,6 +14,8 @@ import sys
 from contextvars import ContextVar
 from datetime import UTC, datetime
 
+from guiderail.service.escapes import printable
+
 request_id: ContextVar[str] = ContextVar("request_id", default="")
 
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message"}
@@ -27,11 +29,6 @@ def begin_request(offered: str | bytes | None = None) -> str:
     )
     request_id.set(chosen)
     return chosen
-
-
-def printable(text: str) -> str:
-    """The text on one line, with whatever a terminal would act on spelled as an escape."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 class _Formatter(logging.Formatter):

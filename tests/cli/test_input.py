@@ -10,7 +10,8 @@ import pytest
 from guiderail.cli import COMMANDS, main
 from guiderail.cli.files import read_lines, read_text
 from guiderail.cli.report import pointer_position
-from guiderail.cli.terminal import excerpt, printable
+from guiderail.cli.terminal import excerpt
+from guiderail.service.escapes import printable
 from guiderail.service.exits import InputError
 
 TEXT = 'start: "é" | "漢😀"\n\n  \nrest: "b"\n'
