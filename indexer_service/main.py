@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from guiderail.errors import GuiderailError, StoreError
 from guiderail.service.exits import Exit, exit_for
 from guiderail.service.flags import (
+    FlagParser,
     add_limit_flags,
     add_server_flags,
     byte_size,
@@ -37,7 +38,7 @@ _SMALLEST_CAP = 2**20
 
 
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="guiderail-indexer", description=__doc__)
+    parser = FlagParser(prog="guiderail-indexer", description=__doc__)
     parser.add_argument("--version", action="version", version=f"%(prog)s {version('guiderail')}")
     group = parser.add_argument_group("storing and compiling")
     for flag, kind, default, metavar, meaning in (

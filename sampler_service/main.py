@@ -18,6 +18,7 @@ from guiderail.errors import GuiderailError, StoreError
 from guiderail.service.exits import Exit, InputError, exit_for
 from guiderail.service.extras import require_sampler_extra
 from guiderail.service.flags import (
+    FlagParser,
     add_cors_flag,
     add_limit_flags,
     add_server_flags,
@@ -58,8 +59,8 @@ def _settings_from(flags: argparse.Namespace, kind: type[_Settings]) -> _Setting
     return kind(**{setting.name: getattr(flags, setting.name) for setting in dataclasses.fields(kind)})
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="guiderail-sampler", description=__doc__)
+def _parser() -> FlagParser:
+    parser = FlagParser(prog="guiderail-sampler", description=__doc__)
     parser.add_argument("--version", action="version", version=f"%(prog)s {version('guiderail')}")
     parser.add_argument("--http-port", type=port_number, metavar="PORT", help="serve OpenAI's API too")
     add_cors_flag(parser)

@@ -18,6 +18,7 @@ from guiderail.cli.report import report_error
 from guiderail.errors import GuiderailError
 from guiderail.service.escapes import printable
 from guiderail.service.exits import EXIT_HELP, Exit, exit_for
+from guiderail.service.flags import FlagParser
 
 COMMANDS = {
     "generate": "generate text that matches a constraint",
@@ -29,10 +30,9 @@ COMMANDS = {
 }
 
 
-class _Parser(argparse.ArgumentParser):
+class _Parser(FlagParser):
     def __init__(self, **settings: Any) -> None:
-        # An abbreviated flag in someone's script would break when a flag is added.
-        super().__init__(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **settings)
+        super().__init__(formatter_class=argparse.RawDescriptionHelpFormatter, **settings)
 
     def error(self, message: str) -> NoReturn:
         self.exit(Exit.BAD_INPUT, f"{self.prog}: error: {printable(message)}\nTry '{self.prog} --help'.\n")

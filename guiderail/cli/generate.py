@@ -34,9 +34,9 @@ from guiderail.errors import ServiceError
 from guiderail.service.exits import Exit, InputError
 from guiderail.service.extras import require_sampler_extra
 from guiderail.service.flags import (
+    FlagParser,
     add_client_flags,
     add_limit_flags,
-    apply_variables,
     client_access_from,
     limits_from,
     whole_number,
@@ -46,11 +46,11 @@ if TYPE_CHECKING:
     from guiderail.client import Client, Result
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: FlagParser) -> None:
     parser.add_argument("--address", metavar="A", help="use the sampler at this host:port, and start none")
     local_services.add_model_flags(parser)
     add_client_flags(parser)
-    apply_variables(parser)  # to the flags above, which say where the model is
+    parser.apply_variables()  # to the flags above, which say where the model is
     parser.add_argument("prompt", metavar="PROMPT", help="the prompt, or - to read it from stdin")
     add_json_flag(parser)
     add_constraint_flags(parser, required=False)
@@ -69,9 +69,9 @@ def _refuse_early(constraint: Constraint | None) -> None:
     from guiderail.compiler import build_automaton
 
     if constraint is not None:
-        variables = argparse.ArgumentParser(prog="guiderail generate")
+        variables = FlagParser(prog="guiderail generate")
         add_limit_flags(variables)
-        apply_variables(variables)
+        variables.apply_variables()
         build_automaton(constraint, limits_from(variables.parse_args([])))
 
 

@@ -26,9 +26,9 @@ from guiderail.errors import ServiceError
 from guiderail.service.exits import Exit
 from guiderail.service.extras import require_sampler_extra
 from guiderail.service.flags import (
+    FlagParser,
     add_cors_flag,
     add_server_flags,
-    apply_variables,
     port_number,
     server_access_from,
 )
@@ -42,17 +42,16 @@ _SAMPLER_FLAGS = (
 )
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: FlagParser) -> None:
     parser.add_argument("--http-port", type=port_number, metavar="H", help="serve OpenAI's API on this port")
     parser.add_argument("--indexer-port", type=port_number, metavar="Q", help="default: a free one")
     add_cors_flag(parser)
     local_services.add_model_flags(parser)
     add_server_flags(parser, _USUAL_PORT)
     parser.set_defaults(port=None, log_format="text")
-    for action in parser._actions:
-        if action.dest == "port":
-            action.help = f"the sampler's gRPC port (default: {_USUAL_PORT}, or a free one if that is taken)"
-    apply_variables(parser)
+    port = parser.flags["--port"]
+    port.help = f"the sampler's gRPC port (default: {_USUAL_PORT}, or a free one if that is taken)"
+    parser.apply_variables()
     add_json_flag(parser)
 
 

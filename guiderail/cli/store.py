@@ -21,19 +21,19 @@ from typing import TYPE_CHECKING, Any
 from guiderail.cli.terminal import add_json_flag, note, print_json, write_text
 from guiderail.service.escapes import printable
 from guiderail.service.exits import Exit, InputError
-from guiderail.service.flags import apply_variables, byte_size, whole_number
+from guiderail.service.flags import FlagParser, byte_size, whole_number
 
 if TYPE_CHECKING:
     from guiderail.store.store import Store
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: FlagParser) -> None:
     parser.add_argument("action", choices=["show", "verify", "prune"])
     parser.add_argument("path", nargs="?", metavar="PATH", help="a store's folder or a snapshot")
     parser.add_argument(
         "--data-dir", metavar="DIR", help="the store, if no PATH (default: your cache folder)"
     )
-    apply_variables(parser)
+    parser.apply_variables()
     prune = parser.add_argument_group("prune drops damaged records and shrinks the file; with these, also")
     prune.add_argument(
         "--max-bytes", type=byte_size, metavar="SIZE", help="the least recently used, down to SIZE"

@@ -12,7 +12,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from guiderail.limits import Limits
 
@@ -68,33 +68,54 @@ def _from_variable(action: argparse.Action, text: str) -> object:
         if isinstance(action, argparse.BooleanOptionalAction):
             return _TRUTH[text.lower()]
         return action.const if _TRUTH[text.lower()] else action.default
-    many = action.nargs in ("*", "+") or isinstance(action, argparse._AppendAction)
-    convert = action.type if callable(action.type) else str
-    values = [convert(part) for part in (text.split(",") if many else [text])]
-    if action.choices is not None and any(value not in action.choices for value in values):
+    value = action.type(text) if callable(action.type) else text
+    if action.choices is not None and value not in action.choices:
         raise ValueError(f"{text!r} is not one of {', '.join(map(str, action.choices))}")
-    return values if many else values[0]
+    return value
 
 
-def apply_variables(parser: argparse.ArgumentParser) -> None:
-    """Make each flag's variable its default. Call it once the flags are added."""
-    for action in parser._actions:
-        flags = [flag for flag in action.option_strings if flag.startswith("--")]
-        if not flags or flags[0] in ("--help", "--version"):
-            continue
-        variable = "GUIDERAIL_" + flags[0][2:].upper().replace("-", "_")
-        if text := os.environ.get(variable):
-            try:
-                action.default, action.required = _from_variable(action, text), False
-            except (ValueError, argparse.ArgumentTypeError) as error:
-                parser.error(f"{variable}: {error}")
+class FlagParser(argparse.ArgumentParser):
+    """A parser whose flags can be set by variables.
+
+    Attributes:
+        flags: By long name, those added to it or to its argument groups. argparse has no public list.
+    """
+
+    def __init__(self, **settings: Any) -> None:
+        self.flags: dict[str, argparse.Action] = {}
+        # An abbreviated flag in someone's script would break when a flag is added.
+        super().__init__(allow_abbrev=False, **settings)
+
+    def add_argument(self, *names: str, **settings: Any) -> argparse.Action:
+        return self._listed(super().add_argument(*names, **settings))
+
+    def add_argument_group(self, *arguments: Any, **settings: Any) -> Any:
+        group: Any = super().add_argument_group(*arguments, **settings)
+        add = group.add_argument
+        group.add_argument = lambda *names, **settings: self._listed(add(*names, **settings))
+        return group
+
+    def _listed(self, action: argparse.Action) -> argparse.Action:
+        name = next((name for name in action.option_strings if name.startswith("--")), "")
+        if name not in ("", "--help", "--version"):
+            self.flags[name] = action
+        return action
+
+    def apply_variables(self) -> None:
+        """Make each flag's variable its default, for the flags added so far."""
+        for name, action in self.flags.items():
+            variable = "GUIDERAIL_" + name[2:].upper().replace("-", "_")
+            if text := os.environ.get(variable):
+                try:
+                    action.default, action.required = _from_variable(action, text), False
+                except (ValueError, argparse.ArgumentTypeError) as error:
+                    self.error(f"{variable}: {error}")
 
 
-def parse_flags(parser: argparse.ArgumentParser, argv: Sequence[str] | None = None) -> argparse.Namespace:
+def parse_flags(parser: FlagParser, argv: Sequence[str] | None = None) -> argparse.Namespace:
     """Parse a service's command line and environment."""
     parser.epilog = parser.epilog or "Every flag is also a variable: --log-level is GUIDERAIL_LOG_LEVEL."
-    parser.allow_abbrev = False
-    apply_variables(parser)
+    parser.apply_variables()
     return parser.parse_args(argv)
 
 

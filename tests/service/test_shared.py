@@ -1,6 +1,5 @@
 """Flags, logs, statuses and the server's life, on servers in this process."""
 
-import argparse
 import asyncio
 import json
 import logging
@@ -33,7 +32,7 @@ def own_logging():
 
 
 def parse(*argv):
-    parser = argparse.ArgumentParser()
+    parser = flags.FlagParser()
     flags.add_server_flags(parser, 0)
     flags.add_limit_flags(parser)
     flags.add_client_flags(parser, "indexer-")
