@@ -1,8 +1,11 @@
-"""The examples in the README and in docs/ run, page by page, against a real sampler.
+"""The examples in the README and in docs/ run, page by page, against a sampler.
 
 A `python` block runs in its page's namespace. In a `console` block, each `$ command` runs in bash and must
 exit with 0, or with N if it ends in `# exit N`; the other lines show output. Other blocks do not run. On the
 line before a block, `<!-- not run: reason -->` skips it, and `<!-- file: NAME -->` saves it as a file.
+
+The slow tests run every page on a real model. The default ones use the tiny model, and so leave out the
+pages in `REAL_MODEL_PAGES`, whose examples judge a model's answers or load real weights themselves.
 """
 
 import os
@@ -18,11 +21,13 @@ from pathlib import Path
 import pytest
 
 from harness.services import clean_environment
+from tests.programs import lacking
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^(?:<!-- (?P<note>[^\n]*?) -->\n+)?```(?P<kind>\w*)\n(?P<code>.*?)^```$", re.M | re.S)
 COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)", re.M)
 OPTIONAL_PROGRAMS = ("curl", "grpcurl", "node")
+REAL_MODEL_PAGES = {"generation.md"}
 
 
 def blocks(page):
@@ -36,11 +41,13 @@ def blocks(page):
 
 
 PAGES = [page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))] if any(blocks(page))]
+RUNS = [
+    *(pytest.param(page, "tiny_sampler") for page in PAGES if page.name not in REAL_MODEL_PAGES),
+    *(pytest.param(page, "chat_sampler", marks=pytest.mark.slow) for page in PAGES),
+]
 
 
 def run_command(command, address):
-    if shlex.split(command)[0] in OPTIONAL_PROGRAMS and not shutil.which(shlex.split(command)[0]):
-        return
     environment = clean_environment(PATH=sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"])
     environment["GUIDERAIL_DATA_DIR"] = os.path.abspath("data")
     if "--model" not in command:
@@ -52,16 +59,17 @@ def run_command(command, address):
     assert done.returncode == int(expected[1] if expected else 0), f"{command}\n{done.stdout}{done.stderr}"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_examples_run(page, chat_sampler, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("page", "fixture"), RUNS, ids=lambda value: getattr(value, "name", value))
+def test_the_examples_run(page, fixture, request, tmp_path, monkeypatch):
+    sampler, missing = request.getfixturevalue(fixture), set()
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
     module = types.ModuleType("example")  # Pydantic looks up a class's module
     monkeypatch.setitem(sys.modules, module.__name__, module)
-    ports = {"50051": chat_sampler.ports["port"], "8000": chat_sampler.ports["http_port"]}
+    ports = {"50051": sampler.ports["port"], "8000": sampler.ports["http_port"]}
     for line, kind, note, code in blocks(page):
         code = re.sub(r"(?:127\.0\.0\.1|localhost):(50051|8000)", lambda m: f"127.0.0.1:{ports[m[1]]}", code)
-        code = re.sub(r"\b((?:Async)?Client)\(\)", rf"\1({chat_sampler.address!r})", code)
+        code = re.sub(r"\b((?:Async)?Client)\(\)", rf"\1({sampler.address!r})", code)
         if note.startswith("file: "):
             Path(note.removeprefix("file: ")).write_text(code)
         elif kind == "python":
@@ -70,4 +78,10 @@ def test_the_examples_run(page, chat_sampler, tmp_path, monkeypatch):
             commands = COMMAND.findall(code)
             assert commands, f"the console block at line {line} has no `$ command`"
             for command in commands:
-                run_command(command, chat_sampler.address)
+                program = shlex.split(command)[0]
+                if program in OPTIONAL_PROGRAMS and not shutil.which(program):
+                    missing.add(program)
+                else:
+                    run_command(command, sampler.address)
+    if missing:
+        lacking(f"{' and '.join(sorted(missing))}; the page's other examples passed")

@@ -16,7 +16,7 @@ import pytest
 
 from guiderail import Client, Regex, ServiceError
 from guiderail.cli import main
-from harness.services import DISTILGPT2, clean_environment, wait_until
+from harness.services import clean_environment, wait_until
 
 COMMAND = [sys.executable, "-m", "guiderail.cli"]
 
@@ -48,8 +48,8 @@ def is_gone(process):
     return True
 
 
-def test_two_generates_share_a_data_folder_and_print_only_the_text(tmp_path):
-    flags = ["generate", f"--model={DISTILGPT2}", f"--data-dir={tmp_path}", "--seed=1", "--regex=[0-9]{4}"]
+def test_two_generates_share_a_data_folder_and_print_only_the_text(tiny_model, tmp_path):
+    flags = ["generate", f"--model={tiny_model}", f"--data-dir={tmp_path}", "--seed=1", "--regex=[0-9]{4}"]
     with started(*flags, "The year is ") as first, started(*flags, "The year is ") as second:
         wait_until(lambda: child_named(first, "sampler_service.main"))
         children = psutil.Process(first.pid).children(recursive=True)
@@ -67,8 +67,8 @@ def test_a_model_that_cannot_load_gets_a_clear_message(tmp_path):
     assert "Traceback" not in done.stderr
 
 
-def test_children_end_when_their_parent_is_killed(tmp_path):
-    with started("serve", f"--model={DISTILGPT2}", f"--data-dir={tmp_path}", "--port=0") as serve:
+def test_children_end_when_their_parent_is_killed(tiny_model, tmp_path):
+    with started("serve", f"--model={tiny_model}", f"--data-dir={tmp_path}", "--port=0") as serve:
         wait_until(lambda: child_named(serve, "sampler_service.main"))
         children = psutil.Process(serve.pid).children(recursive=True)
         serve.kill()
@@ -76,12 +76,12 @@ def test_children_end_when_their_parent_is_killed(tmp_path):
     wait_until(lambda: all(map(is_gone, children)))
 
 
-def test_serve_answers_restarts_its_indexer_and_stops_cleanly(tmp_path):
-    flags = [f"--model={DISTILGPT2}", f"--data-dir={tmp_path}", "--port=0", "--http-port=0", "--json"]
+def test_serve_answers_restarts_its_indexer_and_stops_cleanly(tiny_model, tmp_path):
+    flags = [f"--model={tiny_model}", f"--data-dir={tmp_path}", "--port=0", "--http-port=0", "--json"]
     with started("serve", *flags) as serve:
         announced = json.loads(serve.stdout.readline())
         with urllib.request.urlopen(announced["http_url"] + "/models") as response:
-            assert json.load(response)["data"][0]["id"] == DISTILGPT2
+            assert json.load(response)["data"][0]["id"] == tiny_model
         with Client(announced["address"]) as client:
             assert client.generate("Count: ", Regex("[0-9]{2}")).text.isdigit()
             child_named(serve, "indexer_service.main").kill()
@@ -102,17 +102,17 @@ def test_serve_names_a_port_that_is_taken(tmp_path):
     assert f"cannot listen on 127.0.0.1:{port}" in done.stderr
 
 
-def test_the_chat_template_applies_unless_raw(chat_sampler, capsys):
+def test_the_chat_template_applies_unless_raw(tiny_sampler, capsys):
     def prompt_tokens(*flags):
         assert (
-            main(["generate", f"--address={chat_sampler.address}", "--json", "--choice=a", *flags, "Hi"]) == 0
+            main(["generate", f"--address={tiny_sampler.address}", "--json", "--choice=a", *flags, "Hi"]) == 0
         )
         result = json.loads(capsys.readouterr().out)
         assert (result["text"], result["finish_reason"]) == ("a", "stop")
         return result["prompt_tokens"]
 
     def streams_done():
-        calls = chat_sampler.events("call")
+        calls = tiny_sampler.events("call")
         return sum((call["method"], call["code"]) == ("GenerateStream", "OK") for call in calls)
 
     before = streams_done()
@@ -121,18 +121,18 @@ def test_the_chat_template_applies_unless_raw(chat_sampler, capsys):
     assert streams_done() == before + 2  # and not logged as cancelled
 
 
-def test_calls_are_printed_as_lines_of_json(chat_sampler, capsys):
-    flags = ["generate", f"--address={chat_sampler.address}", "--temperature=0"]
+def test_calls_are_printed_as_lines_of_json(tiny_sampler, capsys):
+    flags = ["generate", f"--address={tiny_sampler.address}", "--temperature=0"]
     assert main([*flags, '--tools=[{"name": "now"}]', "--tool-choice=now", "What time is it?"]) == 0
     assert capsys.readouterr().out == '{"name": "now", "arguments": {}}\n'
     assert main([*flags, '--structural-tag={"type": "token", "token": "<file_sep>"}', "Hi"]) == 0
     assert capsys.readouterr().out == "<file_sep>\n"
 
 
-def test_files_and_stdin(gpt2_sampler, tmp_path):
+def test_files_and_stdin(tiny_sampler, tmp_path):
     grammar = tmp_path / "saved.lark"
     grammar.write_bytes('\r\nstart: "é" DIGIT\r\n\r\n%import common.DIGIT\r\n'.encode("utf-16"))
-    done = run("generate", f"--address={gpt2_sampler.address}", f"--grammar={grammar}", "-", input=b"Go: ")
+    done = run("generate", f"--address={tiny_sampler.address}", f"--grammar={grammar}", "-", input=b"Go: ")
     assert re.fullmatch("é[0-9]\n", done.stdout.decode())
 
 
@@ -145,13 +145,13 @@ def test_files_and_stdin(gpt2_sampler, tmp_path):
         (["--model=another"], "not another"),
     ],
 )
-def test_the_services_refusals_exit_with_2(gpt2_sampler, flags, cause, capsys):
-    assert main(["generate", f"--address={gpt2_sampler.address}", *flags, "prompt"]) == 2
+def test_the_services_refusals_exit_with_2(tiny_sampler, flags, cause, capsys):
+    assert main(["generate", f"--address={tiny_sampler.address}", *flags, "prompt"]) == 2
     assert cause in capsys.readouterr().err
 
 
-def test_output_is_exact_in_a_pipe_and_escaped_on_a_terminal(gpt2_sampler):
-    flags = ["generate", f"--address={gpt2_sampler.address}", "--choice=\x1b[2Jé", "prompt"]
+def test_output_is_exact_in_a_pipe_and_escaped_on_a_terminal(tiny_sampler):
+    flags = ["generate", f"--address={tiny_sampler.address}", "--choice=\x1b[2Jé", "prompt"]
     assert run(*flags).stdout == "\x1b[2Jé\n".encode()
     screen, terminal = pty.openpty()
     subprocess.run([*COMMAND, *flags], env=clean_environment(PYTHONUTF8="1"), stdout=terminal, check=True)

@@ -22,6 +22,7 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 from huggingface_hub.constants import HF_HOME
 
 from harness.services import START_SECONDS, clean_environment, wait_until
+from tests.programs import require_program
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 SCRIPTS = sysconfig.get_path("scripts")
@@ -30,6 +31,7 @@ SCRIPTS = sysconfig.get_path("scripts")
 @cache
 def render(overlay):
     """An overlay's objects, by kind and name."""
+    require_program("kustomize")
     built = subprocess.check_output(["kustomize", "build", DEPLOY / "overlays" / overlay])
     return {(each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(built)}
 
@@ -80,13 +82,16 @@ def is_healthy(address):
 
 
 class Network(AbstractContextManager):
-    """Hosts that can name each other. Their processes end with the `with` block."""
+    """Hosts that can name each other. Their processes end with the `with` block.
 
-    def __init__(self, folder, hosts):
+    With `model`, a folder, they load that in place of the model that their description names.
+    """
+
+    def __init__(self, folder, hosts, model=None):
         subnet = f"127.{random.randrange(1, 255)}.{random.randrange(255)}"  # apart from any other run's
         self.addresses = {host: f"{subnet}.{number}" for number, host in enumerate(hosts, 1)}
         self.processes = {}
-        self._folder = folder
+        self._folder, self._model = folder, model
 
     def volume(self, host, name):
         if name == "models":
@@ -104,6 +109,8 @@ class Network(AbstractContextManager):
         environment = clean_environment(PATH=SCRIPTS + os.pathsep + os.environ["PATH"])
         environment |= {name: localize(value) for name, value in variables.items()}
         environment["GUIDERAIL_PARENT_PID"] = str(os.getpid())  # so that none outlives a killed test run
+        if self._model and "GUIDERAIL_MODEL" in variables:
+            environment["GUIDERAIL_MODEL"] = self._model
         if kernels := os.environ.get("GUIDERAIL_KERNEL_CACHE"):
             environment["GUIDERAIL_KERNEL_CACHE"] = kernels
         with open(self._folder / f"{host}.log", "ab") as log:

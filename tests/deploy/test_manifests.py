@@ -1,7 +1,6 @@
 """What no API server checks: that the manifests agree with each other, and with the services' flags."""
 
 import re
-import shutil
 import subprocess
 import tomllib
 from functools import cache
@@ -9,8 +8,6 @@ from functools import cache
 import pytest
 
 from tests.deploy.containers import DEPLOY, SCRIPTS, container_variables, pod_templates, render
-
-pytestmark = pytest.mark.skipif(not shutil.which("kustomize"), reason="needs kustomize")
 
 
 @pytest.fixture(params=sorted(path.name for path in (DEPLOY / "overlays").iterdir()))

@@ -2,18 +2,16 @@
 
 import json
 import re
-import shutil
 import subprocess
 import sys
 import urllib.request
 
 import pytest
-import torch
 import trustme
 import yaml
 
 from guiderail import Client, Regex, ServiceError
-from harness.services import DISTILGPT2, START_SECONDS
+from harness.services import START_SECONDS
 from harness.stored import write_snapshot
 from tests.deploy.containers import (
     DEPLOY,
@@ -26,7 +24,6 @@ from tests.deploy.containers import (
 )
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs all of 127.0.0.0/8")
-needs_kustomize = pytest.mark.skipif(not shutil.which("kustomize"), reason="needs kustomize")
 
 INDEXER, SAMPLER = "guiderail-indexer", "guiderail-sampler"
 PATTERN = "[0-9]{4}"
@@ -54,12 +51,14 @@ def complete_over_http(address):
         return json.load(response)["choices"][0]["text"]
 
 
-@needs_kustomize
 @pytest.mark.parametrize("overlay", ["cpu", "gpu"])
-def test_an_overlay_serves_and_drains(overlay, tmp_path):
+@pytest.mark.parametrize("model", ["tiny", pytest.param("the overlay's own", marks=pytest.mark.slow)])
+def test_an_overlay_serves_and_drains(overlay, model, tiny_model, tmp_path):
+    import torch
+
     if overlay == "gpu" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
-    with Network(tmp_path, [INDEXER, SAMPLER]) as network:
+    with Network(tmp_path, [INDEXER, SAMPLER], tiny_model if model == "tiny" else None) as network:
         start_all(network, render(overlay))
         assert re.fullmatch(PATTERN, generate(network.addresses[SAMPLER]))
         assert re.fullmatch(PATTERN, complete_over_http(network.addresses[SAMPLER]))
@@ -69,7 +68,6 @@ def test_an_overlay_serves_and_drains(overlay, tmp_path):
         assert [process.wait(60) for process in network.processes.values()] == [0, 0]
 
 
-@needs_kustomize
 def test_the_gpu_overlay_does_not_fall_back_to_the_cpu(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     with Network(tmp_path, [INDEXER, SAMPLER]) as network:
@@ -78,9 +76,8 @@ def test_the_gpu_overlay_does_not_fall_back_to_the_cpu(tmp_path, monkeypatch):
         assert "'cuda' is not available" in network.log(SAMPLER)
 
 
-@needs_kustomize
-def test_the_snapshot_overlay_serves_with_no_indexer(tmp_path, smollm2):
-    with Network(tmp_path, [SAMPLER]) as network:
+def test_the_snapshot_overlay_serves_with_no_indexer(tmp_path, tiny_model, smollm2):
+    with Network(tmp_path, [SAMPLER], tiny_model) as network:
         published = network.volume(SAMPLER, "published") / "constraints.snapshot"
         write_snapshot(published, [Regex(PATTERN)], smollm2)
         start_all(network, render("snapshot"))
@@ -90,11 +87,10 @@ def test_the_snapshot_overlay_serves_with_no_indexer(tmp_path, smollm2):
             generate(network.addresses[SAMPLER], "[a-z]")
 
 
-@needs_kustomize
-def test_the_tls_overlay_passes_its_probes_and_asks_for_the_token(tmp_path):
+def test_the_tls_overlay_passes_its_probes_and_asks_for_the_token(tmp_path, tiny_model):
     authority, roots = trustme.CA(), tmp_path / "ca.crt"
     authority.cert_pem.write_to_path(roots)
-    with Network(tmp_path, [INDEXER, SAMPLER]) as network:
+    with Network(tmp_path, [INDEXER, SAMPLER], tiny_model) as network:
         certificate = authority.issue_cert(*network.addresses.values())
         secrets = {
             "guiderail-tls": {
@@ -114,10 +110,10 @@ def test_the_tls_overlay_passes_its_probes_and_asks_for_the_token(tmp_path):
         assert all("no TLS and no token" not in network.log(host) for host in network.addresses)
 
 
-def test_the_compose_file_serves(tmp_path):
+def test_the_compose_file_serves(tmp_path, tiny_model):
     services = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
-    shell = {"GUIDERAIL_MODEL": DISTILGPT2}
-    with Network(tmp_path, services) as network:
+    shell = {"GUIDERAIL_MODEL": "any"}
+    with Network(tmp_path, services, tiny_model) as network:
         for host, service in services.items():
             entrypoint, variables = image_settings(service["image"])
             variables |= {name: shell[name] for name in service.get("environment", []) if name in shell}

@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field
 
 from harness.services import SMOLLM2, wait_until
 
+MODEL = "any"  # a sampler serves its one model under every name
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
 FLAG = {
     "type": "object",
@@ -45,21 +46,20 @@ class City(BaseModel):
 
 
 def ask(api, **fields):
-    return api.chat.completions.create(**{"model": SMOLLM2, "messages": QUESTION, "max_tokens": 12} | fields)
+    return api.chat.completions.create(**{"model": MODEL, "messages": QUESTION, "max_tokens": 12} | fields)
 
 
-def test_models(api):
-    assert [model.id for model in api.models.list()] == [SMOLLM2]
-    assert api.models.retrieve(SMOLLM2).id == SMOLLM2
+def test_models(api, tiny_model):
+    assert [model.id for model in api.models.list()] == [tiny_model]
+    assert api.models.retrieve(tiny_model).id == tiny_model
     with pytest.raises(openai.NotFoundError):
         api.models.retrieve("another")
 
 
-def test_plain_and_streamed_chat_agree_with_grpc(api, chat_client):
-    expected = chat_client.generate(QUESTION, temperature=0, max_tokens=12)
+def test_plain_and_streamed_chat_agree_with_grpc(api, tiny_client):
+    expected = tiny_client.generate(QUESTION, temperature=0, max_tokens=12)
     answer = ask(api, temperature=0)
-    assert "Paris" in expected.text
-    assert answer.choices[0].message.content == expected.text
+    assert answer.choices[0].message.content == expected.text != ""
     assert answer.choices[0].finish_reason == expected.finish_reason
     assert answer.usage.prompt_tokens == expected.prompt_tokens
     assert answer.usage.total_tokens == expected.prompt_tokens + expected.completion_tokens
@@ -73,8 +73,20 @@ def test_plain_and_streamed_chat_agree_with_grpc(api, chat_client):
         type(body).model_validate(body.to_dict())
 
 
+@pytest.mark.slow
+def test_a_real_model_answers_through_both_ports(chat_api, chat_client):
+    text = chat_client.generate(QUESTION, temperature=0, max_tokens=12).text
+    assert "Paris" in text and ask(chat_api, temperature=0).choices[0].message.content == text
+
+
+@pytest.mark.slow
+def test_a_hub_id_is_the_models_name(chat_api):
+    assert [model.id for model in chat_api.models.list()] == [SMOLLM2]
+    assert chat_api.models.retrieve(SMOLLM2).id == SMOLLM2
+
+
 def test_parse_with_a_pydantic_model(api):
-    asked = {"model": SMOLLM2, "messages": QUESTION, "response_format": City, "max_completion_tokens": 60}
+    asked = {"model": MODEL, "messages": QUESTION, "response_format": City, "max_completion_tokens": 60}
     assert all(isinstance(c.message.parsed, City) for c in api.chat.completions.parse(**asked, n=2).choices)
     with api.chat.completions.stream(**asked) as stream:
         assert isinstance(stream.get_final_completion().choices[0].message.parsed, City)
@@ -171,31 +183,48 @@ def test_what_cannot_be_honoured_is_an_error(api, fields, cause, stream):
     ],
     ids=lambda value: str(value)[:24],
 )
-def test_malformed_requests_get_openais_error_shape(chat_sampler, path, data, status, cause):
+def test_malformed_requests_get_openais_error_shape(tiny_sampler, path, data, status, cause):
     with pytest.raises(urllib.error.HTTPError) as refusal:
-        urllib.request.urlopen(chat_sampler.http_url + path, data)
+        urllib.request.urlopen(tiny_sampler.http_url + path, data)
     error = json.load(refusal.value)["error"]
     assert refusal.value.code == status and cause in error["message"]
     assert {"message", "type", "param", "code"} <= set(error)
     assert refusal.value.headers["allow"] == ("POST" if status == 405 else None)
 
 
-def test_completions_with_several_prompts_and_samples(api):
-    asked = {"model": SMOLLM2, "prompt": ["1, 2, 3,", "a, b, c,"], "n": 2, "temperature": 0, "max_tokens": 6}
-    answer = api.completions.create(**asked, stop=",", logprobs=2)
+def test_completions_with_several_prompts_and_samples(api, tiny_client):
+    prompts, settings = ["1, 2, 3,", "a, b, c,"], {"temperature": 0, "max_tokens": 6}
+    first, second = (tiny_client.generate(prompt, **settings).text for prompt in prompts)
+    assert first != second
+    asked = {"model": MODEL, "prompt": prompts, "n": 2, **settings}
+    answer = api.completions.create(**asked, logprobs=2)
+    assert [choice.text for choice in answer.choices] == [first, first, second, second]
+    assert [choice.index for choice in answer.choices] == [0, 1, 2, 3]
+    scores = answer.choices[2].logprobs
+    assert ("".join(scores.tokens), scores.text_offset[0], len(scores.top_logprobs[0])) == (second, 0, 2)
+    streamed, stop = [""] * 4, second[-4:]
+    for chunk in api.completions.create(**asked, stop=stop, stream=True):
+        streamed[chunk.choices[0].index] += chunk.choices[0].text
+    assert streamed == [text.partition(stop)[0] for text in (first, first, second, second)]
+
+
+@pytest.mark.slow
+def test_a_real_model_continues_several_prompts_up_to_a_stop(chat_api):
+    asked = {"model": MODEL, "prompt": ["1, 2, 3,", "a, b, c,"], "n": 2, "temperature": 0, "max_tokens": 6}
+    answer = chat_api.completions.create(**asked, stop=",", logprobs=2)
     assert [choice.text for choice in answer.choices] == [" 4", " 4", " d", " d"]
     assert [choice.index for choice in answer.choices] == [0, 1, 2, 3]
     scores = answer.choices[2].logprobs
     assert (scores.tokens[0], scores.text_offset[0], len(scores.top_logprobs[0])) == (" d", 0, 2)
     streamed = [""] * 4
-    for chunk in api.completions.create(**asked, stop=",", stream=True):
+    for chunk in chat_api.completions.create(**asked, stop=",", stream=True):
         streamed[chunk.choices[0].index] += chunk.choices[0].text
     assert streamed == [" 4", " 4", " d", " d"]
 
 
 def test_one_prompt_past_the_context_fails_the_request(api):
     with pytest.raises(openai.BadRequestError) as refusal:
-        api.completions.create(model=SMOLLM2, prompt=["Hi", "word " * 10_000])
+        api.completions.create(model=MODEL, prompt=["Hi", "word " * 10_000])
     assert refusal.value.code == "context_length_exceeded"
 
 
@@ -210,9 +239,29 @@ def test_chat_logprobs_and_reasoning(api):
     assert choice.message.reasoning_content and answer.usage.completion_tokens_details.reasoning_tokens == 3
 
 
-def test_fields_that_steer_free_text(api, smollm2):
+def test_fields_that_steer_free_text(api, tiny_client, smollm2):
     def said(**fields):
         return ask(api, temperature=0, extra_body=fields).choices[0].message.content
+
+    token_ids = tiny_client.generate(QUESTION, temperature=0, max_tokens=3).token_ids
+    start, third, end = smollm2.decode(token_ids[:2]).decode(), token_ids[2], smollm2.eos_ids[0]
+    assert said(stop_token_ids=[third]) == start
+    assert said(logit_bias={third: -100}, max_tokens=3) != said(max_tokens=3)
+    assert said(logit_bias={end: 100}) == ""
+    assert said(logit_bias={end: 100}, min_tokens=2) == start
+    assert said(logit_bias={1: 100}, max_tokens=1, skip_special_tokens=False) == "<|im_start|>"
+
+
+def test_a_final_message_is_continued_with_no_turn_after_it(api):
+    begun = [*QUESTION, {"role": "assistant", "content": "It is"}]
+    continued = ask(api, messages=begun, extra_body={"continue_final_message": True})
+    assert continued.usage.prompt_tokens == ask(api).usage.prompt_tokens + 2
+
+
+@pytest.mark.slow
+def test_fields_that_steer_a_real_models_text(chat_api, smollm2):
+    def said(**fields):
+        return ask(chat_api, temperature=0, extra_body=fields).choices[0].message.content
 
     paris, end = smollm2.tokens.index(b" Paris"), smollm2.eos_ids[0]
     assert said() == said(stop_token_ids=[paris]) + " Paris."
@@ -229,11 +278,11 @@ def test_with_no_max_tokens_a_reply_may_fill_the_context(api, smollm2):
     assert ask(api, max_tokens=None, extra_body=fields).usage.completion_tokens == 11 * 28
 
 
-def test_a_dropped_connection_cancels_the_request(api, chat_sampler):
+def test_a_dropped_connection_cancels_the_request(api, tiny_sampler):
     def cancelled():
-        return chat_sampler.metric("guiderail_sampler_requests_total", outcome="cancelled")
+        return tiny_sampler.metric("guiderail_sampler_requests_total", outcome="cancelled")
 
-    endless = {"extra_body": {"guided_regex": "([a-z]+ ){2000}"}, "max_tokens": None}
+    endless = {"extra_body": {"guided_regex": "[0-9]{8000}"}, "max_tokens": None, "n": 8}
     before = cancelled()
     with ask(api, stream=True, **endless) as stream:
         next(stream)
@@ -243,9 +292,9 @@ def test_a_dropped_connection_cancels_the_request(api, chat_sampler):
     wait_until(lambda: cancelled() == before + 2)
 
 
-def test_users_text_stays_out_of_the_log(api, chat_sampler):
+def test_users_text_stays_out_of_the_log(api, tiny_sampler):
     ask(api, messages=[{"role": "user", "content": "private"}], extra_body={"guided_choice": ["private"]})
     with pytest.raises(openai.NotFoundError):
         api.models.retrieve("private", extra_headers={"x-request-id": "mine"})
-    wait_until(lambda: any(event.get("request_id") == "mine" for event in chat_sampler.events("request")))
-    assert "private" not in chat_sampler.log() and "Traceback" not in chat_sampler.log()
+    wait_until(lambda: any(event.get("request_id") == "mine" for event in tiny_sampler.events("request")))
+    assert "private" not in tiny_sampler.log() and "Traceback" not in tiny_sampler.log()

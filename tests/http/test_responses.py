@@ -7,10 +7,9 @@ import pytest
 from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import TypeAdapter
 
-from harness.services import SMOLLM2
-from tests.http.test_openai import QUESTION, City
+from tests.http.test_openai import MODEL, QUESTION, City
 
-ASKED = {"model": SMOLLM2, "input": QUESTION[0]["content"], "temperature": 0, "max_output_tokens": 60}
+ASKED = {"model": MODEL, "input": QUESTION[0]["content"], "temperature": 0, "max_output_tokens": 60}
 STAMP = {
     "type": "custom",
     "name": "stamp",
@@ -18,9 +17,17 @@ STAMP = {
 }
 
 
-def test_text_is_what_chat_gives(api):
-    chat = api.chat.completions.create(model=SMOLLM2, messages=QUESTION, temperature=0)
-    response = api.responses.create(**ASKED, include=["message.output_text.logprobs"])
+@pytest.mark.parametrize(
+    ("server", "fields"),
+    [
+        ("api", {"guided_regex": "( [a-z]{2,9}){5}"}),  # or a random model would not end
+        pytest.param("chat_api", {}, marks=pytest.mark.slow),
+    ],
+)
+def test_text_is_what_chat_gives(server, fields, request):
+    api = request.getfixturevalue(server)
+    chat = api.chat.completions.create(model=MODEL, messages=QUESTION, temperature=0, extra_body=fields)
+    response = api.responses.create(**ASKED, include=["message.output_text.logprobs"], extra_body=fields)
     Response.model_validate(response.to_dict())
     assert (response.status, response.output_text) == ("completed", chat.choices[0].message.content)
     assert response.usage.total_tokens == chat.usage.total_tokens
@@ -76,3 +83,12 @@ def test_what_cannot_be_honoured_is_an_error(api, fields, cause, stream):
     with pytest.raises(openai.BadRequestError) as refusal:
         api.responses.create(**ASKED | fields, stream=stream)
     assert cause in refusal.value.body["message"]
+
+
+def test_a_calls_result_is_taken_back(api):
+    asked = ASKED | {"input": QUESTION, "tools": [{"type": "function", "name": "now"}], "max_tool_calls": 1}
+    first = api.responses.create(**asked, tool_choice="required")
+    [call] = first.output
+    result = {"type": "function_call_output", "call_id": call.call_id, "output": "12:00"}
+    second = api.responses.create(**asked | {"input": [*QUESTION, call, result]}, tool_choice="required")
+    assert second.status == "completed" and second.usage.input_tokens > first.usage.total_tokens

@@ -2,7 +2,6 @@
 
 import json
 import sqlite3
-import urllib.request
 
 import openai
 import pytest
@@ -10,6 +9,8 @@ from pydantic import BaseModel
 
 from guiderail import ConstraintError, ToolCalls
 from harness.services import GRANITE, start_sampler
+
+pytestmark = pytest.mark.slow
 
 MULTIPLY = {
     "name": "multiply",
@@ -23,7 +24,6 @@ MULTIPLY = {
 TOOLS = [{"type": "function", "function": MULTIPLY}]
 QUESTION = [{"role": "user", "content": "What is 37 times 21?"}]
 ASKED = {"model": GRANITE, "temperature": 0}
-ORIGIN = "https://app.example"
 SQL = """
 start: "SELECT " column " FROM users" (" WHERE " column " " OPERATOR " " /[0-9]{1,3}/)?
 column: "name" | "age"
@@ -37,8 +37,7 @@ class Product(BaseModel):
 
 @pytest.fixture(scope="module")
 def sampler(shared_indexer):
-    flags = [f"--indexer={shared_indexer.address}", f"--cors-origins={ORIGIN}"]
-    with start_sampler(*flags, model=GRANITE) as sampler:
+    with start_sampler(f"--indexer={shared_indexer.address}", model=GRANITE) as sampler:
         yield sampler
 
 
@@ -122,15 +121,3 @@ def test_a_custom_tools_grammar_is_enforced(api):
     assert message.tool_calls[0].custom.input == call.input
     result = {"type": "custom_tool_call_output", "call_id": call.call_id, "output": "Ada"}
     assert "Ada" in api.responses.create(**ASKED, input=[*asked, call, result], tools=[flat]).output_text
-
-
-def test_only_a_listed_origin_is_let_in(sampler, chat_sampler):
-    def allowed(service, origin):
-        request = urllib.request.Request(
-            service.http_url.removesuffix("/v1") + "/health", None, {"Origin": origin}
-        )
-        with urllib.request.urlopen(request) as response:
-            return response.headers["access-control-allow-origin"]
-
-    assert allowed(sampler, ORIGIN) == ORIGIN
-    assert allowed(sampler, "https://other.example") is allowed(chat_sampler, ORIGIN) is None

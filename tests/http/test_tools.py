@@ -7,7 +7,7 @@ import openai
 import pytest
 from pydantic import BaseModel, Field
 
-from harness.services import SMOLLM2
+from tests.http.test_openai import MODEL
 
 
 class Place(BaseModel):
@@ -43,7 +43,7 @@ PRIMED = [said("Oslo?"), called("Oslo"), said("Rome?"), called("Rome"), said("Li
 
 
 def ask(api, messages=PRIMED, **fields):
-    asked = {"model": SMOLLM2, "messages": messages, "tools": TOOLS, "max_tokens": 60, "temperature": 0}
+    asked = {"model": MODEL, "messages": messages, "tools": TOOLS, "max_tokens": 60, "temperature": 0}
     return api.chat.completions.create(**asked | fields)
 
 
@@ -54,8 +54,9 @@ def checked_calls(choice):
     ]
 
 
-def test_auto_lets_the_model_open_a_call_and_takes_the_result_back(api):
-    answer = ask(api)
+@pytest.mark.slow
+def test_auto_lets_the_model_open_a_call_and_takes_the_result_back(chat_api):
+    answer = ask(chat_api)
     type(answer).model_validate(answer.to_dict())
     message = answer.choices[0].message
     assert checked_calls(answer.choices[0]) == [Weather(place=Place(city="Lima"))]
@@ -63,7 +64,10 @@ def test_auto_lets_the_model_open_a_call_and_takes_the_result_back(api):
     result = {"role": "tool", "tool_call_id": message.tool_calls[0].id, "content": "It is foggy."}
     follow_up = [*PRIMED, message, result]
     answer = ask(
-        api, follow_up, tool_choice="none", extra_body={"guided_choice": ["It is foggy.", "It is sunny."]}
+        chat_api,
+        follow_up,
+        tool_choice="none",
+        extra_body={"guided_choice": ["It is foggy.", "It is sunny."]},
     )
     assert answer.choices[0].message.content == "It is foggy."
 
@@ -74,7 +78,8 @@ def test_auto_leaves_text_free(api):
     assert choice.finish_reason == "length"
 
 
-def test_several_calls_in_one_reply_unless_that_is_turned_off(api):
+@pytest.mark.slow
+def test_several_calls_in_one_reply_unless_that_is_turned_off(chat_api):
     messages = [
         said("Oslo and Rome?"),
         called("Oslo", "Rome"),
@@ -82,10 +87,10 @@ def test_several_calls_in_one_reply_unless_that_is_turned_off(api):
         called("Rome", "Lima"),
     ]
     messages.append(said("Lima and Paris?"))
-    choice = ask(api, messages, max_tokens=100).choices[0]
+    choice = ask(chat_api, messages, max_tokens=100).choices[0]
     assert [call.place.city for call in checked_calls(choice)] == ["Lima", "Paris"]
     assert len({call.id for call in choice.message.tool_calls}) == 2
-    assert len(checked_calls(ask(api, messages, parallel_tool_calls=False).choices[0])) == 1
+    assert len(checked_calls(ask(chat_api, messages, parallel_tool_calls=False).choices[0])) == 1
 
 
 def test_required_always_calls_within_the_budget(api):
@@ -94,43 +99,62 @@ def test_required_always_calls_within_the_budget(api):
     assert answer.usage.completion_tokens <= 3 * 20
 
 
-@pytest.mark.parametrize(
-    "tool_choice",
-    [
-        {"type": "function", "function": {"name": "Dice"}},
-        {
-            "type": "allowed_tools",
-            "allowed_tools": {
-                "mode": "required",
-                "tools": [{"type": "function", "function": {"name": "Dice"}}],
-            },
-        },
-    ],
-)
-def test_a_named_tool_is_called_against_the_models_wish(api, tool_choice):
-    assert {type(call) for call in checked_calls(ask(api, tool_choice=tool_choice).choices[0])} == {Dice}
+DICE = {"type": "function", "function": {"name": "Dice"}}
+ONLY_DICE = [DICE, {"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools": [DICE]}}]
 
 
-def test_none_never_calls(api):
-    assert ask(api, tool_choice="none", max_tokens=12).choices[0].message.tool_calls is None
+@pytest.mark.parametrize("tool_choice", ONLY_DICE)
+def test_a_named_tool_is_the_only_one_called(api, tool_choice):
+    answer = ask(api, tool_choice=tool_choice, n=8, temperature=1.5, seed=1)
+    assert {type(call) for choice in answer.choices for call in checked_calls(choice)} == {Dice}
 
 
-def test_a_streamed_call_is_parsed_by_the_package(api):
-    asked = {"model": SMOLLM2, "messages": PRIMED, "tools": TOOLS, "temperature": 0, "max_tokens": 60}
-    with api.chat.completions.stream(**asked) as stream:
+def test_a_forced_call_streams_in_pieces_and_its_result_is_taken_back(api):
+    asked = {"model": MODEL, "messages": PRIMED, "tools": TOOLS, "temperature": 0, "max_tokens": 60}
+    with api.chat.completions.stream(**asked, tool_choice=DICE, parallel_tool_calls=False) as stream:
+        assert sum(event.type == "tool_calls.function.arguments.delta" for event in stream) > 2
+        message = stream.get_final_completion().choices[0].message
+    (call,) = message.tool_calls
+    assert isinstance(call.function.parsed_arguments, Dice)
+    follow_up = [*PRIMED, message, {"role": "tool", "tool_call_id": call.id, "content": "4"}]
+    answer = ask(api, follow_up, tool_choice="none", extra_body={"guided_choice": ["Four."]})
+    type(answer).model_validate(answer.to_dict())
+    assert answer.choices[0].message.content == "Four."
+
+
+@pytest.mark.parametrize("tool_choice", ONLY_DICE)
+@pytest.mark.slow
+def test_a_named_tool_is_called_against_the_models_wish(chat_api, tool_choice):
+    assert {type(call) for call in checked_calls(ask(chat_api, tool_choice=tool_choice).choices[0])} == {Dice}
+
+
+@pytest.mark.slow
+def test_none_never_calls(chat_api):
+    assert ask(chat_api, tool_choice="none", max_tokens=12).choices[0].message.tool_calls is None
+
+
+@pytest.mark.slow
+def test_a_streamed_call_is_parsed_by_the_package(chat_api):
+    asked = {"model": MODEL, "messages": PRIMED, "tools": TOOLS, "temperature": 0, "max_tokens": 60}
+    with chat_api.chat.completions.stream(**asked) as stream:
         assert sum(event.type == "tool_calls.function.arguments.delta" for event in stream) > 2
         (call,) = stream.get_final_completion().choices[0].message.tool_calls
     assert call.function.parsed_arguments == Weather(place=Place(city="Lima"))
 
 
-def test_with_a_constraint_the_reply_is_a_call_or_a_match(api):
+@pytest.mark.slow
+def test_with_a_constraint_the_reply_is_a_call_or_a_match(chat_api):
     guided = {"extra_body": {"guided_choice": ["Paris"]}}
-    assert checked_calls(ask(api, **guided).choices[0])
-    assert ask(api, [said("What is the capital of France?")], **guided).choices[0].message.content == "Paris"
+    assert checked_calls(ask(chat_api, **guided).choices[0])
+    assert (
+        ask(chat_api, [said("What is the capital of France?")], **guided).choices[0].message.content
+        == "Paris"
+    )
 
 
-def test_a_call_that_the_budget_cannot_hold_is_never_half_sent(api):
-    choice = ask(api, max_tokens=20).choices[0]
+@pytest.mark.slow
+def test_a_call_that_the_budget_cannot_hold_is_never_half_sent(chat_api):
+    choice = ask(chat_api, max_tokens=20).choices[0]
     assert (choice.finish_reason, choice.message.tool_calls) == ("length", None)
 
 

@@ -1,4 +1,4 @@
-"""Mutual TLS and a token, on the sampler's ports and between the services."""
+"""Mutual TLS and a token, on the sampler's ports and between the services, and which origins get in."""
 
 import ssl
 import urllib.error
@@ -14,6 +14,7 @@ from guiderail.cli import main
 from harness.services import start_indexer, start_sampler
 
 TOKEN = "a-token-for-tests"
+ORIGIN = "https://app.example"
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +29,7 @@ def files(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def sampler(files, tmp_path_factory):
+def sampler(files, tiny_model, tmp_path_factory):
     serving = [f"--tls-cert={files.ours}", f"--tls-key={files.ours}", f"--tls-client-ca={files.ca}"]
     calling = [f"--indexer-tls-{name}={files.ours}" for name in ("cert", "key")] + [
         f"--indexer-tls-ca={files.ca}"
@@ -38,7 +39,12 @@ def sampler(files, tmp_path_factory):
             tmp_path_factory.mktemp("store"), *serving, environment={"GUIDERAIL_TOKEN": TOKEN}
         ) as indexer,
         start_sampler(
-            f"--indexer={indexer.address}", *serving, *calling, f"--token-file={files.token}"
+            f"--indexer={indexer.address}",
+            *serving,
+            *calling,
+            f"--token-file={files.token}",
+            f"--cors-origins={ORIGIN}",
+            model=tiny_model,
         ) as sampler,
     ):
         yield sampler
@@ -124,3 +130,14 @@ def test_the_plaintext_port_serves_health_alone(sampler):
     ):
         client.model()
     assert refusal.value.code == "UNIMPLEMENTED"
+
+
+def test_only_a_listed_origin_is_let_in(sampler, files, tiny_sampler):
+    def allowed(service, origin, scheme="https"):
+        url = f"{scheme}://127.0.0.1:{service.ports['http_port']}/health"
+        request = urllib.request.Request(url, None, {"Origin": origin, "Authorization": f"Bearer {TOKEN}"})
+        with urllib.request.urlopen(request, context=tls(files, files.ours)) as response:
+            return response.headers["access-control-allow-origin"]
+
+    assert allowed(sampler, ORIGIN) == ORIGIN
+    assert allowed(sampler, "https://other.example") is allowed(tiny_sampler, ORIGIN, "http") is None

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -15,14 +14,15 @@ from guiderail.v1.constraint_pb2 import Constraint, ConstraintErrorDetail, JsonS
 from guiderail.v1.sampler_pb2 import GenerateRequest
 from guiderail.v1.sampler_pb2_grpc import SamplerServiceStub
 from harness.services import wait_until
+from tests.programs import lacking, require_program
 
 NODE_EXAMPLE = Path(__file__).parents[2] / "examples" / "node"
 PATTERN = "[0-9]{3}(-[a-z]{2}){2}"
 
 
 @pytest.fixture
-def stub(gpt2_sampler):
-    with grpc.insecure_channel(gpt2_sampler.address) as channel:
+def stub(tiny_sampler):
+    with grpc.insecure_channel(tiny_sampler.address) as channel:
         yield SamplerServiceStub(channel)
 
 
@@ -86,31 +86,30 @@ def test_a_message_past_the_size_limit_is_refused(stub):
     assert error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
 
 
-def test_users_text_stays_out_of_the_logs(stub, gpt2_sampler, shared_indexer):
+def test_users_text_stays_out_of_the_logs(stub, tiny_sampler, shared_indexer):
     stub.Generate(GenerateRequest(prompt="private-prompt", constraint=Constraint(regex="private-output")))
     request = GenerateRequest(prompt="private-prompt", constraint=Constraint(regex="(?P<private-name>a)"))
     assert "private" in refusal(stub, request, metadata=[("x-request-id", "mine-2")]).details()
-    wait_until(lambda: any(event.get("request_id") == "mine-2" for event in gpt2_sampler.events("call")))
-    assert "private" not in gpt2_sampler.log() + shared_indexer.log()
+    wait_until(lambda: any(event.get("request_id") == "mine-2" for event in tiny_sampler.events("call")))
+    assert "private" not in tiny_sampler.log() + shared_indexer.log()
 
 
-@pytest.mark.skipif(not shutil.which("grpcurl"), reason="needs grpcurl")
-def test_grpcurl_streams_through_reflection(gpt2_sampler):
+def test_grpcurl_streams_through_reflection(tiny_sampler):
+    require_program("grpcurl")
     request = json.dumps({"prompt": "Code: ", "constraint": {"regex": PATTERN}})
     method = "guiderail.v1.SamplerService/GenerateStream"
-    command = ["grpcurl", "-plaintext", "-d", request, gpt2_sampler.address, method]
+    command = ["grpcurl", "-plaintext", "-d", request, tiny_sampler.address, method]
     shown = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     chunks = [message["chunk"] for message in json.loads("[" + shown.replace("}\n{", "},{") + "]")]
     assert len(chunks) > 1 and chunks[-1]["finish"]["reason"] == "FINISH_REASON_STOP"
     assert re.fullmatch(PATTERN, "".join(chunk.get("text", "") for chunk in chunks))
 
 
-@pytest.mark.skipif(
-    not (shutil.which("node") and (NODE_EXAMPLE / "node_modules").is_dir()),
-    reason="needs node, and `npm install --prefix examples/node`",
-)
-def test_a_node_client_streams_from_the_protos_alone(gpt2_sampler):
-    command = ["node", NODE_EXAMPLE / "generate.js", gpt2_sampler.address, PATTERN, "Code: "]
+def test_a_node_client_streams_from_the_protos_alone(tiny_sampler):
+    require_program("node")
+    if not (NODE_EXAMPLE / "node_modules").is_dir():
+        lacking("`npm install --prefix examples/node`")
+    command = ["node", NODE_EXAMPLE / "generate.js", tiny_sampler.address, PATTERN, "Code: "]
     done = subprocess.run(command, check=True, capture_output=True, text=True)
     assert re.fullmatch(PATTERN + "\n", done.stdout)
     assert "FINISH_REASON_STOP" in done.stderr

@@ -29,15 +29,26 @@ class Part(BaseModel):
     parts: list[Part]
 
 
+@pytest.fixture(params=["tiny_sampler", pytest.param("gpt2_sampler", marks=pytest.mark.slow)])
+def sampler(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def client(sampler):
+    with sampler.client() as client:
+        yield client
+
+
 @pytest.mark.parametrize(("prompt", "pattern"), LISTINGS)
-def test_the_listings_of_section_3_1(gpt2_client, prompt, pattern):
-    for result in gpt2_client.generate_many(prompt, Regex(pattern), n=4, max_tokens=MAX_TOKENS, seed=0):
+def test_the_listings_of_section_3_1(client, prompt, pattern):
+    for result in client.generate_many(prompt, Regex(pattern), n=4, max_tokens=MAX_TOKENS, seed=0):
         assert re.fullmatch(pattern, result.text)
         assert result.finish_reason == "stop" and len(result.token_ids) <= MAX_TOKENS
 
 
-def test_the_example_runs_them_guided_beside_unguided(gpt2_sampler):
-    command = [sys.executable, EXAMPLES / "paper_listings.py", f"--address={gpt2_sampler.address}"]
+def test_the_example_runs_them_guided_beside_unguided(sampler):
+    command = [sys.executable, EXAMPLES / "paper_listings.py", f"--address={sampler.address}"]
     shown = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     for label, matches in (("guided", True), ("unguided", False)):
         texts = map(ast.literal_eval, re.findall(rf"^{label}: +(.*)$", shown, re.MULTILINE))
@@ -45,8 +56,8 @@ def test_the_example_runs_them_guided_beside_unguided(gpt2_sampler):
             assert bool(re.fullmatch(pattern, text)) == matches
 
 
-def test_200_of_200_samples_of_a_recursive_model_validate(gpt2_client):
-    results = gpt2_client.generate_many("JSON:", Part, n=200, max_tokens=48, temperature=1.5, seed=0)
+def test_200_of_200_samples_of_a_recursive_model_validate(client):
+    results = client.generate_many("JSON:", Part, n=200, max_tokens=48, temperature=1.5, seed=0)
     parts = [Part.model_validate_json(result.text) for result in results]
     assert len(parts) == 200 and all(result.finish_reason == "stop" for result in results)
     assert any(part.parts for part in parts)

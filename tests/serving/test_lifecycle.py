@@ -11,35 +11,38 @@ import pytest
 from guiderail import Client, Regex, ServiceError
 from harness.services import clean_environment, start_indexer, start_sampler, wait_until
 
-WORDS = "( [a-z]{1,8}){30}"
-ENDLESS = Regex("([a-z]+ ){700}")  # far longer than any test waits for
+# The model's tokenizer has a token for each digit and none for more, so these take that many steps.
+LONG = "[0-9]{500}"  # still running when a signal arrives
+ENDLESS = Regex("[0-9]{8000}")  # far longer than any test waits for
 
 
 def served(sampler):
     return sampler.metric("guiderail_sampler_requests_total", outcome="ok")
 
 
-def stream_over_http(http, pattern, **fields):
+def stream_over_http(http, pattern):
     return http.completions.create(
-        model="", prompt="Words:", stream=True, extra_body={"guided_regex": pattern}, **fields
+        model="", prompt="Digits:", stream=True, extra_body={"guided_regex": pattern}
     )
 
 
-def test_a_sampler_from_loading_through_overload_to_draining(shared_indexer):
+def test_a_sampler_from_loading_through_overload_to_draining(shared_indexer, tiny_model):
     flags = [f"--indexer={shared_indexer.address}", "--max-batch=3", "--drain-seconds=200"]
     with (
-        start_sampler(*flags, environment={"GUIDERAIL_MAX_QUEUE": "1"}, wait=False) as sampler,
+        start_sampler(
+            *flags, model=tiny_model, environment={"GUIDERAIL_MAX_QUEUE": "1"}, wait=False
+        ) as sampler,
         sampler.client(retries=0) as client,
         openai.OpenAI(base_url=sampler.http_url, api_key="none", max_retries=0) as http,
     ):
         assert not sampler.is_serving()
         with pytest.raises(openai.InternalServerError, match="503"):
             http.models.list()
-        assert client.model(wait=True).context_length == 1024
+        assert client.model(wait=True).context_length == 8192
         assert sampler.is_serving()
 
         with ThreadPoolExecutor(1) as thread:
-            with client.stream("Words: ", ENDLESS, n=3) as whole_batch:
+            with client.stream("Digits: ", ENDLESS, n=3) as whole_batch:
                 next(whole_batch)
                 wait_until(lambda: sampler.metric("guiderail_sampler_running") == 3)
                 queued = thread.submit(client.generate, "Digit: ", Regex("[0-9]"))
@@ -51,18 +54,18 @@ def test_a_sampler_from_loading_through_overload_to_draining(shared_indexer):
                     http.completions.create(model="", prompt="One more", timeout=20)
             assert queued.result().text.isdigit()
 
-        with client.stream("Words: ", ENDLESS) as keeping_it_up:
+        with client.stream("Digits: ", ENDLESS) as keeping_it_up:
             next(keeping_it_up)
-            running = client.stream("Words: ", Regex(WORDS), max_tokens=60)
+            running = client.stream("Digits: ", Regex(LONG))
             next(running)
-            events = stream_over_http(http, WORDS, max_tokens=60)
+            events = stream_over_http(http, LONG)
             sampler.process.terminate()
             wait_until(lambda: not sampler.is_serving())
             with pytest.raises(ServiceError) as refusal:
                 client.generate("Too late")
             assert refusal.value.code == "UNAVAILABLE" and sampler.is_running
-        assert re.fullmatch(WORDS, list(running)[-1].result.text)
-        assert re.fullmatch(WORDS, "".join(event.choices[0].text for event in events))
+        assert re.fullmatch(LONG, list(running)[-1].result.text)
+        assert re.fullmatch(LONG, "".join(event.choices[0].text for event in events))
         assert sampler.process.wait(60) == 0
         assert "Traceback" not in sampler.log()
 
@@ -88,12 +91,12 @@ def test_the_base_install_says_which_extra_the_sampler_needs():
     assert done.returncode == 2 and "`sampler` extra" in done.stderr
 
 
-def test_two_of_each_serve_in_turn_and_survive_the_loss_of_one_of_each(tmp_path):
+def test_two_of_each_serve_in_turn_and_survive_the_loss_of_one_of_each(tmp_path, tiny_model):
     with start_indexer(tmp_path / "a") as indexer_a, start_indexer(tmp_path / "b") as indexer_b:
         flags = [f"--indexer={indexer_a.address},{indexer_b.address}", "--threads=1", "--drain-seconds=0"]
         with (
-            start_sampler(*flags, wait=False) as sampler_a,
-            start_sampler(*flags, wait=False) as sampler_b,
+            start_sampler(*flags, model=tiny_model, wait=False) as sampler_a,
+            start_sampler(*flags, model=tiny_model, wait=False) as sampler_b,
             Client(
                 [sampler_a.wait_until_serving().address, sampler_b.wait_until_serving().address]
             ) as client,
@@ -123,7 +126,7 @@ def test_two_of_each_serve_in_turn_and_survive_the_loss_of_one_of_each(tmp_path)
 
             # With no time to drain, a stream on either port fails, and does not just end.
             with openai.OpenAI(base_url=sampler_b.http_url, api_key="none") as http:
-                chunks, events = client.stream("Words: ", ENDLESS), stream_over_http(http, ENDLESS.pattern)
+                chunks, events = client.stream("Digits: ", ENDLESS), stream_over_http(http, ENDLESS.pattern)
                 next(chunks)
                 sampler_b.stop()
                 with pytest.raises(ServiceError, match="unavailable"):

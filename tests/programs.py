@@ -1,0 +1,15 @@
+"""Programs that some tests run and pip cannot install. CI sets REQUIRE_PROGRAMS, so that it skips none."""
+
+import os
+import shutil
+
+import pytest
+
+
+def lacking(what):
+    (pytest.fail if os.environ.get("REQUIRE_PROGRAMS") else pytest.skip)(f"needs {what}")
+
+
+def require_program(name):
+    if not shutil.which(name):
+        lacking(name)
