@@ -40,8 +40,9 @@ class Compiled:
     cached: bool
 
 
-def _not_found(what: str, remedy: str) -> ServiceError:
-    return ServiceError(f"this indexer lacks {what}; {remedy}", code="NOT_FOUND")
+def _not_found(what: str) -> ServiceError:
+    """The remedy is in indexer.proto, and not here: a sampler may pass these words on to its own caller."""
+    return ServiceError(f"this indexer lacks {what}", code="NOT_FOUND")
 
 
 class Catalog:
@@ -85,7 +86,7 @@ class Catalog:
         with self._loading:
             vocabulary = self._open_vocabulary(fingerprint) or self.store.vocabulary(fingerprint)
             if vocabulary is None:
-                raise _not_found(f"the vocabulary {fingerprint}", "call RegisterVocabulary")
+                raise _not_found(f"the vocabulary {fingerprint}")
             with self._lock:
                 return self._vocabularies.setdefault(fingerprint, vocabulary)
 
@@ -117,7 +118,7 @@ class Catalog:
         for automaton in held:
             if automaton.id == automaton_id:
                 return automaton.to_bytes()
-        raise _not_found(f"the automaton {automaton_id}", "call Compile")
+        raise _not_found(f"the automaton {automaton_id}")
 
     def masks(self, fingerprint: str, automaton_id: str, keys: Sequence[bytes]) -> list[StateMask]:
         """The masks of `keys`, or of as many of the first as there was time to compute."""
@@ -164,7 +165,7 @@ class Catalog:
             return index
         data = self.store.automaton(automaton_id) if self.store.index(name) else None
         if data is None:
-            raise _not_found(f"an index of the automaton {automaton_id}", "call Compile")
+            raise _not_found(f"an index of the automaton {automaton_id}")
         return self._open_index(Automaton.from_bytes(data), self.vocabulary(fingerprint))
 
     def _open_index(self, automaton: Automaton, vocabulary: Vocabulary) -> Index:

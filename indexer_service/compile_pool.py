@@ -2,6 +2,9 @@
 
 Two are kept ready, so that one slow compile delays no other; more start only when all are busy. A compile
 whose worker dies is tried once more, as the cause may have been outside it.
+
+The deadline that refuses a constraint is in CPU time, which the worker counts, so it means the same on a busy
+host. A worker that is too long by the clock is ended too, but that is the host's fault, and may be retried.
 """
 
 from __future__ import annotations
@@ -9,6 +12,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import logging
+import signal
 import threading
 from collections import deque
 
@@ -21,7 +25,9 @@ from indexer_service.worker import Worker, WorkerDied
 log = logging.getLogger(__name__)
 
 _KEPT_READY = 2
+_TRIES = 2
 _START_SECONDS = 120.0
+_CLOCK_SECONDS_PER_CPU_SECOND = 12
 
 
 class CompilePool:
@@ -43,25 +49,33 @@ class CompilePool:
         worker = self._take()
         try:
             self._await_start(worker)
-        except WorkerDied:
+        except (WorkerDied, TimeoutError):
             raise ServiceError("a compile worker could not start; its error is above") from None
         self._give_back(worker)
 
     def build(self, constraint: Constraint) -> bytes:
         """Return the automaton's bytes."""
         request = json.dumps(source_of(constraint)).encode()
-        for _ in range(2):
+        deaths = 0  # that the constraint may have caused
+        for _ in range(_TRIES):
             worker = self._take()
             try:
                 self._await_start(worker)
                 worker.send(request)
-                header = json.loads(worker.receive(self._max_seconds))
+                header = json.loads(worker.receive(self._max_seconds * _CLOCK_SECONDS_PER_CPU_SECOND))
                 data = worker.receive()
             except TimeoutError:
                 self._discard(worker)
-                raise _past("max_compile_seconds", f"{self._max_seconds:g}", "the time to compile") from None
+                message = "the indexer's host is too busy to compile this constraint: try again later"
+                raise ServiceError(message, code="UNAVAILABLE") from None
             except WorkerDied:
-                log.warning("a compile worker died, and is replaced", extra={"status": self._discard(worker)})
+                had_started, status = worker not in self._starting, self._discard(worker)
+                if status == -signal.SIGPROF:
+                    raise _past(
+                        "max_compile_seconds", f"{self._max_seconds:g}", "the time to compile"
+                    ) from None
+                log.warning("a compile worker died, and is replaced", extra={"status": status})
+                deaths += had_started and not self._closed
                 continue
             if header.get("retiring"):
                 self._discard(worker)
@@ -74,6 +88,8 @@ class CompilePool:
             if "traceback" in header:
                 raise RuntimeError(f"the compiler failed:\n{header['traceback']}")
             return data
+        if deaths < _TRIES:
+            raise ServiceError("the indexer has no worker to compile with", code="UNAVAILABLE")
         raise _past(
             "max_compile_bytes", str(self._max_bytes), "two workers died, so it seems the memory to compile"
         )
@@ -107,10 +123,7 @@ class CompilePool:
 
     def _await_start(self, worker: Worker) -> None:
         if worker in self._starting:
-            try:
-                worker.receive(_START_SECONDS)
-            except TimeoutError:
-                raise WorkerDied from None
+            worker.receive(_START_SECONDS)
             self._starting.discard(worker)
 
     def _start(self) -> Worker:

@@ -1,12 +1,12 @@
-"""A compile worker: constraints in, automata out, under a cap on memory. It loads no numba.
+"""A compile worker: constraints in, automata out, under caps on memory and CPU time. It loads no numba.
 
 A request is one frame, the constraint's source. An answer is two: a JSON header, and the automaton's bytes.
+At the cap on time there is no answer: the system ends the process with SIGPROF, even inside compiled code.
 """
 
 from __future__ import annotations
 
 import json
-import math
 import os
 import resource
 import signal
@@ -60,6 +60,7 @@ def main() -> None:
     for constraint in _WARM_UP:
         with suppress(Exception):  # a fault here shows when a request meets it
             build_automaton(constraint)
+    signal.signal(signal.SIGPROF, signal.SIG_DFL)
     os.nice(_NICENESS)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     baseline = _address_space()
@@ -70,9 +71,9 @@ def main() -> None:
         connection.send_bytes(b"ready")
         while True:
             request = connection.recv_bytes()
-            signal.alarm(math.ceil(float(max_seconds)) + 5)  # in case the indexer is not there to end it
+            signal.setitimer(signal.ITIMER_PROF, min(max(float(max_seconds), 1e-6), 1e6))  # 0 would be no cap
             header, data = _answer(request, limits)
-            signal.alarm(0)
+            signal.setitimer(signal.ITIMER_PROF, 0)
             if (_address_space() or 0) - (baseline or 0) > _RETIRE_AFTER_GROWTH:
                 header["retiring"] = True
             connection.send_bytes(json.dumps(header).encode())

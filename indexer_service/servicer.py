@@ -158,7 +158,7 @@ class Servicer(IndexerServiceServicer):
 
         def read() -> pb.ListMasksResponse:
             if self._store.index(name) is None:
-                raise ServiceError("this indexer has not stored that index; call Compile", code="NOT_FOUND")
+                raise ServiceError("this indexer has not stored that index", code="NOT_FOUND")
             size = min(request.page_size or _DEFAULT_PAGE, _LARGEST_PAGE)
             states, token = self._store.state_page(name, request.page_token, size)
             batch = batch_to_proto(states)

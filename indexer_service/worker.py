@@ -11,6 +11,7 @@ from multiprocessing.connection import Connection
 
 from guiderail.service.parent import exit_with_parent
 
+_LONGEST_POLL_SECONDS = 2e6  # the system counts its milliseconds in 31 bits
 _ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
@@ -47,7 +48,7 @@ class Worker:
     def receive(self, timeout: float | None = None) -> bytes:
         """Raises `TimeoutError` if no frame has begun to come in time."""
         try:
-            if self._connection.poll(timeout):
+            if self._connection.poll(timeout and min(timeout, _LONGEST_POLL_SECONDS)):
                 return self._connection.recv_bytes()
         except (EOFError, OSError):
             raise WorkerDied from None

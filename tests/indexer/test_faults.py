@@ -75,7 +75,7 @@ class TestWorkers:
     @pytest.fixture(scope="class")
     @classmethod
     def indexer(cls, tmp_path_factory):
-        flags = "--max-compile-seconds", 3, "--max-compile-bytes", "20MB", "--max-queued-compiles", 1
+        flags = "--max-compile-bytes", "20MB", "--max-queued-compiles", 1
         with Indexer(tmp_path_factory.mktemp("workers"), *flags) as running:
             running.register(BYTES)
             yield running
@@ -97,6 +97,8 @@ class TestWorkers:
             assert indexer.masks(indexer.compile(EMAIL, BYTES), list(truth), BYTES) == truth
             full = refusal(indexer, Regex("one too many"))
             assert not slow.done()
+            worker.send_signal(signal.SIGPROF)  # as when its CPU time is up
+            worker.resume()
         assert (full.code, "max_queued_compiles" in str(full)) == ("RESOURCE_EXHAUSTED", True)
         assert isinstance(slow.result(), ConstraintError)
         assert slow.result().limit == "max_compile_seconds"
