@@ -99,7 +99,8 @@ class Filler:
         while frame := worker.receive():
             states = batch_from_proto(MaskBatch.FromString(frame))
             self._tally.add("masks_filled", len(states))
-            if not store.save_states(name, states):  # evicted, or the disk is full
+            # The worker may be of a release installed since, the index evicted, or the disk full.
+            if not states or not store.save_states(name, states):
                 self._end_worker()
                 return
         store.mark_filled(name, limit, json.loads(worker.receive()))

@@ -174,7 +174,7 @@ class Servicer(IndexerServiceServicer):
             return pb.DescribeResponse(
                 format_version=records.FORMAT_VERSION,
                 vocabulary_fingerprints=store.fingerprints(),
-                index_count=sum(1 for _ in store.database.keys(records.INDEX)),
+                index_count=sum(1 for _ in store.indexes()),
                 store_bytes=store.database.used_bytes(),
                 max_store_bytes=store.max_bytes,
                 store_fault=store.database.fault,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from guiderail.errors import StoreError
+from guiderail.store import revisions
 from guiderail.store.records import StateMask, inflate, short_digest
 from guiderail.v1 import indexer_pb2
 
@@ -27,7 +28,7 @@ def in_pieces(parts: Iterable[bytes]) -> Iterator[bytes]:
 
 def batch_to_proto(states: Iterable[StateMask]) -> indexer_pb2.MaskBatch:
     """Stops after the state that takes the message past a piece's size."""
-    batch, size = indexer_pb2.MaskBatch(), 0
+    batch, size = indexer_pb2.MaskBatch(revision=revisions.MASK_REVISION), 0
     numbers: dict[bytes, int] = {}
     for state in states:
         if state.digest not in numbers:
@@ -42,6 +43,9 @@ def batch_to_proto(states: Iterable[StateMask]) -> indexer_pb2.MaskBatch:
 
 
 def batch_from_proto(batch: indexer_pb2.MaskBatch) -> list[StateMask]:
+    """A batch from kernels of another revision is empty."""
+    if (batch.revision or revisions.FIRST_MASK_REVISION) != revisions.MASK_REVISION:
+        return []
     masks = [(short_digest(inflate(encoded, _MAX_MASK_BYTES)), encoded) for encoded in batch.masks]
     if any(state.mask_number >= len(masks) for state in batch.states):
         raise StoreError("a state names a mask that is not in its batch")

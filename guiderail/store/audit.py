@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from guiderail.constraints.serialization import digest_of
 from guiderail.errors import StoreError
 from guiderail.store import eviction, records
-from guiderail.store.records import DIGEST_BYTES, ConstraintRecord, IndexRecord, index_name, short_digest
+from guiderail.store.records import DIGEST_BYTES, ConstraintRecord, IndexRecord, short_digest
 from guiderail.store.store import Store
 
 _MAX_MASK_BYTES = 2**24
@@ -58,8 +58,7 @@ def _check_payload(kind: bytes, name: bytes, payload: bytes) -> None:
     elif kind == records.SOURCE:
         expected = digest_of(records.decode_source(payload))
     elif kind == records.INDEX:
-        record = records.decode_fields(IndexRecord, payload)
-        expected = index_name(record.fingerprint, record.automaton_id)
+        expected = records.decode_fields(IndexRecord, payload).name
     elif kind == records.STATE:
         expected = name[:DIGEST_BYTES] + short_digest(records.decode_state(payload)[0])
     elif kind == records.MASK:

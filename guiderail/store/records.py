@@ -22,6 +22,7 @@ from guiderail.constraints import Constraint
 from guiderail.constraints.serialization import constraint_of, source_of
 from guiderail.errors import ConstraintError, StoreError
 from guiderail.index.mask import Mask, word_count
+from guiderail.store import revisions
 
 FORMAT_VERSION = 1
 
@@ -113,6 +114,7 @@ class IndexRecord:
         filled_to: The limit on states that the last finished fill had, or 0.
         complete: That fill reached every state.
         last_used: Seconds since 1970.
+        mask_revision: That of the kernels which made this record and the index's masks.
     """
 
     fingerprint: str
@@ -124,13 +126,22 @@ class IndexRecord:
     filled_to: int
     complete: bool
     last_used: float
+    mask_revision: int = revisions.FIRST_MASK_REVISION
+
+    @property
+    def name(self) -> bytes:
+        """The name that it is stored under."""
+        return index_name(self.fingerprint, self.automaton_id, self.mask_revision)
 
 
 Described = TypeVar("Described", ConstraintRecord, IndexRecord)
 
 
 def encode_fields(record: ConstraintRecord | IndexRecord) -> bytes:
-    return json.dumps(vars(record), separators=(",", ":")).encode()
+    """A field that has its default is left out, as it was before there was such a field."""
+    defaults = {field.name: field.default for field in dataclasses.fields(record)}
+    given = {name: value for name, value in vars(record).items() if value != defaults[name]}
+    return json.dumps(given, separators=(",", ":")).encode()
 
 
 def decode_fields(shape: type[Described], payload: bytes) -> Described:
@@ -138,7 +149,7 @@ def decode_fields(shape: type[Described], payload: bytes) -> Described:
     found = _parse_json(payload)
     values = {}
     for field in dataclasses.fields(shape):
-        value: Any = found.get(field.name) if isinstance(found, dict) else None
+        value: Any = found.get(field.name, field.default) if isinstance(found, dict) else None
         valid = type(value) is _JSON_TYPES[str(field.type)]
         if valid and field.name in ("fingerprint", "automaton_id"):
             valid = is_hex(value)
@@ -154,9 +165,11 @@ def decode_fields(shape: type[Described], payload: bytes) -> Described:
     return shape(**values)
 
 
-def index_name(fingerprint: str, automaton_id: str) -> bytes:
-    """The 16 bytes that stand for an index in keys."""
-    return short_digest(f"{fingerprint}:{automaton_id}".encode())
+def index_name(fingerprint: str, automaton_id: str, mask_revision: int | None = None) -> bytes:
+    """The 16 bytes that stand for an index in keys: by default, for the one that these kernels make."""
+    revision = revisions.MASK_REVISION if mask_revision is None else mask_revision
+    suffix = "" if revision == revisions.FIRST_MASK_REVISION else f":{revision}"
+    return short_digest(f"{fingerprint}:{automaton_id}{suffix}".encode())
 
 
 class StateMask(NamedTuple):

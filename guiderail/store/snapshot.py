@@ -64,7 +64,7 @@ def _needed_records(store: Store, fingerprints: Collection[str]) -> Iterator[tup
         if fingerprints and record.fingerprint not in fingerprints:
             continue
         # With no time in it, a snapshot of the same constraints is the same file.
-        yield records.INDEX + name, records.encode_fields(replace(record, last_used=0.0))
+        yield records.INDEX + record.name, records.encode_fields(replace(record, last_used=0.0))
         others.add(records.VOCABULARY + bytes.fromhex(record.fingerprint))
         others.add(records.AUTOMATON + bytes.fromhex(record.automaton_id))
         for key in database.keys(records.STATE + name):

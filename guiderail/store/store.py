@@ -1,11 +1,11 @@
 """σ, and all that it is computed from, by name.
 
     constraint's digest -> automaton's id -> automaton
-    (vocabulary's fingerprint, automaton's id) -> index
+    (vocabulary's fingerprint, automaton's id, kernels' revision) -> index
     (index, state key) -> mask's digest -> mask
 
-A mask is stored once, whichever states and indexes share it. Each record is a fact about hashes of
-content, so any may be missing and none can be stale, but for a constraint's, which names its compiler.
+A mask is stored once, whichever states and indexes share it. Any record may be missing. What a
+compiler or kernels of another revision made is never served: see revisions.py.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from typing import TYPE_CHECKING, Any
 from guiderail.constraints import Constraint
 from guiderail.constraints.serialization import digest_of, kind_of, preview_of
 from guiderail.errors import StoreError
-from guiderail.store import eviction, records
+from guiderail.store import eviction, records, revisions
 from guiderail.store.database import Database, LiveDatabase, Records
 from guiderail.store.records import ConstraintRecord, IndexRecord, StateMask, index_name, short_digest
 from guiderail.store.revisions import COMPILER_REVISIONS, STILL_SERVED
@@ -148,9 +148,18 @@ class Store:
         return earlier if is_stored and earlier.texts == vocabulary.texts else vocabulary
 
     def indexes(self) -> Iterator[tuple[bytes, IndexRecord]]:
+        """Each index once, by the name that these kernels give it. One that only others filled is empty."""
+        listed = set()
         for key in self.database.keys(records.INDEX):
-            if record := self.index(key[1:]):
-                yield key[1:], record
+            if (record := self.index(key[1:])) is None:
+                continue
+            name = index_name(record.fingerprint, record.automaton_id)
+            if name != key[1:]:
+                if name in listed or self.index(name):
+                    continue
+                listed.add(name)
+                record = replace(record, filled_to=0, complete=False)
+            yield name, record
 
     def save_index(self, constraint: Constraint, index: Index) -> IndexRecord:
         """Keep, in one commit, all that opening this index again needs."""
@@ -165,8 +174,9 @@ class Store:
             filled_to=0,
             complete=False,
             last_used=time.time(),
+            mask_revision=revisions.MASK_REVISION,
         )
-        digest, key = digest_of(constraint), records.INDEX + index_name(vocabulary.fingerprint, automaton.id)
+        digest, key = digest_of(constraint), records.INDEX + record.name
         compiled = ConstraintRecord(automaton.id, kind, COMPILER_REVISIONS[kind])
         payloads = {
             records.AUTOMATON + bytes.fromhex(automaton.id): zlib.compress(automaton.to_bytes(), 1),

@@ -53,6 +53,11 @@ class MaskBatch(_message.Message):
 
     STATES_FIELD_NUMBER: _builtins.int
     MASKS_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
+    revision: _builtins.int
+    """The revision of the kernels that made the masks, horizons and keys; 0 means 1. A caller that also
+    computes masks must drop a batch of another revision than its own.
+    """
     @_builtins.property
     def states(self) -> _containers.RepeatedCompositeFieldContainer[Global___StateMask]:
         """The states."""
@@ -66,10 +71,11 @@ class MaskBatch(_message.Message):
         *,
         states: _abc.Iterable[Global___StateMask] | None = ...,
         masks: _abc.Iterable[_builtins.bytes] | None = ...,
+        revision: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["masks", b"masks", "states", b"states"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["masks", b"masks", "revision", b"revision", "states", b"states"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -13,6 +13,7 @@ from guiderail import Index, Vocabulary
 from guiderail.automata.automaton import Automaton
 from guiderail.store.audit import audit
 from guiderail.store.records import FORMAT_VERSION, decode_words, index_name
+from guiderail.store.revisions import MASK_REVISION
 from guiderail.store.snapshot import open_snapshot
 from guiderail.store.store import Store
 from sampler_service.masks.snapshot import SnapshotOrigin
@@ -20,12 +21,14 @@ from tests.formats.make_fixtures import CASES, CONTROLLED, FIXTURES, VOCABULARY,
 from tests.replies.families import takes
 
 HERE = Path(__file__).parent
+MASK_REVISIONS = {"v1": 1, "v1-tokens": 1, "v1-pauses": 1}
 
 
 @pytest.mark.parametrize("fixture", sorted({*FIXTURES, f"v{FORMAT_VERSION}"}))
 @pytest.mark.parametrize("kind", ["store", "snapshot"])
 def test_a_released_file_opens_whole(tmp_path, fixture, kind):
-    written, cases = FIXTURES[fixture]
+    """If its masks are not those of today's kernels, raise `MASK_REVISION`, and add a fixture."""
+    (written, cases), mask_revision = FIXTURES[fixture], MASK_REVISIONS[fixture]
     folder = shutil.copytree(HERE / fixture, tmp_path / "copy")
     opened = (
         Store.open(folder / "store") if kind == "store" else open_snapshot(folder / "constraints.snapshot")
@@ -44,10 +47,12 @@ def test_a_released_file_opens_whole(tmp_path, fixture, kind):
             index = Index(Automaton.from_bytes(store.automaton(automaton_id)), vocabulary)
             assert takes(index, accepted)
             assert not takes(index, rejected)
-            name = index_name(vocabulary.fingerprint, automaton_id)
+            name = index_name(vocabulary.fingerprint, automaton_id, mask_revision)
             states = {state.key: state for state in store.state_page(name, b"", 1000)[0]}
+            assert bytes.fromhex(store.index(name).start_key) in states
+            if mask_revision != MASK_REVISION:
+                continue
             assert store.index(name).start_key == index.start_key.hex()
-            assert index.start_key in states
             for key, state in states.items():
                 assert (
                     decode_words(state.encoded, len(vocabulary)).tolist()
@@ -71,7 +76,9 @@ def test_a_snapshot_from_before_control_tokens_serves_the_same_tokenizer(control
                 decode_words(state.encoded, len(vocabulary)).tolist()
                 for state in feed.fetch([index.start_key])
             ]
-            assert stored == [index.mask_for(index.start_key).words.tolist()] * (259 not in controls)
+            assert stored == [index.mask_for(index.start_key).words.tolist()] * (
+                259 not in controls and MASK_REVISIONS["v1"] == MASK_REVISION
+            )
 
 
 def test_other_processes_and_hash_seeds_write_the_same_snapshot(tmp_path):
