@@ -12,6 +12,7 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 from guiderail.errors import GuiderailError, StoreError
+from guiderail.folders import cache_folder
 from guiderail.service.exits import Exit, exit_for
 from guiderail.service.flags import (
     FlagParser,
@@ -24,7 +25,6 @@ from guiderail.service.flags import (
     whole_number,
 )
 from guiderail.store.fill import DEFAULT_FILL_STATES, FILL_STATES_HELP
-from guiderail.store.folder import default_data_dir
 
 if TYPE_CHECKING:
     from guiderail.store.store import Store
@@ -42,7 +42,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--version", action="version", version=f"%(prog)s {version('guiderail')}")
     group = parser.add_argument_group("storing and compiling")
     for flag, kind, default, metavar, meaning in (
-        ("--data-dir", str, str(default_data_dir()), "DIR", "the store's folder, on a local disk"),
+        ("--data-dir", str, str(cache_folder()), "DIR", "the store's folder, on a local disk"),
         (
             "--max-store-bytes",
             byte_size,

@@ -45,11 +45,11 @@ def add_arguments(parser: FlagParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Exit:
-    from guiderail.store.folder import default_data_dir
+    from guiderail.folders import cache_folder
     from guiderail.store.snapshot import open_snapshot
     from guiderail.store.store import Store
 
-    path = Path(args.path or args.data_dir or default_data_dir())
+    path = Path(args.path or args.data_dir or cache_folder())
     if args.action != "prune" and (args.max_bytes is not None or args.unused_days is not None):
         raise InputError("--max-bytes and --unused-days go with prune")
     if not path.is_file() and not (path / "store.mdb").exists():

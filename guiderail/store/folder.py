@@ -29,10 +29,6 @@ _REMOTE_FILE_SYSTEMS = re.compile(
 )
 
 
-def default_data_dir() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "guiderail"
-
-
 def refuse_newer(what: str, version: int) -> None:
     if version > FORMAT_VERSION:
         raise StoreError(
