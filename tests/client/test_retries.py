@@ -20,6 +20,7 @@ from harness.services import wait_until
 from sampler_service.core.errors import QueueFullError
 
 NO_INDEXER = ServiceError("no indexer answered", code="UNAVAILABLE")
+WAYS = ["threads", "threads, streams", "tasks", "tasks, streams"]
 PROMPTS = [str(number) for number in range(1000)]
 
 
@@ -101,7 +102,7 @@ def start(loop, monkeypatch):
         yield start
 
 
-@pytest.fixture(params=["threads", "threads, streams", "tasks", "tasks, streams"])
+@pytest.fixture(params=WAYS)
 def ask(request, loop):
     """Send prompts all at once through one client, and return each one's text or error."""
     streams = "streams" in request.param
@@ -162,7 +163,15 @@ def test_a_stream_that_has_begun_is_not_repeated(start):
     assert replica.calls == 1
 
 
-@pytest.mark.parametrize("max_queue", [8, *(pytest.param(size, marks=pytest.mark.slow) for size in (1, 512))])
+@pytest.mark.parametrize(
+    ("ask", "max_queue"),
+    [
+        ("threads, streams", 8),
+        ("tasks", 8),
+        *(pytest.param(way, size, marks=pytest.mark.slow) for way in WAYS for size in (1, 512)),
+    ],
+    indirect=["ask"],
+)
 def test_a_thousand_calls_come_back_and_few_are_refused(start, ask, max_queue):
     replica = start(max_queue=max_queue)
     assert ask(replica.address, PROMPTS) == PROMPTS

@@ -81,6 +81,7 @@ def test_a_snapshot_from_before_control_tokens_serves_the_same_tokenizer(control
             )
 
 
+@pytest.mark.slow
 def test_other_processes_and_hash_seeds_write_the_same_snapshot(tmp_path):
     command = [sys.executable, "-m", "tests.formats.make_fixtures"]
     others = [

@@ -112,6 +112,11 @@ class TestWorkers:
         assert error.limit == "max_compile_bytes"
         assert_serves(indexer, Regex("after the cap"))
 
+    def test_a_constraint_that_is_quick_to_parse_and_slow_to_index_fails_alone(self, indexer):
+        ambiguous = Grammar('start: /[bc]/ x "' + "a" * 4000 + '"\nx: x x | "a"')
+        assert refusal(indexer, ambiguous).limit == "max_step_work"
+        assert_serves(indexer, EMAIL)
+
     def test_a_worker_that_dies_is_replaced_and_its_compile_is_not_lost(self, indexer):
         worker, before = self.ready_worker(indexer), indexer.describe().compiles
         worker.suspend()
@@ -124,6 +129,7 @@ class TestWorkers:
         assert_serves(indexer, Regex("while idle"))
 
 
+@pytest.mark.slow
 def test_a_full_disk_degrades_service_and_says_so(tmp_path):
     """A limit on the size of the process's files stands for the disk."""
     with Indexer(tmp_path, "--log-level", "error") as indexer:
@@ -178,11 +184,3 @@ def test_a_newer_store_stops_the_start_with_its_name(tmp_path):
         Indexer(tmp_path)
     assert (caught.value.code, "Traceback" in str(caught.value)) == ("INVALID_ARGUMENT", False)
     assert os.listdir(tmp_path / "data") == ["store.format"]
-
-
-def test_a_constraint_that_is_quick_to_parse_and_slow_to_index_fails_alone(tmp_path):
-    ambiguous = Grammar('start: /[bc]/ x "' + "a" * 4000 + '"\nx: x x | "a"')
-    with Indexer(tmp_path) as indexer:
-        indexer.register(BYTES)
-        assert refusal(indexer, ambiguous).limit == "max_step_work"
-        assert_serves(indexer, EMAIL)

@@ -40,13 +40,20 @@ def test_an_export_can_be_of_one_vocabulary(tmp_path, gpt2):
     assert (tmp_path / "out").read_bytes() == write_snapshot(tmp_path / "alone", [YEAR], BYTES).read_bytes()
 
 
-def test_any_flip_cut_or_addition_is_refused(tmp_path):
+@pytest.mark.parametrize("stride", [11, pytest.param(1, marks=pytest.mark.slow)])
+def test_any_flip_cut_or_addition_is_refused(tmp_path, stride):
     path = write_snapshot(tmp_path / "s", [Regex("a")], BYTES)
     sound = path.read_bytes()
     flipped = [
-        sound[:at] + bytes([sound[at] ^ 1 << at % 8]) + sound[at + 1 :] for at in range(0, len(sound), 3)
+        sound[:at] + bytes([sound[at] ^ 1 << at % 8]) + sound[at + 1 :]
+        for at in range(0, len(sound), 3 * stride)
     ]
-    for data in [*flipped, *(sound[:at] for at in range(0, len(sound), 13)), sound[:-1], sound + b"\0"]:
+    for data in [
+        *flipped,
+        *(sound[:at] for at in range(0, len(sound), 13 * stride)),
+        sound[:-1],
+        sound + b"\0",
+    ]:
         path.write_bytes(data)
         with pytest.raises(StoreError, match=r"damaged|not a guiderail snapshot|format version"):
             open_snapshot(path)

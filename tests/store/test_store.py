@@ -112,6 +112,7 @@ def test_the_file_stays_under_its_cap_and_keeps_what_is_used(tmp_path, monkeypat
         assert store.max_bytes == cap
 
 
+@pytest.mark.slow
 def test_the_workloads_states_take_under_a_tenth_of_a_mask_each(tmp_path, gpt2):
     states, _, sizes = measure(gpt2, tmp_path, fill_states=1000)
     with_vocabulary, _ = sizes["store"]

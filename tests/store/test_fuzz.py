@@ -1,20 +1,18 @@
-"""Fuzz the record decoders: `NUMBA_BOUNDSCHECK=1 python -m tests.store.fuzz_records ROUNDS [SEED]`.
+"""Fuzzed records raise only the store's error.
 
 Each round damages one record and then makes the checksums right again, so that the decoders themselves
 meet the damage. The snapshot is then used as the sampler and the commands use one.
+For a long run, set GUIDERAIL_FUZZ_ROUNDS and GUIDERAIL_FUZZ_SEED, and NUMBA_BOUNDSCHECK=1.
 """
 
 import hashlib
-import logging
+import os
 import pickle
 import random
 import struct
-import sys
-import tempfile
 import zlib
 from collections import Counter
 from contextlib import closing, suppress
-from pathlib import Path
 
 from guiderail import Choice, ConstraintError, Grammar, JsonSchema, Limits, Regex, StoreError
 from guiderail.automata.automaton import Automaton
@@ -93,9 +91,12 @@ def use(snapshot):
     return bool(audit(snapshot).damaged)
 
 
-def fuzz(rounds, seed, folder):
-    """Return in how many rounds the audit found damage. Any error but the two that are allowed escapes."""
-    rng, path, noticed = random.Random(seed), write_snapshot(folder / "s", CONSTRAINTS, BYTES, 6), 0
+def test_fuzzed_records_raise_nothing_else_and_the_audit_finds_most(tmp_path):
+    rounds, seed = (
+        int(os.environ.get("GUIDERAIL_FUZZ_ROUNDS", 150)),
+        int(os.environ.get("GUIDERAIL_FUZZ_SEED", 1)),
+    )
+    rng, path, noticed = random.Random(seed), write_snapshot(tmp_path / "s", CONSTRAINTS, BYTES, 6), 0
     with closing(open_snapshot(path)) as snapshot:
         sound = {key: snapshot.database.get(key, bytes) for key in snapshot.database.keys(b"")}
     kinds = sorted({key[:1] for key in sound})
@@ -119,11 +120,21 @@ def fuzz(rounds, seed, folder):
         path.write_bytes(snapshot_bytes(payloads))
         with closing(open_snapshot(path)) as snapshot:
             noticed += use(snapshot)
-    return noticed
+    assert noticed > rounds / 2
 
 
-if __name__ == "__main__":
-    logging.disable(logging.WARNING)
-    with tempfile.TemporaryDirectory() as scratch:
-        found = fuzz(int(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 0, Path(scratch))
-    print(f"{sys.argv[1]} rounds; the audit found damage in {found}; nothing else escaped")
+def test_a_pickle_in_a_record_is_not_run(tmp_path):
+    """Reported fault: cache_uses_pickle."""
+
+    class Trap:
+        def __reduce__(self):
+            return open, (str(tmp_path / "sprung"), "w")
+
+    path = write_snapshot(tmp_path / "s", [Regex("a")], BYTES)
+    with closing(open_snapshot(path)) as snapshot:
+        keys = list(snapshot.database.keys(b""))
+    for payload in (pickle.dumps(Trap()), zlib.compress(pickle.dumps(Trap()))):
+        path.write_bytes(snapshot_bytes(dict.fromkeys(keys, payload)))
+        with closing(open_snapshot(path)) as snapshot:
+            assert audit(snapshot).damaged == keys
+    assert not (tmp_path / "sprung").exists()
