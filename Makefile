@@ -10,7 +10,8 @@ MODEL ?=
 JOBS ?= 2
 
 BIN := $(VENV)/bin
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n $(JOBS) --dist loadfile
+# xdist would run the files with the fewest tests last, and those start services and take longest.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n $(JOBS) --dist loadfile --no-loadscope-reorder
 RELEASED_PROTOS := protos/released.binpb
 
 .PHONY: run test test-smoke test-slow test-all setup lint format stubs release-protos check-deploy dist

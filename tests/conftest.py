@@ -3,6 +3,12 @@ import pytest
 from guiderail import Vocabulary
 
 
+def pytest_terminal_summary(terminalreporter, exitstatus, config):
+    if exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and config.option.markexpr:
+        hint = f"Only tests marked '{config.option.markexpr}' could run. `make test-all` or -m '' runs any."
+        terminalreporter.write_line(hint)
+
+
 @pytest.fixture(scope="session")
 def gpt2():
     return Vocabulary.from_pretrained("openai-community/gpt2")

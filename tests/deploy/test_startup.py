@@ -68,6 +68,7 @@ def test_an_overlay_serves_and_drains(overlay, model, tiny_model, tmp_path):
         assert [process.wait(60) for process in network.processes.values()] == [0, 0]
 
 
+@pytest.mark.slow
 def test_the_gpu_overlay_does_not_fall_back_to_the_cpu(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     with Network(tmp_path, [INDEXER, SAMPLER]) as network:
@@ -123,8 +124,7 @@ def test_the_compose_file_serves(tmp_path, tiny_model):
         for host, service in services.items():
             *_, script = service["healthcheck"]["test"]
             check = [sys.executable, "-c", script.replace("127.0.0.1", network.addresses[host])]
-            network.wait_for(
-                host, lambda check=check: subprocess.run(check, capture_output=True).returncode == 0
-            )
+            network.wait_for(host, lambda host=host: '"message": "serving"' in network.log(host))
+            subprocess.run(check, check=True)
         assert re.fullmatch(PATTERN, generate(network.addresses["sampler"]))
         assert re.fullmatch(PATTERN, complete_over_http(network.addresses["sampler"]))

@@ -66,6 +66,7 @@ def test_a_tag_that_names_or_counts_tokens_is_read_in_a_models_tokens(run):
     status, report, _ = run("explain", *flags, "<|im_start|>a<|im_start|>s!", "--json")
     taken = [report["tokens"][str(step["token_id"])] for step in report["steps"][:-1]]
     assert (status, taken) == (0, ["<|im_start|>", "a", "<|im_start|>", "s", "!"])
+    assert report["samples"]
     assert all(re.fullmatch(r"(?s)<\|im_start\|>.*s!", sample) for sample in report["samples"])
 
 
@@ -161,7 +162,8 @@ def test_a_bad_constraint_is_shown_with_a_caret(run):
 
 def test_control_characters_stay_text(run):
     for command in (["check"], ["explain", "--token=\x1b[2J"]):
-        assert "\x1b" not in run(*command, r"--regex=\x1b\[2J", "\x1b[2J\x1b")[1]
+        _, output, errors = run(*command, r"--regex=\x1b\[2J", "\x1b[2J\x1b")
+        assert r"\x1b[2J" in output and "\x1b" not in output + errors
 
 
 def test_explain_draws_figure_1(run):
@@ -198,7 +200,7 @@ def test_samples_match_and_follow_the_seed(run):
 
 def test_explain_takes_a_schema_and_a_regex_too_large_to_draw(run):
     status, report, _ = run("explain", GPT2, "--json-schema", json.dumps(SCHEMA), "--json")
-    assert (status, report["automaton"]) == (0, None)
+    assert (status, report["automaton"], len(report["samples"])) == (0, None, 5)
     assert all(10 <= json.loads(sample)["age"] <= 150 for sample in report["samples"])
     status, output, errors = run("explain", GPT2, "--regex=[ab]*a[ab]{16}", "--max-fsm-states=500")
     assert status == 0

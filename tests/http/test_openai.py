@@ -133,7 +133,7 @@ def test_each_constraint_field_is_honoured(api, fields, pattern):
         ({"guided_regex": "a", "stop": "a"}, "stop"),
         ({"guided_regex": "[0-9]{99}"}, "would do"),
         ({"guided_choice": []}, "at least one"),
-        ({"guided_json": False}, ""),
+        ({"guided_json": False}, "no value is valid"),
         ({"guided_json": [FLAG]}, "must be a JSON Schema"),
         ({"guided_json": FLAG, "guided_whitespace_pattern": " *"}, "guided_whitespace_pattern"),
         ({"structural_tag": "{}"}, "structural tag at /type"),
@@ -174,7 +174,7 @@ def test_what_cannot_be_honoured_is_an_error(api, fields, cause, stream):
         ("/completions", b"[" * 100_000, 400, "too deeply"),
         ("/completions", b'{"prompt": "p", "temperature": NaN}', 400, "NaN"),
         ("/completions", b'{"prompt": "\\ud800"}', 400, "surrogate"),
-        ("/completions", b'{"prompt": "p", "\\ud800": 1}', 400, ""),
+        ("/completions", b'{"prompt": "p", "\\ud800": 1}', 400, "unicode"),
         ("/completions", b'{"prompt": "p", "guided_regex": "a", "guided_regex": null}', 400, "twice"),
         ("/completions", b'{"prompt": ""}', 400, "empty"),
         ("/completions", b" " * (16 * 2**20 + 1), 413, "max_message_bytes"),
@@ -293,8 +293,8 @@ def test_a_dropped_connection_cancels_the_request(api, tiny_sampler):
 
 
 def test_users_text_stays_out_of_the_log(api, tiny_sampler):
-    ask(api, messages=[{"role": "user", "content": "private"}], extra_body={"guided_choice": ["private"]})
+    ask(api, messages=[{"role": "user", "content": "secret"}], extra_body={"guided_choice": ["secret"]})
     with pytest.raises(openai.NotFoundError):
-        api.models.retrieve("private", extra_headers={"x-request-id": "mine"})
+        api.models.retrieve("secret", extra_headers={"x-request-id": "mine"})
     wait_until(lambda: any(event.get("request_id") == "mine" for event in tiny_sampler.events("request")))
-    assert "private" not in tiny_sampler.log() and "Traceback" not in tiny_sampler.log()
+    assert "secret" not in tiny_sampler.log() and "Traceback" not in tiny_sampler.log()

@@ -40,6 +40,14 @@ def unpacked(dist):
     return dist / "site"
 
 
+def imported_packages(path):
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield node.module.partition(".")[0]
+
+
 def files_under(folder, pattern):
     paths = (path for package in PACKAGES for path in (folder / package).rglob(pattern))
     return {path.relative_to(folder) for path in paths if path.is_file() and "__pycache__" not in path.parts}
@@ -78,15 +86,21 @@ def test_every_import_is_a_declared_dependency():
     providers, undeclared = packages_distributions(), set()
     for path in files_under(ROOT, "*.py"):
         declared = BASE | EXTRA if path.parts[0] == "sampler_service" or path.name in ADAPTERS else BASE
-        for node in ast.walk(ast.parse((ROOT / path).read_bytes())):
-            modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-            modules += [node.module] if isinstance(node, ast.ImportFrom) and not node.level else []
-            for top in {module.partition(".")[0] for module in modules}:
-                is_foreign = top not in PACKAGES and top not in sys.stdlib_module_names
-                if is_foreign and not declared & set(map(canonicalize_name, providers.get(top, []))):
-                    undeclared.add((str(path), top))
+        for top in imported_packages(ROOT / path):
+            is_foreign = top not in PACKAGES and top not in sys.stdlib_module_names
+            if is_foreign and not declared & set(map(canonicalize_name, providers.get(top, []))):
+                undeclared.add((str(path), top))
     assert not undeclared
     assert not BASE & {"torch", "transformers", "accelerate"}
+
+
+@pytest.mark.parametrize(
+    ("folder", "forbidden"),
+    [("tests", {"benchmarks"}), ("benchmarks", {"tests"}), ("harness", {"tests", "benchmarks"})],
+)
+def test_tests_and_benchmarks_share_only_the_harness(folder, forbidden):
+    paths = list((ROOT / folder).rglob("*.py"))
+    assert paths and [path for path in paths if forbidden & set(imported_packages(path))] == []
 
 
 def test_a_base_install_compiles_and_loads_the_indexer(unpacked):

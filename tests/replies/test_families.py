@@ -109,7 +109,10 @@ CUSTOM = [
 ]
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize(
+    "name",
+    [name if name in FAMILIES[::3] else pytest.param(name, marks=pytest.mark.slow) for name in FAMILIES],
+)
 def test_random_walks_under_tight_budgets_parse_to_valid_calls(name, tmp_path):
     rng, folder, seen = random.Random(name), folder_of(name, tmp_path), set()
     sums = lark.Lark(SUMS)

@@ -56,3 +56,8 @@ def faults(schema, text):
 
 def is_valid(schema, text):
     return not faults(schema, text)
+
+
+def says_nothing_is_valid(error):
+    """Whether a refusal is for want of any valid value, and not for a limit or a keyword."""
+    return str(error).startswith(("no value is valid under the schema", "the constraint matches no text"))

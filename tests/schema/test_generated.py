@@ -11,13 +11,13 @@ from guiderail import ConstraintError, JsonSchema
 from guiderail.compiler import build_automaton
 from tests.matching import accepts
 from tests.schema.generated import random_schema, random_value
-from tests.schema.judge import faults, is_valid
+from tests.schema.judge import faults, is_valid, says_nothing_is_valid
 from tests.schema.walks import JSON_PIECES, walk
 
 SCHEMAS_PER_SEED = 60
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 8))])
 def test_verdicts_and_walks(seed):
     rng = random.Random(seed)
     refused = valid = missed = 0
@@ -30,8 +30,7 @@ def test_verdicts_and_walks(seed):
             try:
                 index = guiderail.compile(JsonSchema(schema, any_order=any_order), JSON_PIECES)
             except ConstraintError as error:
-                is_empty = error.pointer is None or "no value is valid" in str(error)
-                refused += not is_empty or any(verdicts.values())
+                refused += not says_nothing_is_valid(error) or any(verdicts.values())
                 continue
             for text, verdict in verdicts.items():
                 accepted = accepts(index, text)
@@ -42,6 +41,7 @@ def test_verdicts_and_walks(seed):
                 text = walk(index, rng, rng.choice([0, 3, 10, 30]))
                 assert not faults(schema, text), (schema, text)
     assert refused <= 4
+    assert valid > 100
     assert missed <= valid / 100  # the documented narrowings
 
 

@@ -9,7 +9,7 @@ import pytest
 import guiderail
 from guiderail import ConstraintError, JsonSchema
 from tests.matching import accepts, index_of
-from tests.schema.judge import faults, is_valid
+from tests.schema.judge import faults, is_valid, says_nothing_is_valid
 from tests.schema.walks import JSON_PIECES, walk
 
 BOUNDS = [
@@ -74,7 +74,8 @@ def test_ordinary_numbers_get_the_exact_verdict(seed):
             texts = {text for text in texts if "e" not in text}
         try:
             index = index_of(JsonSchema(schema))
-        except ConstraintError:
+        except ConstraintError as error:
+            assert says_nothing_is_valid(error), (schema, error)
             assert not any(is_valid(schema, text) for text in texts), schema
             continue
         for text in texts:

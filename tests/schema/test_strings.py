@@ -10,7 +10,7 @@ import guiderail
 from guiderail import ConstraintError, JsonSchema
 from guiderail.patterns.formats import FORMATS
 from tests.matching import accepts, index_of, random_walk
-from tests.schema.judge import ecma_search, faults
+from tests.schema.judge import ecma_search, faults, says_nothing_is_valid
 from tests.schema.walks import JSON_PIECES, walk
 
 ATOMS = [
@@ -44,7 +44,7 @@ def random_pattern(rng, depth=2):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_patterns_with_lengths_agree_with_ecma(seed):
-    rng = random.Random(seed)
+    rng, compiled = random.Random(seed), 0
     for _ in range(50):
         pattern, negated = random_pattern(rng), rng.random() < 0.25
         least, most = rng.choice([(0, 99), (0, 99), (0, 2), (2, 3), (1, 99)])
@@ -57,14 +57,16 @@ def test_patterns_with_lengths_agree_with_ecma(seed):
         try:
             index = guiderail.compile(JsonSchema(schema), JSON_PIECES)
         except ConstraintError as error:
-            assert not error.pointer and not any(verdicts.values()), (schema, error)
+            assert says_nothing_is_valid(error) and not any(verdicts.values()), (schema, error)
             continue
+        compiled += 1
         for value, verdict in verdicts.items():
             for ascii_only in (False, "\\p" not in pattern):
                 assert accepts(index, json.dumps(value, ensure_ascii=ascii_only)) == verdict, (schema, value)
         if "\\p" not in pattern:  # the judge's Unicode may be newer
             text = walk(index, rng, 6)
             assert not faults(schema, text), (schema, text)
+    assert compiled >= 30
 
 
 @pytest.mark.parametrize("name", FORMATS)

@@ -87,11 +87,11 @@ def test_a_message_past_the_size_limit_is_refused(stub):
 
 
 def test_users_text_stays_out_of_the_logs(stub, tiny_sampler, shared_indexer):
-    stub.Generate(GenerateRequest(prompt="private-prompt", constraint=Constraint(regex="private-output")))
-    request = GenerateRequest(prompt="private-prompt", constraint=Constraint(regex="(?P<private-name>a)"))
-    assert "private" in refusal(stub, request, metadata=[("x-request-id", "mine-2")]).details()
+    stub.Generate(GenerateRequest(prompt="secret-prompt", constraint=Constraint(regex="secret-output")))
+    request = GenerateRequest(prompt="secret-prompt", constraint=Constraint(regex="(?P<secret-name>a)"))
+    assert "secret" in refusal(stub, request, metadata=[("x-request-id", "mine-2")]).details()
     wait_until(lambda: any(event.get("request_id") == "mine-2" for event in tiny_sampler.events("call")))
-    assert "private" not in tiny_sampler.log() + shared_indexer.log()
+    assert "secret" not in tiny_sampler.log() + shared_indexer.log()
 
 
 def test_grpcurl_streams_through_reflection(tiny_sampler):
