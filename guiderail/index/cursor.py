@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from contextlib import AbstractContextManager
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -23,17 +24,24 @@ from guiderail.index.search import NEVER
 from guiderail.vocabulary.trie import trie_of
 from guiderail.vocabulary.vocabulary import longest_match
 
-if TYPE_CHECKING:
-    from guiderail.index.index import Index
-
 Result = TypeVar("Result")
 
-# The states before each token, newest first: engine, handle, and the rest. Copies of a cursor share it.
-_Trail: TypeAlias = "tuple[Engine, int, _Trail] | None"
+# Each token taken on this engine and the handle before it, newest first. Copies of a cursor share it.
+_Trail: TypeAlias = "tuple[int, int, _Trail] | None"
+# For each earlier engine, a state's key and the tokens taken from there, so that its tables can be freed.
+_Past: TypeAlias = "tuple[bytes, tuple[int, ...], _Past] | None"
 
 # What sends a step from the common case to the general one: an `out` to convert, a horizon not yet known,
 # a table to grow, a long step, or a limit to report.
 _UNUSUAL = (TypeError, KeyError, TableFull, Overworked, PastLimit)
+
+
+class Engines(Protocol):
+    """What a cursor needs of its `Index`."""
+
+    @property
+    def cursor_type(self) -> type[Cursor]: ...
+    def attempt(self, work: Callable[[Engine], Result]) -> Result: ...
 
 
 class Cursor:
@@ -42,14 +50,15 @@ class Cursor:
     Use it from one thread at a time. After EOS, it allows only EOS, so a finished row can be padded.
     """
 
-    __slots__ = ("_ends", "_engine", "_handle", "_index", "_is_plain", "_remaining", "_trail")
+    __slots__ = ("_ends", "_engine", "_handle", "_index", "_is_plain", "_past", "_remaining", "_trail")
 
-    def __init__(self, index: Index, engine: Engine, handle: int, remaining: int | None) -> None:
+    def __init__(self, index: Engines, engine: Engine, handle: int, remaining: int | None) -> None:
         self._index = index
         self._engine = engine
         self._handle = handle
         self._remaining = remaining
         self._trail: _Trail = None
+        self._past: _Past = None
         self._ends = 0  # EOS tokens taken
         self._is_plain = remaining is None  # neither a budget nor EOS has a say in the mask
 
@@ -107,7 +116,7 @@ class Cursor:
                 except _UNUSUAL:
                     pass
             if after != NONE:
-                self._trail = (engine, handle, self._trail)
+                self._trail = (handle, token_id, self._trail)
                 self._handle = after
                 return
         self._advance(operator.index(token_id))
@@ -155,35 +164,21 @@ class Cursor:
         return self._attempt(lambda engine, handle: engine.number(handle, remaining) != engine.number(handle))
 
     @property
-    def remembers(self) -> bool:
-        """For the services: whether its mask depends on more than its state and its budget."""
-        return False
+    def is_near_end(self) -> bool:
+        """For the services, after `fill_mask`: whether `budget_narrows` is worth asking."""
+        return self._remaining is not None and self._remaining <= self._engine.horizons.get(self._handle, 0)
 
     @property
     def state_key(self) -> bytes:
         """The state's name in every process, for the services. The budget is no part of it."""
         return self._engine.key_of(self._handle)
 
-    @property
-    def mask_key(self) -> bytes:
-        """For the services: the key of a state with this one's masks. Counts far from a bound share one."""
-        return self._attempt(Engine.mask_key_of)
+    def briefly(self, seconds: float) -> AbstractContextManager[None]:
+        """For a thread of the services that must not wait: within this, long work raises `TooSlow`.
 
-    def hurry(self, token_id: int | None) -> bytes | None:
-        """For a thread of the services that must not wait: take a token, if any, and return `mask_key`.
-
-        The token must come from this step's mask, as it is not checked against the budget. Return None, and
-        change nothing, unless the step is brief and leaves a choice, so that nothing is forced after it.
+        It covers copies too. One may then stop part of the way through a call, so work on a copy.
         """
-        engine = self._engine
-        if self._ends or not (token_id is None or 0 <= token_id < engine.size):
-            return None
-        found = engine.glance(self._handle, token_id)
-        if found is None:
-            return None
-        if token_id is not None:
-            self._move_to(found[0], token_id)
-        return found[1]
+        return self._engine.briefly(seconds)
 
     def follow(self, token_id: int) -> None:
         """For the services: take a token as a part of the text, even an EOS that could end it."""
@@ -197,7 +192,8 @@ class Cursor:
     def copy(self) -> Cursor:
         """Return an independent cursor at the same place, in constant time."""
         twin = type(self)(self._index, self._engine, self._handle, self._remaining)
-        twin._trail, twin._ends, twin._is_plain = self._trail, self._ends, self._is_plain
+        twin._trail, twin._past = self._trail, self._past
+        twin._ends, twin._is_plain = self._ends, self._is_plain
         return twin
 
     __copy__ = copy
@@ -214,16 +210,33 @@ class Cursor:
         if n < 0:
             raise ValueError(f"cannot roll back {n} tokens")
         ends = min(n, self._ends)
-        engine, handle, trail = self._engine, self._handle, self._trail
-        for undone in range(ends, n):
-            if trail is None:
-                raise ValueError(f"cannot roll back {n} tokens: only {undone} were taken")
-            engine, handle, trail = trail
-        self._engine, self._handle, self._trail = engine, handle, trail
+        handle, trail, undone = self._handle, self._trail, ends
+        while undone < n and trail is not None:
+            handle, _, trail = trail
+            undone += 1
+        if undone < n:
+            self._replay(n, undone)
+        else:
+            self._handle, self._trail = handle, trail
         self._ends -= ends
         if self._remaining is not None:
             self._remaining += n - ends
         self._is_plain = self._remaining is None and not self._ends
+
+    def _replay(self, n: int, undone: int) -> None:
+        """Finish a rollback that reaches an earlier engine, by taking its tokens again."""
+        past = self._past
+        while undone < n:
+            if past is None:
+                raise ValueError(f"cannot roll back {n} tokens: only {undone} were taken")
+            key, token_ids, past = past
+            undone += len(token_ids)
+        again = self._index.attempt(lambda engine: Cursor(self._index, engine, engine.handle_of(key), None))
+        again._past = past
+        for token_id in token_ids[: undone - n]:
+            again.follow(token_id)
+        self._engine, self._handle = again._engine, again._handle
+        self._trail, self._past = again._trail, again._past
 
     def forced_bytes(self) -> bytes:
         """Return the bytes that must come next, whatever is sampled. A very long run comes in parts."""
@@ -283,10 +296,20 @@ class Cursor:
         def move_and_work(engine: Engine) -> Result:
             handle = engine.handle_of(key)
             result = work(engine, handle)
+            if engine is not self._engine:
+                self._close_trail()
             self._engine, self._handle = engine, handle
             return result
 
         return self._index.attempt(move_and_work)
+
+    def _close_trail(self) -> None:
+        token_ids = []
+        while self._trail is not None:
+            first, token_id, self._trail = self._trail
+            token_ids.append(token_id)
+        if token_ids:
+            self._past = self._engine.key_of(first), tuple(reversed(token_ids)), self._past
 
     def _after(self, engine: Engine, handle: int, token_id: int) -> int:
         """Return the handle after a token that is part of the text, or NONE if it is not allowed."""
@@ -321,7 +344,7 @@ class Cursor:
         return after
 
     def _move_to(self, handle: int, token_id: int) -> None:
-        self._trail = (self._engine, self._handle, self._trail)
+        self._trail = (self._handle, token_id, self._trail)
         self._handle = handle
         if self._remaining is not None:
             self._remaining -= 1
@@ -348,7 +371,7 @@ class Cursor:
         return f"the text could not then be finished in the {self._remaining} tokens that remain"
 
 
-def resume(index: Index, key: bytes, remaining: int | None, ends: int) -> Cursor:
+def resume(index: Engines, key: bytes, remaining: int | None, ends: int) -> Cursor:
     cursor = index.attempt(lambda engine: index.cursor_type(index, engine, engine.handle_of(key), remaining))
     if ends:
         cursor._ends, cursor._is_plain = ends, False

@@ -7,6 +7,9 @@ from a dict with no lock and no kernel call; all else runs under the engine's lo
 from __future__ import annotations
 
 import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import NamedTuple
 
@@ -25,14 +28,11 @@ from guiderail.index.kernels.tables import (
     ROW_MASK,
     SLOTS,
     UNSURE,
-    Overworked,
-    PastLimit,
-    TableFull,
     Words,
 )
 from guiderail.index.keys import Keys
 from guiderail.index.mask import Mask, MaskTable, pack, word_count
-from guiderail.index.memory import Memory
+from guiderail.index.memory import Memory, TooSlow
 from guiderail.index.search import NEVER, Search, Successors
 from guiderail.limits import Limits
 from guiderail.vocabulary.vocabulary import Vocabulary
@@ -40,6 +40,7 @@ from guiderail.vocabulary.vocabulary import Vocabulary
 TOKEN_BITS = 23  # a move's key is handle << TOKEN_BITS | token
 _LONGEST_FORCED = 4096
 _KEPT_KEYS, _LONGEST_KEPT_KEY = 4096, 1024
+_ENTRY_BYTES = 100  # of a dict from int to int
 
 
 class Run(NamedTuple):
@@ -59,6 +60,7 @@ class Engine:
         moves: Each move made so far, but by EOS, and the handle that it led to.
         is_direct: Whether a kernel alone can answer for a mask or a move: it is not shared, or doubtful.
         splits: Whether it has a grammar whose names can touch.
+        computed: How many masks `mask` has had to compute.
     """
 
     def __init__(
@@ -73,6 +75,7 @@ class Engine:
         self.masks: dict[int, int] = {}
         self.horizons: dict[int, int] = {}
         self.moves: dict[int, int] = {}
+        self.computed = 0
         self.most_moves = limits.max_states
         self._limits = limits
         self._table = table
@@ -114,6 +117,23 @@ class Engine:
     def _search(self) -> Search:
         return Search(self._memory, self.size, self._is_doubtful)
 
+    @property
+    def nbytes(self) -> int:
+        learned = self.masks, self.horizons, self.moves, self._rough, self._narrowed, self._known_keys
+        return self._memory.nbytes + _ENTRY_BYTES * sum(map(len, learned))
+
+    @contextmanager
+    def briefly(self, seconds: float) -> Iterator[None]:
+        """Within this, raise `TooSlow` sooner than wait for the lock, or work much longer than `seconds`."""
+        if not self.lock.acquire(blocking=False):
+            raise TooSlow
+        try:
+            self._memory.set_deadline(time.perf_counter() + seconds)
+            yield
+        finally:
+            self._memory.set_deadline(None)
+            self.lock.release()
+
     def key_of(self, handle: int) -> bytes:
         key = self._known_keys.get(handle)
         if key is None:
@@ -125,28 +145,10 @@ class Engine:
                 self._known_keys[handle] = key
         return key
 
-    def mask_key_of(self, handle: int) -> bytes:
+    def stand_in(self, handle: int) -> int:
+        """Return a state with this one's masks under any budget. Counts far from a bound share one."""
         with self.lock:
-            return self.key_of(handle if self._is_doubtful else self._memory.run(entries.stand_in, handle))
-
-    def glance(self, handle: int, token_id: int | None) -> tuple[int, bytes] | None:
-        """Return the handle after a token, if any, and its mask's key; or None sooner than wait or work long.
-
-        It is None too where the token is refused, or the state after it leaves no choice.
-        """
-        if self._is_doubtful or not self.lock.acquire(blocking=False):
-            return None
-        try:
-            if token_id is not None:
-                handle = entries.advance(self.address, handle, token_id)
-            if handle == NONE or not entries.has_choice(self.address, handle):
-                return None
-            key = self._known_keys.get(entries.stand_in(self.address, handle))
-        except (TableFull, Overworked, PastLimit):
-            return None
-        finally:
-            self.lock.release()
-        return None if key is None else (handle, key)
+            return handle if self._is_doubtful else self._memory.run(entries.stand_in, handle)
 
     def handle_of(self, key: bytes) -> int:
         with self.lock:
@@ -213,7 +215,7 @@ class Engine:
     def number(self, handle: int, remaining: int | None = None) -> int:
         """Return the number of the state's mask, less the tokens that `remaining` leaves no way on from."""
         if handle not in self.horizons:
-            self.mask(handle)
+            self._learn(handle)
         if remaining is None or remaining > self.horizons[handle]:
             return self.masks[handle]
         key = handle, min(remaining, NEVER)
@@ -227,26 +229,40 @@ class Engine:
         return number
 
     def mask(self, handle: int) -> Mask:
-        """Return the state's ordinary mask as σ stores it, by way of the shared table if there is one."""
+        """Return the state's ordinary mask as σ stores it."""
+        if handle not in self._rough:
+            self._learn(handle)
         words = np.empty(self.words, np.int32)
-        if handle in self._rough:
-            entries.copy_mask(self.address, self.masks[handle], words)
-            return Mask(words, self._rough[handle])
-        key = b"" if self._table is None else self.key_of(handle)
-        stored = None if self._table is None else self._table.get(key)
-        if stored is None:
-            number, horizon = self._compute(handle, ROUGH, NEVER, words)
-            if self._table is not None:
-                self._table.put(key, Mask(words, horizon))
-        elif stored.words.shape != words.shape:
-            raise StoreError(f"a stored mask has {stored.words.size} words, and not {self.words}")
-        else:
-            words[:], horizon = stored
-            with self.lock:
-                number = self._memory.run(entries.adopt_mask, words)
-        self.masks[handle] = number
-        self.horizons[handle] = self._rough[handle] = horizon
-        return Mask(words, horizon)
+        entries.copy_mask(self.address, self.masks[handle], words)
+        return Mask(words, self._rough[handle])
+
+    def adopt(self, handle: int, mask: Mask) -> None:
+        """Take a state's ordinary mask, as `mask` gave it in some other process."""
+        if mask.words.shape != (self.words,):
+            raise StoreError(f"a stored mask has {mask.words.size} words, and not {self.words}")
+        with self.lock:
+            if handle not in self._rough:
+                self._keep(handle, self._memory.run(entries.adopt_mask, mask.words.copy()), mask.horizon)
+
+    def _learn(self, handle: int) -> None:
+        """Get a state's ordinary mask from its stand-in, or the shared table, or else by computing it."""
+        like = self.stand_in(handle)
+        if like not in self._rough:
+            key = b"" if self._table is None else self.key_of(like)
+            if self._table is not None and (stored := self._table.get(key)) is not None:
+                self.adopt(like, stored)
+            else:
+                words = np.empty(self.words, np.int32)
+                self._keep(like, *self._compute(like, ROUGH, NEVER, words))
+                self.computed += 1
+                if self._table is not None:
+                    self._table.put(key, Mask(words, self._rough[like]))
+        if like != handle:
+            self._keep(handle, self.masks[like], self._rough[like])
+
+    def _keep(self, handle: int, number: int, horizon: int) -> None:
+        self.masks[handle] = number  # first, as readers take no lock
+        self._rough[handle] = self.horizons[handle] = horizon
 
     def _compute(self, handle: int, mode: int, remaining: int, words: Words) -> tuple[int, int]:
         """Write a mask to `words`, and return its number and its horizon."""

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import operator
+import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from typing import TypeVar
 
@@ -49,6 +51,7 @@ class Index:
         self._limits = limits
         self._table = table
         self._engine = self._new_engine()
+        self._renewing = threading.RLock()
         self.cursor_type = WatchfulCursor if automaton.distinct else Cursor
         if Watch(self._engine).reserve:
             self.cursor(NEVER)  # which refuses an array that cannot have enough distinct items
@@ -103,6 +106,22 @@ class Index:
     def mask_for(self, key: bytes) -> Mask:
         return self.attempt(lambda engine: engine.mask(engine.handle_of(key)))
 
+    def adopt(self, key: bytes, mask: Mask) -> None:
+        """Take what `mask_for` gave in another process, if there is room. Raises `StoreError`."""
+        engine = self._engine
+        with suppress(Exhausted):
+            engine.adopt(engine.handle_of(key), mask)
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that it holds now, at most. It grows as states are reached."""
+        return self._engine.nbytes
+
+    @property
+    def masks_computed(self) -> int:
+        """Since it last started afresh."""
+        return self._engine.computed
+
     def successors_for(self, key: bytes) -> list[bytes]:
         """Return the keys of the states that one token leads to, sorted."""
 
@@ -114,16 +133,21 @@ class Index:
 
     def attempt(self, work: Callable[[Engine], Result]) -> Result:
         """Do some work on the current engine or, if that fills up, on a fresh one."""
-        try:
-            return work(self._engine)
-        except Exhausted:
+        full = self._engine
+        with suppress(Exhausted):
+            return work(full)
+        with self._renewing:  # threads that fill it together make one new engine
+            if self._engine is not full:
+                with suppress(Exhausted):
+                    return work(self._engine)
             engine = self._new_engine()
-        try:
-            result = work(engine)
-        except Exhausted:
-            raise self._limits.exceeded("max_states", "the number of states that one step needs") from None
-        self._engine = engine
-        return result
+            try:
+                result = work(engine)
+            except Exhausted:
+                what = "the number of states that one step needs"
+                raise self._limits.exceeded("max_states", what) from None
+            self._engine = engine
+            return result
 
     def __reduce__(self) -> tuple[object, ...]:
         """Another process gets the automaton, and makes its own states."""

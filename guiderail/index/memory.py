@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -32,10 +33,16 @@ BYTES_PER_STATE = 512  # with `max_states`, this bounds the tables' size, masks 
 _ALIGNMENT = 64
 _SLICES = 12  # kept for reuse within one index, and as many masks of classes
 _GROWTH = 4  # pages that are never touched cost nothing
+_BRIEF_WORK = 100_000  # positions that one call may visit under a deadline: about 2 ms
+_BRIEF_GROWTH = 2**21  # bytes that it may copy
 
 
 class Exhausted(Exception):
     """The tables have reached `max_states`. The work may yet fit in fresh ones."""
+
+
+class TooSlow(Exception):
+    """Work that was to be brief would wait or take long. Without the deadline, it may succeed."""
 
 
 @lru_cache(maxsize=16)
@@ -130,10 +137,20 @@ class Memory:
             numbers[slot], numbers[slot + 1] = _address(self._token_bounds), len(self._token_bounds)
         numbers[SLOTS["max_state_size"]] = min(limits.max_state_size, 2**31)
         numbers[SLOTS["max_stack_depth"]] = min(limits.max_stack_depth, 2**31)
-        numbers[SLOTS["max_step_work"]] = min(limits.max_step_work, 2**62)
+        self.set_deadline(None)
         self._block = block
         self._tables: dict[str, NDArray[Any]] = {}
         self._grown_bytes = 0
+
+    @property
+    def nbytes(self) -> int:
+        return self._block.nbytes + self._grown_bytes
+
+    def set_deadline(self, deadline: float | None) -> None:
+        """Have `run` raise `TooSlow` past this `time.perf_counter()`, and in place of any long call."""
+        self._deadline = deadline
+        most = 2**62 if deadline is None else _BRIEF_WORK
+        self.numbers[SLOTS["max_step_work"]] = min(self._limits.max_step_work, most)
 
     def table(self, name: str) -> NDArray[Any]:
         """Return a view of one of the automaton's tables, which holds until the table next grows."""
@@ -147,11 +164,15 @@ class Memory:
     def run(self, kernel: Callable[..., Result], *arguments: object) -> Result:
         """Call a kernel, growing tables until it succeeds."""
         while True:
+            if self._deadline is not None and time.perf_counter() > self._deadline:
+                raise TooSlow
             try:
                 return kernel(self.address, *arguments)
             except TableFull as full:
                 self.grow(full.args[0])
             except Overworked:
+                if self._deadline is not None:
+                    raise TooSlow from None
                 if kernel not in PATIENT:
                     raise self._limits.exceeded("max_step_work", "the work of one step") from None
                 kernel = PATIENT[kernel]
@@ -167,7 +188,10 @@ class Memory:
         length = len(old) * (_GROWTH if old.nbytes * _GROWTH * 8 < room else 2)
         if name == "rows":
             length = min(length, most)
-        if length <= len(old) or (length - len(old)) * old.itemsize > room:
+        is_full = length <= len(old) or (length - len(old)) * old.itemsize > room
+        if self._deadline is not None and (is_full or old.nbytes > _BRIEF_GROWTH):
+            raise TooSlow
+        if is_full:
             raise Exhausted
         new = np.zeros(length, old.dtype)
         new.view(np.uint8)[: old.nbytes] = old.view(np.uint8)

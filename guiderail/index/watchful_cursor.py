@@ -6,11 +6,11 @@ Its mask is the state's, which is shared and stored like any other, less what th
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from guiderail.index.cursor import Cursor, as_words, resume
+from guiderail.index.cursor import Cursor, Engines, as_words, resume
 from guiderail.index.engine import Engine
 from guiderail.index.kernels.entries import copy_mask
 from guiderail.index.kernels.tables import NONE, Words
@@ -18,9 +18,6 @@ from guiderail.index.mask import unpack
 from guiderail.index.search import NEVER
 from guiderail.index.watch import Arrays, Watch, WayOut, kinds_of
 from guiderail.vocabulary.trie import trie_of
-
-if TYPE_CHECKING:
-    from guiderail.index.index import Index
 
 _AMPLE = 4  # times the engine's need and the reserve: a budget under which no way out is looked for ahead
 
@@ -36,7 +33,7 @@ class _Memory(NamedTuple):
 class WatchfulCursor(Cursor):
     __slots__ = ("_memory",)
 
-    def __init__(self, index: Index, engine: Engine, handle: int, remaining: int | None) -> None:
+    def __init__(self, index: Engines, engine: Engine, handle: int, remaining: int | None) -> None:
         super().__init__(index, engine, handle, remaining)
         self._memory = _Memory()
 
@@ -52,19 +49,12 @@ class WatchfulCursor(Cursor):
         super().advance(token_id)
 
     @property
-    def remembers(self) -> bool:
-        return not self._ends
-
-    @property
     def budget_narrows(self) -> bool:
         if self._remaining is None:
             return False
         free = self.copy()
         free._remaining = None
         return free.allowed_ids() != self.allowed_ids()
-
-    def hurry(self, token_id: int | None) -> bytes | None:
-        return None
 
     def copy(self) -> WatchfulCursor:
         twin = super().copy()
@@ -175,7 +165,7 @@ class WatchfulCursor(Cursor):
         )
 
 
-def _resume(state: tuple[Index, bytes, int | None, int], memory: _Memory) -> Cursor:
+def _resume(state: tuple[Engines, bytes, int | None, int], memory: _Memory) -> Cursor:
     cursor = resume(*state)
     assert isinstance(cursor, WatchfulCursor)
     cursor._memory = memory

@@ -1,6 +1,7 @@
 import multiprocessing
 import random
 import re
+import weakref
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
@@ -141,15 +142,30 @@ def test_forced_tokens_are_ordinary_pieces_and_not_byte_fallbacks():
 
 def test_a_full_index_starts_afresh_under_a_running_cursor():
     index = guiderail.compile(Regex("[ab]*a[ab]{16}"), BYTES, limits=Limits(max_states=2048))
-    first, rng = index._engine, random.Random(0)
+    first, rng = weakref.ref(index._engine), random.Random(0)
     cursor, text = index.cursor(), ""
     for _ in range(8000):
         text += rng.choice("ab")
         cursor.advance(ord(text[-1]))
         assert (256 in cursor.allowed_ids()) == (text[-17:-16] == "a")
-    assert index._engine is not first
-    cursor.rollback(len(text) - 20)
-    assert cursor.is_complete == (text[3] == "a")
+    assert first() is None  # the cursor does not keep the tables that it has left
+    with pytest.raises(ValueError, match="only 8000 were taken"):
+        cursor.rollback(8001)
+    for length in (7999, 6000, 5999, 3000, 20, 0):
+        cursor.rollback(len(text) - length)
+        text, plain = text[:length], index.cursor()
+        for letter in text[-17:]:
+            plain.advance(ord(letter))
+        assert (cursor.state_key, cursor.is_complete) == (plain.state_key, text[-17:-16] == "a")
+
+
+def test_an_index_is_weighed_by_the_tables_that_it_has_grown():
+    index = guiderail.compile(Regex("[ab]*a[ab]{16}"), BYTES)
+    before, cursor = index.nbytes, index.cursor()
+    for letter in random.Random(0).choices(b"ab", k=8000):
+        cursor.advance(letter)
+    tables = index._engine._memory
+    assert index.nbytes >= tables.table("rows").nbytes + tables.table("items").nbytes > before
 
 
 @pytest.mark.parametrize(

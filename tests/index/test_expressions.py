@@ -9,6 +9,7 @@ from guiderail import BudgetError, ConstraintError, Limits, Vocabulary
 from guiderail.automata.assembler import assemble
 from guiderail.automata.charset import CharSet
 from guiderail.automata.expression import Concat, Either, Presence, Repeat, Rule, Unordered
+from guiderail.index import memory
 from guiderail.index.index import Index
 from tests.index.languages import LETTERS, LONGEST, all_texts, language, random_expression
 from tests.matching import BYTES, accepts, index_of, random_walk
@@ -107,24 +108,30 @@ def test_keys_name_the_same_state_in_an_index_that_met_its_states_in_another_ord
             assert here.state_key in successors
 
 
-def test_a_hurried_step_is_an_ordinary_one_or_changes_nothing():
+def test_brief_work_gives_the_ordinary_answers_or_spoils_nothing(monkeypatch):
+    def answers(cursor, token):
+        cursor = cursor.copy()
+        cursor.advance(token)
+        return cursor.allowed_ids(), cursor.forced_tokens(), cursor.state_key
+
     outcomes = Counter()
+    monkeypatch.setattr(memory, "_BRIEF_WORK", 40)
     for rng, _, index in cases(500, 200, BYTES, Limits(max_states=60)):
         for _ in range(3 if index else 0):
-            quick, plain = index.cursor(index.min_tokens + 6), index.cursor(index.min_tokens + 6)
+            twin = Index(index.automaton, BYTES)
+            quick, plain = index.cursor(index.min_tokens + 6), twin.cursor(index.min_tokens + 6)
             while (token := rng.choice(plain.allowed_ids())) not in BYTES.eos_ids:
-                before = quick.state_key, quick.remaining
-                key = quick.hurry(token)
+                try:
+                    with quick.briefly(60):
+                        found = answers(quick, token)
+                    outcomes["brief"] += 1
+                except memory.TooSlow:
+                    found = answers(quick, token)
+                    outcomes["slow"] += 1
+                assert found == answers(plain, token)
+                quick.advance(token)
                 plain.advance(token)
-                outcomes[key is None] += 1
-                if key is None:
-                    assert (quick.state_key, quick.remaining) == before
-                    quick.advance(token)
-                else:
-                    assert (key, b"", False) == (plain.mask_key, plain.forced_bytes(), plain.is_exhausted)
-                assert (quick.state_key, quick.remaining) == (plain.state_key, plain.remaining)
-            assert quick.hurry(token) is None
-    assert min(outcomes[True], outcomes[False]) > 200
+    assert min(outcomes["brief"], outcomes["slow"]) > 100
 
 
 def test_a_pasted_rule_gives_the_words_of_an_assembled_one():

@@ -91,11 +91,11 @@ FAR_FROM_BOUNDS = [
 
 
 @pytest.mark.parametrize("constraint", FAR_FROM_BOUNDS, ids=range(len(FAR_FROM_BOUNDS)))
-def test_the_state_that_a_mask_key_names_has_the_same_masks_under_any_budget(gpt2, constraint):
+def test_a_stand_in_has_the_same_masks_under_any_budget(gpt2, constraint):
     rng, index = random.Random(0), guiderail.compile(constraint, gpt2)
     blank, cursor, keys = guiderail.compile(constraint, gpt2), index.cursor(), {}
     for _ in range(60):
-        key = keys[cursor.state_key] = cursor.mask_key
+        key = keys[cursor.state_key] = cursor._engine.key_of(cursor._engine.stand_in(cursor._handle))
         plain = cursor._engine.successors(cursor._handle)
         if not len(plain.needs):
             break
@@ -110,12 +110,12 @@ def test_the_state_that_a_mask_key_names_has_the_same_masks_under_any_budget(gpt
     assert any(state != key for state, key in keys.items())
 
 
-def test_a_mask_key_allows_for_a_long_token_that_starts_inside_a_character():
+def test_a_stand_in_allows_for_a_long_token_that_starts_inside_a_character():
     pieces = [bytes([byte]) for byte in range(256)] + [b"\xa9" + b"a" * 12]
     vocabulary = guiderail.Vocabulary.from_tokens([*pieces, None], eos_ids=[len(pieces)])
     index = guiderail.compile(Regex("[aé]{1,40}"), vocabulary)
     cursor = index.cursor()
     for _ in range(40):
         cursor.advance(0xC3)
-        assert unpack(index.mask_for(cursor.mask_key).words).tolist() == cursor.allowed_ids()
+        assert unpack(index.mask_for(cursor.state_key).words).tolist() == cursor.allowed_ids()
         cursor.advance(0xA9)

@@ -128,7 +128,7 @@ def test_masks_moves_budgets_and_jumps_agree_with_a_plain_matcher(seed):
                     is_exact or cursor.is_complete
                 )
                 if budget is None:
-                    assert unpack(other.mask_for(cursor.mask_key).words).tolist() == allowed
+                    assert unpack(other.mask_for(cursor.state_key).words).tolist() == allowed
                     for token in set(range(EOS)) - set(allowed) if is_exact else ():
                         assert not any(
                             matches(expression, [*tokens, token, *more]) for more in ([], [0], [3])
