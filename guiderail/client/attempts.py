@@ -32,6 +32,7 @@ _LONGEST_PAUSE_SECONDS = 2.0
 _LONGEST_WAIT_SECONDS = 3600.0  # a thread cannot be told to wait for infinity
 # Only their words tell these from other errors of the same code, in every release.
 _QUEUE_FULL = re.compile(r"\bmax_queue(d_compiles)? = ")  # the sampler's queue, or its indexer's
+_HAS_RETRIED = "no indexer answered"  # the sampler owns those retries, and its deadline has passed
 _NOT_SERVING = "the service is loading or shutting down"
 # Other calls move the channel's turn too, so a call may meet the one replica that is loading time and again.
 _SPARE_TRIES = 8
@@ -122,7 +123,7 @@ class Attempts(Generic[_Event]):
         if is_full and may_retry and self._throttle is not None:
             self._refusal = failure
             self._throttle.refused(self.wakeup)
-        elif failure.code != "UNAVAILABLE":
+        elif failure.code != "UNAVAILABLE" or str(failure).startswith(_HAS_RETRIED):
             raise failure from None
         elif may_retry and self._move_on(failure):
             self.__exit__()

@@ -119,8 +119,8 @@ class Engine:
 
     @property
     def nbytes(self) -> int:
-        learned = self.masks, self.horizons, self.moves, self._rough, self._narrowed, self._known_keys
-        return self._memory.nbytes + _ENTRY_BYTES * sum(map(len, learned))
+        count = sum(map(len, (self.masks, self.horizons, self.moves, self._rough))) + len(self._narrowed)
+        return self._memory.nbytes + _ENTRY_BYTES * count
 
     @contextmanager
     def briefly(self, seconds: float) -> Iterator[None]:

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+MaskWords: TypeAlias = NDArray[np.int32]
+
+_FEW_SHARE = 16  # gathering a row of a model's output head costs several times what streaming it does
 
 
 class Mask(NamedTuple):
@@ -42,3 +46,8 @@ def pack(token_ids: NDArray[np.integer], size: int) -> NDArray[np.int32]:
 
 def unpack(words: NDArray[np.int32]) -> NDArray[np.intp]:
     return np.flatnonzero(np.unpackbits(words.view(np.uint8), bitorder="little").view(np.bool_))
+
+
+def is_few(words: MaskWords) -> bool:
+    """Whether a mask allows so few tokens that it pays to work on those alone."""
+    return int(np.bitwise_count(words.view(np.uint32)).sum()) * _FEW_SHARE <= 32 * len(words)

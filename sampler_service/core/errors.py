@@ -1,4 +1,4 @@
-"""How the engine refuses or fails a request. Constraints fail with the library's own errors."""
+"""How the sampler refuses or fails a request. Constraints fail with the library's own errors."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ class RequestError(GuiderailError, ValueError):
 
     Attributes:
         field: The request's field at fault.
-        limit: Name of the `EngineSettings` field that was exceeded.
+        limit: Name of the `SamplerLimits` field that was exceeded.
         pointer: JSON pointer of the place in the request.
     """
 
@@ -32,10 +32,17 @@ class QueueFullError(ServiceError):
 
 
 class DrainingError(ServiceError):
-    """The engine is shutting down. Another replica can take the request."""
+    """The sampler is shutting down. Another replica can take the request."""
 
     def __init__(self) -> None:
         super().__init__("the sampler is shutting down", code="UNAVAILABLE")
+
+
+class NoIndexerError(ServiceError):
+    """The sampler has retried until its deadline, so its caller should not."""
+
+    def __init__(self, seconds: float, reason: str) -> None:
+        super().__init__(f"no indexer answered within {seconds:g} s: {reason}", code="UNAVAILABLE")
 
 
 class GenerationError(ServiceError):

@@ -1,4 +1,4 @@
-"""What the engine sends back: chunks as they are made, and the results that they join to."""
+"""What a back end sends back: chunks as they are made, and the results that they join to."""
 
 from __future__ import annotations
 

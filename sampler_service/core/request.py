@@ -1,7 +1,7 @@
-"""What a caller asks of the engine, free of protobuf, HTTP and torch.
+"""What a caller asks of the sampler, free of protobuf, HTTP and torch.
 
 Each class checks itself when it is made, and raises `RequestError`. What depends on the model or on
-the operator's limits is checked by `Engine.submit`.
+the operator's limits is checked by `Sampler.submit`.
 """
 
 from __future__ import annotations
@@ -80,7 +80,7 @@ class Message:
 
 @dataclass(frozen=True, kw_only=True)
 class Sampling:
-    """How a token is drawn from those that the mask allows. The defaults change nothing."""
+    """How a token is sampled from those that the mask allows. The defaults change nothing."""
 
     temperature: float = 1.0  # 0 is greedy
     top_k: int = 0  # 0 is off
@@ -166,6 +166,18 @@ class Request:
         for stop in self.stop:
             _require_marker("stop", stop)
         self._check_combinations()
+
+    @property
+    def prompt_size(self) -> int:
+        """Characters in all that goes into the prompt."""
+        texts = [json.dumps(self.template_variables) if self.template_variables else ""]
+        for message in self.messages:
+            texts += [message.role, message.content, message.tool_call_id, message.reasoning]
+            texts += [call.name + call.arguments + call.id for call in message.tool_calls]
+        texts += [
+            tool.name + tool.description + tool.parameters + tool.definition for tool in self.offer.tools
+        ]
+        return len(self.prompt or "") + sum(map(len, texts))
 
     def _check_prompt(self) -> None:
         if self.prompt is not None and self.messages:

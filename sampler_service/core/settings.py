@@ -1,54 +1,62 @@
-"""What an operator chooses: the model, and the engine's limits. Each field's `help` suits a flag."""
+"""What an operator chooses: the model, and the sampler's limits. Each field's `help` suits a flag."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, fields
-from typing import TypeVar
+from dataclasses import dataclass, fields
 
+from guiderail.constraints import Choice
+from guiderail.limits import setting
 from guiderail.replies.known import TOOL_FORMAT_HELP
 from sampler_service.core.errors import RequestError
+from sampler_service.core.request import Request
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
-
-_T = TypeVar("_T")
-
-
-def _setting(default: _T, meaning: str) -> _T:
-    return field(default=default, metadata={"help": meaning})
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelSettings:
     """Which model to load, and where to."""
 
-    model: str = _setting(DEFAULT_MODEL, "hub id or local folder of a causal language model")
-    revision: str = _setting("", "branch, tag or commit on the hub")
-    device: str = _setting("auto", "auto (all GPUs, or else the CPU), cpu, cuda or cuda:N")
-    dtype: str = _setting("auto", "auto, float32, bfloat16 or float16")
-    threads: int = _setting(0, "CPU threads for the model; 0 leaves the choice to torch")
-    tool_format: str = _setting("", TOOL_FORMAT_HELP)
+    model: str = setting(DEFAULT_MODEL, "hub id or local folder of a causal language model")
+    revision: str = setting("", "branch, tag or commit on the hub")
+    device: str = setting("auto", "auto (all GPUs, or else the CPU), cpu, cuda or cuda:N")
+    dtype: str = setting("auto", "auto, float32, bfloat16 or float16")
+    threads: int = setting(0, "CPU threads for the model; 0 leaves the choice to torch")
+    tool_format: str = setting("", TOOL_FORMAT_HELP)
 
 
 @dataclass(frozen=True, kw_only=True)
-class EngineSettings:
+class SamplerLimits:
     """Bounds on one request, and on all of them together."""
 
-    max_prompt_size: int = _setting(1_000_000, "characters in a prompt, or in all messages and tools")
-    max_context: int = _setting(32_768, "tokens in a prompt and its output, if the model allows as many")
-    max_output_tokens: int = _setting(16_384, "tokens that max_tokens, or reasoning, may ask for")
-    max_samples: int = _setting(256, "samples that n may ask for")
-    max_scored_options: int = _setting(256, "options of a choice whose probabilities are asked for")
-    max_queue: int = _setting(512, "samples that wait for a compile or for a row of the batch")
-    max_batch: int = _setting(32, "samples that run at once")
-    prefill_chunk: int = _setting(0, "prompt tokens fed in one step; 0 is 64 on a CPU and 2048 on a GPU")
-    kv_cache_mb: int = _setting(0, "MiB of keys and values; 0 is 2048 on a CPU and half of a GPU's free")
-    device_masks: int = _setting(1_024, "packed masks kept on the model's device")
+    max_prompt_size: int = setting(1_000_000, "characters in a prompt, or in all messages and tools")
+    max_context: int = setting(32_768, "tokens in a prompt and its output, if the model allows as many")
+    max_output_tokens: int = setting(16_384, "tokens that max_tokens, or reasoning, may ask for")
+    max_samples: int = setting(256, "samples that n may ask for")
+    max_scored_options: int = setting(256, "options of a choice whose probabilities are asked for")
+    max_queue: int = setting(512, "samples that wait for a compile or for a row of the batch")
+    max_batch: int = setting(32, "samples that run at once")
+    prefill_chunk: int = setting(0, "prompt tokens fed in one step; 0 is 64 on a CPU and 2048 on a GPU")
+    kv_cache_mb: int = setting(0, "MiB of keys and values; 0 is 2048 on a CPU and half of a GPU's free")
+    device_masks: int = setting(1_024, "packed masks kept on the model's device")
 
     def __post_init__(self) -> None:
-        for setting in fields(self):
-            least = 0 if setting.default == 0 else 1
-            if getattr(self, setting.name) < least:
-                raise ValueError(f"{setting.name} must be at least {least}")
+        for each in fields(self):
+            least = 0 if each.default == 0 else 1
+            if getattr(self, each.name) < least:
+                raise ValueError(f"{each.name} must be at least {least}")
+
+    def check(self, request: Request) -> None:
+        """Refuse what is too large, before any work is spent on it."""
+        self.require("max_prompt_size", request.prompt_size, "the prompt's size", "prompt")
+        self.require("max_samples", request.n, "n", "n")
+        self.require("max_output_tokens", request.max_tokens or 0, "max_tokens", "max_tokens")
+        if request.reasoning is not None:
+            name = "reasoning.max_tokens"
+            self.require("max_output_tokens", request.reasoning.max_tokens, name, name)
+        if request.choice_probabilities and isinstance(request.constraint, Choice):
+            count = len(request.constraint.options)
+            self.require("max_scored_options", count, "the number of options", "choice_probabilities")
 
     def require(self, limit: str, value: int, what: str, field: str) -> None:
         """Refuse the request if `value`, which `what` describes, is past the setting named `limit`."""

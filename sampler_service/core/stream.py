@@ -1,37 +1,76 @@
-"""A request's results on the event loop's side. The step thread never waits for a reader.
+"""A request's chunks, on their way from a back end's thread to a reader on the event loop.
 
-Chunks queue up without a limit of their own: `n` and `max_tokens` bound them.
+A back end never waits for a reader. Chunks queue up without a limit of their own: `n` and `max_tokens`
+bound them.
 """
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Self
 
 from sampler_service.core.events import Chunk, Result
+from sampler_service.core.metrics import Metrics
 
 
-class Generation:
-    """An async iterator of chunks. Use it as a context manager, so that leaving early cancels it."""
+class Stream:
+    """An async iterator of chunks. Use it as a context manager, so that leaving early cancels it.
 
-    def __init__(self, samples: int, on_cancel: Callable[[], None]) -> None:
-        self.loop = asyncio.get_running_loop()
-        self.cancelled = False
+    Attributes:
+        is_closed: Nothing more is wanted: every sample has ended, or the request failed or was cancelled.
+        on_close: Each is called on the event loop when that happens.
+    """
+
+    def __init__(self, samples: int, metrics: Metrics) -> None:
+        self.is_closed = False
+        self.on_close: list[Callable[[], None]] = []
+        self._loop = asyncio.get_running_loop()
         self._samples = self._unfinished = samples
-        self._on_cancel = on_cancel
-        self._events: asyncio.Queue[Chunk | Exception | None] = asyncio.Queue()
+        self._metrics = metrics
+        self._arrived = time.perf_counter()
+        self._last_sent: float | None = None
+        self._is_cancelled = False
+        self._events: asyncio.Queue[Chunk | Exception] = asyncio.Queue()
 
-    def put(self, event: Chunk | Exception) -> None:
-        """Call it on `loop`."""
-        self._events.put_nowait(event)
+    def send(self, news: list[Chunk] | Exception) -> None:
+        """For a back end, from any thread. An error ends the stream."""
+        Stream.send_all([(self, news)])
+
+    @staticmethod
+    def send_all(mail: Iterable[tuple[Stream, list[Chunk] | Exception]]) -> None:
+        """As `send` for each, but waking the event loop once: each waking takes the GIL from the caller."""
+
+        def deliver(own: list[tuple[Stream, list[Chunk] | Exception]]) -> None:
+            for stream, news in own:
+                stream._receive(news)
+
+        by_loop = defaultdict(list)
+        for stream, news in mail:
+            by_loop[stream._loop].append((stream, news))
+        for loop, own in by_loop.items():
+            with suppress(RuntimeError):  # the loop has closed, and its readers with it
+                loop.call_soon_threadsafe(deliver, own)
 
     def cancel(self) -> None:
-        """Free the request's rows at the next step, and end the iteration."""
-        if self._unfinished and not self.cancelled:
-            self.cancelled = True
-            self._events.put_nowait(None)
-            self._on_cancel()
+        """Have the back end free what the request holds, and end the iteration."""
+        self._is_cancelled = True
+        self.close("cancelled", StopAsyncIteration())
+
+    def close(self, outcome: str, error: Exception | None = None) -> None:
+        """Call it on the event loop. The reader gets `error` after the chunks that have come."""
+        if self.is_closed:
+            return
+        self.is_closed = True
+        self._metrics.requests.labels(outcome).inc()
+        if error is not None:
+            self._events.put_nowait(error)
+        for callback in self.on_close:
+            callback()
+        self.on_close = []
 
     async def results(self) -> list[Result]:
         """Wait for all the samples, and return them in order."""
@@ -39,21 +78,37 @@ class Generation:
         with self:
             async for chunk in self:
                 chunks[chunk.sample].append(chunk)
-            if self.cancelled:
+            if self._is_cancelled:
                 raise asyncio.CancelledError
         return [Result.join(sample) for sample in chunks]
+
+    def _receive(self, news: list[Chunk] | Exception) -> None:
+        if isinstance(news, Exception):
+            self.close("failed", news)
+        elif news and not self.is_closed:
+            metrics, now = self._metrics, time.perf_counter()
+            gaps = metrics.first_token_seconds if self._last_sent is None else metrics.token_gap_seconds
+            gaps.observe(now - (self._last_sent or self._arrived))
+            self._last_sent = now
+            for chunk in news:
+                self._events.put_nowait(chunk)
+                if chunk.finish is not None:
+                    self._unfinished -= 1
+                    metrics.tokens.labels("cached").inc(chunk.finish.cached_tokens)
+                    metrics.tokens.labels("forced").inc(chunk.finish.forced_tokens)
+            if not self._unfinished:
+                metrics.request_seconds.observe(now - self._arrived)
+                self.close("ok")
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Chunk:
-        event = await self._events.get() if self._unfinished and not self.cancelled else None
-        if event is None:
+        if self._is_cancelled or (self.is_closed and self._events.empty()):
             raise StopAsyncIteration
+        event = await self._events.get()
         if isinstance(event, Exception):
-            self._unfinished = 0
             raise event
-        self._unfinished -= event.finish is not None
         return event
 
     def __enter__(self) -> Self:

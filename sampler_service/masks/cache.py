@@ -1,71 +1,167 @@
-"""The bounded cache of masks, for all open indexes together.
+"""The open indexes, bounded by the memory that they hold. Each keeps its own masks.
 
-Two LRU tables: states name their masks by digest, and each distinct mask is held once. A lookup needs both,
-so either can drop an entry without telling the other. Besides its ordinary mask, a state may have one for
-each budget within its horizon.
+Computing a mask costs a few hundredths of what a call for one does. So no step waits for a source: σ is taken
+a page at a time, in the background, and a step computes what has not come. Each use of an index earns it a
+page, so paging costs in step with use.
 """
 
 from __future__ import annotations
 
+import logging
 import threading
-from typing import NamedTuple
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
 
-import numpy as np
-from cachetools import LRUCache
-
+from guiderail.constraints import Constraint
+from guiderail.constraints.serialization import as_text, check_size
+from guiderail.errors import GuiderailError, ServiceError
+from guiderail.index.index import Index
+from guiderail.index.mask import Mask
+from guiderail.limits import DEFAULT_LIMITS, Limits
+from guiderail.replies.thought import Frame
 from guiderail.store.records import StateMask, decode_words
+from guiderail.vocabulary.vocabulary import Vocabulary
+from sampler_service.core.metrics import INDEX_BYTES, INDEX_OPENS, MASKS
+from sampler_service.masks.source import MaskSource, Page
 
-_ENTRY_BYTES = 400  # Python's objects around one entry
+log = logging.getLogger(__name__)
 
+DEFAULT_CACHE_BYTES = 512 * 2**20
+DEFAULT_OPEN_INDEXES = 256
 
-class SharedMask(NamedTuple):
-    """A state's mask.
-
-    Attributes:
-        words: Read-only int32[ceil(V / 32)], the same array for states that allow the same tokens.
-        horizon: Under a budget, the ordinary mask holds while more tokens than this remain.
-        digest: A hash of `words`.
-    """
-
-    words: np.ndarray
-    horizon: int
-    digest: bytes
+_MOST_PAGES = 4
 
 
-class MaskCache:
-    """Thread-safe. A quarter of `max_bytes` is for states, and the rest for masks."""
+@dataclass
+class _Entry:
+    index: Index
+    page: Page | None = None  # while its source may have more of σ
+    is_new: bool = False
+    is_paging: bool = False
+    pages: int = 0
+    after: bytes = b""
 
-    def __init__(self, max_bytes: int, vocabulary_size: int) -> None:
-        self._vocabulary_size = vocabulary_size
+
+class IndexCache:
+    """Thread-safe. An index works for as long as it is held, whatever has been evicted."""
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        sources: Sequence[MaskSource],
+        limits: Limits = DEFAULT_LIMITS,
+        *,
+        max_bytes: int = DEFAULT_CACHE_BYTES,
+        max_indexes: int = DEFAULT_OPEN_INDEXES,
+    ) -> None:
+        self._vocabulary, self._sources, self._limits = vocabulary, sources, limits
+        self._max_bytes, self._max_indexes = max_bytes, max_indexes
         self._lock = threading.Lock()
-        self._states: LRUCache[tuple[str, bytes, int | None], tuple[bytes, int, int]] = LRUCache(
-            max_bytes // 4, getsizeof=lambda entry: entry[2]
-        )
-        self._words: LRUCache[bytes, np.ndarray] = LRUCache(
-            max(1, max_bytes * 3 // 4 // (vocabulary_size // 8 + _ENTRY_BYTES))
-        )
+        self._open: OrderedDict[Hashable, _Entry] = OrderedDict()  # the least recently used first
+        self._opening: dict[Hashable, Future[_Entry]] = {}
+        self._pager = ThreadPoolExecutor(1, "page-masks")
+        INDEX_BYTES.set_function(lambda: self.nbytes)
 
-    def get(self, automaton_id: str, key: bytes, remaining: int | None = None) -> SharedMask | None:
+    @property
+    def nbytes(self) -> int:
         with self._lock:
+            return sum(entry.index.nbytes for entry in self._open.values())
+
+    def open(self, constraint: Constraint) -> Index:
+        """Wait for the first source that has it. Raises `ConstraintError` or `ServiceError`."""
+        constraint = as_text(constraint)
+        entry = self._get(constraint, lambda: self._load(constraint))
+        with self._lock, suppress(RuntimeError):  # the cache is closed
+            if entry.page is not None and not (entry.is_new or entry.is_paging):
+                entry.is_paging = True
+                self._pager.submit(self._page, entry, entry.page)
+            entry.is_new = False
+        return entry.index
+
+    def framed(self, answer: Index | None, frame: Frame) -> Index:
+        """Return a frame around an open index, or around free text. No source has its masks."""
+        inner = None if answer is None else answer.automaton
+        vocabulary, limits = self._vocabulary, self._limits
+
+        def assemble() -> _Entry:
+            return _Entry(Index(frame.around(inner, vocabulary.eos_ids, limits), vocabulary, limits))
+
+        return self._get((inner and inner.id, frame), assemble).index
+
+    def close(self) -> None:
+        self._pager.shutdown(wait=False, cancel_futures=True)
+        for source in self._sources:
+            source.close()
+
+    def _get(self, key: Hashable, load: Callable[[], _Entry]) -> _Entry:
+        """Callers that want the same key share one `load`, and its error."""
+        own: Future[_Entry] = Future()
+        with self._lock:
+            entry = self._open.get(key)
+            INDEX_OPENS.labels("miss" if entry is None else "hit").inc()
+            if entry is not None:
+                self._keep(key, entry)
+                return entry
+            shared = self._opening.setdefault(key, own)
+        if shared is own:
             try:
-                digest, horizon, _ = self._states[automaton_id, key, remaining]
-                return SharedMask(self._words[digest], horizon, digest)
-            except KeyError:
-                return None
+                own.set_result(entry := load())
+            except Exception as error:
+                own.set_exception(error)
+            with self._lock:
+                del self._opening[key]
+                if entry is not None:
+                    self._keep(key, entry)
+        return shared.result()
 
-    def add_encoded(self, automaton_id: str, state: StateMask) -> SharedMask:
-        """Raises `StoreError` if the mask does not fit the vocabulary."""
-        with self._lock:
-            words = self._words.get(state.digest)
-        if words is None:
-            words = decode_words(state.encoded, self._vocabulary_size)
-        return self.add(automaton_id, state.key, SharedMask(words, state.horizon, state.digest))
+    def _keep(self, key: Hashable, entry: _Entry) -> None:
+        """Indexes grow as they are used, so all are weighed again each time."""
+        self._open[key] = entry
+        self._open.move_to_end(key)
+        room, places = self._max_bytes, self._max_indexes
+        for other in list(reversed(self._open)):
+            size = self._open[other].index.nbytes
+            if size <= room and places:
+                room, places = room - size, places - 1
+            else:
+                del self._open[other]
 
-    def add(
-        self, automaton_id: str, key: bytes, mask: SharedMask, remaining: int | None = None
-    ) -> SharedMask:
-        size = len(key) + _ENTRY_BYTES
-        with self._lock:
-            if size <= self._states.maxsize:
-                self._states[automaton_id, key, remaining] = mask.digest, mask.horizon, size
-            return mask._replace(words=self._words.setdefault(mask.digest, mask.words))
+    def _load(self, constraint: Constraint) -> _Entry:
+        check_size(constraint, self._limits)
+        for source in self._sources:
+            try:
+                compiled = source.open(constraint)
+            except ServiceError as error:
+                if error.code != "FAILED_PRECONDITION" or source is self._sources[-1]:
+                    raise
+            else:
+                break
+        index = Index(compiled.automaton, self._vocabulary, self._limits)
+        self._adopt(index, compiled.masks)
+        return _Entry(index, compiled.page, compiled.is_new)
+
+    def _page(self, entry: _Entry, page: Page) -> None:
+        try:
+            states, entry.after = page(entry.after)
+            entry.pages += 1
+            # The first page may have been read before the indexer had filled it.
+            if entry.pages == _MOST_PAGES or not (entry.after or len(states) <= 1):
+                entry.page = None
+            self._adopt(entry.index, states)
+        except GuiderailError as error:
+            log.warning("no stored masks came, so they are computed here", extra={"reason": str(error)})
+        finally:
+            entry.is_paging = False
+
+    def _adopt(self, index: Index, states: Sequence[StateMask]) -> None:
+        decode = cache(lambda encoded: decode_words(encoded, len(self._vocabulary)))
+        for state in states:
+            try:
+                index.adopt(state.key, Mask(decode(state.encoded), state.horizon))
+                MASKS.labels("fetched").inc()
+            except GuiderailError as error:
+                log.warning("a stored mask is ignored", extra={"reason": str(error)})

@@ -1,4 +1,4 @@
-"""The sampler's flags for its masks, and the source that they describe."""
+"""The sampler's flags for its masks, and the cache that they describe."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from guiderail.limits import Limits
 from guiderail.service.flags import add_client_flags, byte_size, client_access_from, seconds, whole_number
 from guiderail.vocabulary.trie import trie_of
 from guiderail.vocabulary.vocabulary import Vocabulary
-from sampler_service.masks.indexer import DEFAULT_TIMEOUT_SECONDS, IndexerOrigin
-from sampler_service.masks.origin import Origin
-from sampler_service.masks.snapshot import SnapshotOrigin
-from sampler_service.masks.source import DEFAULT_CACHE_BYTES, DEFAULT_OPEN_INDEXES, MaskSource
+from sampler_service.masks.cache import DEFAULT_CACHE_BYTES, DEFAULT_OPEN_INDEXES, IndexCache
+from sampler_service.masks.indexer import DEFAULT_TIMEOUT_SECONDS, IndexerSource
+from sampler_service.masks.snapshot import SnapshotSource
+from sampler_service.masks.source import MaskSource
 
 
 def add_mask_flags(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +31,7 @@ def add_mask_flags(parser: argparse.ArgumentParser) -> None:
         type=byte_size,
         default=DEFAULT_CACHE_BYTES,
         metavar="SIZE",
-        help="memory for masks (default: %(default)s)",
+        help="memory for open indexes, with their masks (default: %(default)s)",
     )
     add(
         "--max-open-indexes",
@@ -43,22 +43,22 @@ def add_mask_flags(parser: argparse.ArgumentParser) -> None:
     add_client_flags(parser, "indexer-")
 
 
-def open_mask_source(flags: argparse.Namespace, vocabulary: Vocabulary, limits: Limits) -> MaskSource:
+def open_index_cache(flags: argparse.Namespace, vocabulary: Vocabulary, limits: Limits) -> IndexCache:
     """Blocks while the snapshot and the kernels load. The indexer need not be up yet."""
-    origins: list[Origin] = []
+    sources: list[MaskSource] = []
     if flags.snapshot is not None:
-        origins.append(SnapshotOrigin(flags.snapshot, vocabulary))
+        sources.append(SnapshotSource(flags.snapshot, vocabulary))
     ready_kernels()
     trie_of(vocabulary)
     if flags.indexer is not None:
         access = client_access_from(flags, "indexer-")
-        indexer = IndexerOrigin(flags.indexer, vocabulary, access, flags.indexer_timeout)
-        indexer.register_soon()
-        origins.append(indexer)
-    return MaskSource(
+        indexer = IndexerSource(flags.indexer, vocabulary, access, flags.indexer_timeout)
+        indexer.register()
+        sources.append(indexer)
+    return IndexCache(
         vocabulary,
-        origins,
+        sources,
         limits,
-        cache_bytes=flags.mask_cache_bytes,
-        max_open_indexes=flags.max_open_indexes,
+        max_bytes=flags.mask_cache_bytes,
+        max_indexes=flags.max_open_indexes,
     )

@@ -9,20 +9,20 @@ from __future__ import annotations
 import logging
 import os
 import threading
-from collections.abc import Sequence
 
 from guiderail.automata.automaton import Automaton
 from guiderail.constraints import Constraint
 from guiderail.errors import ServiceError, StoreError
-from guiderail.store.records import StateMask, index_name
+from guiderail.store.records import index_name
 from guiderail.store.snapshot import file_version, open_snapshot, require_vocabulary
 from guiderail.store.store import Store
 from guiderail.vocabulary.vocabulary import Vocabulary
+from sampler_service.masks.source import PAGE_STATES, Compiled
 
 log = logging.getLogger(__name__)
 
 
-class SnapshotOrigin:
+class SnapshotSource:
     """Raises `StoreError` if the file is missing, damaged, of a newer format, or for another tokenizer."""
 
     def __init__(self, path: str | os.PathLike[str], vocabulary: Vocabulary) -> None:
@@ -31,13 +31,16 @@ class SnapshotOrigin:
         self._reloading = threading.Lock()
         self.snapshot = self._load()
 
-    def open(self, constraint: Constraint) -> SnapshotFeed:
+    def open(self, constraint: Constraint) -> Compiled:
         data = self._automaton(constraint)
         if data is None:
             self._reload_if_replaced()
             data = self._automaton(constraint)
         if data is not None:
-            return SnapshotFeed(self, Automaton.from_bytes(data))
+            automaton = Automaton.from_bytes(data)
+            fingerprint = self.snapshot.indexed_under(self.vocabulary, automaton).fingerprint
+            name = index_name(fingerprint, automaton.id)
+            return Compiled(automaton, lambda after: self.snapshot.state_page(name, after, PAGE_STATES))
         reason = "the sampler's snapshot lacks this constraint"
         if self.snapshot.compiled(constraint) is not None:
             reason = "the sampler's snapshot has this constraint from another revision of the compiler"
@@ -67,19 +70,3 @@ class SnapshotOrigin:
                 log.info("the snapshot was replaced, and is loaded again")
             except StoreError as error:
                 log.error("the new snapshot is refused, and the old one stays", extra={"reason": str(error)})
-
-
-class SnapshotFeed:
-    def __init__(self, origin: SnapshotOrigin, automaton: Automaton) -> None:
-        self.automaton = automaton
-        self._origin = origin
-        self._name = index_name(
-            origin.snapshot.indexed_under(origin.vocabulary, automaton).fingerprint, automaton.id
-        )
-
-    def fetch(self, keys: Sequence[bytes]) -> Sequence[StateMask]:
-        return list(self._origin.snapshot.states(self._name, keys).values())
-
-    def prefetch(self) -> Sequence[StateMask]:
-        """Nothing: a lookup here is as cheap later as now."""
-        return ()

@@ -1,11 +1,11 @@
 """Token healing: let the model choose the prompt's last token again, together with what follows.
 
 A prompt that ends in a space makes the model continue from a lone space token, which it has seldom seen.
-So that token is taken back, and the first draw is among the tokens that start with its bytes, itself
-included. What such a token adds beyond them, its *rest*, is output. The rest is spelled in tokens of its
+So that token is taken back, and the first choice is among the tokens that start with its bytes, itself
+included. What such a token adds beyond them, its *rest*, is output. The rest is put in tokens of its
 own, and those are what the cursor and the caller get, so token ids, text and budget always agree.
 
-The rests' spellings form a trie, walked with a cursor. A narrow constraint prunes it at once; a dense one
+The rests' tokens form a trie, walked with a cursor. A narrow constraint prunes it at once; a dense one
 after a space visits tens of thousands of nodes, so results are kept.
 """
 
@@ -14,7 +14,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice, takewhile
 from weakref import WeakKeyDictionary
 
@@ -24,22 +24,13 @@ from numpy.typing import NDArray
 from guiderail.index.cursor import Cursor
 from guiderail.index.index import Index
 from guiderail.index.mask import pack
-from sampler_service.text.tokenizer import Speller
+from sampler_service.core.prepared import Healing
+from sampler_service.text.tokenizer import Tokenizer
 
 _KEPT_PREFIXES = 256
 _KEPT_FOR_AN_INDEX = 16
 _AMPLE = 256  # tokens
-_NARROW = 256  # tokens
 _WORTH_A_MASK = 1000  # children; fewer are quicker to ask about one by one
-
-
-@dataclass(frozen=True)
-class Healing:
-    prefix: bytes  # what the prompt lost
-    candidates: NDArray[np.int32]  # mask of the tokens that start with it
-    allowed: NDArray[np.int32]  # and of those whose rest may start the output
-    budget_narrowed: bool
-    is_narrow: bool  # few are allowed, as when the prompt ends in a whole word
 
 
 @dataclass
@@ -51,17 +42,17 @@ class _Node:
 class Healer:
     """Thread-safe: at worst, two threads work out the same thing."""
 
-    def __init__(self, speller: Speller) -> None:
-        self._speller = speller
-        self._sorted = sorted(speller.ids)
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+        self._sorted = sorted(tokenizer.ids)
         self._trie = lru_cache(_KEPT_PREFIXES)(self._build_trie)
         self._known: WeakKeyDictionary[Index, dict[tuple[bytes, int, bool], Healing | None]]
         self._known = WeakKeyDictionary()
         self._trie(b" ")  # by far the largest
 
     def heal(self, last_token: int, index: Index | None, max_tokens: int, in_budget: bool) -> Healing | None:
-        """Return the first draw's masks, or None if no other token could replace `last_token`."""
-        tokens = self._speller.vocabulary.texts
+        """Return the first step's masks, or None if no other token could replace `last_token`."""
+        tokens = self._tokenizer.vocabulary.texts
         prefix = tokens[last_token] if last_token < len(tokens) else None
         if prefix is None:
             return None
@@ -89,21 +80,24 @@ class Healer:
         narrowed = _collect(root, free, bound, most, allowed)
         if len(allowed) < 2:
             return None
-        mask = pack(np.array(allowed), len(self._speller.vocabulary))
-        return Healing(prefix, candidates, mask, narrowed, len(allowed) <= _NARROW)
+        mask = pack(np.array(allowed), len(self._tokenizer.vocabulary))
+        return Healing(candidates, mask, narrowed, partial(self._rest_of, prefix))
+
+    def _rest_of(self, prefix: bytes, token: int) -> list[int]:
+        return self._tokenizer.longest_match(self._tokenizer.vocabulary.decode([token])[len(prefix) :])
 
     def _build_trie(self, prefix: bytes) -> tuple[_Node, NDArray[np.int32]]:
-        speller, root, ids = self._speller, _Node(), []
+        tokenizer, root, ids = self._tokenizer, _Node(), []
         following = islice(self._sorted, bisect_left(self._sorted, prefix), None)
         for token in takewhile(lambda token: token.startswith(prefix), following):
-            ids.append(speller.ids[token])
-            rest = speller.longest_match(token[len(prefix) :])
-            if prefix + speller.vocabulary.decode(rest) == token:
+            ids.append(tokenizer.ids[token])
+            rest = tokenizer.longest_match(token[len(prefix) :])
+            if prefix + tokenizer.vocabulary.decode(rest) == token:
                 node = root
                 for part in rest:
                     node = node.children.get(part) or node.children.setdefault(part, _Node())
                 node.candidates.append(ids[-1])
-        return root, pack(np.array(ids), len(speller.vocabulary))
+        return root, pack(np.array(ids), len(tokenizer.vocabulary))
 
 
 def _collect(node: _Node, free: Cursor | None, bound: Cursor | None, most: int, allowed: list[int]) -> bool:

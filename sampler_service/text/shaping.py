@@ -20,8 +20,9 @@ from guiderail.replies.offered import calls_or_answer, may_start_with
 from guiderail.replies.shape import Shape
 from guiderail.replies.thought import Frame, Thought, thought_after
 from guiderail.replies.tools import Offer, Tool
-from sampler_service.backends.builtin.model import Model
 from sampler_service.core.request import Reasoning, Request
+from sampler_service.text.chat import ChatFormat
+from sampler_service.text.tokenizer import Tokenizer
 
 
 class Shaped(NamedTuple):
@@ -35,9 +36,11 @@ class Shaped(NamedTuple):
 class Shaper:
     """One request's. Its methods may block, so call them off the event loop."""
 
-    def __init__(self, model: Model, request: Request, answer: Index | None) -> None:
+    def __init__(
+        self, chat: ChatFormat, tokenizer: Tokenizer, request: Request, answer: Index | None
+    ) -> None:
         """`answer` is the index of the request's own constraint."""
-        self._model, self._request, self._answer = model, request, answer
+        self._chat, self._tokenizer, self._request, self._answer = chat, tokenizer, request, answer
         # A tag, or `ToolCalls`, says itself what a call looks like. The tools are then only shown.
         self._offer = (
             Offer() if isinstance(request.constraint, StructuralTag | ShapedReply) else request.offer
@@ -54,7 +57,7 @@ class Shaper:
 
     def calls(self) -> Constraint:
         """Return the constraint for the tools, and for any answer that may take their place."""
-        self._model.chat.derived.require_calls("the sampler's --tool-format")
+        self._chat.derived.require_calls("the sampler's --tool-format")
         constraint = self._request.constraint
         answer = None if constraint is None or self._answer is None else (constraint, self._answer)
         return calls_or_answer(self._format, self._offer, answer)
@@ -78,7 +81,7 @@ class Shaper:
     @cached_property
     def _format(self) -> ReplyFormat:
         """As much of the model's format as this reply is to follow."""
-        request, format = self._request, self._model.chat.derived.format
+        request, format = self._request, self._chat.derived.format
         if (
             not request.messages
             or isinstance(request.constraint, ShapedReply)
@@ -99,8 +102,8 @@ class Shaper:
         constraint, close = self._request.constraint, format.thought_close
         if constraint is None or isinstance(constraint, JsonSchema) or not close or self._offer.names:
             return False
-        first, *_ = self._model.speller.encode_prompt(close, add_special_tokens=False)
-        spelling = self._model.vocabulary.controls.get(first, close)
+        first, *_ = self._tokenizer.encode_prompt(close, add_special_tokens=False)
+        spelling = self._tokenizer.vocabulary.controls.get(first, close)
         assert self._answer is not None
         ids = [span for _, name in self._answer.automaton.names for span in getattr(name, "ids", ())]
         source = json.dumps(source_of(constraint), ensure_ascii=False).replace("\\", "")
@@ -127,13 +130,13 @@ class Shaper:
             is_ambiguous = not self._offer.names and thought.most_tokens is not None
         if not is_ambiguous:
             return thought
-        if thought.open.lstrip() in self._model.vocabulary.controls.values():
+        if thought.open.lstrip() in self._tokenizer.vocabulary.controls.values():
             return replace(thought, opens_by_token=True)
         return None if has_answer else replace(thought, is_optional=False)
 
     def _plain_thought(self, reasoning: Reasoning) -> Thought:
         """Free text up to the caller's marker. Whitespace at the marker's end is written for the model."""
-        marker, vocabulary = reasoning.marker or "", self._model.vocabulary
+        marker, vocabulary = reasoning.marker or "", self._tokenizer.vocabulary
         close = marker.rstrip() or marker
         controls = [text for token, text in vocabulary.controls.items() if token not in vocabulary.eos_ids]
         return Thought(close=close, gap=marker[len(close) :], mentions=tuple(controls), is_verbatim=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 
-class TextStream:
+class StopFilter:
     """While `is_on` is false, stop strings are ordinary text."""
 
     def __init__(self, stops: Iterable[str] = ()) -> None:

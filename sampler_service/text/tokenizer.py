@@ -1,17 +1,17 @@
-"""Text to token ids: prompts, and bytes that must be spelled exactly."""
+"""Text to token ids: prompts, and bytes that must come out exactly."""
 
 from __future__ import annotations
 
-from tokenizers import Tokenizer
+import tokenizers
 
 from guiderail.vocabulary.trie import trie_of
 from guiderail.vocabulary.vocabulary import Vocabulary, longest_match
 
 
-class Speller:
+class Tokenizer:
     """Thread-safe."""
 
-    def __init__(self, tokenizer: Tokenizer, vocabulary: Vocabulary) -> None:
+    def __init__(self, tokenizer: tokenizers.Tokenizer, vocabulary: Vocabulary) -> None:
         tokenizer.no_truncation()
         tokenizer.no_padding()
         self._tokenizer = tokenizer
@@ -28,12 +28,12 @@ class Speller:
         return ids
 
     def encode(self, data: bytes) -> list[int]:
-        """Spell `data` as the tokenizer would in mid-text, or else by longest match."""
+        """Encode `data` as the tokenizer would in mid-text, or else by longest match."""
         text = data.decode(errors="ignore")
         # A tokenizer that puts a space before a text does not put one after a line break or a full stop.
         for lead in ("", "\n", "."):
             ids: list[int] = self._tokenizer.encode(lead + text, add_special_tokens=False).ids
-            tail = self._tail_that_spells(ids, data)
+            tail = self._tail_that_decodes_to(ids, data)
             if tail is not None:
                 return tail
         return self.longest_match(data)
@@ -41,7 +41,7 @@ class Speller:
     def longest_match(self, data: bytes) -> list[int]:
         return longest_match(data, self.ids, self._longest)
 
-    def _tail_that_spells(self, ids: list[int], data: bytes) -> list[int] | None:
+    def _tail_that_decodes_to(self, ids: list[int], data: bytes) -> list[int] | None:
         tokens, start, size = self.vocabulary.texts, len(ids), 0
         while start and size < len(data):
             start -= 1

@@ -1,6 +1,6 @@
-"""What a sample's tokens mean to its caller: its thought, its text and its calls, as chunks. No tensors here.
+"""What a sample's tokens mean to its caller: its thought, its text and its calls, as chunks.
 
-The step knows only what this tells it: whether the model reads a token, and how many more there is room for.
+Its guide knows only what this tells it: whether the model reads a token, and how many more there is room for.
 """
 
 from __future__ import annotations
@@ -12,9 +12,9 @@ from enum import Enum, auto
 from secrets import token_hex
 
 from guiderail.replies.reader import Part, Piece, Reader
-from sampler_service.core.events import CallPiece, Chunk, Finish, FinishReason, TokenScore
-from sampler_service.text.preparation import Plan
-from sampler_service.text.stops import TextStream
+from sampler_service.core.events import CallPiece, Chunk, Finish, FinishReason, OptionScore, TokenScore
+from sampler_service.core.prepared import Prepared
+from sampler_service.text.stops import StopFilter
 
 _BOUNDLESS = 2**30  # the room while a thought has a budget of its own
 
@@ -28,13 +28,13 @@ class _Owner(Enum):
 class Transcript:
     """`has_stopped` says that free text has reached a stop string or a stop token."""
 
-    def __init__(self, plan: Plan, number: int) -> None:
+    def __init__(self, prepared: Prepared, number: int) -> None:
         self.has_stopped = False
-        self._plan, self._number = plan, number
-        self._reader = Reader(plan.shape)
+        self._prepared, self._number = prepared, number
+        self._reader = Reader(prepared.shape)
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")  # only free text can be invalid
-        self._stream = TextStream(plan.request.stop)
-        thought = plan.shape.thought
+        self._stops = StopFilter(prepared.request.stop)
+        thought = prepared.shape.thought
         self._own_budget = thought.most_tokens if thought and thought.is_apart else None
         self._is_closing = False  # the thought with a budget of its own is over, but for its marker
         self._characters = 0
@@ -45,6 +45,7 @@ class Transcript:
         self._chunks: list[Chunk] = []
         self._calls = 0
         self._is_custom = False  # the last call
+        self._finish: Finish | None = None
 
     @property
     def length(self) -> int:
@@ -54,10 +55,10 @@ class Transcript:
     def room(self) -> int:
         """How many more tokens the budget allows."""
         if self._own_budget is None:
-            return self._plan.max_tokens - self.length
+            return self._prepared.max_tokens - self.length
         if self._reader.answer_start is None:
             return _BOUNDLESS - self.length
-        return self._plan.max_tokens - self._counts[_Owner.ANSWER]
+        return self._prepared.max_tokens - self._counts[_Owner.ANSWER]
 
     @property
     def is_cut_off(self) -> bool:
@@ -66,42 +67,52 @@ class Transcript:
 
     def write(self, token: int) -> bool:
         """Add a token, and return whether the model is to read it."""
-        plan, reader = self._plan, self._reader
-        vocabulary = plan.speller.vocabulary
+        prepared, reader = self._prepared, self._reader
+        vocabulary = prepared.vocabulary
         if self._own_budget is not None and reader.answer_start is None and token in vocabulary.eos_ids:
             self._end_thought()
             return False
         data = vocabulary.spelling(token)
-        self._stream.is_on = self.length >= plan.request.min_tokens
+        self._stops.is_on = self.length >= prepared.request.min_tokens
         is_control = token in vocabulary.controls
-        is_free = reader.in_free_text or plan.opened is None
-        if is_free and (token in plan.stop_ids or (is_control and self._stream.is_stop(data.decode()))):
+        is_free = reader.in_free_text or prepared.index is None
+        if is_free and (
+            token in prepared.request.stop_token_ids or (is_control and self._stops.is_stop(data.decode()))
+        ):
             self.has_stopped, data = True, b""
-        text = self._decoder.decode(data if vocabulary.tokens[token] or token in plan.shown_ids else b"")
+        text = self._decoder.decode(data if vocabulary.tokens[token] or token in prepared.shown_ids else b"")
         self._undecided.append((token, self._characters, self._characters + len(text)))
         self._characters += len(text)
         self._take(reader.feed(text, is_control=is_control))
         if self._counts[_Owner.THOUGHT] == self._own_budget and not self._is_closing:
             self._is_closing = True
-            if plan.shape.thought is not None and not plan.shape.thought.close:
+            if prepared.shape.thought is not None and not prepared.shape.thought.close:
                 self._end_thought()
         return True
 
     def add_score(self, score: TokenScore) -> None:
         """Scores come in the order of their tokens, before or after those."""
-        if score.token_id in self._plan.shown_ids:
-            score = replace(score, token=self._plan.speller.vocabulary.spelling(score.token_id))
+        if score.token_id in self._prepared.shown_ids:
+            score = replace(score, token=self._prepared.vocabulary.spelling(score.token_id))
         self._scores.append(score)
 
-    def close(self, reason: FinishReason) -> FinishReason:
-        """Return the reason to report."""
+    def close(self, reason: FinishReason, *, forced_tokens: int = 0, budget_narrowed: bool = False) -> None:
+        """End the sample, so that the next `flush` gives its last chunk."""
         self._take(self._reader.feed(self._decoder.decode(b"", final=True)) + self._reader.close())
-        self._add_text(self._stream.close())
-        if reason is FinishReason.STOP and self._plan.opened is not None and self._reader.fault:
+        self._add_text(self._stops.close())
+        if reason is FinishReason.STOP and self._prepared.index is not None and self._reader.fault:
             raise RuntimeError(f"a complete reply could not be read: {self._reader.fault}")
-        return FinishReason.TOOL_CALLS if self._calls and reason is not FinishReason.LENGTH else reason
+        thought, answer = self._counts[_Owner.THOUGHT], self._counts[_Owner.ANSWER]
+        self._finish = Finish(
+            reason=FinishReason.TOOL_CALLS if self._calls and reason is not FinishReason.LENGTH else reason,
+            prompt_tokens=len(self._prepared.prompt),
+            completion_tokens=max(thought + answer - self._prepared.uncounted, 0),
+            reasoning_tokens=thought,
+            forced_tokens=forced_tokens,
+            budget_narrowed=budget_narrowed,
+        )
 
-    def flush(self, finish: Finish | None) -> list[Chunk]:
+    def flush(self, cached_tokens: int = 0, options: tuple[OptionScore, ...] = ()) -> list[Chunk]:
         """Return what has not been sent. Call it only when every token that is to have a score has it."""
         chunks, self._chunks = self._chunks, []
         scores = [self._scores.popleft() for _ in self._unsent] if self._scores else []
@@ -119,13 +130,8 @@ class Transcript:
                     chunks[place], token_ids=token_ids, scores=tuple(scores[at] for at in own if scores)
                 )
         self._unsent = []
-        if finish is not None:
-            thought, answer = self._counts[_Owner.THOUGHT], self._counts[_Owner.ANSWER]
-            counted = replace(
-                finish,
-                completion_tokens=max(thought + answer - self._plan.uncounted, 0),
-                reasoning_tokens=thought,
-            )
+        if (finish := self._finish) is not None:
+            counted = replace(finish, cached_tokens=min(cached_tokens, finish.prompt_tokens), options=options)
             last = chunks.pop() if chunks and not chunks[-1].is_reasoning else Chunk(sample=self._number)
             chunks.append(replace(last, finish=counted))
         return chunks
@@ -137,8 +143,8 @@ class Transcript:
     def _take(self, pieces: list[Piece]) -> None:
         for part, text in pieces:
             if part is Part.TEXT:
-                self._add_text(self._stream.push(text))
-                self.has_stopped |= self._stream.has_stopped
+                self._add_text(self._stops.push(text))
+                self.has_stopped |= self._stops.has_stopped
             elif part is Part.THOUGHT:
                 self._add(Chunk(sample=self._number, text=text, is_reasoning=True))
             elif not self.has_stopped:
@@ -151,9 +157,11 @@ class Transcript:
 
     def _add_call(self, part: Part, text: str) -> None:
         if part is Part.NAME:
-            self._add_text(self._stream.close())
+            self._add_text(self._stops.close())
             self._calls += 1
-            self._is_custom = any(tool.name == text and tool.syntax for tool in self._plan.shape.offer.tools)
+            self._is_custom = any(
+                tool.name == text and tool.syntax for tool in self._prepared.shape.offer.tools
+            )
             piece = CallPiece(self._calls - 1, self._is_custom, id=f"call_{token_hex(12)}", name=text)
         else:
             piece = CallPiece(self._calls - 1, self._is_custom, arguments=text)

@@ -16,7 +16,7 @@ from guiderail.store.records import FORMAT_VERSION, decode_words, index_name
 from guiderail.store.revisions import MASK_REVISION
 from guiderail.store.snapshot import open_snapshot
 from guiderail.store.store import Store
-from sampler_service.masks.snapshot import SnapshotOrigin
+from sampler_service.masks.snapshot import SnapshotSource
 from tests.formats.make_fixtures import CASES, CONTROLLED, FIXTURES, VOCABULARY, write_fixtures
 from tests.replies.families import takes
 
@@ -68,13 +68,14 @@ def test_a_released_file_opens_whole(tmp_path, fixture, kind):
 def test_a_snapshot_from_before_control_tokens_serves_the_same_tokenizer(controls):
     """Its masks are used unless they allow a token that is now no text."""
     vocabulary = Vocabulary.from_tokens(VOCABULARY.tokens, VOCABULARY.eos_ids, controls)
-    with closing(SnapshotOrigin(HERE / "v1" / "constraints.snapshot", vocabulary)) as origin:
+    with closing(SnapshotSource(HERE / "v1" / "constraints.snapshot", vocabulary)) as source:
         for constraint, _, _ in CASES:
-            feed = origin.open(constraint)
-            index = Index(feed.automaton, vocabulary)
+            compiled = source.open(constraint)
+            index = Index(compiled.automaton, vocabulary)
             stored = [
                 decode_words(state.encoded, len(vocabulary)).tolist()
-                for state in feed.fetch([index.start_key])
+                for state in compiled.page(b"")[0]
+                if state.key == index.start_key
             ]
             assert stored == [index.mask_for(index.start_key).words.tolist()] * (
                 259 not in controls and MASK_REVISIONS["v1"] == MASK_REVISION

@@ -16,7 +16,7 @@ from guiderail.service.access import ClientAccess
 from guiderail.service.channels import open_channel
 from guiderail.v1 import indexer_pb2 as pb
 from guiderail.v1.indexer_pb2_grpc import IndexerServiceStub
-from sampler_service.masks.indexer import IndexerOrigin
+from sampler_service.masks.indexer import IndexerSource
 from tests.indexers import SERVING, Indexer, health_of
 from tests.matching import BYTES
 
@@ -114,13 +114,13 @@ def test_the_metrics_port_has_the_same_guard_and_counts_the_work(indexer):
 
 
 def test_the_mask_source_presents_its_credentials(indexer):
-    origin = IndexerOrigin(indexer.address, BYTES, indexer.access)
+    source = IndexerSource(indexer.address, BYTES, indexer.access)
     assert (
-        origin.open(Regex("let in")).automaton.id
+        source.open(Regex("let in")).automaton.id
         == indexer.compile(Regex("let in"), BYTES).index.automaton_id
     )
-    origin.close()
-    origin = IndexerOrigin(indexer.address, BYTES, replace(indexer.access, token="wrong"))
+    source.close()
+    source = IndexerSource(indexer.address, BYTES, replace(indexer.access, token="wrong"))
     with pytest.raises(ServiceError, match="the indexer refused the sampler: the bearer token"):
-        origin.open(Regex("kept out"))
-    origin.close()
+        source.open(Regex("kept out"))
+    source.close()

@@ -1,4 +1,4 @@
-"""An engine in this process, driven from plain test functions."""
+"""A sampler in this process, driven from plain test functions."""
 
 import asyncio
 
@@ -6,11 +6,14 @@ import torch
 from prometheus_client import CollectorRegistry
 from transformers import AutoTokenizer, GPT2Config, GPT2LMHeadModel
 
+from sampler_service.backends.builtin.backend import BuiltinBackend
+from sampler_service.core.metrics import Metrics
 from sampler_service.core.request import Request, Sampling
-from sampler_service.core.sampler import Engine
-from sampler_service.core.settings import EngineSettings
-from sampler_service.masks import MaskSource
-from tests.origins import CompilingOrigin
+from sampler_service.core.sampler import Sampler
+from sampler_service.core.settings import SamplerLimits
+from sampler_service.masks.cache import IndexCache
+from sampler_service.text.preparation import Preparer
+from tests.mask_sources import CompilingSource
 
 GPT2 = "distilbert/distilgpt2"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -35,13 +38,16 @@ def ask(prompt=None, constraint=None, **options):
 
 
 class Rig:
-    def __init__(self, model, origin=None, **settings):
+    def __init__(self, model, source=None, **settings):
         self.model, self.registry = model, CollectorRegistry()
-        self.source = MaskSource(model.vocabulary, [origin or CompilingOrigin()])
-        self.engine = Engine(model, self.source, EngineSettings(**settings), self.registry)
+        limits, metrics = SamplerLimits(**settings), Metrics(self.registry)
+        self.backend = BuiltinBackend(model, limits, metrics)
+        self.indexes = IndexCache(model.vocabulary, [source or CompilingSource()])
+        self.preparer = Preparer(self.backend.model, self.indexes, limits)
+        self.sampler = Sampler(self.preparer.prepare, self.backend, limits, metrics)
 
     async def results(self, request):
-        return await (await self.engine.submit(request)).results()
+        return await (await self.sampler.submit(request)).results()
 
     def samples(self, *args, **options):
         return asyncio.run(self.results(ask(*args, **options)))
@@ -56,13 +62,13 @@ class Rig:
         async def run():
             tasks = []
             for request in requests:
-                generation = await self.engine.submit(request)
-                chunks = [await anext(generation)]
-                tasks.append(asyncio.create_task(finish(generation, chunks)))
+                stream = await self.sampler.submit(request)
+                chunks = [await anext(stream)]
+                tasks.append(asyncio.create_task(finish(stream, chunks)))
             return await asyncio.gather(*tasks)
 
-        async def finish(generation, chunks):
-            return chunks + [chunk async for chunk in generation]
+        async def finish(stream, chunks):
+            return chunks + [chunk async for chunk in stream]
 
         return asyncio.run(run())
 
@@ -73,5 +79,5 @@ class Rig:
         return self
 
     def __exit__(self, *exception):
-        self.engine.close()
-        self.source.close()
+        self.backend.close()
+        self.indexes.close()

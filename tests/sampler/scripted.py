@@ -56,7 +56,7 @@ class Scripted(Rig):
         offer, messages = read_offer(tools, choice, True), (Message("user", "Weather in Oslo?"),)
         options = {"messages": messages, "offer": offer, "temperature": 0, "max_tokens": 400} | options
         request = ask(None, constraint, **options)
-        start = len(self.tokenizer.encode(self.model.chat.render(request, offer.tools))) - 1
+        start = len(self.tokenizer.encode(self.preparer.chat.render(request, offer.tools))) - 1
         script = self.tokenizer.encode(text)
         places = self.model.network._module.transformer.wpe.weight
         places[:] = self._codes[self.tokenizer.eos_token_id]

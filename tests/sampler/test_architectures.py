@@ -13,7 +13,7 @@ from sampler_service.backends.builtin.cpu_linear import (
     unpack_linear_layers,
 )
 from sampler_service.backends.builtin.network import Network
-from sampler_service.backends.builtin.scheduler import Feed
+from sampler_service.backends.builtin.sequence import Feed
 
 SMALL = {
     "vocab_size": 300,
@@ -62,10 +62,12 @@ def test_a_step_gives_the_models_own_logits(kind, options, batches, restricts):
     network = Network(module, list(range(10, 20)))
     assert (network.batches, network.head.can_restrict) == (batches, restricts)
 
-    runner, fed = network.new_runner(), [0, 0, 0]
+    runner, fed = network.new_runner(120), [0, 0, 0]
     for counts in [(20, 3, 1), (1, 1, 1), (1, 17, 1), (5, 1, 1), (1, 1, 20), (1, 1, 1)]:
-        runner.resize(3, max(fed) + 20)
-        feeds = [Feed(r, fed[r], lines[r, fed[r] : fed[r] + n].tolist(), n) for r, n in enumerate(counts)]
+        feeds = [
+            Feed(range(40 * r, 40 * r + 40), fed[r], lines[r, fed[r] : fed[r] + n].tolist(), n)
+            for r, n in enumerate(counts)
+        ]
         wanted = torch.cat([expected[r, fed[r] : fed[r] + n] for r, n in enumerate(counts)])
         features = runner.forward(feeds)
         torch.testing.assert_close(network.head.logits(features), wanted, atol=2e-4, rtol=1e-3)

@@ -6,8 +6,8 @@ import torch
 from transformers import MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 from guiderail.index.mask import pack
-from sampler_service.backends.builtin.mask_table import MaskTable
-from sampler_service.backends.builtin.sampling import draw
+from sampler_service.backends.builtin.device_masks import DeviceMasks
+from sampler_service.backends.builtin.sampling import sample_tokens
 from sampler_service.core.request import Sampling
 
 WIDTH = 700
@@ -50,9 +50,9 @@ def test_frequencies_match_the_distribution_that_transformers_samples(device, se
     for warper in warpers:
         warped = warper(None, warped)
     expected = warped[0].softmax(-1) * count
-    counts = torch.tensor(draw(logits.repeat(count, 1).to(device), rows(count, **settings))).bincount(
-        minlength=WIDTH
-    )
+    counts = torch.tensor(
+        sample_tokens(logits.repeat(count, 1).to(device), rows(count, **settings))
+    ).bincount(minlength=WIDTH)
     assert torch.equal(counts > 0, expected > 0)
     assert ((counts - expected) ** 2 / expected).nansum() < 49.7  # chi-squared, 23 degrees at most, p = 0.001
 
@@ -75,14 +75,14 @@ def test_frequencies_match_the_distribution_that_transformers_samples(device, se
 )
 def test_no_setting_brings_back_a_masked_token_or_leaves_none(settings):
     logits = masked_logits() * 50 - 1e4
-    tokens = draw(logits.repeat(50, 1), rows(50, tokens=list(range(WIDTH)) * 3, **settings))
+    tokens = sample_tokens(logits.repeat(50, 1), rows(50, tokens=list(range(WIDTH)) * 3, **settings))
     assert logits[tokens].isfinite().all()
 
 
 def test_each_row_has_its_own_settings():
     logits = masked_logits()
     mixed = [*rows(1, temperature=0), *rows(1, top_k=1), *rows(1, min_p=1), *rows(200, temperature=3)]
-    tokens = draw(logits.repeat(len(mixed), 1), mixed)
+    tokens = sample_tokens(logits.repeat(len(mixed), 1), mixed)
     assert tokens[:3] == [logits.argmax()] * 3
     assert tokens[3:] != [logits.argmax()] * 200
 
@@ -92,21 +92,21 @@ def test_each_row_has_its_own_settings():
 )
 def test_frequency_and_presence_penalties_count_the_output_only(settings, winner):
     row = rows(1, tokens=[0, 0, 1, 1, 1, 2], prompt_length=2, temperature=0, **settings)
-    assert draw(torch.tensor([[1.0, 1.6, 1.5]]), row) == [winner]
+    assert sample_tokens(torch.tensor([[1.0, 1.6, 1.5]]), row) == [winner]
 
 
 @pytest.mark.parametrize("settings", [{}, {"temperature": 0}, {"top_p": 0.5}, {"top_k": 3}])
 def test_a_row_that_is_not_finite_fails_alone(settings):
     logits = masked_logits().repeat(4, 1)
     logits[0, 3], logits[1, 3], logits[2] = torch.nan, torch.inf, -torch.inf
-    tokens = draw(logits, rows(4, **settings))
+    tokens = sample_tokens(logits, rows(4, **settings))
     assert tokens[:3] == [None] * 3
     assert masked_logits()[tokens[3]].isfinite()
 
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_the_mask_table_is_bounded_and_never_gives_a_stale_mask(device):
-    table, rng = MaskTable(4, WIDTH, torch.device(device)), np.random.default_rng(0)
+    table, rng = DeviceMasks(4, WIDTH, torch.device(device)), np.random.default_rng(0)
     sets = [np.sort(rng.choice(WIDTH, size, replace=False)) for size in (1, 2, 3, 5, 8, 13, 400, WIDTH)]
     for _ in range(100):
         chosen = [sets[i] for i in rng.integers(len(sets), size=4)]

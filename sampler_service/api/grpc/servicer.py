@@ -1,4 +1,4 @@
-"""The sampler's gRPC service: messages to the engine's requests, and its chunks back to messages."""
+"""The sampler's gRPC service: messages to requests, and chunks back to messages."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from guiderail.service.messages import constraint_from_proto
 from guiderail.service.tools import TOOL_FIELDS, offer_from_proto
 from guiderail.v1 import sampler_pb2 as wire
 from guiderail.v1.sampler_pb2_grpc import SamplerServiceServicer
-from sampler_service.core.backend import Backend, as_service_errors
 from sampler_service.core.errors import RequestError
 from sampler_service.core.events import CallPiece, Chunk, Finish, FinishReason, Result, TokenScore
 from sampler_service.core.request import Message, Reasoning, Request, Sampling, ToolCall
+from sampler_service.core.sampler import Sampler
 
 SERVICE_NAME = wire.DESCRIPTOR.services_by_name["SamplerService"].full_name
 
@@ -30,7 +30,7 @@ _REASONS = {
 
 
 def _set_fields(message: Proto) -> dict[str, Any]:
-    """The messages name their fields as the engine does, so what is unset takes the engine's default."""
+    """The messages name their fields as `Request` does, so what is unset takes its default."""
     return {field.name: value for field, value in message.ListFields()}
 
 
@@ -147,26 +147,26 @@ def _whole(index: int, result: Result) -> wire.Sample:
 class SamplerServicer(SamplerServiceServicer):
     """Errors are simply raised: the server's interceptor makes statuses of them."""
 
-    backend: Backend  # set once the model has loaded; until then the interceptor lets no call in
+    sampler: Sampler  # set once the model has loaded; until then the interceptor lets no call in
 
     async def Generate(self, request: wire.GenerateRequest, context: object) -> wire.GenerateResponse:
-        with as_service_errors(), await self.backend.engine.submit(_read_request(request)) as generation:
-            results = await generation.results()
+        with await self.sampler.submit(_read_request(request)) as stream:
+            results = await stream.results()
         return wire.GenerateResponse(samples=[_whole(index, result) for index, result in enumerate(results)])
 
     async def GenerateStream(
         self, request: wire.GenerateRequest, context: object
     ) -> AsyncIterator[wire.GenerateStreamResponse]:
-        with as_service_errors(), await self.backend.engine.submit(_read_request(request)) as generation:
-            async for chunk in generation:
+        with await self.sampler.submit(_read_request(request)) as stream:
+            async for chunk in stream:
                 yield wire.GenerateStreamResponse(chunk=_piece(chunk))
 
     async def GetModel(self, request: wire.GetModelRequest, context: object) -> wire.GetModelResponse:
-        model = self.backend.model
+        model = self.sampler.model
         return wire.GetModelResponse(
             name=model.name,
             has_chat_template=model.has_chat_template,
-            context_length=self.backend.engine.context_length,
+            context_length=model.context_length,
             vocabulary_size=len(model.vocabulary),
             vocabulary_fingerprint=model.vocabulary.fingerprint,
             device=model.device,

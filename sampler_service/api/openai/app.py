@@ -23,27 +23,27 @@ from sampler_service.api.openai.guard import HEALTH_PATH, Guard
 from sampler_service.api.openai.responses import respond
 from sampler_service.api.openai.responses_body import ResponsesBody
 from sampler_service.api.openai.sending import Json, json_response
-from sampler_service.core.backend import Backend
+from sampler_service.core.sampler import Sampler
 
 _STARTED = int(time.time())
 
 
-def _describe(backend: Backend) -> Json:
+def _describe(sampler: Sampler) -> Json:
     return {
-        "id": backend.model.name,
+        "id": sampler.model.name,
         "object": "model",
         "created": _STARTED,
         "owned_by": "guiderail",
-        "max_model_len": backend.engine.context_length,  # vLLM's name for it
+        "max_model_len": sampler.model.context_length,  # vLLM's name for it
     }
 
 
 async def _list_models(request: Request) -> Response:
-    return json_response({"object": "list", "data": [_describe(request.app.state.backend)]})
+    return json_response({"object": "list", "data": [_describe(request.app.state.sampler)]})
 
 
 async def _get_model(request: Request) -> Response:
-    model = _describe(request.app.state.backend)
+    model = _describe(request.app.state.sampler)
     if request.path_params["name"] != model["id"]:
         raise HTTPException(404, f"the one model served here is {model['id']}")
     return json_response(model)
@@ -55,7 +55,7 @@ async def _health(request: Request) -> Response:
 
 
 def _generating_route(
-    path: str, kind: type[Body], answer: Callable[[Backend, Any], Response], most: int
+    path: str, kind: type[Body], answer: Callable[[Sampler, Any], Response], most: int
 ) -> Route:
     async def endpoint(request: Request) -> Response:
         data = bytearray()
@@ -65,7 +65,7 @@ def _generating_route(
                 raise HTTPException(413, f"the body is past the limit max_message_bytes = {most}")
         # Checking a large body must not hold up the streams on this loop.
         return await asyncio.to_thread(
-            lambda: answer(request.app.state.backend, read_body(bytes(data), kind))
+            lambda: answer(request.app.state.sampler, read_body(bytes(data), kind))
         )
 
     return Route(path, endpoint, methods=["POST"])
@@ -76,7 +76,7 @@ async def _leave_to_guard(request: Request, error: Exception) -> Response:
 
 
 def build_app(server: Server, max_body_bytes: int, cors_origins: str | None) -> Starlette:
-    """Set the app's `state.backend` before the server is serving."""
+    """Set the app's `state.sampler` before the server is serving."""
     middleware = [Middleware(Guard, server)]
     if cors_origins:  # outermost, as a browser's preflight has no token, and it must be able to read errors
         origins = [origin.strip().rstrip("/") for origin in cors_origins.split(",")]

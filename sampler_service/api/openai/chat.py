@@ -9,10 +9,10 @@ from starlette.responses import Response
 from sampler_service.api.openai.bodies import ChatBody, ChatMessage
 from sampler_service.api.openai.replies import Reply, chat_request, logprob_entries
 from sampler_service.api.openai.sending import Json
-from sampler_service.core.backend import Backend
 from sampler_service.core.errors import RequestError
 from sampler_service.core.events import CallPiece, Chunk, Result, TokenScore
 from sampler_service.core.request import Message, Request, ToolCall
+from sampler_service.core.sampler import Sampler
 
 
 def _call(piece: CallPiece) -> Json:
@@ -101,5 +101,5 @@ def _request(body: ChatBody) -> Request:
     )
 
 
-def chat(backend: Backend, body: ChatBody) -> Response:
-    return _ChatReply(body, backend.model.name).response(backend.engine, [_request(body)])
+def chat(sampler: Sampler, body: ChatBody) -> Response:
+    return _ChatReply(body, sampler.model.name).response(sampler, [_request(body)])

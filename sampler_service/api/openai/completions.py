@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from starlette.responses import Response
 
 from sampler_service.api.openai.bodies import CompletionBody
-from sampler_service.api.openai.replies import Reply, engine_request, finite
+from sampler_service.api.openai.replies import Reply, finite, request_for
 from sampler_service.api.openai.sending import Json
-from sampler_service.core.backend import Backend
 from sampler_service.core.events import Chunk, TokenScore
+from sampler_service.core.sampler import Sampler
 
 
 def _text(token: bytes) -> str:
@@ -48,10 +48,8 @@ class _CompletionReply(Reply):
         }
 
 
-def complete(backend: Backend, body: CompletionBody) -> Response:
-    backend.limits.require("max_samples", len(body.prompt) * max(body.n, 1), "n for all the prompts", "n")
+def complete(sampler: Sampler, body: CompletionBody) -> Response:
+    sampler.limits.require("max_samples", len(body.prompt) * max(body.n, 1), "n for all the prompts", "n")
     scoring = {"logprobs": body.logprobs is not None, "top_logprobs": body.logprobs or 0}
-    requests = [
-        engine_request(body, prompt=text, max_tokens=body.max_tokens, **scoring) for text in body.prompt
-    ]
-    return _CompletionReply(body, backend.model.name).response(backend.engine, requests)
+    requests = [request_for(body, prompt=text, max_tokens=body.max_tokens, **scoring) for text in body.prompt]
+    return _CompletionReply(body, sampler.model.name).response(sampler, requests)

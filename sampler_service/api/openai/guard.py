@@ -16,7 +16,7 @@ from guiderail.service.logs import begin_request
 from guiderail.service.server import Server
 from sampler_service.api.openai.errors import describe
 from sampler_service.api.openai.sending import event, json_response
-from sampler_service.core.backend import as_service_errors
+from sampler_service.core.errors import NoIndexerError
 
 log = logging.getLogger(__name__)
 
@@ -55,8 +55,7 @@ class Guard:
                 raise ServiceError("the bearer token is missing or wrong", code="UNAUTHENTICATED")
             if not self._server.is_serving:
                 raise ServiceError("the service is loading or shutting down", code="UNAVAILABLE")
-            with as_service_errors():
-                await self._app(scope, receive, send_with_id)
+            await self._app(scope, receive, send_with_id)
         except ClientDisconnect:
             status = _CALLER_LEFT
         except Exception as error:
@@ -67,6 +66,8 @@ class Guard:
                 await send({"type": "http.response.body", "body": event(body)})
             else:
                 extra = error.headers if isinstance(error, HTTPException) else _ERROR_HEADERS.get(status)
+                if isinstance(error, NoIndexerError):
+                    extra = {"x-should-retry": "false"}  # OpenAI's clients heed it
                 await json_response(body, status, extra)(scope, receive, send_with_id)
         finally:
             # The route's own pattern, as the path is the caller's text.

@@ -13,7 +13,7 @@ import uvicorn
 from guiderail.errors import ServiceError
 from guiderail.service.server import Server
 from sampler_service.api.openai.app import build_app
-from sampler_service.core.backend import Backend
+from sampler_service.core.sampler import Sampler
 
 
 class _Uvicorn(uvicorn.Server):
@@ -51,8 +51,8 @@ class HttpPort:
         )
         self._uvicorn = _Uvicorn(config)
 
-    def attach(self, backend: Backend) -> None:
-        self._app.state.backend = backend
+    def attach(self, sampler: Sampler) -> None:
+        self._app.state.sampler = sampler
 
     async def __aenter__(self) -> None:
         self._serving = asyncio.create_task(self._uvicorn.serve([self._socket]))

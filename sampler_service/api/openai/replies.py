@@ -1,4 +1,4 @@
-"""What the routes share: the engine's request for a body, and a reply as choices."""
+"""What the routes share: the sampler's request for a body, and a reply as choices."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from secrets import token_hex
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from guiderail.errors import ConstraintError
 from guiderail.replies.tools import Offer, read_offer
@@ -19,15 +19,13 @@ from sampler_service.api.openai.sending import GeneratedResponse, Json, SendEven
 from sampler_service.core.errors import RequestError
 from sampler_service.core.events import Alternative, Chunk, Finish, FinishReason, TokenScore
 from sampler_service.core.request import DEFAULT_MAX_TOKENS, Reasoning, Request, Sampling
-
-if TYPE_CHECKING:
-    from sampler_service.core.sampler import Engine
+from sampler_service.core.sampler import Sampler
 
 _LEAST_LOGPROB = -9999.0  # OpenAI's stand-in for minus infinity, which JSON cannot spell
 _REASONS = {FinishReason.LENGTH: "length", FinishReason.TOOL_CALLS: "tool_calls"}
 
 
-def engine_request(body: Body, **fields: Any) -> Request:
+def request_for(body: Body, **fields: Any) -> Request:
     settings = {name: getattr(body, name) for name in Sampling.__dataclass_fields__}
     settings |= {"top_k": 0 if body.top_k == -1 else body.top_k}  # vLLM's "off"
     settings["logit_bias"] = tuple(body.logit_bias.items())
@@ -55,7 +53,7 @@ def chat_request(body: ChattingBody, effort: str | None, variables: Json, **fiel
     if body.reasoning_marker is not None or body.reasoning_tokens is not None:
         tokens = DEFAULT_MAX_TOKENS if body.reasoning_tokens is None else body.reasoning_tokens
         reasoning = Reasoning(body.reasoning_marker, tokens)
-    return engine_request(
+    return request_for(
         body,
         offer=_offer(body),
         template_variables=variables | body.chat_template_kwargs,
@@ -106,19 +104,19 @@ class Reply(ABC):
     def whole(self, chunks: Sequence[Chunk]) -> Json:
         """A whole choice's own fields."""
 
-    def response(self, engine: Engine, requests: Sequence[Request]) -> GeneratedResponse:
-        return GeneratedResponse(lambda send_event: self._produce(engine, requests, send_event))
+    def response(self, sampler: Sampler, requests: Sequence[Request]) -> GeneratedResponse:
+        return GeneratedResponse(lambda send_event: self._produce(sampler, requests, send_event))
 
     async def _produce(
-        self, engine: Engine, requests: Sequence[Request], send_event: SendEvent
+        self, sampler: Sampler, requests: Sequence[Request], send_event: SendEvent
     ) -> Json | None:
         chunks: dict[int, list[Chunk]] = defaultdict(list)
         finishes: dict[int, Finish] = {}
         piece_head = self._head | {"object": self.piece_object}
 
         async def run(request: Request, first_index: int) -> None:
-            with await engine.submit(request) as generation:
-                async for own in generation:
+            with await sampler.submit(request) as stream:
+                async for own in stream:
                     chunk = replace(own, sample=first_index + own.sample) if first_index else own
                     if chunk.finish is not None:
                         finishes[chunk.sample] = chunk.finish

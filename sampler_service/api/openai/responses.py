@@ -13,8 +13,8 @@ from starlette.responses import Response
 from sampler_service.api.openai.replies import chat_request, logprob_entries
 from sampler_service.api.openai.responses_body import LOGPROBS, ResponsesBody
 from sampler_service.api.openai.sending import GeneratedResponse, Json, SendEvent
-from sampler_service.core.backend import Backend
 from sampler_service.core.events import Chunk, Finish, FinishReason
+from sampler_service.core.sampler import Sampler
 
 # For each type of item: its id's prefix, the stem of its events, and what they call its text.
 _KINDS = {
@@ -152,7 +152,7 @@ class _Output:
         yield {"type": f"response.{status}", "response": self.response}
 
 
-def respond(backend: Backend, body: ResponsesBody) -> Response:
+def respond(sampler: Sampler, body: ResponsesBody) -> Response:
     request = chat_request(
         body,
         body.reasoning.effort,
@@ -163,17 +163,17 @@ def respond(backend: Backend, body: ResponsesBody) -> Response:
     )
     most = min(request.offer.most, body.max_tool_calls or request.offer.most)
     request = replace(request, offer=replace(request.offer, most=most))
-    output, numbers = _Output(body, backend.model.name), count()
+    output, numbers = _Output(body, sampler.model.name), count()
 
     async def produce(send_event: SendEvent) -> Json | None:
         async def send(event: Json) -> None:
             if body.stream:
                 await send_event(event | {"sequence_number": next(numbers)})
 
-        with await backend.engine.submit(request) as generation:
+        with await sampler.submit(request) as stream:
             for kind in ("response.created", "response.in_progress"):
                 await send({"type": kind, "response": output.response})
-            async for chunk in generation:
+            async for chunk in stream:
                 for event in output.events(chunk):
                     await send(event)
         return None if body.stream else output.response

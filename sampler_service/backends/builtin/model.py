@@ -14,10 +14,9 @@ from huggingface_hub.errors import GatedRepoError
 
 from guiderail.vocabulary.vocabulary import Vocabulary
 from sampler_service.backends.builtin.network import Network
+from sampler_service.core.backend import Model
 from sampler_service.core.errors import ModelError
 from sampler_service.core.settings import ModelSettings
-from sampler_service.text.chat import ChatFormat
-from sampler_service.text.tokenizer import Speller
 
 log = logging.getLogger(__name__)
 
@@ -25,24 +24,12 @@ _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torc
 _PROBE = "The index maps each state of an automaton to the tokens that it allows next."
 
 
-@dataclass(frozen=True)
-class Model:
-    name: str
-    vocabulary: Vocabulary
-    speller: Speller
-    chat: ChatFormat
+@dataclass(frozen=True, kw_only=True)
+class LoadedModel(Model):
     network: Network
-    positions: int | None  # the longest context, if the model has one
-    input_ids: int  # rows of its input embedding
-    device: str
-    dtype: str
-
-    @property
-    def has_chat_template(self) -> bool:
-        return self.chat.has_template
 
 
-def load_model(settings: ModelSettings) -> Model:
+def load_model(settings: ModelSettings) -> LoadedModel:
     """Raises `ModelError`, or `VocabularyError` for a tokenizer whose bytes cannot be known."""
     device = _choose_device(settings.device)
     dtype = _choose_dtype(settings.dtype, device)
@@ -53,19 +40,18 @@ def load_model(settings: ModelSettings) -> Model:
     if backend is None:
         raise ModelError(f"{settings.model} has no tokenizer.json")
     embedding: Any = module.get_input_embeddings()
-    input_ids = len(embedding.weight)
-    network = Network(module, [token % input_ids for token in backend.encode(_PROBE).ids])
+    input_size = len(embedding.weight)
+    network = Network(module, [token % input_size for token in backend.encode(_PROBE).ids])
     vocabulary = Vocabulary.from_pretrained(
         settings.model, revision=settings.revision or None, size=network.head.width
     )
-    model = Model(
+    model = LoadedModel(
         name=settings.model,
         vocabulary=vocabulary,
-        speller=Speller(backend, vocabulary),
-        chat=ChatFormat(tokenizer, settings.tool_format),
+        tokenizer=tokenizer,
         network=network,
-        positions=_positions(module.config.get_text_config()),
-        input_ids=input_ids,
+        context_length=_positions(module.config.get_text_config()) or sys.maxsize,
+        input_size=input_size,
         device=str(network.head.device),
         dtype=str(module.dtype).removeprefix("torch."),
     )

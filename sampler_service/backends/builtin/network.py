@@ -19,7 +19,7 @@ from sampler_service.backends.builtin.cpu_linear import can_pack, pack_linear_la
 from sampler_service.backends.builtin.head import Head
 from sampler_service.backends.builtin.probe import Probe
 from sampler_service.backends.builtin.runner import PackedRunner, SerialRunner
-from sampler_service.backends.builtin.scheduler import Feed
+from sampler_service.backends.builtin.sequence import Feed
 from sampler_service.core.errors import ModelError
 
 log = logging.getLogger(__name__)
@@ -50,12 +50,18 @@ class Network:
         if all(map(can_pack, module.parameters())):
             self._try_fused_layers()
             self._try_packed_layers()
+        self.token_bytes = self.new_runner(1).token_bytes
 
     @torch.inference_mode()
-    def new_runner(self) -> Runner:
+    def new_runner(self, capacity: int) -> Runner:
         if self.batches:
-            return PackedRunner(self._module, self.head)
+            return PackedRunner(self._module, self.head, capacity)
         return SerialRunner(self._module, self.head, singly=self._singly)
+
+    def check(self) -> None:
+        """Raise if the model no longer gives the probe's logits, as when its device has failed for good."""
+        if fault := self._fault(self._probe_runner):
+            raise ModelError(f"the model has stopped working: {fault}")
 
     def _try_fused_layers(self) -> None:
         originals = fuse_small_layers(self._module.base_model)
@@ -85,12 +91,13 @@ class Network:
 
     def _probe_runner(self) -> Tensor:
         """Feed the probe in pieces, beside another sequence that must not affect it."""
-        runner, probe, other = self.new_runner(), self._probe, self._probe[::-1]
-        runner.resize(2, len(probe))
+        probe, other, size = self._probe, self._probe[::-1], len(self._probe)
+        runner = self.new_runner(2 * size)
         features = []
         for step, (start, end) in enumerate([(0, 4), (4, 5), (5, len(probe))]):
-            beside = Feed(row=0, start=step, tokens=other[step : step + 1], reads=0)
-            features.append(runner.forward([beside, Feed(1, start, probe[start:end], end - start)]))
+            beside = Feed(range(size), start=step, tokens=other[step : step + 1], reads=0)
+            own = Feed(range(size, 2 * size), start, probe[start:end], end - start)
+            features.append(runner.forward([beside, own]))
         return self.head.logits(torch.cat(features))
 
     def _fault(self, compute_logits: Callable[[], Tensor]) -> str | None:

@@ -2,7 +2,7 @@
 
 `PackedRunner` runs the whole step as one pass, on our KV cache. It needs a model whose only state is keys
 and values, and whose attention can be replaced. Any other model (recurrent layers, ALiBi, attention sinks)
-gets `SerialRunner`: one pass for each row, on transformers' own cache, with no prefix shared.
+gets `SerialRunner`: one pass for each sequence, on transformers' own cache, with no prefix shared.
 """
 
 from __future__ import annotations
@@ -17,19 +17,18 @@ from transformers import PreTrainedModel
 from sampler_service.backends.builtin.attention import PackedStep
 from sampler_service.backends.builtin.head import Head
 from sampler_service.backends.builtin.kv_cache import KVCache
-from sampler_service.backends.builtin.scheduler import Feed
+from sampler_service.backends.builtin.sequence import Feed
 
 
 class PackedRunner:
     shares_prefixes = True
 
-    def __init__(self, network: PreTrainedModel, head: Head) -> None:
+    def __init__(self, network: PreTrainedModel, head: Head, capacity: int) -> None:
         self._head = head
         self._device = network.device
         self._windows = _attention_windows(network.config.get_text_config())
-        self._cache = KVCache()
-        self.resize(1, 1)
-        self.forward([Feed(row=0, start=0, tokens=[0], reads=1)])
+        self._cache = KVCache(capacity)
+        self.forward([Feed(range(1), start=0, tokens=[0], reads=1)])
         if self._cache.layers != len(self._windows):
             raise NotImplementedError("some of its layers have no attention that can be replaced")
         self.token_bytes = self._cache.token_bytes
@@ -51,14 +50,11 @@ class PackedRunner:
         )
         return features
 
-    def resize(self, rows: int, length: int) -> None:
-        self._cache.resize(rows, length)
-
     def copy(self, source: int, target: int, length: int) -> None:
         self._cache.copy(source, target, length)
 
-    def clear(self, row: int) -> None:
-        self._cache.clear(row)
+    def clear(self, places: range) -> None:
+        self._cache.clear(places)
 
 
 class SerialRunner:
@@ -69,36 +65,34 @@ class SerialRunner:
         self._head = head
         self._singly = singly
         self._device = network.device
-        self._caches: dict[int, Any] = {}
+        self._caches: dict[int, Any] = {}  # by first place
         # As if every layer kept full keys and values, which is the most that any does.
         config = network.config.get_text_config()
         self.token_bytes: int = 2 * config.num_hidden_layers * config.hidden_size * network.dtype.itemsize
 
     def forward(self, feeds: Sequence[Feed]) -> Tensor:
-        return torch.cat([self._forward_row(feed) for feed in feeds])
+        return torch.cat([self._forward_one(feed) for feed in feeds])
 
-    def _forward_row(self, feed: Feed) -> Tensor:
+    def _forward_one(self, feed: Feed) -> Tensor:
         count = len(feed.tokens)
         if self._singly and feed.start and count > 1:
-            feeds = [Feed(feed.row, feed.start + i, [token], 1) for i, token in enumerate(feed.tokens)]
+            feeds = [Feed(feed.places, feed.start + i, [token], 1) for i, token in enumerate(feed.tokens)]
             return self.forward(feeds)[count - feed.reads :]
         features, output = self._head.run_body(
             torch.arange(count - feed.reads, count),
             input_ids=torch.tensor([feed.tokens], device=self._device),
-            cache=self._caches[feed.row] if feed.start else None,
+            cache=self._caches[feed.places.start] if feed.start else None,
             use_cache=True,
         )
-        self._caches[feed.row] = output.cache
+        self._caches[feed.places.start] = output.cache
         return features
 
-    def resize(self, rows: int, length: int) -> None:
-        self._caches = {row: cache for row, cache in self._caches.items() if row < rows}
-
     def copy(self, source: int, target: int, length: int) -> None:
-        raise NotImplementedError("a recurrent state cannot be cut back to a prefix")
+        """Only ever all of a sequence, as it moves: a recurrent state cannot be cut back to a prefix."""
+        self._caches[target] = self._caches.pop(source)
 
-    def clear(self, row: int) -> None:
-        self._caches.pop(row, None)
+    def clear(self, places: range) -> None:
+        self._caches.pop(places.start, None)
 
 
 def _attention_windows(config: Any) -> list[int | None]:

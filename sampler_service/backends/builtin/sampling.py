@@ -1,12 +1,12 @@
-"""Draw one token for each row of masked logits, each row with its own settings and random generator.
+"""Sample one token for each row of masked logits, each row with its own settings and random generator.
 
 Masked logits are -inf, which no penalty or temperature changes, and every filter keeps the likeliest
 token. So no setting brings back a masked token or leaves none.
 
-The draw is an exponential race in two rounds: among blocks of ids by their total weight, then within the
+Sampling is an exponential race in two rounds: among blocks of ids by their total weight, then within the
 winner. That is exact, and takes 2√V random numbers where one race takes V. They come from the host, so
 they are the same on any device. Inverting the cumulative sum would take one number, but the rounding that
-differs between batches would then move most draws from the tail; here it must tip a near-tie.
+differs between batches would then move most tokens from the tail; here it must tip a near-tie.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ class Row(Protocol):
     def settled(self) -> list[int]: ...
 
 
-def draw(logits: Tensor, rows: Sequence[Row]) -> list[int | None]:
+def sample_tokens(logits: Tensor, rows: Sequence[Row]) -> list[int | None]:
     """Return each row's token, or None where the model gave NaN or infinity. `logits` is used up."""
     _penalize(logits, rows)
     best = logits.amax(dim=1, keepdim=True)

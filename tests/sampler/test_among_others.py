@@ -11,37 +11,42 @@ import torch
 
 from guiderail import Choice, ConstraintError, JsonSchema, Regex
 from guiderail.index.cursor import Cursor
-from guiderail.index.index import Index
+from guiderail.index.engine import Engine
+from guiderail.index.memory import TooSlow
 from sampler_service.backends.builtin.head import Head
+from sampler_service.backends.builtin.mover import Mover
+from sampler_service.backends.builtin.runner import PackedRunner
 from sampler_service.core.errors import DrainingError, GenerationError, QueueFullError, RequestError
 from sampler_service.core.request import Message, Reasoning
-from sampler_service.guidance.guide import Sample
-from tests.origins import CompilingOrigin
+from tests.mask_sources import CompilingSource
 from tests.sampler.rig import Rig, ask
 
 ENDLESS = {"constraint": Regex("( [a-z]+){900}"), "max_tokens": 1000, "finish_in_budget": False, "seed": 0}
 CHAT = (Message("user", "Hello"),)
 
 
-class GatedOrigin(CompilingOrigin):
-    """Holds back the compile, or the masks, of a regex that has the word `slow`."""
+class GatedSource(CompilingSource):
+    """Holds back the compile, or the stored masks, of a regex that has the word `slow`."""
 
     def __init__(self, stage):
         super().__init__()
         self.stage, self.gate = stage, threading.Event()
 
     def open(self, constraint):
-        feed = super().open(constraint)
         if "slow" in constraint.pattern and self.stage == "compile":
             self.gate.wait(60)
-        elif "slow" in constraint.pattern:
-            feed.fetch = lambda keys: self.gate.wait(60) and ()
-        return feed
+        return super().open(constraint)._replace(page=lambda after: self.gate.wait(60) and ((), b""))
 
 
-def test_samples_and_requests_share_one_prefill(small_model):
+@pytest.fixture(scope="module")
+def rig(random_model):
+    with Rig(random_model) as rig:
+        yield rig
+
+
+def test_samples_and_requests_share_one_prefill(random_model):
     system = "You answer questions about birds, briefly and kindly. " * 12
-    with Rig(small_model) as rig:
+    with Rig(random_model) as rig:
         results = rig.samples(system + "Wrens?", n=8, max_tokens=1, seed=0)
         length = results[0].finish.prompt_tokens
         assert rig.metric("tokens_total", kind="fed") == length + 7
@@ -49,30 +54,85 @@ def test_samples_and_requests_share_one_prefill(small_model):
         assert rig.one(system + "Owls?", max_tokens=1).finish.cached_tokens >= length - 4
 
 
-@pytest.mark.parametrize("stage", ["compile", "masks"])
-def test_a_request_that_waits_holds_up_no_other(small_model, stage):
+def test_a_request_that_waits_holds_up_no_other(random_model):
     async def run():
         slow = asyncio.create_task(rig.results(ask("A", Regex("slow|[0-9]{3}"), seed=0)))
-        unread = await rig.engine.submit(ask("B", max_tokens=4, seed=0))
+        unread = await rig.sampler.submit(ask("B", max_tokens=4, seed=0))
         [quick] = await rig.results(ask("C", Regex("( [a-z]{4}){5}"), seed=0))
         assert re.fullmatch("( [a-z]{4}){5}", quick.text)
         assert not slow.done()
-        origin.gate.set()
+        source.gate.set()
         assert (await slow)[0].text == (await rig.results(ask("A", Regex("slow|[0-9]{3}"), seed=0)))[0].text
         assert len((await unread.results())[0].token_ids) == 4
 
-    origin = GatedOrigin(stage)
-    with Rig(small_model, origin) as rig:
+    source = GatedSource("compile")
+    with Rig(random_model, source) as rig:
         asyncio.run(run())
 
 
-def test_a_slow_cursor_holds_up_no_other_request(small_model, monkeypatch):
+def test_no_request_waits_for_stored_masks(random_model):
+    source = GatedSource("masks")
+    with Rig(random_model, source) as rig:
+        assert re.fullmatch("slow|[0-9]{3}", rig.one("A", Regex("slow|[0-9]{3}"), seed=0).text)
+        source.gate.set()
+
+
+def test_a_small_request_does_not_wait_for_a_large_n(random_model):
+    async def run():
+        with await rig.sampler.submit(ask("A", n=200, **ENDLESS)) as large:
+            while rig.metric("running") < 32:
+                await anext(large)
+            [small] = await rig.results(ask("B", max_tokens=4, seed=0))
+            assert len(small.token_ids) == 4
+            assert rig.metric("queue_depth") >= 200 - 32 - 1  # none of the large one's samples has ended
+
+    with Rig(random_model) as rig:
+        asyncio.run(run())
+
+
+def test_cancelled_requests_fill_the_queue_until_their_compiles_end(random_model):
+    async def run():
+        for number in range(4):
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(rig.sampler.submit(ask("A", Regex(f"slow{number}"))), 0.01)
+        with pytest.raises(QueueFullError):
+            await rig.sampler.submit(ask("A"))
+        source.gate.set()
+        while rig.metric("queue_depth"):
+            await asyncio.sleep(0.01)
+        assert (await rig.results(ask("A", Regex("ok"))))[0].text == "ok"
+
+    source = GatedSource("compile")
+    with Rig(random_model, source, max_queue=4) as rig:
+        asyncio.run(run())
+    assert rig.metric("requests_total", outcome="cancelled") == 4
+
+
+def test_the_queue_counts_the_arriving_n_but_never_refuses_one_for_ever(random_model):
+    async def run():
+        assert len(await rig.results(ask("A", n=9, max_tokens=1))) == 9
+        waiting = asyncio.create_task(rig.results(ask("A", Regex("slow"))))
+        await asyncio.sleep(0)
+        with pytest.raises(QueueFullError):
+            await rig.sampler.submit(ask("A", n=4))
+        assert len(await rig.results(ask("A", n=3, max_tokens=1))) == 3
+        source.gate.set()
+        await waiting
+
+    source = GatedSource("compile")
+    with Rig(random_model, source, max_queue=4) as rig:
+        asyncio.run(run())
+
+
+def test_a_slow_cursor_holds_up_no_other_request(random_model, monkeypatch):
     """An ambiguous grammar can make one jump take seconds."""
     slow = ask("A", Regex("[0-9] and then slowly [0-9]"), logprobs=True, seed=0)
     reached, gate, forced_tokens = threading.Event(), threading.Event(), Cursor.forced_tokens
 
     def gated(cursor, encode):
         if b"slowly" in cursor.forced_bytes():
+            if threading.current_thread().name == "step-loop":
+                raise TooSlow
             reached.set()
             assert gate.wait(30)
         return forced_tokens(cursor, encode)
@@ -80,7 +140,7 @@ def test_a_slow_cursor_holds_up_no_other_request(small_model, monkeypatch):
     async def run():
         [alone] = await rig.results(slow)
         monkeypatch.setattr(Cursor, "forced_tokens", gated)
-        held, dropped = await rig.engine.submit(slow), await rig.engine.submit(slow)
+        held, dropped = await rig.sampler.submit(slow), await rig.sampler.submit(slow)
         assert await asyncio.to_thread(reached.wait, 30)
         starting = [asyncio.create_task(rig.results(ask("B", Regex("slowly")))) for _ in range(40)]
         await asyncio.sleep(0.2)
@@ -92,26 +152,27 @@ def test_a_slow_cursor_holds_up_no_other_request(small_model, monkeypatch):
         [late] = await held.results()
         assert [score.token_id for score in late.scores] == list(late.token_ids) == list(alone.token_ids)
 
-    with Rig(small_model) as rig:
+    with Rig(random_model) as rig:
         asyncio.run(run())
 
 
-def test_an_index_that_is_busy_holds_up_no_other_request(small_model):
+def test_an_index_that_is_busy_holds_up_no_other_request(random_model):
     """A long mask holds its index's lock, which even the briefest move needs."""
     words = ask("A", Regex("[a-z ]{200,900}"), max_tokens=40, finish_in_budget=False, seed=0)
 
     async def run():
         [alone] = await rig.results(words)
-        held = await rig.engine.submit(words)
-        with rig.source.open(words.constraint).result().index._engine.lock:
+        held = await rig.sampler.submit(words)
+        with rig.indexes.open(words.constraint)._engine.lock:
             [quick] = await asyncio.wait_for(rig.results(ask("C", Regex("( [a-z]{4}){5}"), seed=0)), 60)
         assert re.fullmatch("( [a-z]{4}){5}", quick.text)
         assert (await held.results())[0].text == alone.text
 
-    with Rig(small_model) as rig:
+    with Rig(random_model) as rig:
         asyncio.run(run())
 
 
+@pytest.mark.slow
 def test_a_known_dense_regex_adds_no_thread_no_mask_and_no_whole_head_to_a_step(small_model, monkeypatch):
     calls, dense = Counter(), Regex(r"[^\n]{1,500}")
 
@@ -121,7 +182,7 @@ def test_a_known_dense_regex_adds_no_thread_no_mask_and_no_whole_head_to_a_step(
 
     async def run(seed):
         """The second is healed, and draws " and" again, in a step that it shares with the first."""
-        first = await rig.engine.submit(ask("1, 2, 3, 4,", dense, max_tokens=24, temperature=0))
+        first = await rig.sampler.submit(ask("1, 2, 3, 4,", dense, max_tokens=24, temperature=0))
         await anext(first)
         [second] = await rig.results(ask("He ran, and", dense, max_tokens=8, temperature=0.5, seed=seed))
         await first.results()
@@ -129,9 +190,8 @@ def test_a_known_dense_regex_adds_no_thread_no_mask_and_no_whole_head_to_a_step(
 
     with Rig(small_model) as rig:
         text = asyncio.run(run(0))
-        count(Sample, "next_move", lambda _: "move in a thread")
-        count(Cursor, "fill_mask", lambda *_: "budget's mask")
-        count(Index, "mask_for", lambda *_: "ordinary mask")
+        count(Mover, "_report", lambda *_: "move in a thread")
+        count(Engine, "_compute", lambda *_: "new mask")
         count(Head, "logits", lambda _, __, only: "whole head" if only is None else "restricted head")
         steps = rig.metric("batch_size_count")
         assert asyncio.run(run(1)) != text  # so it passes through other counts of characters
@@ -139,15 +199,15 @@ def test_a_known_dense_regex_adds_no_thread_no_mask_and_no_whole_head_to_a_step(
     assert set(calls) == {"restricted head"}
 
 
-def test_a_full_queue_refuses_and_a_cancelled_request_frees_its_row(small_model):
+def test_a_full_queue_refuses_and_a_cancelled_request_frees_its_row(random_model):
     async def run():
-        with await rig.engine.submit(ask("A", **ENDLESS)) as running:
+        with await rig.sampler.submit(ask("A", **ENDLESS)) as running:
             while rig.metric("queue_depth"):
                 await anext(running)
-            queued = [await rig.engine.submit(ask("B", max_tokens=2, seed=0)) for _ in range(2)]
+            queued = [await rig.sampler.submit(ask("B", max_tokens=2, seed=0)) for _ in range(2)]
             assert rig.metric("queue_depth") == 2
             with pytest.raises(QueueFullError, match="max_queue = 2") as refusal:
-                await rig.engine.submit(ask("C"))
+                await rig.sampler.submit(ask("C"))
             assert refusal.value.code == "RESOURCE_EXHAUSTED"
             queued[0].cancel()
         steps = rig.metric("batch_size_count")
@@ -155,42 +215,42 @@ def test_a_full_queue_refuses_and_a_cancelled_request_frees_its_row(small_model)
         assert rig.metric("batch_size_count") <= steps + 3  # the one under way, and its own two
         assert [chunk async for chunk in queued[0]] == []
 
-    with Rig(small_model, max_batch=1, max_queue=2) as rig:
+    with Rig(random_model, max_batch=1, max_queue=2) as rig:
         asyncio.run(run())
     counts = [rig.metric("requests_total", outcome=outcome) for outcome in ("ok", "cancelled", "refused")]
     assert counts == [1, 2, 1]
     assert rig.metric("first_token_seconds_count") == 2
 
 
-def test_a_deadline_cancels_the_request(small_model):
+def test_a_deadline_cancels_the_request(random_model):
     async def run():
-        generation = await rig.engine.submit(ask("A", **ENDLESS))
+        stream = await rig.sampler.submit(ask("A", **ENDLESS))
         with pytest.raises(TimeoutError):
-            await asyncio.wait_for(generation.results(), 0.05)
-        await rig.engine.drain(60)
+            await asyncio.wait_for(stream.results(), 0.05)
+        await rig.sampler.drain(60)
 
-    with Rig(small_model) as rig:
+    with Rig(random_model) as rig:
         asyncio.run(run())
     assert rig.metric("requests_total", outcome="cancelled") == 1
 
 
-def test_a_drain_lets_requests_end_and_then_fails_the_rest(small_model):
+def test_a_drain_lets_requests_end_and_then_fails_the_rest(random_model):
     async def run(timeout, request):
-        generation = await rig.engine.submit(request)
-        await rig.engine.drain(timeout)
+        stream = await rig.sampler.submit(request)
+        await rig.sampler.drain(timeout)
         with pytest.raises(DrainingError):
-            await rig.engine.submit(ask("B"))
-        return await generation.results()
+            await rig.sampler.submit(ask("B"))
+        return await stream.results()
 
-    with Rig(small_model) as rig:
+    with Rig(random_model) as rig:
         assert len(asyncio.run(run(60, ask("A", max_tokens=6, seed=0)))[0].token_ids) == 6
-    with Rig(small_model) as rig, pytest.raises(DrainingError):
+    with Rig(random_model) as rig, pytest.raises(DrainingError):
         asyncio.run(run(0, ask("A", **ENDLESS)))
 
 
 @pytest.mark.parametrize("fault", ["raises", "nan"])
-def test_a_failed_forward_pass_fails_only_its_requests(small_model, caplog, fault):
-    [cursed] = small_model.speller.encode(b" secret")
+def test_a_failed_forward_pass_fails_only_its_requests(random_model, caplog, fault):
+    [cursed] = random_model.tokenizer.encode(" secret")
 
     def spoil(module, inputs, output):
         if not isinstance(module, torch.nn.Embedding) or module.num_embeddings < 50_000:
@@ -206,11 +266,54 @@ def test_a_failed_forward_pass_fails_only_its_requests(small_model, caplog, faul
         requests = [ask(prompt, max_tokens=6, seed=1) for prompt in ("A", "B c d e f g h i j")]
         return [results[0].text for results in await asyncio.gather(*map(rig.results, requests))]
 
-    with Rig(small_model) as rig:
+    with Rig(random_model) as rig:
         expected = [rig.one(prompt, max_tokens=6, seed=1).text for prompt in ("A", "B c d e f g h i j")]
         with torch.nn.modules.module.register_module_forward_hook(spoil), caplog.at_level(logging.DEBUG):
             assert asyncio.run(run()) == expected
     assert not any("secret" in str(vars(record)) for record in caplog.records)
+
+
+def test_running_out_of_memory_fails_the_newcomer_alone(random_model, monkeypatch):
+    forward, words = PackedRunner.forward, ask("A", **ENDLESS | {"max_tokens": 60})
+
+    def frugal(runner, feeds):
+        if sum(len(feed.tokens) for feed in feeds) > 40:
+            raise torch.OutOfMemoryError("no memory")
+        return forward(runner, feeds)
+
+    async def run():
+        [alone] = await rig.results(words)
+        monkeypatch.setattr(PackedRunner, "forward", frugal)
+        running = asyncio.create_task(rig.results(words))
+        while not running.done():
+            with pytest.raises(GenerationError, match="OutOfMemoryError"):
+                await rig.results(ask("B" + " word" * 60))
+        assert running.result()[0].token_ids == alone.token_ids
+        assert not rig.backend.failure.done()
+
+    with Rig(random_model) as rig:
+        asyncio.run(run())
+
+
+@pytest.mark.parametrize("broken", [["forward"], ["forward", "clear"]], ids=["model", "handler too"])
+def test_a_poisoned_device_fails_the_back_end_and_every_request(random_model, monkeypatch, broken):
+    def poisoned(*_):
+        raise RuntimeError("CUDA error: an illegal memory access was encountered")
+
+    async def run():
+        streams = [await rig.sampler.submit(ask("A", **ENDLESS)) for _ in range(3)]
+        for name in broken:
+            monkeypatch.setattr(PackedRunner, name, poisoned)
+        assert "illegal memory" in str(await asyncio.wait_for(asyncio.wrap_future(rig.backend.failure), 60))
+        with pytest.raises(DrainingError):
+            await rig.sampler.submit(ask("B"))
+        await rig.sampler.drain(600)
+        for stream in streams:
+            with pytest.raises((GenerationError, DrainingError)):
+                await stream.results()
+
+    with Rig(random_model, max_batch=1) as rig:
+        asyncio.run(run())
 
 
 def test_a_bad_constraint_fails_alone(rig):
@@ -247,8 +350,8 @@ def test_a_request_past_a_limit_is_refused_by_the_limits_name(rig, limit, option
     assert refusal.value.limit == limit
 
 
-def test_output_may_fill_the_context_to_its_last_place(small_model):
-    with Rig(small_model, max_context=12) as rig:
+def test_output_may_fill_the_context_to_its_last_place(random_model):
+    with Rig(random_model, max_context=12) as rig:
         assert len(rig.one("1, 2, 3, 4,", temperature=0).token_ids) == 4
         assert len(rig.one("1, 2, 3, 4,", temperature=0, fills_context=True).token_ids) == 4
 

@@ -1,0 +1,81 @@
+"""The built-in `Backend`: it sizes the cache, and runs the step loop on a thread of its own."""
+
+from __future__ import annotations
+
+import threading
+from concurrent.futures import Future
+from dataclasses import replace
+
+import torch
+
+from sampler_service.backends.builtin.decoder import Decoder
+from sampler_service.backends.builtin.group import Group
+from sampler_service.backends.builtin.model import LoadedModel, load_model
+from sampler_service.backends.builtin.mover import Mover
+from sampler_service.backends.builtin.scheduler import Scheduler
+from sampler_service.backends.builtin.slots import Slots
+from sampler_service.backends.builtin.step_loop import StepLoop
+from sampler_service.core.metrics import Metrics
+from sampler_service.core.prepared import Prepared
+from sampler_service.core.settings import ModelSettings, SamplerLimits
+from sampler_service.core.stream import Stream
+
+_CPU_CACHE_MB = 2048
+_CPU_PREFILL_CHUNK = 64
+_GPU_PREFILL_CHUNK = 2048
+
+
+def load_builtin(settings: ModelSettings, limits: SamplerLimits, metrics: Metrics) -> BuiltinBackend:
+    return BuiltinBackend(load_model(settings), limits, metrics)
+
+
+class BuiltinBackend:
+    def __init__(self, model: LoadedModel, limits: SamplerLimits, metrics: Metrics) -> None:
+        network, rows = model.network, limits.max_batch
+        capacity = _cache_bytes(limits, model.device) // network.token_bytes
+        slot_size = -(-capacity // rows)
+        runner = network.new_runner(rows * slot_size)
+        slots = Slots(runner, rows, slot_size)
+        chunk = limits.prefill_chunk or (_CPU_PREFILL_CHUNK if model.device == "cpu" else _GPU_PREFILL_CHUNK)
+        decoder = Decoder(network, runner, model.vocabulary, max(limits.device_masks, rows), metrics)
+        metrics.kv_cache_bytes.set_function(lambda: slots.tokens * network.token_bytes)
+
+        self.model = replace(model, context_length=min(model.context_length, limits.max_context, capacity))
+        self.failure: Future[BaseException] = Future()
+        self._can_rewind = decoder.can_rewind
+        self._wakeup, self._is_closed = threading.Event(), False
+        self._mover = Mover(2 * rows, self._wakeup.set)  # a cancelled sample's move may outlast it
+        self._loop = StepLoop(decoder, Scheduler(slots, chunk), self._mover, metrics)
+        self._thread = threading.Thread(target=self._run, name="step-loop", daemon=True)
+        self._thread.start()
+
+    @property
+    def waiting(self) -> int:
+        return self._loop.waiting
+
+    def start(self, prepared: Prepared, stream: Stream) -> None:
+        stream.on_close.append(self._wakeup.set)
+        self._loop.arrivals.append(Group(prepared, stream, can_rewind=self._can_rewind))
+        self._wakeup.set()
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._wakeup.set()
+        self._thread.join()
+        self._mover.close()
+
+    @torch.inference_mode()
+    def _run(self) -> None:
+        try:
+            while not self._is_closed:
+                if not self._loop.step():
+                    self._wakeup.wait()
+                    self._wakeup.clear()
+        except BaseException as error:
+            self.failure.set_result(error)
+
+
+def _cache_bytes(limits: SamplerLimits, device: str) -> int:
+    if not limits.kv_cache_mb and device.startswith("cuda"):
+        return torch.cuda.mem_get_info(device)[0] // 2
+    return (limits.kv_cache_mb or _CPU_CACHE_MB) << 20

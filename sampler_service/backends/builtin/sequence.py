@@ -1,0 +1,59 @@
+"""Tokens for the model to read, and where their keys and values are."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Feed:
+    """Tokens of one sequence, from its position `start`. The model's output is wanted for the last `reads`.
+
+    The sequence has the places `places` in the cache, and its position 0 is the first of those.
+    """
+
+    places: range
+    start: int
+    tokens: list[int]
+    reads: int
+
+
+@dataclass(eq=False)
+class Sequence:
+    """Its sample appends to it, and the scheduler finds it slots."""
+
+    tokens: list[int]
+    owner: Hashable = None  # sequences with one owner share one turn
+    alternatives: int | None = None  # in each token's score; None if it wants no scores
+    unscored: int = 0  # last tokens whose scores are still to come
+    tentative: int = 0  # last tokens that are fed as a guess, until `extend` confirms or drops them
+
+    # The scheduler's.
+    arrival: int = 0
+    slots: range = range(0)  # empty unless it is running
+    fed: int = 0  # tokens that its slots hold
+    reused: int | None = None  # tokens that it found in the cache, once it has started
+
+    @property
+    def first_read(self) -> int:
+        """The first position at which the model's output is still wanted."""
+        return len(self.tokens) - self.unscored - self.tentative - 1
+
+    @property
+    def settled(self) -> list[int]:
+        return self.tokens[: len(self.tokens) - self.tentative]
+
+    @property
+    def is_fed(self) -> bool:
+        return self.fed == len(self.tokens)
+
+    def extend(self, tokens: list[int]) -> None:
+        """Add tokens after the settled ones. Those that were guessed need not be fed again."""
+        for token in tokens:
+            if self.tentative and self.tokens[-self.tentative] == token:
+                self.tentative -= 1
+                continue
+            del self.tokens[len(self.tokens) - self.tentative :]
+            self.tentative, self.fed = 0, min(self.fed, len(self.tokens))
+            self.tokens.append(token)

@@ -1,0 +1,124 @@
+"""Which sequence has which part of the KV cache. No tensors here.
+
+The cache is one line of places, cut into equal slots, and never resized. Most sequences take one slot, so
+neighbours make a rectangle that one attention call can read. A longer one takes several in a row, and moves
+when it outgrows them. Nothing is reserved for tokens not yet made.
+
+Slots keep their tokens after their sequence has left. A new sequence copies the longest prefix that any
+hold, so `n` samples or a common system prompt cost one prefill.
+"""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+from sampler_service.backends.builtin.sequence import Sequence
+
+_WORTH_WAITING = 16  # shared tokens for which a sequence waits on another's prefill
+
+
+class Cache(Protocol):
+    shares_prefixes: bool
+
+    def copy(self, source: int, target: int, length: int) -> None:
+        """The two runs of places may overlap."""
+
+    def clear(self, places: range) -> None: ...
+
+
+class Slots:
+    def __init__(self, cache: Cache, count: int, size: int) -> None:
+        self.count, self.size = count, size
+        self.holders: list[Sequence] = []  # in order of admission
+        self._cache = cache
+        self._left: dict[int, list[int]] = {}  # what free slots still hold, by the first of them
+
+    @property
+    def free(self) -> int:
+        return self.count - sum(len(holder.slots) for holder in self.holders)
+
+    @property
+    def tokens(self) -> int:
+        """How many places are filled. Any thread may ask."""
+        return sum(holder.fed for holder in [*self.holders]) + sum(map(len, [*self._left.values()]))
+
+    def needed(self, sequence: Sequence) -> int:
+        return -(-len(sequence.tokens) // self.size)
+
+    def places(self, sequence: Sequence) -> range:
+        return range(sequence.slots.start * self.size, sequence.slots.stop * self.size)
+
+    def give(self, sequence: Sequence) -> None:
+        """Give a sequence the slots that it needs, with all of it that they can be given. Enough are free."""
+        first = self._gap(sequence)
+        source = sequence.slots.start
+        if not sequence.slots:
+            source, sequence.fed = self._best_prefix(sequence, first)
+            self.holders.append(sequence)
+        self._move(sequence, source, range(first, first + self.needed(sequence)))
+
+    def take_back(self, sequence: Sequence, *, spoiled: bool = False) -> None:
+        """If `spoiled`, its slots may hold garbage, and are wiped."""
+        self.holders.remove(sequence)
+        if spoiled or not self._cache.shares_prefixes:
+            self._cache.clear(self.places(sequence))
+        else:
+            self._left[sequence.slots.start] = sequence.tokens[: sequence.fed]
+        sequence.slots, sequence.fed = range(0), 0
+
+    def awaits_prefix(self, sequence: Sequence) -> bool:
+        """Whether another sequence is about to feed much of this one."""
+        if not self._cache.shares_prefixes:
+            return False
+        wanted = sequence.first_read
+        coming = max((_common_length(sequence.tokens, o.tokens, wanted) for o in self.holders), default=0)
+        _, present = self._best_prefix(sequence, -1)
+        return coming > present and (coming == wanted or coming - present >= _WORTH_WAITING)
+
+    def _gap(self, sequence: Sequence) -> int:
+        """Return the start of the lowest gap that fits. If none does, others move apart to make one."""
+        others = sorted((each for each in self.holders if each is not sequence), key=lambda o: o.slots.start)
+        first, needed = 0, self.needed(sequence)
+        for start, stop in [*((o.slots.start, o.slots.stop) for o in others), (self.count, 0)]:
+            if start - first >= needed:
+                return first
+            first = stop
+        bottom, top, own = 0, self.count, sequence.slots.start if sequence.slots else self.count
+        for other in (other for other in others if other.slots.start < own):
+            self._move(other, other.slots.start, range(bottom, bottom := bottom + len(other.slots)))
+        for other in (other for other in reversed(others) if other.slots.start > own):
+            self._move(other, other.slots.start, range(top - len(other.slots), top))
+            top = other.slots.start
+        return bottom
+
+    def _move(self, sequence: Sequence, source: int, slots: range) -> None:
+        if source != slots.start and sequence.fed:
+            self._cache.copy(source * self.size, slots.start * self.size, sequence.fed)
+        sequence.slots = slots
+        self._left = {
+            first: tokens[: (slots.start - first) * self.size] if first < slots.start else tokens
+            for first, tokens in self._left.items()
+            if first not in slots
+        }
+
+    def _best_prefix(self, sequence: Sequence, own: int) -> tuple[int, int]:
+        """Return the slot that starts with the most of `sequence`, and how much. Its own wins a tie."""
+        shared, wanted = {own: 0}, sequence.first_read
+        if self._cache.shares_prefixes:
+            for first, tokens in self._left.items():
+                shared[first] = _common_length(sequence.tokens, tokens, wanted)
+            for o in self.holders:
+                shared[o.slots.start] = _common_length(sequence.tokens, o.tokens, min(wanted, o.fed))
+        return max(shared.items(), key=lambda item: item[1])
+
+
+def _common_length(first: list[int], second: list[int], most: int) -> int:
+    """The length of the common prefix, up to `most`. Bisects, as comparing slices is fast."""
+    low, high = 0, min(most, len(first), len(second))
+    while low < high:
+        middle = (low + high + 1) // 2
+        if first[low:middle] == second[low:middle]:
+            low = middle
+        else:
+            high = middle - 1
+    return low

@@ -1,0 +1,41 @@
+"""A request as a back end gets it: checked, tokenized, and with its index open."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container
+from dataclasses import dataclass
+
+from guiderail.index.index import Index
+from guiderail.index.mask import MaskWords
+from guiderail.replies.shape import Shape
+from guiderail.vocabulary.vocabulary import Vocabulary
+from sampler_service.core.request import Request
+
+
+@dataclass(frozen=True)
+class Healing:
+    """The prompt's last token is taken back, and sampled again together with what follows it."""
+
+    candidates: MaskWords  # the tokens that start with its bytes
+    allowed: MaskWords  # those of them whose rest may start the output
+    budget_narrowed: bool
+    rest_of: Callable[[int], list[int]]  # what a candidate adds to the output, in tokens of its own
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prepared:
+    """What all of a request's samples share."""
+
+    request: Request
+    prompt: list[int]  # whole, before healing
+    healing: Healing | None
+    max_tokens: int
+    uncounted: int  # of those, the ones that were added for a call's markers
+    index: Index | None  # None for free text
+    free_mask: MaskWords  # for free text, every id that the tokenizer has: not the logits' padding
+    endless_mask: MaskWords  # the same, less those that would end the text
+    shape: Shape
+    shown_ids: Container[int]  # the special tokens that are part of the text
+    options: dict[str, list[int]]  # for a choice's probabilities: the prompt and then each option
+    vocabulary: Vocabulary
+    encode: Callable[[bytes], list[int]]  # as the tokenizer would in mid-text
