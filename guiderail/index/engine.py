@@ -86,7 +86,7 @@ class Engine:
         self._byte_moves: dict[int, list[tuple[int, int, int]]] = {}
         self._opens: dict[int, int] = {}
         self._rough: dict[int, int] = {}  # the horizons that σ stores, which take no planning
-        self._narrowed: dict[tuple[int, int], int] = {}  # masks by handle and budget
+        self._narrowed: dict[tuple[int, int], tuple[int, int]] = {}  # by stand-in and budget
 
         cost = memory.run(entries.link)
         self._is_doubtful = bool(memory.numbers[SLOTS["is_doubtful"]])
@@ -218,14 +218,16 @@ class Engine:
             self._learn(handle)
         if remaining is None or remaining > self.horizons[handle]:
             return self.masks[handle]
-        key = handle, min(remaining, NEVER)
-        number = self._narrowed.get(key)
-        if number is None:
+        key = self.stand_in(handle), min(remaining, NEVER)
+        known = self._narrowed.get(key)
+        if known is None:
             if len(self._narrowed) >= self._limits.max_states:
                 self._narrowed.clear()
-            number, horizon = self._compute(handle, WITHIN, key[1], np.empty(self.words, np.int32))
-            self._narrowed[key] = number
-            self.horizons[handle] = min(horizon, self.horizons[handle])
+            known = self._narrowed[key] = self._compute(
+                key[0], WITHIN, key[1], np.empty(self.words, np.int32)
+            )
+        number, horizon = known
+        self.horizons[handle] = min(horizon, self.horizons[handle])
         return number
 
     def mask(self, handle: int) -> Mask:

@@ -1,3 +1,5 @@
+from functools import cache
+
 import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -15,23 +17,36 @@ def _moves_are_never_slow_by_the_clock(monkeypatch):
     monkeypatch.setattr(mover, "_USUAL_SECONDS", 60)
 
 
-@pytest.fixture(scope="session")
-def random_model(tmp_path_factory):
-    folder = save_tiny_model(tmp_path_factory.mktemp("random"), GPT2, max_position_embeddings=1024)
-    return load_model(ModelSettings(model=folder, device="cpu"))
+@cache
+def _load(name):
+    return load_model(ModelSettings(model=name, device="cpu"))
 
 
 @pytest.fixture(scope="session")
-def small_model():
-    return load_model(ModelSettings(model=GPT2, device="cpu"))
+def random_folder(tmp_path_factory):
+    return save_tiny_model(tmp_path_factory.mktemp("random"), GPT2, max_position_embeddings=1024)
 
 
 @pytest.fixture(scope="session")
-def reference():
+def random_model(random_folder):
+    return _load(random_folder)
+
+
+@pytest.fixture(scope="module", params=["random", pytest.param(GPT2, marks=pytest.mark.slow)])
+def model_name(request, random_folder):
+    return random_folder if request.param == "random" else request.param
+
+
+@pytest.fixture(scope="module")
+def small_model(model_name):
+    return _load(model_name)
+
+
+@pytest.fixture(scope="module")
+def reference(model_name):
     """The same model, untouched, and its tokenizer."""
-    return AutoModelForCausalLM.from_pretrained(GPT2).requires_grad_(False), AutoTokenizer.from_pretrained(
-        GPT2
-    )
+    module = AutoModelForCausalLM.from_pretrained(model_name).requires_grad_(False)
+    return module, AutoTokenizer.from_pretrained(model_name)
 
 
 @pytest.fixture(scope="module")

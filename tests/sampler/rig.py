@@ -2,6 +2,7 @@
 
 import asyncio
 
+import pytest
 import torch
 from prometheus_client import CollectorRegistry
 from transformers import AutoTokenizer, GPT2Config, GPT2LMHeadModel
@@ -17,6 +18,11 @@ from tests.mask_sources import CompilingSource
 
 GPT2 = "distilbert/distilgpt2"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+# `small_model` is a random one and, in the slow tests, distilgpt2. This leaves out the first.
+real_weights = pytest.mark.parametrize(
+    "model_name", [pytest.param(GPT2, marks=pytest.mark.slow)], indirect=True
+)
 
 
 def save_model(folder, width, favourites=(), eos=50256, tokenizer=GPT2):

@@ -19,7 +19,7 @@ from sampler_service.backends.builtin.runner import PackedRunner
 from sampler_service.core.errors import DrainingError, GenerationError, QueueFullError, RequestError
 from sampler_service.core.request import Message, Reasoning
 from tests.mask_sources import CompilingSource
-from tests.sampler.rig import Rig, ask
+from tests.sampler.rig import Rig, ask, real_weights
 
 ENDLESS = {"constraint": Regex("( [a-z]+){900}"), "max_tokens": 1000, "finish_in_budget": False, "seed": 0}
 CHAT = (Message("user", "Hello"),)
@@ -172,7 +172,7 @@ def test_an_index_that_is_busy_holds_up_no_other_request(random_model):
         asyncio.run(run())
 
 
-@pytest.mark.slow
+@real_weights
 def test_a_known_dense_regex_adds_no_thread_no_mask_and_no_whole_head_to_a_step(small_model, monkeypatch):
     calls, dense = Counter(), Regex(r"[^\n]{1,500}")
 
@@ -202,6 +202,7 @@ def test_a_known_dense_regex_adds_no_thread_no_mask_and_no_whole_head_to_a_step(
 def test_a_full_queue_refuses_and_a_cancelled_request_frees_its_row(random_model):
     async def run():
         with await rig.sampler.submit(ask("A", **ENDLESS)) as running:
+            await anext(running)
             while rig.metric("queue_depth"):
                 await anext(running)
             queued = [await rig.sampler.submit(ask("B", max_tokens=2, seed=0)) for _ in range(2)]

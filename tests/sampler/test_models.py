@@ -18,7 +18,7 @@ from sampler_service.core.errors import ModelError, RequestError
 from sampler_service.core.events import FinishReason
 from sampler_service.core.request import Reasoning
 from sampler_service.core.settings import ModelSettings
-from tests.sampler.rig import GPT2, SMOLLM2, Rig, save_model
+from tests.sampler.rig import GPT2, SMOLLM2, Rig, real_weights, save_model
 
 
 def test_padding_ids_are_never_sampled_guided_or_not(tmp_path):
@@ -85,6 +85,7 @@ def test_a_model_that_cannot_be_batched_is_still_served(tmp_path, dtype):
     assert all(re.fullmatch("[0-9]{3}-abc-[a-z]{3}", result.text) for result in results)
 
 
+@real_weights
 def test_a_cached_revision_starts_offline(small_model):
     commit = Path(hf_hub_download(GPT2, "config.json")).parent.name
     script = (

@@ -52,14 +52,16 @@ def generate_with_plain_mask(module, tokenizer, vocabulary, prompt, constraint, 
 @pytest.mark.parametrize(
     ("name", "device"),
     [
-        (GPT2, "cpu"),
-        (SMOLLM2, "cpu"),
+        ("random", "cpu"),
+        pytest.param(GPT2, "cpu", marks=pytest.mark.slow),
+        pytest.param(SMOLLM2, "cpu", marks=pytest.mark.slow),
         pytest.param(
             SMOLLM2, "cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
         ),
     ],
 )
-def test_greedy_output_is_that_of_transformers(name, device):
+def test_greedy_output_is_that_of_transformers(name, device, random_folder):
+    name = random_folder if name == "random" else name
     model = load_model(ModelSettings(model=name, device=device, dtype="float32"))
     module = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).to(device)
     tokenizer = AutoTokenizer.from_pretrained(name)
@@ -112,6 +114,21 @@ def test_a_cache_too_small_for_the_batch_changes_nothing(rig, small_model):
         assert [result.token_ids for result in tight.samples("Words:", **options)] == expected
         assert 0 < tight.metric("kv_cache_bytes") <= 3 << 20
         assert tight.metric("tokens_total", kind="fed") > 6 * 32  # some rows were fed twice
+
+
+@pytest.mark.parametrize("max_batch", [3, 40], ids=["slots", "many small slots"])
+def test_sequences_that_outgrow_their_slots_or_are_preempted_write_the_same(random_model, max_batch):
+    """The cache holds 4,096 tokens, and these need more."""
+    words = {"constraint": Regex(r"( [a-z]{2,9}){900}"), "max_tokens": 70, "temperature": 0, **PLAIN}
+    requests = [
+        ask(f"{n}" + " word" * size, **words) for n, size in enumerate([5, 660, 30, 900, 640, 45] * 2)
+    ]
+
+    async def together(rig):
+        return [results[0].token_ids for results in await asyncio.gather(*map(rig.results, requests))]
+
+    with Rig(random_model) as roomy, Rig(random_model, max_batch=max_batch, kv_cache_mb=1) as tight:
+        assert asyncio.run(together(tight)) == asyncio.run(together(roomy))
 
 
 def test_sampled_frequencies_match_the_masked_distribution(rig, reference):
