@@ -2,9 +2,9 @@
 
     python -m benchmarks.service_path [--model M] [--rounds N]
 
-The work is the regex workload: each text's states, in order, one at a time as a single stream asks for
-them. A real indexer on loopback compiles and stores them first, and is then restarted. Times are from
-asking the sampler's mask source to holding the mask, with the thread hand-over that a miss needs.
+The work is the regex workload: each text's masks, in order, under a budget, as one stream asks for them. A
+real indexer on loopback compiles and fills them first, and is then restarted. A page of stored masks is
+taken in the background; here it is waited for, and timed apart.
 """
 
 import argparse
@@ -16,31 +16,30 @@ from collections import defaultdict
 from contextlib import closing
 from pathlib import Path
 
+import grpc
 import numpy as np
+from prometheus_client import REGISTRY
 from tokenizers import Tokenizer
 
 import guiderail
 from guiderail.cli import main as command
 from guiderail.service.access import ClientAccess
-from harness.services import GPT2, start_indexer
-from sampler_service.masks import MaskSource
-from sampler_service.masks.indexer import IndexerOrigin
-from sampler_service.masks.snapshot import SnapshotOrigin
+from guiderail.v1.indexer_pb2 import DescribeRequest
+from guiderail.v1.indexer_pb2_grpc import IndexerServiceStub
+from harness.services import GPT2, start_indexer, wait_until
+from sampler_service.masks.cache import IndexCache
+from sampler_service.masks.indexer import IndexerSource
+from sampler_service.masks.snapshot import SnapshotSource
 
 WORKLOAD = Path(__file__).with_name("regex_workload.jsonl")
 
 
-def workload(model, vocabulary):
-    """Each constraint, with the distinct state keys along its texts."""
+def workload(model):
+    """Each constraint, with its texts' tokens."""
     tokenizer = Tokenizer.from_pretrained(model)
     for row in map(json.loads, WORKLOAD.read_text().splitlines()):
-        constraint, keys = guiderail.Regex(row["regex"]), []
-        for text in row["texts"]:
-            cursor = guiderail.compile(constraint, vocabulary).cursor()
-            for token in tokenizer.encode(text, add_special_tokens=False).ids:
-                keys.append(cursor.state_key)
-                cursor.advance(token)
-        yield constraint, list(dict.fromkeys(keys))
+        texts = [tokenizer.encode(text, add_special_tokens=False).ids for text in row["texts"]]
+        yield guiderail.Regex(row["regex"]), texts
 
 
 def timed(work, *arguments):
@@ -49,47 +48,70 @@ def timed(work, *arguments):
     return time.perf_counter() - started
 
 
-def through(origin, vocabulary, work):
-    """One pass with a new mask source: the times of first masks, of misses, and of hits."""
-    firsts, misses, hits = [], [], []
-    with closing(MaskSource(vocabulary, [origin])) as source:
-        source.open(guiderail.Regex("connect")).result()
-        for constraint, keys in work:
-            started = time.perf_counter()
-            opened = source.open(constraint).result()
-            opened.mask(keys[0]).result()
+def steps(index, texts, out):
+    times = []
+    for tokens in texts:
+        cursor = index.cursor(1000)
+        for token in tokens:
+            times.append(timed(cursor.fill_mask, out))
+            cursor.advance(token)
+    return times
+
+
+def through(source, vocabulary, work, out):
+    """One pass with a new cache: the times of first masks, of paging for each state, and of steps' masks."""
+
+    def fetched():
+        return REGISTRY.get_sample_value("guiderail_sampler_masks_total", {"source": "fetched"}) or 0
+
+    firsts, pages, masks = [], [], []
+    with closing(IndexCache(vocabulary, [source])) as cache:
+        cache.open(guiderail.Regex("connect"))
+        for constraint, texts in work:
+            cache._pager.submit(int).result()
+            before, started = fetched(), time.perf_counter()
+            index = cache.open(constraint)
+            index.cursor().fill_mask(out)
             firsts.append(time.perf_counter() - started)
-            for times in (misses, hits):
-                times += [timed(lambda mask, key: mask(key).result(), opened.mask, key) for key in keys[1:]]
-    return firsts, misses, hits
+            cache._pager.submit(int).result()
+            count = int(fetched() - before)
+            pages += [(time.perf_counter() - started) / count] * count
+            masks += steps(index, texts, out)
+    return firsts, pages, masks
 
 
 def measure(model, rounds, folder):
     vocabulary = guiderail.Vocabulary.from_pretrained(model)
-    work, snapshot = list(workload(model, vocabulary)), folder / "all.snapshot"
+    work, snapshot = list(workload(model)), folder / "all.snapshot"
     masks, firsts = defaultdict(list), defaultdict(list)
 
     def over_grpc(indexer):
-        return through(IndexerOrigin(indexer.address, vocabulary, ClientAccess()), vocabulary, work)
+        return through(IndexerSource(indexer.address, vocabulary, ClientAccess()), vocabulary, work, out)
 
     def first_in_process(constraint, store):
         guiderail.compile(constraint, vocabulary, store=store).cursor().fill_mask(out)
 
     out = np.empty((len(vocabulary) + 31) // 32, np.int32)
-    with start_indexer(folder / "store", "--fill-states=0") as indexer:
-        firsts["over gRPC, never compiled"], masks["over gRPC, not yet stored"], _ = over_grpc(indexer)
+    with start_indexer(folder / "store", "--fill-states=1000") as indexer:
+        firsts["over gRPC, never compiled"], _, _ = over_grpc(indexer)
+        with grpc.insecure_channel(indexer.address) as channel:
+            wait_until(lambda: not IndexerServiceStub(channel).Describe(DescribeRequest()).fills_pending, 600)
         command(["snapshot", "--from-indexer", indexer.address, "--output", str(snapshot)])
         indexer.stop()
         indexer.start()
         indexer.wait_until_serving()
         for _ in range(rounds):
-            for name, (first, miss, hit) in {
-                "over gRPC, stored": over_grpc(indexer),
-                "from a snapshot": through(SnapshotOrigin(snapshot, vocabulary), vocabulary, work),
+            for name, (first, page, mask) in {
+                "over gRPC": over_grpc(indexer),
+                "from a snapshot": through(SnapshotSource(snapshot, vocabulary), vocabulary, work, out),
             }.items():
-                firsts[name] += first
-                masks[name] += miss
-                masks["from the local cache"] += hit
+                firsts[f"{name}, stored"] += first
+                masks[f"in a page {name}, in the background"] += page
+                masks["a step's, after the page"] += mask
+            for constraint, texts in work:
+                masks["a step's, with no page"] += steps(
+                    guiderail.compile(constraint, vocabulary), texts, out
+                )
             for name, store in {
                 "compile(store=...), stored": folder / "store",
                 "compile, no store": None,

@@ -8,7 +8,7 @@ import pytest
 from guiderail import ConstraintError, JsonSchema, Regex, ServiceError, StructuralTag
 from guiderail.cli import main
 from harness.faults import fault_run
-from harness.services import DISTILGPT2, GPT2, start_indexer, start_sampler
+from harness.services import start_indexer, start_sampler
 from harness.stored import write_snapshot
 
 WORDS = Regex(r"( [a-zé]{2,12}){3,6}\.")
@@ -37,40 +37,43 @@ def replies(client):
     return [result.text or result.tool_calls[0].arguments for result in results]
 
 
-def test_a_snapshot_alone_gives_the_indexers_text(tmp_path, gpt2_sampler, gpt2_client):
+def test_a_snapshot_alone_gives_the_indexers_text(tmp_path, tiny_model, tiny_sampler, tiny_client):
     rows = [{"regex": WORDS.pattern}, {"json_schema": SCHEMA}, {"structural_tag": TAG}, REQUIRED]
     rows.append(TOOLS | rows[0])
     (tmp_path / "list").write_text("\n".join(map(json.dumps, rows)))
-    flags = ["--model", GPT2, "--fill-states", "40", "--output", str(tmp_path / "s")]
+    flags = ["--model", tiny_model, "--fill-states", "40", "--output", str(tmp_path / "s")]
     assert main(["snapshot", str(tmp_path / "list"), *flags]) == 0
-    with start_sampler(f"--snapshot={tmp_path / 's'}", model=GPT2) as sampler, sampler.client() as client:
+    with (
+        start_sampler(f"--snapshot={tmp_path / 's'}", model=tiny_model) as sampler,
+        sampler.client() as client,
+    ):
         found = texts(client) + replies(client)
-        assert found == texts(gpt2_client) + replies(gpt2_client)
+        assert found == texts(tiny_client) + replies(tiny_client)
         assert len(set(found)) == 8
         assert re.fullmatch(WORDS.pattern, found[0])
-        for each in (sampler, gpt2_sampler):
+        for each in (sampler, tiny_sampler):
             assert each.metric("guiderail_sampler_masks_total", source="fetched")
         with pytest.raises(ServiceError, match="lacks this constraint") as caught:
             client.generate("Tell me about", Regex("other"))
         assert caught.value.code == "FAILED_PRECONDITION"
 
 
-def test_a_snapshot_for_another_tokenizer_stops_the_sampler(tmp_path, smollm2):
-    path = write_snapshot(tmp_path / "s", [WORDS], smollm2, 1)
+def test_a_snapshot_for_another_tokenizer_stops_the_sampler(tmp_path, gpt2, tiny_model):
+    path = write_snapshot(tmp_path / "s", [WORDS], gpt2, 1)
     with pytest.raises(ServiceError, match="is for another tokenizer") as caught:
-        start_sampler(f"--snapshot={path}", model=DISTILGPT2)
+        start_sampler(f"--snapshot={path}", model=tiny_model)
     assert "Traceback" not in str(caught.value)
 
 
-def test_a_stream_outlives_its_indexer_and_a_restart_compiles_nothing(tmp_path):
-    long = Regex(r"( [a-z]{2,6}){25}")
+def test_a_stream_outlives_its_indexer_and_a_restart_compiles_nothing(tmp_path, tiny_model):
+    long, flags = Regex(r"( [a-z]{2,6}){200}"), ["--max-open-indexes=1"]
     with (
         start_indexer(tmp_path, "--fill-states=0") as indexer,
-        start_sampler(f"--indexer={indexer.address}", "--max-open-indexes=1") as sampler,
+        start_sampler(f"--indexer={indexer.address}", *flags, model=tiny_model) as sampler,
         sampler.client() as client,
     ):
         first = texts(client)
-        with client.stream("Once", long, seed=1) as stream:
+        with client.stream("Once", long, seed=1, max_tokens=800) as stream:
             chunks = [next(stream)]
             with pytest.raises(ConstraintError, match="position"):
                 client.generate("Once", Regex("a("))
@@ -85,8 +88,8 @@ def test_a_stream_outlives_its_indexer_and_a_restart_compiles_nothing(tmp_path):
         assert indexer.metric("guiderail_indexer_compiles_total") == 0
 
 
-def test_the_fault_run_in_short():
-    report = fault_run(requests=100, streams=16, kills=2)
+def test_the_fault_run_in_short(tiny_model):
+    report = fault_run(requests=100, streams=16, kills=2, model=tiny_model)
     assert report["failures"] == []
     assert min(report["valid"], report["refused"], report["cancelled"], report["masks fetched"]) > 0
     assert report["kills"] == 3

@@ -10,7 +10,7 @@ from sampler_service.backends.builtin.model import load_model
 from sampler_service.core.request import Reasoning
 from sampler_service.core.settings import ModelSettings
 from sampler_service.guidance.drafts import Drafter
-from tests.sampler.rig import Rig, ask, save_model
+from tests.sampler.rig import GPT2, Rig, ask, save_model
 
 FIELDS = {"kind": {"enum": ["cat", "dog"]}, "is_tame": {"type": "boolean"}, "name": {"maxLength": 6}}
 PET = {"type": "object", "properties": FIELDS, "required": [*FIELDS], "additionalProperties": False}
@@ -43,13 +43,13 @@ def without_drafts(monkeypatch):
     ],
     ids=["greedy", "penalties", "cut off", "reasoning"],
 )
-def test_drafts_take_fewer_passes_to_the_same_tokens(rig, monkeypatch, options):
+def test_drafts_take_fewer_passes_to_the_same_tokens(rig, model_name, monkeypatch, options):
     options = {"max_tokens": 90, "seed": 0} | options
     drafted, passes, _ = run(rig, PROMPT, PETS, **options)
     without_drafts(monkeypatch)
     plain, plain_passes, _ = run(rig, PROMPT, PETS, **options)
     assert drafted == plain
-    assert passes < (0.7 if options.get("temperature") == 0 else 1) * plain_passes
+    assert passes < (0.7 if (model_name, options.get("temperature")) == (GPT2, 0) else 1) * plain_passes
 
 
 def test_a_row_that_is_sent_back_to_the_queue_keeps_its_draft(rig, small_model):

@@ -14,7 +14,7 @@ from sampler_service.backends.builtin.model import load_model
 from sampler_service.core.events import FinishReason, Result
 from sampler_service.core.request import Reasoning
 from sampler_service.core.settings import ModelSettings
-from tests.sampler.rig import Rig, ask, save_model
+from tests.sampler.rig import Rig, ask, real_weights, save_model
 
 STORY = {
     "type": "object",
@@ -92,6 +92,7 @@ def test_a_constraint_with_one_match_needs_no_model(rig):
     assert rig.metric("batch_size_count") == before
 
 
+@real_weights
 def test_healing_reads_a_trailing_space_as_the_start_of_the_next_word(rig):
     prompt = "The President of the United States, Barack"
     healed = rig.one(prompt + " ", Regex("[A-Za-z]+"), max_tokens=1, temperature=0)
@@ -116,6 +117,7 @@ def test_healed_text_still_matches_within_the_budget(rig, prompt, pattern):
         assert [score.token_id for score in result.scores] == list(result.token_ids)
 
 
+@real_weights
 def test_reasoning_ends_at_its_marker_and_comes_back_apart(rig):
     result = rig.one(COUNTING, Regex("[a-z]{3}"), reasoning=Reasoning(", 7", 30), temperature=0)
     assert result.reasoning == " 5, 6"
@@ -123,6 +125,7 @@ def test_reasoning_ends_at_its_marker_and_comes_back_apart(rig):
     assert result.finish.reasoning_tokens == len(result.reasoning_token_ids) == 5
 
 
+@real_weights
 def test_reasoning_that_runs_out_has_its_marker_written_for_it(rig):
     options = {"max_tokens": 3, "temperature": 0, "logprobs": True, "token_healing": False}
     result = rig.one(COUNTING, Regex(" is [a-z]+"), reasoning=Reasoning("\nMy name", 3), **options)
@@ -132,6 +135,7 @@ def test_reasoning_that_runs_out_has_its_marker_written_for_it(rig):
     assert len(result.reasoning_scores) == 3
 
 
+@real_weights
 def test_a_stop_string_is_never_sent_even_across_tokens(rig):
     result = rig.one(COUNTING, stop=("6, 9", ", 8"), temperature=0)
     assert (result.text, result.finish.reason) == (" 5, 6, 7", FinishReason.STOP_STRING)

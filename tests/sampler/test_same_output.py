@@ -11,7 +11,7 @@ from guiderail import Choice, JsonSchema, Regex
 from sampler_service.backends.builtin.model import load_model
 from sampler_service.core.events import Result
 from sampler_service.core.settings import ModelSettings
-from tests.sampler.rig import GPT2, SMOLLM2, Rig, ask
+from tests.sampler.rig import GPT2, SMOLLM2, Rig, ask, real_weights
 
 PERSON = JsonSchema(
     {
@@ -73,6 +73,7 @@ def test_greedy_output_is_that_of_transformers(name, device, random_folder):
         assert [asyncio.run(rig.results(request))[0].token_ids for request in requests] == expected
 
 
+@real_weights
 def test_repetition_penalty_is_that_of_transformers(rig, reference):
     prompt, vocabulary = "No, no, no, no,", rig.model.vocabulary
     expected = generate_with_plain_mask(*reference, vocabulary, prompt, None, 10, repetition_penalty=1.8)
@@ -107,6 +108,7 @@ def test_the_restricted_head_changes_nothing(rig):
         assert [r.token_ids for r in restricted] == [r.token_ids for r in whole]
 
 
+@real_weights
 def test_a_cache_too_small_for_the_batch_changes_nothing(rig, small_model):
     options = {"n": 6, "seed": 5, "max_tokens": 30, "constraint": Regex(r"( [a-z]{2,9}){40}"), **PLAIN}
     expected = [result.token_ids for result in rig.samples("Words:", **options)]

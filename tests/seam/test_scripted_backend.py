@@ -13,8 +13,8 @@ from harness.services import SMOLLM2, Service, wait_until
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 
 
-def start(indexer):
-    flags = [f"--model={SMOLLM2}", f"--indexer={indexer.address}", "--http-port=0"]
+def start(indexer, *flags):
+    flags = [f"--model={SMOLLM2}", f"--indexer={indexer}", "--http-port=0", *flags]
     root = str(Path(__file__).parents[2])
     return Service("tests.seam.scripted", flags, {"PYTHONPATH": root}).wait_until_serving()
 
@@ -25,7 +25,7 @@ def wanting(text):
 
 @pytest.fixture(scope="module")
 def sampler(shared_indexer):
-    with start(shared_indexer) as running:
+    with start(shared_indexer.address) as running:
         yield running
 
 
@@ -55,9 +55,23 @@ def test_http(sampler):
         assert texts == ["a b c", "a b c"]
 
 
+def test_only_the_sampler_retries_its_indexer(tmp_path):
+    with start(f"unix:{tmp_path}/nobody", "--indexer-timeout=0.3") as sampler, sampler.client() as client:
+        with pytest.raises(ServiceError, match="no indexer answered within"):
+            client.generate(wanting("a"), Regex("a"))
+        with (
+            openai.OpenAI(base_url=sampler.http_url, api_key="none") as api,
+            pytest.raises(openai.APIStatusError),
+        ):
+            api.chat.completions.create(
+                model=SMOLLM2, messages=wanting("a"), extra_body={"guided_regex": "a"}
+            )
+        assert sampler.metric("guiderail_sampler_requests_total") == 2
+
+
 def test_a_dead_back_end_fails_health_and_every_waiting_request(shared_indexer):
     with (
-        start(shared_indexer) as sampler,
+        start(shared_indexer.address) as sampler,
         sampler.client(retries=0) as client,
         ThreadPoolExecutor() as threads,
     ):

@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import openai
 import pytest
@@ -42,8 +43,9 @@ def test_a_sampler_from_loading_through_overload_to_draining(shared_indexer, tin
         assert sampler.is_serving()
 
         with ThreadPoolExecutor(1) as thread:
-            with client.stream("Digits: ", ENDLESS, n=3) as whole_batch:
-                next(whole_batch)
+            with ExitStack() as whole_batch:
+                for _ in range(3):  # one request with n=3 would give up a row
+                    next(whole_batch.enter_context(client.stream("Digits: ", ENDLESS)))
                 wait_until(lambda: sampler.metric("guiderail_sampler_running") == 3)
                 queued = thread.submit(client.generate, "Digit: ", Regex("[0-9]"))
                 wait_until(lambda: sampler.metric("guiderail_sampler_queue_depth") == 1)
