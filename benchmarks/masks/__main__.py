@@ -51,19 +51,19 @@ def parse_arguments():
 def load(model):
     from huggingface_hub import hf_hub_download
 
-    from benchmarks.masks.work import Speller
+    from benchmarks.masks.work import Encoder
     from guiderail import Vocabulary
 
     vocabulary = Vocabulary.from_pretrained(model)
     tokenizer = hf_hub_download(model, "tokenizer.json")
-    return vocabulary, tokenizer, Speller(vocabulary, tokenizer)
+    return vocabulary, tokenizer, Encoder(vocabulary, tokenizer)
 
 
 def run_race(arguments, title, model, kind, rows, peers, rounds):
     from benchmarks.masks import race, report
 
-    vocabulary, tokenizer, speller = load(model)
-    cases, limits = speller.cases(rows), (arguments.case_seconds, arguments.engine_seconds)
+    vocabulary, tokenizer, encoder = load(model)
+    cases, limits = encoder.cases(rows), (arguments.case_seconds, arguments.engine_seconds)
     with tempfile.TemporaryDirectory() as folder:
         saved, job = Path(folder, "vocabulary"), Path(folder, "job")
         saved.write_bytes(vocabulary.to_bytes())
@@ -128,11 +128,11 @@ def main():
         run_programs(arguments)
     if "tags" in arguments.parts:
         run_tag_races(arguments)
-    vocabulary, tokenizer, speller = load(MODELS["GPT-2"])
+    vocabulary, tokenizer, encoder = load(MODELS["GPT-2"])
     if "scaling" in arguments.parts:
         show("Hard patterns", scaling.hard_table(vocabulary, tokenizer))
         show("Bounds and sizes", scaling.growth_table(vocabulary))
-        show("Long outputs", scaling.length_table(vocabulary, speller))
+        show("Long outputs", scaling.length_table(vocabulary, encoder))
     if "startup" in arguments.parts:
         show("Start-up", startup.startup_table(MODELS["GPT-2"]))
     if "paper" in arguments.parts:

@@ -67,13 +67,13 @@ def hard_table(vocabulary, tokenizer_path):
     return table(["regex", "guiderail's first, ms", "llguidance's"], zip(patterns, *columns, strict=True))
 
 
-def length_table(vocabulary, speller):
+def length_table(vocabulary, encoder):
     out = np.empty((len(vocabulary) + 31) // 32, np.int32)
     rows = []
     for name, (constraint, opening, repeated) in LONG_OUTPUTS.items():
         cursor = guiderail.compile(constraint, vocabulary).cursor()
         times = []
-        for token_id in speller.spell(opening + repeated * 4000)[:10_000]:
+        for token_id in encoder.spell(opening + repeated * 4000)[:10_000]:
             started = perf_counter()
             cursor.fill_mask(out)
             cursor.advance(token_id)

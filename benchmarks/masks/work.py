@@ -41,7 +41,7 @@ def schemas(corpus, count, seed):
     ]
 
 
-class Speller:
+class Encoder:
     """Spells a text as the tokenizer does or, where that would change the text, longest token first."""
 
     def __init__(self, vocabulary, tokenizer_path):

@@ -13,7 +13,7 @@ import grpc
 
 from guiderail.client.attempts import Attempts
 from guiderail.client.connection import Connection
-from guiderail.client.requests import Guide, Prompt, Settings, as_constraint, build_request
+from guiderail.client.requests import ConstraintLike, Prompt, Settings, as_constraint, build_request
 from guiderail.client.results import Chunk, ChunkReader, Model, Result, read_model, read_result
 from guiderail.errors import ServiceError
 from guiderail.service.channels import open_aio_channel
@@ -114,13 +114,13 @@ class AsyncClient(Connection):
         return SamplerServiceStub(self._channel)
 
     async def generate(
-        self, prompt: Prompt, constraint: Guide = None, **settings: Unpack[Settings]
+        self, prompt: Prompt, constraint: ConstraintLike = None, **settings: Unpack[Settings]
     ) -> Result:
         """Continue raw text, or answer chat messages, with text that matches `constraint`."""
         return (await self.generate_many(prompt, constraint, n=1, **settings))[0]
 
     async def generate_many(
-        self, prompt: Prompt, constraint: Guide = None, *, n: int, **settings: Unpack[Settings]
+        self, prompt: Prompt, constraint: ConstraintLike = None, *, n: int, **settings: Unpack[Settings]
     ) -> list[Result]:
         """Draw `n` independent samples, which share the prompt's work."""
         constraint = as_constraint(constraint)
@@ -129,7 +129,7 @@ class AsyncClient(Connection):
         return [read_result(sample, constraint) for sample in response.samples]
 
     def stream(
-        self, prompt: Prompt, constraint: Guide = None, *, n: int = 1, **settings: Unpack[Settings]
+        self, prompt: Prompt, constraint: ConstraintLike = None, *, n: int = 1, **settings: Unpack[Settings]
     ) -> AsyncStream:
         """Generate in chunks. The service's refusal, if any, is raised in place of the first one."""
         constraint = as_constraint(constraint)

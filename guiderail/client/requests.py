@@ -16,7 +16,7 @@ from guiderail.v1.sampler_pb2 import GenerateRequest, Sampling, ToolCall
 Prompt: TypeAlias = str | Sequence[Mapping[str, Any]]
 """Raw text, or chat messages such as `[{"role": "user", "content": "Hello"}]`."""
 
-Guide: TypeAlias = Constraint | type | None
+ConstraintLike: TypeAlias = Constraint | type | None
 """A constraint, a Pydantic class as short for its `JsonSchema`, or None for free text."""
 
 _MESSAGE_KEYS = {"role", "content", "tool_calls", "tool_call_id", "name", "reasoning", "reasoning_content"}
@@ -52,7 +52,7 @@ class Settings(TypedDict, total=False):
     timeout: float | None
 
 
-def as_constraint(guide: Guide) -> Constraint | None:
+def as_constraint(guide: ConstraintLike) -> Constraint | None:
     return JsonSchema(guide) if isinstance(guide, type) else guide
 
 

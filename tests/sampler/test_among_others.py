@@ -13,9 +13,9 @@ from guiderail import Choice, ConstraintError, JsonSchema, Regex
 from guiderail.index.cursor import Cursor
 from guiderail.index.engine import Engine
 from guiderail.index.memory import TooSlow
-from sampler_service.backends.builtin.head import Head
+from sampler_service.backends.builtin.forward.head import Head
+from sampler_service.backends.builtin.forward.runner import PackedRunner
 from sampler_service.backends.builtin.mover import Mover
-from sampler_service.backends.builtin.runner import PackedRunner
 from sampler_service.core.errors import DrainingError, GenerationError, QueueFullError, RequestError
 from sampler_service.core.request import Message, Reasoning
 from tests.mask_sources import CompilingSource

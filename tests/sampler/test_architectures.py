@@ -6,13 +6,13 @@ import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from sampler_service.backends.builtin.cpu_linear import (
+from sampler_service.backends.builtin.forward.cpu_linear import (
     PackedLinear,
     can_pack,
     pack_linear_layers,
     unpack_linear_layers,
 )
-from sampler_service.backends.builtin.network import Network
+from sampler_service.backends.builtin.forward.network import Network
 from sampler_service.backends.builtin.sequence import Feed
 
 SMALL = {

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from guiderail.vocabulary.vocabulary import Vocabulary
 from sampler_service.backends.builtin.device_masks import DeviceMasks
+from sampler_service.backends.builtin.forward.network import Network, Runner
 from sampler_service.backends.builtin.group import Sample
-from sampler_service.backends.builtin.network import Network, Runner
 from sampler_service.backends.builtin.sampling import sample_tokens
 from sampler_service.backends.builtin.scores import score_tokens
 from sampler_service.backends.builtin.sequence import Feed, Sequence

@@ -13,7 +13,7 @@ import transformers
 from huggingface_hub.errors import GatedRepoError
 
 from guiderail.vocabulary.vocabulary import Vocabulary
-from sampler_service.backends.builtin.network import Network
+from sampler_service.backends.builtin.forward.network import Network
 from sampler_service.core.backend import Model
 from sampler_service.core.errors import ModelError
 from sampler_service.core.settings import ModelSettings

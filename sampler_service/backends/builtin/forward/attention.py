@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
-from sampler_service.backends.builtin.kv_cache import KVCache
+from sampler_service.backends.builtin.forward.kv_cache import KVCache
 from sampler_service.backends.builtin.sequence import Feed
 
 PACKED_ATTENTION = "guiderail_packed"

@@ -14,9 +14,9 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from sampler_service.backends.builtin.attention import PackedStep
-from sampler_service.backends.builtin.head import Head
-from sampler_service.backends.builtin.kv_cache import KVCache
+from sampler_service.backends.builtin.forward.attention import PackedStep
+from sampler_service.backends.builtin.forward.head import Head
+from sampler_service.backends.builtin.forward.kv_cache import KVCache
 from sampler_service.backends.builtin.sequence import Feed
 
 

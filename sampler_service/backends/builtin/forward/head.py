@@ -13,8 +13,8 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from sampler_service.backends.builtin.cpu_linear import PackedLinear, can_pack
-from sampler_service.backends.builtin.probe import Probe
+from sampler_service.backends.builtin.forward.cpu_linear import PackedLinear, can_pack
+from sampler_service.backends.builtin.forward.probe import Probe
 
 
 class Head:

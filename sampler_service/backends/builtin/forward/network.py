@@ -13,12 +13,16 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from sampler_service.backends.builtin.attention import PACKED_ATTENTION
-from sampler_service.backends.builtin.cpu_fused import fuse_small_layers
-from sampler_service.backends.builtin.cpu_linear import can_pack, pack_linear_layers, unpack_linear_layers
-from sampler_service.backends.builtin.head import Head
-from sampler_service.backends.builtin.probe import Probe
-from sampler_service.backends.builtin.runner import PackedRunner, SerialRunner
+from sampler_service.backends.builtin.forward.attention import PACKED_ATTENTION
+from sampler_service.backends.builtin.forward.cpu_fused import fuse_small_layers
+from sampler_service.backends.builtin.forward.cpu_linear import (
+    can_pack,
+    pack_linear_layers,
+    unpack_linear_layers,
+)
+from sampler_service.backends.builtin.forward.head import Head
+from sampler_service.backends.builtin.forward.probe import Probe
+from sampler_service.backends.builtin.forward.runner import PackedRunner, SerialRunner
 from sampler_service.backends.builtin.sequence import Feed
 from sampler_service.core.errors import ModelError
 
