@@ -18,10 +18,10 @@ from guiderail.automata.automaton import Automaton
 from guiderail.constraints import Constraint
 from guiderail.errors import ServiceError, StoreError
 from guiderail.index.index import Index
+from guiderail.index.vocabulary_tables import tables_of
 from guiderail.limits import Limits
 from guiderail.store.records import IndexRecord, StateMask, encode_mask, index_name, short_digest
 from guiderail.store.store import Store
-from guiderail.vocabulary.trie import trie_of
 from guiderail.vocabulary.vocabulary import Vocabulary
 from indexer_service.filler import Filler
 from indexer_service.tally import Tally
@@ -77,7 +77,7 @@ class Catalog:
                 with self._lock:
                     vocabulary = self._vocabularies.setdefault(vocabulary.fingerprint, vocabulary)
         self.store.save_vocabulary(vocabulary)
-        trie_of(vocabulary)  # so that the first compile does not wait for it
+        tables_of(vocabulary)  # so that the first compile does not wait for it
         return vocabulary.fingerprint
 
     def vocabulary(self, fingerprint: str) -> Vocabulary:

@@ -23,8 +23,8 @@ from guiderail.index.kernels.tables import (
     PastLimit,
     TableFull,
 )
+from guiderail.index.vocabulary_tables import tables_of
 from guiderail.limits import Limits
-from guiderail.vocabulary.trie import trie_of
 from guiderail.vocabulary.vocabulary import Vocabulary
 
 Result = TypeVar("Result")
@@ -105,9 +105,9 @@ class Memory:
     """
 
     def __init__(self, automaton: Automaton, vocabulary: Vocabulary, limits: Limits) -> None:
-        self._trie = trie = trie_of(vocabulary)  # the header points into it
+        self._shared = shared = tables_of(vocabulary)  # the header points into it
         self._limits = limits
-        offsets, is_address, size = _layout(int(trie.header[SLOTS["words"]]), automaton.has_pauses)
+        offsets, is_address, size = _layout(int(shared.header[SLOTS["words"]]), automaton.has_pauses)
         data, bounds = bind(automaton, vocabulary) if automaton.has_tokens else (automaton.program, None)
         self._token_bounds: NDArray[np.int32] | None = bounds
         places_at = size + automaton.code_size * DTYPES["pieces"].itemsize
@@ -121,7 +121,7 @@ class Memory:
         base = self.address + skip
         block.data[skip + program_at : skip + program_at + len(data)] = data
         header = block[:header_size].view(np.int64)
-        np.add(trie.header, offsets + is_address * base, out=header)
+        np.add(shared.header, offsets + is_address * base, out=header)
         self.numbers = numbers = header.data
         for name, offset, length in (
             ("pieces", size, automaton.code_size),

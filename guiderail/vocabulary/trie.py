@@ -1,77 +1,66 @@
-"""The vocabulary as kernels read it: a trie of its bytes, and the masks that slices are made from.
-
-It is built once for a vocabulary, with numpy, and shared by all its indexes. Nothing in it depends on any
-constraint. A token's *tail* is all but its first character, and a character cut short counts as one.
-"""
+"""A vocabulary's tokens by their bytes: a lookup, and a trie in flat arrays. It is built once, with numpy."""
 
 from __future__ import annotations
 
-import codecs
 import threading
 import weakref
-from itertools import groupby
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from guiderail.automata.charset import MAX_CODE_POINT, CharSet
-from guiderail.index.kernels.tables import ASCII, DTYPES, HEADER_SIZE, NODE, NONE, SLICE_DEPTH, SLOTS, SYMBOL
-from guiderail.index.mask import pack, word_count
 from guiderail.vocabulary.vocabulary import Vocabulary
 
 Array = NDArray[Any]
 
-_CONTINUATIONS = range(0x80, 0xC0)
-_LEADS = range(0xC2, 0xF5)
-_SYMBOL_BITS = 21  # a wide symbol is a range of code points, packed as first << 21 | last
+NO_TOKEN = -1
+# A node's `count` children are adjacent, by byte, from `first` on. `low` and `high` mark the ASCII ones.
+NODE = np.dtype(
+    [
+        ("low", "i8"),
+        ("high", "i8"),
+        ("first", "i4"),
+        ("token", "i4"),
+        ("count", "i2"),
+        ("byte", "u1"),
+        ("has_twin", "u1"),
+    ],
+    align=True,
+)
 
 
 class Trie:
-    """Holds the arrays, and a kernel header that points at them.
+    """The text tokens of one vocabulary. Immutable.
 
     Attributes:
         ids: Each text's token id. Of two, the higher is the ordinary piece and the lower a byte fallback.
         longest: The longest token's length in bytes.
+        twins: For each token, the next lower id with the same bytes, or NO_TOKEN.
+        text: All the tokens' bytes. Those of token t run from `offsets[t]` to `offsets[t + 1]`.
+        nodes: The root, and then each level in turn.
     """
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         texts = [token or b"" for token in vocabulary.texts]
         self.ids: dict[bytes, int] = {}
-        twins = np.full(len(texts), NONE, np.int32)  # the next lower id with the same bytes
+        self.twins = np.full(len(texts), NO_TOKEN, np.int32)
         for token_id, text in enumerate(texts):
             if text in self.ids:
-                twins[token_id] = self.ids[text]
+                self.twins[token_id] = self.ids[text]
             if text:
                 self.ids[text] = token_id
         lengths = np.fromiter(map(len, texts), np.int64, len(texts))
         self.longest = int(lengths.max())
-        offsets = np.concatenate([[0], np.cumsum(lengths)])
-        joined = np.frombuffer(b"".join(texts), np.uint8)
+        self.offsets = np.concatenate([[0], np.cumsum(lengths)])
+        self.text = np.frombuffer(b"".join(texts), np.uint8)
         order = np.array([self.ids[text] for text in sorted(self.ids)], np.int64)
-
-        owners, symbols, is_ragged = _read_characters(texts, joined, lengths)
-        tables = {"text": joined, "offsets": offsets, "twins": twins, "eos_ids": np.array(vocabulary.eos_ids)}
-        tables["nodes"] = _build_nodes(order, joined, offsets, twins)
-        tables |= _build_slice_tables(owners, symbols, len(texts))
-        tables |= _build_spelling_tables(self.ids, joined, symbols, is_ragged)
-
-        self._arrays = {name: np.ascontiguousarray(array, DTYPES[name]) for name, array in tables.items()}
-        self.header = np.zeros(HEADER_SIZE, np.int64)
-        for name, array in self._arrays.items():
-            self.header[SLOTS[name] : SLOTS[name] + 2] = array.ctypes.data, array.size
-        self.header[SLOTS["words"]] = word_count(len(texts))
-        # A token that starts inside a character has no symbols, so its bytes stand for its characters.
-        inner = [len(text) for text in self.ids if text[0] in _CONTINUATIONS]
-        self.header[SLOTS["longest"]] = np.bincount(owners).max(initial=max(inner, default=0))
-        # Tokens stop inside characters, and yet not every character can be finished a byte at a time.
-        self.header[SLOTS["is_irregular"]] = is_ragged and not _has_all(self.ids, _CONTINUATIONS)
+        self.nodes = _build_nodes(order, self.text, self.offsets, self.twins)
 
     def ids_of(self, text: bytes) -> list[int]:
         """Return all the tokens that spell a text."""
-        ids = [self.ids.get(text, NONE)]
-        while ids[-1] != NONE:
-            ids.append(int(self._arrays["twins"][ids[-1]]))
+        ids = [self.ids.get(text, NO_TOKEN)]
+        while ids[-1] != NO_TOKEN:
+            ids.append(int(self.twins[ids[-1]]))
         return ids[:-1]
 
 
@@ -89,7 +78,7 @@ def trie_of(vocabulary: Vocabulary) -> Trie:
 
 def _build_nodes(order: Array, text: Array, offsets: Array, twins: Array) -> Array:
     """Build the trie a level at a time from the sorted tokens, so that a node's children are adjacent."""
-    levels = [np.array([(0, 0, 0, NONE, 0, 0, 0)], NODE)]
+    levels = [np.array([(0, 0, 0, NO_TOKEN, 0, 0, 0)], NODE)]
     parents = np.zeros(len(order), np.int64)  # of each token that is still going, within the last level
     total = 1
     while len(order):
@@ -98,10 +87,10 @@ def _build_nodes(order: Array, text: Array, offsets: Array, twins: Array) -> Arr
         is_new = np.concatenate([[True], (parents[1:] != parents[:-1]) | (byte[1:] != byte[:-1])])
         own = np.cumsum(is_new) - 1
         above, level = levels[-1], np.zeros(own[-1] + 1, NODE)
-        level["byte"], level["token"] = byte[is_new], NONE
+        level["byte"], level["token"] = byte[is_new], NO_TOKEN
         ends = offsets[order + 1] - offsets[order] == depth + 1
         level["token"][own[ends]] = order[ends]
-        level["has_twin"][own[ends]] = twins[order[ends]] != NONE
+        level["has_twin"][own[ends]] = twins[order[ends]] != NO_TOKEN
         counts = np.bincount(parents[is_new], minlength=len(above))
         above["count"], above["first"] = counts, total + np.cumsum(counts) - counts
         for half, name in enumerate(("low", "high")):
@@ -111,124 +100,3 @@ def _build_nodes(order: Array, text: Array, offsets: Array, twins: Array) -> Arr
         total += len(level)
         order, parents = order[~ends], own[~ends]
     return np.concatenate(levels)
-
-
-def _prefix_range(prefix: bytes) -> tuple[int, int]:
-    """Return the first and last code points whose UTF-8 starts with `prefix`, which is not a whole one."""
-    length = 2 if prefix[0] < 0xE0 else 3 if prefix[0] < 0xF0 else 4
-    value = prefix[0] & 0x7F >> length
-    for byte in prefix[1:]:
-        value = value << 6 | byte & 0x3F
-    shift = 6 * (length - len(prefix))
-    smallest = (0x80, 0x800, 0x10000)[length - 2]
-    return max(value << shift, smallest), min((value + 1 << shift) - 1, MAX_CODE_POINT)
-
-
-def _read_characters(texts: list[bytes], joined: Array, lengths: Array) -> tuple[Array, Array, bool]:
-    """Split the tokens that can start at a character's start into symbols.
-
-    Return each symbol's token, the symbols in order, and whether any token is not whole UTF-8. A symbol is
-    an ASCII character, or a packed range: one wide character, or all that an unfinished one can become.
-    """
-    owners = np.repeat(np.arange(len(texts)), lengths)
-    is_wide = np.zeros(len(texts), np.bool_)
-    is_wide[owners[joined >= ASCII]] = True
-    wide_ids, decoded, unfinished = [], [], {}
-    is_ragged = False
-    for token_id in np.flatnonzero(is_wide).tolist():
-        text = texts[token_id]
-        try:
-            characters, used = codecs.utf_8_decode(text, "strict", False)
-        except UnicodeDecodeError:
-            is_ragged = True
-            continue
-        if used < len(text):
-            is_ragged = True
-            first, last = _prefix_range(text[used:])
-            if first > last or (first >= 0xD800 and last <= 0xDFFF):
-                continue
-            unfinished[token_id] = first << _SYMBOL_BITS | last
-        wide_ids.append(token_id)
-        decoded.append(characters)
-    points = np.frombuffer("".join(decoded).encode("utf-32-le"), np.int32).astype(np.int64)
-    is_plain = ~is_wide[owners]
-    wide_owners = np.repeat(np.array(wide_ids, np.int64), [len(characters) for characters in decoded])
-    owners = np.concatenate([owners[is_plain], wide_owners, np.array(list(unfinished), np.int64)])
-    wide_symbols = np.where(points < ASCII, points, points << _SYMBOL_BITS | points)
-    symbols = np.concatenate([joined[is_plain], wide_symbols, np.array(list(unfinished.values()), np.int64)])
-    order = np.argsort(owners, kind="stable")
-    return owners[order], symbols[order], is_ragged
-
-
-def _build_slice_tables(owners: Array, symbols: Array, size: int) -> dict[str, Array]:
-    is_first = np.diff(owners, prepend=-1) != 0
-    narrowed = np.minimum(symbols, ASCII)  # every wide symbol is ASCII here
-    starters, firsts = owners[is_first], narrowed[is_first]
-    tail_lengths = np.minimum(np.bincount(owners, minlength=size)[starters] - 1, SLICE_DEPTH + 1)
-
-    # Postings: for each ASCII character, and for any wide one, the tokens whose tails hold it; then for
-    # each wide symbol, the tokens that hold it anywhere.
-    is_wide = symbols >= ASCII
-    wide, numbers = np.unique(symbols[is_wide], return_inverse=True)
-    lists = np.concatenate([narrowed[~is_first], ASCII + 1 + numbers])
-    pairs = np.sort(lists * size + np.concatenate([owners[~is_first], owners[is_wide]]))
-    pairs = pairs[np.diff(pairs, prepend=-1) != 0]
-    starts = np.searchsorted(pairs, np.arange(ASCII + 2 + len(wide)) * size)
-    postings = pairs % size
-    ranges = np.zeros(len(wide), SYMBOL)
-    ranges["first"], ranges["last"] = np.divmod(wide, 1 << _SYMBOL_BITS)
-    return {
-        "first_below": _cumulative_masks(starters, firsts + 1, ASCII + 2, size),
-        "count_below": np.cumsum(np.bincount(firsts + 1, minlength=ASCII + 2)),
-        "tail_within": _cumulative_masks(starters, tail_lengths, SLICE_DEPTH + 2, size),
-        "tail_holds": np.stack([pack(postings[starts[n] : starts[n + 1]], size) for n in range(ASCII + 1)]),
-        "ragged": pack(owners[is_wide & (symbols >> _SYMBOL_BITS != symbols % (1 << _SYMBOL_BITS))], size),
-        "symbols": ranges,
-        "postings": postings,
-        "posting_starts": starts,
-    }
-
-
-def _cumulative_masks(token_ids: Array, values: Array, count: int, size: int) -> Array:
-    """Return `count` masks, of which number n has the tokens whose value is at most n."""
-    masks = np.zeros((count, word_count(size)), np.uint32)
-    np.add.at(masks, (values, token_ids >> 5), (1 << (token_ids & 31)).astype(np.uint32))
-    return np.bitwise_or.accumulate(masks).view(np.int32)
-
-
-def _has_all(ids: dict[bytes, int], byte_values: range) -> bool:
-    return all(bytes([byte]) in ids for byte in byte_values)
-
-
-def _build_spelling_tables(
-    ids: dict[bytes, int], joined: Array, symbols: Array, is_ragged: bool
-) -> dict[str, Array]:
-    """Say how each character is spelled: by one token, byte by byte, only within tokens, or not at all."""
-    # A planned completion prefers the characters with the longest runs: `.{500}` then takes 8 tokens.
-    singles = [byte for byte in range(ASCII) if bytes([byte]) in ids]
-    runs = {byte: max(n for n in range(1, 129) if bytes([byte]) * n in ids) for byte in singles}
-    favourites = sorted(singles, key=lambda byte: -runs[byte])
-    ranks = np.full(ASCII, NONE)
-    ranks[np.array(favourites, np.int64)] = range(len(favourites))
-
-    inner = np.unique(symbols[symbols >= ASCII] >> _SYMBOL_BITS).tolist()
-    whole = [point for point in inner if chr(point).encode() in ids]
-    spellable = [lead for lead in _LEADS if bytes([lead]) in ids] if _has_all(ids, _CONTINUATIONS) else []
-    present = np.flatnonzero(np.bincount(joined, minlength=256)).tolist()
-    possible = [(byte, byte) for byte in present if byte < ASCII]
-    if is_ragged:
-        possible += [_prefix_range(bytes([byte])) for byte in present if byte in _LEADS]
-    else:
-        possible += _runs(inner)
-    sets = {
-        "whole": _runs(whole),
-        "spellable": [_prefix_range(bytes([lead])) for lead in spellable],
-        "possible": possible,
-    }
-    bounds = {name: np.array(CharSet(ranges).bounds) for name, ranges in sets.items()}
-    return {"ranks": ranks, "favourites": np.array(favourites), **bounds}
-
-
-def _runs(points: list[int]) -> list[tuple[int, int]]:
-    groups = [list(group) for _, group in groupby(enumerate(points), lambda pair: pair[1] - pair[0])]
-    return [(group[0][1], group[-1][1]) for group in groups]

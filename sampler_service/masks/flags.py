@@ -5,9 +5,9 @@ from __future__ import annotations
 import argparse
 
 from guiderail.index.index import ready_kernels
+from guiderail.index.vocabulary_tables import tables_of
 from guiderail.limits import Limits
 from guiderail.service.flags import add_client_flags, byte_size, client_access_from, seconds, whole_number
-from guiderail.vocabulary.trie import trie_of
 from guiderail.vocabulary.vocabulary import Vocabulary
 from sampler_service.masks.cache import DEFAULT_CACHE_BYTES, DEFAULT_OPEN_INDEXES, IndexCache
 from sampler_service.masks.indexer import DEFAULT_TIMEOUT_SECONDS, IndexerSource
@@ -49,7 +49,7 @@ def open_index_cache(flags: argparse.Namespace, vocabulary: Vocabulary, limits: 
     if flags.snapshot is not None:
         sources.append(SnapshotSource(flags.snapshot, vocabulary))
     ready_kernels()
-    trie_of(vocabulary)
+    tables_of(vocabulary)
     if flags.indexer is not None:
         access = client_access_from(flags, "indexer-")
         indexer = IndexerSource(flags.indexer, vocabulary, access, flags.indexer_timeout)
