@@ -30,7 +30,9 @@ from guiderail.index.kernels.tables import (
 )
 from guiderail.index.memory import Memory
 
-_Item = tuple[int, int, int, int, bool]  # tag, position, register, stack, and whether the register is a set
+# The fields of `rows.Item` in their order, and whether the register is a set.
+_Item = tuple[int, int, int, int, bool]
+_STACK = 1  # as a kind of set, beside STATE_TAG and SEEN_TAG
 
 
 class Keys:
@@ -94,7 +96,7 @@ class Keys:
         return handle
 
     def _read_item(self, item: list[int], kind: int, rows: list[int], tags: list[int]) -> tuple[int, int]:
-        """Check an item of a set of `kind` (a tag, or 1 for a stack), and return its register and stack."""
+        """Check an item of a set of this kind, and return its register and stack."""
         tag, position, register, stack = item
         code = self._code
         is_sound = _kind(tag) == kind and 0 <= position < len(code) and 0 <= register < op.UNBOUNDED
@@ -117,7 +119,7 @@ class Keys:
                 is_sound &= register == 0
             if is_sound and (stack == ROOT or (stack == FRESH and kind != STATE_TAG)):
                 return register, stack
-            if is_sound and 0 < stack < len(rows) and tags[stack] == 1:
+            if is_sound and 0 < stack < len(rows) and tags[stack] == _STACK:
                 return register, rows[stack]
         raise StoreError(f"a state key has an item, {item}, that this automaton cannot reach")
 
@@ -167,9 +169,10 @@ class Keys:
 
 
 def _kind(tag: int) -> int:
-    return STATE_TAG if tag <= YOUNG_TAG else min(tag, 1)
+    return STATE_TAG if tag <= YOUNG_TAG else min(tag, _STACK)
 
 
 def _named(items: list[_Item]) -> list[int]:
     """Return the rows that these items refer to."""
-    return [item[3] for item in items] + [item[2] for item in items if item[4]]
+    stacks = [stack for _, _, _, stack, _ in items]
+    return stacks + [register for _, _, register, _, holds_set in items if holds_set]

@@ -1,12 +1,28 @@
 """Random expressions, and what they match by plain enumeration: the reference for the engine."""
 
+import random
 from itertools import product
 
+from guiderail import Vocabulary
 from guiderail.automata.charset import CharSet
 from guiderail.automata.expression import Besides, Concat, Either, Graph, Presence, Repeat, Rule, Unordered
 
 LETTERS = "abé"
 LONGEST = 5
+
+
+def _words(rng):
+    """Return enough tokens to repay a slice: in two scripts, some long, and some with stops or cut short."""
+    words = set()
+    for _ in range(500):
+        letters = rng.choice(["abcdefghijklmnopqrstuvwxyz"] * 8 + ["абвя", "abé😀", 'ab019 ?"\n\x7f'])
+        word = "".join(rng.choices(letters, k=rng.choice([2, 3, 4, 5, 7] * 8 + [33, 34, 40]))).encode()
+        words.add(rng.choice([word] * 30 + [word[:-1], word[1:], word + b"\xd0", word + b'",', b" " + word]))
+    return sorted(words | {bytes([byte]) for byte in range(256)})
+
+
+_WORDS = _words(random.Random(0))
+WORDS = Vocabulary.from_tokens([*_WORDS, b"a", None], eos_ids=[len(_WORDS) + 1])
 
 
 def all_texts(longest=LONGEST, letters=LETTERS):

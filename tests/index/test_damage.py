@@ -1,6 +1,7 @@
 """Automata and state keys arrive from disk and the network, and kernels check no bounds of their own.
 
-Set NUMBA_BOUNDSCHECK=1 to make a stray read an error, and GUIDERAIL_FUZZ_ROUNDS for a longer run.
+So each test also runs with the kernels as Python, where a stray read is an error. Set GUIDERAIL_FUZZ_ROUNDS
+for a longer run.
 """
 
 import contextlib
@@ -9,15 +10,21 @@ import random
 import struct
 from collections import Counter
 
-from guiderail import ConstraintError, StoreError
+import pytest
+
+from guiderail import ConstraintError, Limits, StoreError, TokenError, Vocabulary
 from guiderail.automata.assembler import assemble
 from guiderail.automata.automaton import Automaton
 from guiderail.index.index import Index
-from tests.index import test_tokens
+from tests.index import test_pauses, test_tokens
+from tests.index.interpreter import without_jit
 from tests.index.languages import random_expression
 from tests.index.test_expressions import SMALL
 
 ROUNDS = int(os.environ.get("GUIDERAIL_FUZZ_ROUNDS", "600"))
+_PIECES = [piece.encode() for piece in ["ab", "a(", "1 ", "é", *"abz1( "]]
+PIECES = Vocabulary.from_tokens([*_PIECES, None], eos_ids=[len(_PIECES)])
+BRIEF = Limits(max_states=100, max_step_work=5000)  # Python would take minutes to reach the usual limits
 
 
 def damage(rng, data):
@@ -36,6 +43,11 @@ def random_index(rng):
     return assemble(random_expression(rng)[0]), SMALL
 
 
+def random_index_with_pauses(rng):
+    [(_, _, index)] = test_pauses.pausing_grammars(rng, 1, longest=rng.random() < 0.5)
+    return index.automaton, PIECES
+
+
 def wander(index, rng):
     """Take a few steps, with every kind of question on the way, and return the keys passed."""
     cursor = index.cursor(rng.choice([None, index.min_tokens + 3]))
@@ -48,24 +60,26 @@ def wander(index, rng):
     return keys
 
 
-def test_damaged_automata_are_refused_or_run_safely():
+def try_damaged_automata(source, rounds, limits):
     rng, outcomes = random.Random(0), Counter()
-    for _ in range(ROUNDS):
-        automaton, vocabulary = random_index(rng)
+    for _ in range(rounds):
+        automaton, vocabulary = source(rng)
         for _ in range(6):
             try:
-                wander(Index(Automaton.from_bytes(damage(rng, automaton.to_bytes())), vocabulary), rng)
+                wander(
+                    Index(Automaton.from_bytes(damage(rng, automaton.to_bytes())), vocabulary, limits), rng
+                )
                 outcomes["ran"] += 1
-            except (StoreError, ConstraintError) as error:
+            except (StoreError, ConstraintError, TokenError) as error:
                 outcomes[type(error)] += 1
-    assert min(outcomes["ran"], outcomes[StoreError]) > ROUNDS / 2
+    return outcomes
 
 
-def test_damaged_keys_are_refused_or_run_safely():
+def try_damaged_keys(source, rounds, limits):
     rng, outcomes = random.Random(1), Counter()
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         with contextlib.suppress(ConstraintError):
-            index = Index(*random_index(rng))
+            index = Index(*source(rng), limits)
             for key in wander(index, rng) * 3:
                 try:
                     damaged = damage(rng, key)
@@ -73,5 +87,25 @@ def test_damaged_keys_are_refused_or_run_safely():
                     index.successors_for(damaged)
                     outcomes["ran"] += 1
                 except StoreError:
-                    outcomes["refused"] += 1
-    assert min(outcomes["ran"], outcomes["refused"]) > ROUNDS / 2
+                    outcomes[StoreError] += 1
+    return outcomes
+
+
+@pytest.mark.parametrize("attempt", [try_damaged_automata, try_damaged_keys])
+def test_damage_is_refused_or_runs_safely(attempt):
+    outcomes = attempt(random_index, ROUNDS, Limits())
+    assert min(outcomes["ran"], outcomes[StoreError]) > ROUNDS / 2
+    assert TokenError not in outcomes
+
+
+def try_both(source, rounds):
+    return [attempt(source, rounds, BRIEF) for attempt in (try_damaged_automata, try_damaged_keys)]
+
+
+@pytest.mark.parametrize(
+    ("source", "rounds"), [(random_index, ROUNDS // 4), (random_index_with_pauses, ROUNDS // 20)]
+)
+def test_damage_leads_no_kernel_outside_a_table(source, rounds):
+    checked = without_jit(try_both, source, rounds)
+    assert checked == try_both(source, rounds)
+    assert all(min(outcomes["ran"], outcomes[StoreError]) > rounds / 4 for outcomes in checked)

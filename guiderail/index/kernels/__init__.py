@@ -1,6 +1,8 @@
 """The numba kernels. Only `entries` is called from Python; the modules below it build on each other:
 
-    jit, bits, tables   compilation and its cache; bit tricks; the memory that kernels work in
+    jit, cache          compilation, and its results on disk
+    interpreted         running as Python instead, with every index checked: set NUMBA_DISABLE_JIT=1
+    bits, tables        bit tricks; the memory that kernels work in
     classes, costs      which characters a class holds; how far each position is from the end
     validation, link    from an automaton's words to positions that are safe to run
     heads               what can be read first from a position

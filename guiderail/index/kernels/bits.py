@@ -2,30 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, cast
+from numba.core import cgutils
 
-from numba.core import cgutils, types
-from numba.extending import intrinsic
-
-from guiderail.index.kernels.jit import inlined
+from guiderail.index.kernels.jit import inlined, primitive
 
 _GOLDEN = -0x61C8864680B583EB  # 2^64 / φ, as a signed number
+_SIGN = 1 << 63
 
 
-def _count_bits(_: Any, word: Any) -> Any:
-    return word(word), lambda context, builder, signature, values: builder.ctpop(values[0])
+@primitive(lambda builder, value: value)
+def int64(value: int) -> int:
+    """Return a value as a machine word. Compiled, this widens a table's narrow field; in Python, it wraps.
+
+    A named tuple's fields need the first, as numba types each by its value. All that can overflow needs both.
+    """
+    return (value + _SIGN) % (2 * _SIGN) - _SIGN
 
 
-def _lowest_bit(_: Any, word: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.cttz(values[0], cgutils.false_bit)
-
-    return types.int64(types.int64), generate
+@primitive(lambda builder, word: builder.ctpop(word))
+def count_bits(word: int) -> int:
+    return (word % (2 * _SIGN)).bit_count()
 
 
-count_bits = cast(Callable[[int], int], intrinsic(_count_bits))
-lowest_bit = cast(Callable[[int], int], intrinsic(_lowest_bit))  # 64 if there is none
+@primitive(lambda builder, word: builder.cttz(word, cgutils.false_bit))
+def lowest_bit(word: int) -> int:
+    """Return the number of the lowest bit that is set, or 64."""
+    return (word & -word).bit_length() - 1 if word else 64
 
 
 @inlined
@@ -35,7 +37,7 @@ def has(low: int, high: int, character: int) -> bool:
 
 @inlined
 def only(character: int) -> tuple[int, int]:
-    bit = 1 << (character & 63)
+    bit = int64(1 << (character & 63))
     return (bit, 0) if character < 64 else (0, bit)
 
 
@@ -47,7 +49,7 @@ def lowest(low: int, high: int) -> int:
 
 @inlined
 def without_lowest(low: int, high: int) -> tuple[int, int]:
-    return (low & (low - 1), high) if low != 0 else (0, high & (high - 1))
+    return (low & int64(low - 1), high) if low != 0 else (0, high & int64(high - 1))
 
 
 @inlined
@@ -66,5 +68,5 @@ def count_below(low: int, high: int, character: int) -> int:
 
 @inlined
 def mix(hashed: int, value: int) -> int:
-    hashed = (hashed ^ value) * _GOLDEN
+    hashed = int64((hashed ^ value) * _GOLDEN)
     return hashed ^ ((hashed >> 32) & 0xFFFFFFFF)

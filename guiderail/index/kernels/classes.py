@@ -6,8 +6,10 @@ the work.
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from guiderail.automata.opcodes import CLASS, OPEN, TOKEN
-from guiderail.index.kernels.bits import count_bits, from_on, has, only
+from guiderail.index.kernels.bits import count_bits, from_on, has, int64, only
 from guiderail.index.kernels.jit import inlined, kernel, view
 from guiderail.index.kernels.tables import (
     ALL_WIDE,
@@ -25,6 +27,17 @@ END = 0x110000  # past every code point
 _SURROGATES, _AFTER_SURROGATES = 0xD800, 0xE000
 LETTERS = 0x07FFFFFE07FFFFFE  # in `high`
 _LOOKBACK = 32  # classes searched for one with the same wide characters; a miss only costs speed
+
+
+class Characters(NamedTuple):
+    """A set: its ASCII characters as bits, and a wide kind for the rest."""
+
+    low: int
+    high: int
+    wide: int
+
+
+NO_CHARACTERS, ALL_CHARACTERS = Characters(0, 0, NO_WIDE), Characters(-1, -1, ALL_WIDE)
 
 
 @inlined
@@ -55,10 +68,29 @@ def class_bounds(t: Tables, number: int) -> Words:
 
 
 @view
+def wide_bounds(t: Tables, wide: int) -> Words:
+    """Return the bounds of the class that a positive wide kind stands for, its ASCII ones included."""
+    return class_bounds(t, wide - 1)
+
+
+@inlined
+def members_of(t: Tables, number: int) -> Characters:
+    members = t.classes[number]
+    return Characters(members.low, members.high, int64(members.wide))
+
+
+@view
 def named_at(t: Tables, position: int) -> Words:
     """Return the bounds of the tokens that an instruction reads by id, which is none unless it is TOKEN."""
     is_token = t.code[position] == TOKEN
     return t.token_bounds[t.code[position + 1] if is_token else 0 : t.code[position + 2] if is_token else 0]
+
+
+@inlined
+def names_text(t: Tables, position: int) -> bool:
+    """Whether a TOKEN reads any token that is also ordinary text. An empty set has no word to say so."""
+    start, stop = t.code[position + 1], t.code[position + 2]
+    return bool(start != stop and t.token_bounds[start - 1] != 0)
 
 
 @kernel
@@ -73,18 +105,17 @@ def first_matched(t: Tables, position: int, character: int) -> int:
 
 
 @inlined
-def matched(t: Tables, position: int) -> tuple[int, int, int]:
-    """Return the ASCII characters that the instruction matches, and what it does with the wide ones."""
+def matched(t: Tables, position: int) -> Characters:
+    """Return the characters that the instruction matches."""
     word = t.code[position]
     if word >= ASCII:
-        return 0, 0, MIXED_WIDE
+        return Characters(0, 0, MIXED_WIDE)
     if word >= 0:
         low, high = only(word)
-        return low, high, NO_WIDE
+        return Characters(low, high, NO_WIDE)
     if word in (CLASS, OPEN):
-        members = t.classes[t.code[position + 1]]
-        return members.low, members.high, int(members.wide)
-    return 0, 0, NO_WIDE
+        return members_of(t, t.code[position + 1])
+    return NO_CHARACTERS
 
 
 @inlined
@@ -182,13 +213,13 @@ def describe_class(t: Tables, number: int) -> None:
 @kernel
 def overlap(t: Tables, wide: int, position: int) -> tuple[bool, bool]:
     """Return whether the instruction matches any, and whether it matches all, characters of a wide kind."""
-    word, own = t.code[position], matched(t, position)[2]
+    word, own = t.code[position], matched(t, position).wide
     if own in (NO_WIDE, ALL_WIDE) or own == wide or wide == ALL_WIDE:
         return own != NO_WIDE, own in (ALL_WIDE, wide)
-    members = class_bounds(t, wide - 1)
+    members = wide_bounds(t, wide)
     if word >= 0:
         return first_from(members, word) == word, False
-    others = class_bounds(t, own - 1)
+    others = wide_bounds(t, own)
     any_matched, all_matched = False, True
     for index in range(bounds_passed(members, ASCII) & ~1, len(members), 2):
         start, stop = max(members[index], ASCII), members[index + 1]

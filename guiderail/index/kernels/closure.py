@@ -11,7 +11,7 @@ It stops at a PAUSE. `resume` goes on from there, but only toward the readers of
 from __future__ import annotations
 
 from guiderail.automata import opcodes as op
-from guiderail.index.kernels.bits import has, mix
+from guiderail.index.kernels.bits import has, int64, mix
 from guiderail.index.kernels.costs import (
     REPEATABLE,
     cheapest_member,
@@ -23,7 +23,7 @@ from guiderail.index.kernels.costs import (
 from guiderail.index.kernels.heads import EAGER, WIDE, first_characters, is_greedy_at, leaves_grammar
 from guiderail.index.kernels.jit import inlined, kernel
 from guiderail.index.kernels.rows import (
-    Key,
+    Item,
     get,
     intern,
     is_past_minimum,
@@ -64,7 +64,7 @@ def push(t: Tables, position: int, register: int, stack: int) -> None:
         raise Overworked
     if t.work_count == len(t.work):
         raise TableFull("work")
-    put(t.work, t.work_count, (STATE_TAG, position, stack, register))
+    put(t.work, t.work_count, Item(STATE_TAG, position, register, stack))
     t.work_count += 1
 
 
@@ -99,26 +99,26 @@ def _is_new(t: Tables, position: int, register: int, stack: int) -> bool:
 def _keep(t: Tables, position: int, register: int, stack: int) -> None:
     if t.found_count == len(t.found):
         raise TableFull("found")
-    put(t.found, t.found_count, (STATE_TAG, position, stack, register))
+    put(t.found, t.found_count, Item(STATE_TAG, position, register, stack))
     t.found_count += 1
 
 
 @inlined
-def _draft(t: Tables, count: int, key: Key) -> int:
+def _draft(t: Tables, count: int, item: Item) -> int:
     if count == len(t.draft):
         raise TableFull("draft")
-    put(t.draft, count, key)
+    put(t.draft, count, item)
     return count + 1
 
 
 @kernel
 def _call(t: Tables, position: int, register: int, stack: int) -> None:
-    rule, after = int(t.code[position + 1]), position + 2
+    rule, after = int64(t.code[position + 1]), position + 2
     while t.code[after] == op.JUMP:
         after = t.code[after + 1]
     if t.call_count == len(t.calls):
         raise TableFull("calls")
-    put(t.calls, t.call_count, (rule, after, stack, register))
+    put(t.calls, t.call_count, Item(rule, after, register, stack))
     t.call_count += 1
     t.places[rule].stack = FRESH
     push(t, rule, 0, FRESH)
@@ -160,7 +160,8 @@ def _choose(t: Tables, header: int, seen: int, stack: int) -> None:
 
 @kernel
 def _leave_if_whole(t: Tables, header: int, seen: int, stack: int) -> None:
-    if missing_members(t, header, seen, NONE)[1] == 0:
+    _, missing = missing_members(t, header, seen, NONE)
+    if missing == 0:
         push(t, t.code[header + op.EXIT], 0, stack)
 
 
@@ -178,7 +179,7 @@ def _with_member(t: Tables, header: int, seen: int, member: int) -> int:
             count = _draft(t, count, get(t.items, index))
         elif is_counted:
             occurrences += t.items[index].register
-    count = _draft(t, count, (SEEN_TAG, member, ROOT, occurrences))
+    count = _draft(t, count, Item(SEEN_TAG, member, occurrences, ROOT))
     sort_items(t.draft, count)
     return intern(t, t.draft, count)
 
@@ -216,23 +217,22 @@ def _draft_callers(t: Tables, start: int, stop: int, count: int) -> tuple[int, b
     """Add `calls[start:stop]` to the draft. Return its size, and whether all their stacks are known."""
     is_known = True
     for index in range(start, stop):
-        callee, position, stack, register = get(t.calls, index)
+        callee, position, register, stack = get(t.calls, index)
         rule = t.places[position].rule
         if stack == FRESH:
             stack = t.places[rule].stack
             is_known &= stack != FRESH
         if stack == FRESH or rule == 0 or t.code[position] != op.RETURN:
-            count = _draft(t, count, (callee, position, stack, register))
+            count = _draft(t, count, Item(callee, position, register, stack))
             continue
         waiting, end = waiting_for(t, stack, rule), t.rows[stack].start + t.rows[stack].count
         while NONE != waiting < end and t.items[waiting].tag == rule:
-            _, after, below, counter = get(t.items, waiting)
+            _, after, counter, below = get(t.items, waiting)
             # In `e: e "+" e`, the last `e` has the first one's left recursion too, so need not name the
             # stack that it came from. Without pauses it does, as the keys of stored masks are spelled so.
             is_own = t.pauses != 0 and callee == rule == t.places[after].rule
-            count = _draft(
-                t, count, (callee, after, stack if below == FRESH and not is_own else below, counter)
-            )
+            below = stack if below == FRESH and not is_own else below
+            count = _draft(t, count, Item(callee, after, counter, below))
             waiting += 1
     return count, is_known
 
@@ -290,7 +290,7 @@ def _gather(t: Tables, wanted: int) -> None:
     t.found_count = t.call_count = t.visit_count = 0
     while t.work_count > 0:
         t.work_count -= 1
-        _, position, stack, register = get(t.work, t.work_count)
+        _, position, register, stack = get(t.work, t.work_count)
         word = code[position]
         if wanted != NONE and not _leads_to(t, wanted, position, register, stack):
             continue

@@ -9,6 +9,7 @@ SET's member (in JSON a key's quote, where tokenizers cut too). The count betwee
 from __future__ import annotations
 
 from guiderail.automata import opcodes as op
+from guiderail.index.kernels.bits import int64
 from guiderail.index.kernels.classes import cheapest, utf8_length
 from guiderail.index.kernels.costs import (
     REQUIRED,
@@ -231,7 +232,9 @@ def complete_rule(t: Tables, position: int, register: int) -> bool:
         word, origin = code[position], position
         position = t.pieces[origin].way
         if word >= op.OPEN:
-            character = word if word >= 0 else cheapest(t, origin)[1]
+            character = int64(word)
+            if word < 0:
+                _, character = cheapest(t, origin)
             spell(t, character, utf8_length(character))
         elif word == op.TOKEN or word == op.BREAK:
             cut(t)

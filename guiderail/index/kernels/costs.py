@@ -136,7 +136,8 @@ def missing_members(t: Tables, header: int, seen: int, adding: int) -> tuple[int
 
 @inlined
 def may_take(t: Tables, header: int, seen: int, member: int) -> bool:
-    return missing_members(t, header, seen, member)[0] < DEAD
+    cost, _ = missing_members(t, header, seen, member)
+    return cost < DEAD
 
 
 @kernel

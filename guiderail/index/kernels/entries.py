@@ -10,7 +10,7 @@ from typing import Any
 
 from guiderail.index.kernels import jit
 from guiderail.index.kernels.cheapest import state_cost
-from guiderail.index.kernels.classes import first_matched
+from guiderail.index.kernels.classes import ALL_CHARACTERS, first_matched
 from guiderail.index.kernels.closure import close, push
 from guiderail.index.kernels.finish import follow_plan, planned_byte, sole_byte, state_need
 from guiderail.index.kernels.jit import entry, kernel
@@ -23,6 +23,7 @@ from guiderail.index.kernels.rows import intern, normalize, sort_items, start_ro
 from guiderail.index.kernels.spelling import child_by
 from guiderail.index.kernels.steps import resumed, step
 from guiderail.index.kernels.tables import (
+    BYTES,
     DEAD,
     NAMES,
     NO_WIDE,
@@ -39,7 +40,7 @@ from guiderail.index.kernels.tables import (
 )
 from guiderail.index.kernels.tokens import end_token, is_named, read_token, sole_token
 from guiderail.index.kernels.validation import check_operands, read_classes, read_structure
-from guiderail.index.kernels.walk import EVERY_START, representative, walk
+from guiderail.index.kernels.walk import representative, walk
 
 _BRIEF = 50_000  # positions visited: about a millisecond
 _MOST_STOOD_IN_FOR = 256  # items in a state; a larger one would take too long to sort with the GIL held
@@ -133,15 +134,6 @@ def stand_in(address: int, handle: int) -> int:
 
 
 @entry(releases_gil=False)
-def has_choice(address: int, handle: int) -> bool:
-    """Whether the state can read more, and no byte is forced."""
-    t = tables_at(address)
-    t.effort = min(_BRIEF, t.max_step_work)
-    row = t.rows[handle & ROW_MASK]
-    return bool(row.low | row.high != 0 or row.wide != NO_WIDE) and sole_byte(t, handle) == NONE
-
-
-@entry(releases_gil=False)
 def copy_mask(address: int, number: int, out: Words) -> bool:
     """Write a stored mask to `out`, unless that is too short."""
     t = tables_at(address)
@@ -203,7 +195,7 @@ def byte_moves(address: int, handle: int) -> int:
     """Write each byte that the state can read to `reached`, with the next handle and its cost. Count them."""
     t = tables_at(address)
     t.effort, count = t.max_step_work, 0
-    for byte in range(256):
+    for byte in range(BYTES):
         after = step(t, handle, byte)
         if after != NONE:
             t.reached[3 * count], t.reached[3 * count + 1] = byte, after
@@ -268,7 +260,7 @@ def _forced(t: Tables, handle: int, out: Words, effort: int) -> tuple[int, int, 
                 break
         if node != NONE:
             clear_mask(t)
-            walk(t, node, handle, EVERY_START, QUICK)
+            walk(t, node, handle, ALL_CHARACTERS, QUICK)
             if t.marked_count > 0:
                 return count, start, handle
     return count, count, handle

@@ -22,6 +22,7 @@ from guiderail.index.kernels.spelling import byte_of, child_by
 from guiderail.index.kernels.steps import accepts, bytes_to_come, step
 from guiderail.index.kernels.tables import (
     ASCII,
+    BYTES,
     NAMES_TEXT,
     NO_WIDE,
     NONE,
@@ -31,8 +32,6 @@ from guiderail.index.kernels.tables import (
     Tables,
 )
 from guiderail.index.kernels.tokens import end_token, read_token
-
-_BYTES = 256
 
 
 @inlined
@@ -63,11 +62,11 @@ def _plan_of(t: Tables, handle: int) -> int:
 
 @kernel
 def planned_byte(t: Tables, handle: int) -> int:
-    total, _, character = best_character(t, handle)
+    total, _, _, character = best_character(t, handle)
     if total >= UNSURE:
         return NONE
     if character == BREAK or character >= END:
-        return BREAK if character == BREAK else character - END + _BYTES
+        return BREAK if character == BREAK else character - END + BYTES
     left = bytes_to_come(handle) if handle > ROW_MASK else utf8_length(character)
     if handle > ROW_MASK or t.rows[handle].sees & NAMES_TEXT == 0:
         return byte_of(character, left - 1)
@@ -78,13 +77,13 @@ def planned_byte(t: Tables, handle: int) -> int:
         if node == NONE:
             break
         token = token if t.nodes[node].token == NONE else t.nodes[node].token
-    return NONE if token == NONE else token + _BYTES
+    return NONE if token == NONE else token + BYTES
 
 
 @inlined
 def follow_plan(t: Tables, handle: int, byte: int) -> int:
-    if byte >= _BYTES:
-        return read_token(t, handle, byte - _BYTES)
+    if byte >= BYTES:
+        return read_token(t, handle, byte - BYTES)
     return end_token(t, handle) if byte == BREAK else NONE if byte == NONE else step(t, handle, byte)
 
 
@@ -92,11 +91,11 @@ def follow_plan(t: Tables, handle: int, byte: int) -> int:
 def _tokenize_plan(t: Tables, number: int) -> int:
     """Return a plan's need from those of the plans that it leads through."""
     plan = t.plans[number]
-    if plan.after != NONE and not 0 <= plan.byte < _BYTES:
+    if plan.after != NONE and not 0 <= plan.byte < BYTES:
         rest = t.plans[plan.after].need
         return UNSURE if rest == NONE else min(rest + (plan.byte != BREAK), UNSURE)
     need, node = UNSURE, 0
-    while t.plans[number].after != NONE and 0 <= t.plans[number].byte < _BYTES:
+    while t.plans[number].after != NONE and 0 <= t.plans[number].byte < BYTES:
         node = child_by(t, node, t.plans[number].byte)
         if node == NONE:
             break
@@ -116,7 +115,7 @@ def state_need(t: Tables, handle: int) -> int:
         need = 0 if accepts(t, handle) else min(long_need(t, handle), state_cost(t, handle))
         t.plans[_plan_of(t, handle)].need = need
         return need
-    cost = state_cost(t, handle) if handle <= ROW_MASK else best_character(t, handle)[0]
+    cost = state_cost(t, handle) if handle <= ROW_MASK else best_character(t, handle).total
     if cost > MOST_CHARACTERS:
         return state_cost(t, handle)
     first = number = _plan_of(t, handle)
@@ -145,7 +144,7 @@ def sole_byte(t: Tables, handle: int) -> int:
     row = t.rows[handle & ROW_MASK]
     count = 0 if handle > ROW_MASK else count_bits(row.low) + count_bits(row.high) + 2 * row.accepts
     sole = lowest(row.low, row.high)
-    for byte in range(ASCII, 256 if row.wide != NO_WIDE and count < 2 else ASCII):
+    for byte in range(ASCII, BYTES if row.wide != NO_WIDE and count < 2 else ASCII):
         if step(t, handle, byte) != NONE:
             count, sole = count + 1, byte
     return sole if count == 1 else NONE

@@ -7,7 +7,10 @@ do: a position's reach to the end of its region or rule, and a stack holds those
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from guiderail.automata import opcodes as op
+from guiderail.index.kernels.bits import int64
 from guiderail.index.kernels.classes import matched
 from guiderail.index.kernels.costs import least_turns, plus, rule_cost, stack_cost, waiting_for
 from guiderail.index.kernels.jit import inlined, kernel
@@ -23,22 +26,28 @@ from guiderail.index.kernels.tables import (
 )
 from guiderail.index.kernels.validation import width
 
-# The ASCII characters; flags; the position of the broadest reader, or NONE; the cost of finishing through it.
-Heads = tuple[int, int, int, int, int]
+
+class Heads(NamedTuple):
+    low: int  # the ASCII characters
+    high: int
+    flags: int
+    broad: int  # the position of the broadest reader, or NONE
+    via: int  # the cost of finishing through that reader
+
 
 WIDE = 1  # some wide character
 ENDS = 2  # the region or the rule can end
 ACCEPTS = 4  # the whole text can end
 EAGER = 8  # a token, a token's end or the grammar's exit, which a state holds outright
 MATCHES = 16  # a terminal that takes the longest match ends here
-NO_HEADS = (0, 0, 0, NONE, 0)
+NO_HEADS = Heads(0, 0, 0, NONE, 0)
 WORD_LOW, WORD_HIGH = 0x03FF000000000000, 0x07FFFFFE87FFFFFE  # ASCII's digits, and its letters with `_`
 
 
 @inlined
 def _get(table: HeadsTable, index: int) -> Heads:
     heads = table[index]
-    return int(heads.low), int(heads.high), int(heads.flags), int(heads.broad), int(heads.via)
+    return Heads(heads.low, heads.high, int64(heads.flags), int64(heads.broad), heads.via)
 
 
 @inlined
@@ -54,18 +63,20 @@ def breadth_at(t: Tables, position: int) -> int:
 
 @kernel
 def either(t: Tables, one: Heads, other: Heads) -> Heads:
-    broad, via = one[3], one[4]
-    if other[3] != NONE and (
-        broad == NONE or (-breadth_at(t, other[3]), other[4], other[3]) < (-breadth_at(t, broad), via, broad)
+    broad, via = one.broad, one.via
+    if other.broad != NONE and (
+        broad == NONE
+        or (-breadth_at(t, other.broad), other.via, other.broad) < (-breadth_at(t, broad), via, broad)
     ):
-        broad, via = other[3], other[4]
-    return one[0] | other[0], one[1] | other[1], one[2] | other[2], broad, via
+        broad, via = other.broad, other.via
+    return Heads(one.low | other.low, one.high | other.high, one.flags | other.flags, broad, via)
 
 
 @inlined
 def _before(heads: Heads, cost: int) -> Heads:
     """Return the heads of a part that something of this cost follows."""
-    return heads[0], heads[1], heads[2] & ~ENDS, heads[3], plus(heads[4], cost) if heads[3] != NONE else 0
+    via = plus(heads.via, cost) if heads.broad != NONE else 0
+    return Heads(heads.low, heads.high, heads.flags & ~ENDS, heads.broad, via)
 
 
 @kernel
@@ -76,14 +87,15 @@ def rule_heads(t: Tables, position: int, register: int) -> Heads:
         return own
     beyond = rule_cost(t, position, register) - t.places[position].cost
     heads = _before(own, beyond)
-    if register > 0 and own[3] != NONE and t.places[own[3]].region == header:
-        heads = (heads[0], heads[1], heads[2], NONE, 0)  # its count would not start from 0
-    if own[2] & ENDS:
+    if register > 0 and own.broad != NONE and t.places[own.broad].region == header:
+        heads = Heads(heads.low, heads.high, heads.flags, NONE, 0)  # its count would not start from 0
+    if own.flags & ENDS:
         is_loop = t.code[header] == op.LOOP
         if is_loop and register + 1 < t.code[header + op.MOST]:
             turn = _before(_get(t.heads, header + op.LOOP_WIDTH), beyond)
-            is_counted = turn[3] != NONE and t.places[turn[3]].region == header
-            heads = either(t, heads, (turn[0], turn[1], turn[2], NONE if is_counted else turn[3], turn[4]))
+            is_counted = turn.broad != NONE and t.places[turn.broad].region == header
+            broad = NONE if is_counted else turn.broad
+            heads = either(t, heads, Heads(turn.low, turn.high, turn.flags, broad, turn.via))
         if not is_loop or register + 1 >= least_turns(t, header):
             heads = either(t, heads, _get(t.heads, t.code[header + op.EXIT]))
     return heads
@@ -94,13 +106,13 @@ def item_heads(t: Tables, position: int, register: int, stack: int) -> Heads:
     """Return the heads from a position to the end of the whole text."""
     own, rule = rule_heads(t, position, register), t.places[position].rule
     heads = _before(own, stack_cost(t, stack, rule))
-    waiting = waiting_for(t, stack, rule) if own[2] & ENDS else NONE
+    waiting = waiting_for(t, stack, rule) if own.flags & ENDS else NONE
     return heads if waiting == NONE else either(t, heads, _get(t.stack_heads, waiting))
 
 
 @inlined
 def first_characters(t: Tables, position: int, register: int, stack: int) -> tuple[int, int, int]:
-    """Return the first three of an item's heads. On a FRESH stack, they stop at the end of its rule."""
+    """Return `low`, `high` and `flags` of an item's heads. On a FRESH stack, they stop at its rule's end."""
     heads = t.heads[position]
     low, high, flags = int(heads.low), int(heads.high), int(heads.flags)
     if flags & ENDS and t.places[position].region != NONE:
@@ -158,25 +170,27 @@ def _relaxed(t: Tables, position: int) -> Heads:
     if word >= op.OPEN:
         low, high, wide = matched(t, position)
         is_broad = breadth_at(t, position) > 0 and code[after] != op.SPEND
-        return low, high, WIDE * (wide != NO_WIDE), position if is_broad else NONE, place.cost * is_broad
+        return Heads(
+            low, high, WIDE * (wide != NO_WIDE), position if is_broad else NONE, place.cost * is_broad
+        )
     if word in (op.TOKEN, op.BREAK) or (word == op.PAUSE and leaves_grammar(t, position)):
-        return 0, 0, EAGER, NONE, 0
+        return Heads(0, 0, EAGER, NONE, 0)
     if word in (op.FORK, op.JUMP):
         there = _get(t.heads, code[position + 1])
         return there if word == op.JUMP else either(t, there, _get(t.heads, after))
     if word == op.CALL:
         callee = _get(t.heads, code[position + 1])
         heads = _before(callee, t.places[after].cost)
-        return either(t, heads, _get(t.heads, after)) if callee[2] & ENDS else heads
+        return either(t, heads, _get(t.heads, after)) if callee.flags & ENDS else heads
     if word in (op.LOOP, op.BOUND):
         heads = rule_heads(t, after, 0) if word == op.BOUND or code[position + op.MOST] > 0 else NO_HEADS
         may_skip = word == op.LOOP and least_turns(t, position) == 0
         return either(t, heads, _get(t.heads, code[position + op.EXIT])) if may_skip else heads
     if word in (op.RETURN, op.AGAIN, op.LEAVE):
-        return 0, 0, ACCEPTS if word == op.RETURN and place.rule == 0 else ENDS, NONE, 0
+        return Heads(0, 0, ACCEPTS if word == op.RETURN and place.rule == 0 else ENDS, NONE, 0)
     if word == op.PAUSE and code[position + op.KIND] >= op.GREEDY:
         low, high, flags, broad, via = _get(t.heads, after)
-        return low, high, flags | MATCHES, broad, via
+        return Heads(low, high, flags | MATCHES, broad, via)
     return _get(t.heads, after) if word in (op.RULE, op.PAUSE, op.TICK, op.SPEND) else NO_HEADS
 
 
@@ -241,4 +255,4 @@ def is_greedy_at(t: Tables, position: int) -> bool:
 @inlined
 def ends_terminal(t: Tables, reader: int, register: int) -> bool:
     """Whether a terminal that takes the longest match can end with this reader's character."""
-    return rule_heads(t, reader + width(t.code[reader]), register)[2] & MATCHES != 0
+    return rule_heads(t, reader + width(t.code[reader]), register).flags & MATCHES != 0

@@ -1,42 +1,36 @@
-"""Compiles the kernels once per machine, and loads them from disk after that.
+"""Marks the kernels, and compiles them once per machine: after that they are loaded from `cache`.
 
-numba's own cache will not do: it misses edits to a kernel's callees in other files, and it ignores a
-folder that it cannot write, even one that holds the compiled code. So the cache's folder here is named by a
-hash of all the kernels' sources and of the target, and a finished folder is used wherever it lies.
+With `NUMBA_DISABLE_JIT=1` nothing is compiled, and they run as Python: see `interpreted`.
 """
 
 from __future__ import annotations
 
 import contextlib
 import copy
-import hashlib
-import os
 import sys
-import tempfile
 import threading
 import time
 import typing
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
-import llvmlite.binding
 import numba
 from filelock import FileLock
-from numba.core import caching, codegen, compiler_lock, types
+from numba import types
+from numba.extending import intrinsic
 
-from guiderail.automata import opcodes
+from guiderail.index.kernels import cache
+from guiderail.index.kernels.interpreted import checked_entry
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-CACHE_VARIABLE = "GUIDERAIL_KERNEL_CACHE"
-_FINISHED = "finished"
+IS_INTERPRETED = bool(numba.config.DISABLE_JIT)
 
 NUMBA_TYPES: dict[object, Any] = {int: types.int64, bool: types.boolean, type(None): types.void}
 _inner: list[Any] = []  # callees before callers, as the modules define them
 _entries: list[Any] = []
 _lock = threading.Lock()
-_is_ready = False
+_is_ready = IS_INTERPRETED
 
 
 def kernel(function: Function) -> Function:
@@ -61,8 +55,25 @@ def entry(*, releases_gil: bool) -> Callable[[Function], Function]:
     """Mark a kernel that Python calls. The briefest keep the GIL: getting it back can take milliseconds."""
 
     def decorate(function: Function) -> Function:
+        if IS_INTERPRETED:
+            return cast(Function, checked_entry(function))
         _entries.append(numba.njit(_nrt=False, no_cfunc_wrapper=True, nogil=releases_gil)(function))
         return cast(Function, _entries[-1])
+
+    return decorate
+
+
+def primitive(emit: Callable[[Any, Any], Any], result: object = int) -> Callable[[Function], Function]:
+    """Mark a function of one integer that compiles to what `emit` builds. Its body is the same in Python."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return emit(builder, values[0])
+
+    def define(_: Any, value: Any) -> Any:
+        return NUMBA_TYPES[result](types.int64), generate
+
+    def decorate(function: Function) -> Function:
+        return function if IS_INTERPRETED else cast(Function, intrinsic(define))
 
     return decorate
 
@@ -75,68 +86,56 @@ def make_ready() -> None:
     with _lock:
         if _is_ready:
             return
-        folder = _find_folder()
-        if folder is None:
-            _compile_all(None)
-        elif not _load_all(folder):
-            _build(folder)
+        try:
+            _load_or_build()
+        except cache.Unusable as reason:
+            _say(f"{reason}, so every process will compile its kernels")
+            _compile_all("")
         _is_ready = True
 
 
-def _build(folder: Path) -> None:
-    if not _is_writable(folder):
-        _compile_all(None)
+def _load_or_build() -> None:
+    folder, entries = cache.find_folder(), {dispatcher: _signature(dispatcher) for dispatcher in _entries}
+    if cache.load(folder, entries):
         return
+    cache.require_writable(folder)
     with FileLock(folder / "lock"):  # processes that start together wait for one of them
-        if _load_all(folder):
-            return
-        for stale in [folder / _FINISHED, *folder.glob("*.nb?")]:
-            stale.unlink(missing_ok=True)
-        _compile_all(folder)
-        with contextlib.suppress(OSError):  # a full disk costs the next process time, and no more
-            for dispatcher in _entries:
-                for signature, compiled in dispatcher.overloads.items():
-                    _cache(dispatcher, folder).save_overload(signature, compiled)
-            (folder / _FINISHED).write_text(_digest(folder))
+        if not cache.load(folder, entries):
+            cache.clear(folder)
+            _compile_all(f": once, into {folder}")
+            cache.save(folder, entries)
 
 
-def _load_all(folder: Path) -> bool:
-    try:
-        if (folder / _FINISHED).read_text() != _digest(folder):
-            return False
-    except (OSError, ValueError):
-        return False
-    context = _entries[0].targetctx
-    loaded = [_cache(each, folder).load_overload(_signature(each).args, context) for each in _entries]
-    if any(compiled is None for compiled in loaded):
-        return False
-    for dispatcher, compiled in zip(_entries, loaded, strict=True):
-        dispatcher.add_overload(compiled)
-        dispatcher.disable_compile()
-    return True
-
-
-def _compile_all(folder: Path | None) -> None:
-    if folder is None:
-        fate = f"no cache folder is writable, so every process will (set {CACHE_VARIABLE} to one)"
-    else:
-        fate = f"once, into {folder}"
-    print(
-        f"guiderail: compiling its kernels, which takes about a minute: {fate}", file=sys.stderr, flush=True
-    )
+def _compile_all(destination: str) -> None:
+    if all(dispatcher.overloads for dispatcher in _entries):
+        return
+    _say(f"compiling its kernels, which takes about a minute{destination}")
     started = time.monotonic()
     with _inner_kernels_left_as_ir():
         for dispatcher in _inner + _entries:
             if not dispatcher.overloads:  # an interrupted attempt may have got this far
                 dispatcher.compile(_signature(dispatcher))
             dispatcher.disable_compile()
-    print(f"guiderail: kernels ready after {time.monotonic() - started:.0f} s", file=sys.stderr, flush=True)
+    _say(f"kernels ready after {time.monotonic() - started:.0f} s")
+
+
+def _say(message: str) -> None:
+    print(f"guiderail: {message}", file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager
 def _inner_kernels_left_as_ir() -> Iterator[None]:
-    """numba optimizes each function with all its callees and makes machine code, which only entries need."""
-    library: Any = codegen.CPUCodeLibrary
+    """numba optimizes each function with all its callees and makes machine code, which only entries need.
+
+    Skipping that takes private parts of numba. Without them, compiling is slower and no more.
+    """
+    library: Any = getattr(sys.modules.get("numba.core.codegen"), "CPUCodeLibrary", None)
+    lock = getattr(sys.modules.get("numba.core.compiler_lock"), "global_compiler_lock", None)
+    if not (
+        lock and hasattr(library, "_optimize_final_module") and hasattr(library, "_finalize_final_module")
+    ):
+        yield
+        return
     add, names = library.__init__, {dispatcher.py_func.__qualname__ for dispatcher in _inner}
 
     def add_unfinished(self: Any, generator: Any, name: str) -> None:
@@ -147,7 +146,7 @@ def _inner_kernels_left_as_ir() -> Iterator[None]:
             self._codegen = copy.copy(generator)
             self._codegen.set_env = lambda *_: None  # it would write into the machine code
 
-    with compiler_lock.global_compiler_lock:
+    with lock:
         library.__init__ = add_unfinished
         try:
             yield
@@ -162,65 +161,8 @@ def _signature(dispatcher: Any) -> Any:
 
 def _numba_type(annotation: object) -> Any:
     if typing.get_origin(annotation) is tuple:
-        return numba.types.Tuple([_numba_type(part) for part in typing.get_args(annotation)])
+        return types.Tuple([_numba_type(part) for part in typing.get_args(annotation)])
+    if isinstance(annotation, type) and issubclass(annotation, tuple):
+        fields = typing.get_type_hints(annotation).values()
+        return types.BaseTuple.from_types([_numba_type(field) for field in fields], annotation)
     return NUMBA_TYPES[annotation]
-
-
-def _digest(folder: Path) -> str:
-    """Hash the compiled code, so that a damaged file is rebuilt and never run."""
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(folder.glob("*.nb?")))).hexdigest()
-
-
-def _find_folder() -> Path | None:
-    """Return the first finished folder, or else the first writable one."""
-    sources = [*sorted(Path(__file__).parent.glob("*.py")), Path(opcodes.__file__)]
-    target = (
-        sys.implementation.cache_tag,
-        numba.__version__,
-        numba.config.BOUNDSCHECK,
-        llvmlite.binding.get_process_triple(),
-        _entries[0].targetctx.codegen().magic_tuple(),
-    )
-    name = hashlib.sha256(b"".join([repr(target).encode(), *map(Path.read_bytes, sources)])).hexdigest()[:16]
-    user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    roots = [os.environ.get(CACHE_VARIABLE), os.path.join(user_cache, "guiderail", "kernels")]
-    folders = [Path(root, name) for root in roots if root and not root.startswith("~")]
-    for folder in folders:
-        if os.path.exists(folder / _FINISHED) or _is_writable(folder):
-            return folder
-    return None
-
-
-def _is_writable(folder: Path) -> bool:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError:
-        return False
-    return True
-
-
-def _cache(dispatcher: Any, folder: Path) -> Any:
-    """Return numba's cache of one function, moved to `folder`."""
-
-    class Locator(caching._CacheLocator):  # type: ignore[misc]
-        def get_cache_path(self) -> str:
-            return str(folder)
-
-        def get_source_stamp(self) -> str:
-            return folder.name
-
-        def get_disambiguator(self) -> str:
-            return "0"
-
-        @classmethod
-        def from_function(cls, py_func: object, py_file: str) -> Locator:
-            return cls()
-
-    class Implementation(caching.CompileResultCacheImpl):  # type: ignore[misc]
-        _locator_classes = (Locator,)
-
-    class Cache(caching.FunctionCache):  # type: ignore[misc]
-        _impl_class = Implementation
-
-    return Cache(dispatcher.py_func)

@@ -6,9 +6,9 @@ once a budget is below such a state's cost, only characters that lower the cost 
 
 from __future__ import annotations
 
-from guiderail.index.kernels.bits import count_below, count_bits, lowest, without_lowest
+from guiderail.index.kernels.bits import count_below, count_bits, int64, lowest, without_lowest
 from guiderail.index.kernels.cheapest import state_cost
-from guiderail.index.kernels.classes import matched
+from guiderail.index.kernels.classes import ALL_CHARACTERS, Characters, matched
 from guiderail.index.kernels.costs import item_cost, rule_cost
 from guiderail.index.kernels.covers import (
     ANY_SLACK,
@@ -19,11 +19,10 @@ from guiderail.index.kernels.covers import (
     allow_cover,
     find_cover,
 )
-from guiderail.index.kernels.heads import NO_HEADS, breadth_at, either, item_heads
+from guiderail.index.kernels.heads import NO_HEADS, Heads, breadth_at, either, item_heads
 from guiderail.index.kernels.jit import inlined, kernel
 from guiderail.index.kernels.modes import QUICK, ROUGH, WITHIN
-from guiderail.index.kernels.proofs import Characters
-from guiderail.index.kernels.rows import intern, is_pause, put, span_of
+from guiderail.index.kernels.rows import Item, intern, is_pause, put, span_of
 from guiderail.index.kernels.steps import step
 from guiderail.index.kernels.tables import (
     ASCII,
@@ -37,7 +36,7 @@ from guiderail.index.kernels.tables import (
     UNSURE,
     Tables,
 )
-from guiderail.index.kernels.walk import EVERY_START, enter, representative
+from guiderail.index.kernels.walk import enter, representative
 
 
 @kernel
@@ -50,20 +49,21 @@ def _choose_lexer(t: Tables, number: int) -> None:
         heads = NO_HEADS
         if is_pause(t, item.position):
             heads = item_heads(t, item.position, item.register, item.stack)
-            low, high, wide = matched(t, max(heads[3], 0))
+            low, high, wide = matched(t, max(heads.broad, 0))
             if low & notes.greedy_low | high & notes.greedy_high != 0 or (wide and notes.is_greedy_wide):
                 continue
         elif item.tag == STATE_TAG and breadth_at(t, item.position) > 0 and span_of(t, item.position) == NONE:
-            heads = (0, 0, 0, int(item.position), item_cost(t, item.position, item.register, item.stack))
+            via = item_cost(t, item.position, item.register, item.stack)
+            heads = Heads(0, 0, 0, int64(item.position), via)
         chosen = either(t, best, heads)
-        if chosen[3:] != best[3:]:
+        if chosen.broad != best.broad or chosen.via != best.via:
             register = 0 if is_pause(t, item.position) else item.register
         best = chosen
     lexer = NONE
-    if best[3] != NONE and best[4] < UNSURE:
-        put(t.draft, 0, (STATE_TAG, best[3], ROOT, register))
+    if best.broad != NONE and best.via < UNSURE:
+        put(t.draft, 0, Item(STATE_TAG, best.broad, register, ROOT))
         lexer = representative(t, intern(t, t.draft, 1))
-        notes.beyond = best[4] - rule_cost(t, best[3], register)
+        notes.beyond = best.via - rule_cost(t, best.broad, register)
     notes.lexer, notes.reaches_wide = lexer, reaches_wide
 
 
@@ -148,22 +148,22 @@ def walk_by_covers(t: Tables, handle: int, starts: Characters, mode: int) -> Non
     number = depth = 0
     while True:
         node, row = t.nodes[number], t.rows[handle & ROW_MASK]
-        may_cover = handle <= ROW_MASK and starts == EVERY_START and not t.is_exact and not t.commits
+        may_cover = handle <= ROW_MASK and starts == ALL_CHARACTERS and not t.is_exact and not t.commits
         slot = _cover_for(t, number, handle, mode) if may_cover else NONE
         if slot != NONE:
             allow_cover(t, slot)
             depth = _take_exits(t, slot, handle, mode, depth)
         else:
-            low, high = node.low & row.low & starts[0], node.high & row.high & starts[1]
+            low, high = node.low & row.low & starts.low, node.high & row.high & starts.high
             while low | high != 0:
                 child = node.first + count_below(node.low, node.high, lowest(low, high))
                 low, high = without_lowest(low, high)
                 depth = _visit(t, child, handle, mode, depth)
-            if row.wide != NO_WIDE and starts[2] != NO_WIDE:
+            if row.wide != NO_WIDE and starts.wide != NO_WIDE:
                 first_wide = node.first + count_bits(node.low) + count_bits(node.high)
                 for child in range(first_wide, node.first + node.count):
                     depth = _visit(t, child, handle, mode, depth)
         if depth == 0:
             return
         depth -= 1
-        number, handle, starts = t.branches[depth].node, t.branches[depth].handle, EVERY_START
+        number, handle, starts = t.branches[depth].node, t.branches[depth].handle, ALL_CHARACTERS

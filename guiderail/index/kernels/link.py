@@ -49,7 +49,7 @@ def _relaxed(t: Tables, position: int) -> tuple[int, int]:
     code, places = t.code, t.places
     word = code[position]
     if word >= op.OPEN:
-        cost = 1 if 0 <= word < ASCII and t.ranks[word] != NONE else cheapest(t, position)[0]
+        cost, _ = (1, 0) if 0 <= word < ASCII and t.ranks[word] != NONE else cheapest(t, position)
         if cost != 1:
             t.is_doubtful |= cost == UNSURE
             t.trusts_open &= word != op.OPEN

@@ -7,12 +7,12 @@ from __future__ import annotations
 
 from guiderail.automata import opcodes as op
 from guiderail.index.kernels.bits import lowest, lowest_bit
-from guiderail.index.kernels.classes import named_at
+from guiderail.index.kernels.classes import ALL_CHARACTERS, NO_CHARACTERS, Characters, named_at
 from guiderail.index.kernels.costs import item_cost
 from guiderail.index.kernels.jit import inlined, kernel
 from guiderail.index.kernels.lexing import walk_by_covers
 from guiderail.index.kernels.modes import PLAIN, QUICK, ROUGH, WITHIN, admits_state
-from guiderail.index.kernels.proofs import NO_CHARACTERS, NO_PROOF, Characters, any_wide, prove, treated_alike
+from guiderail.index.kernels.proofs import NO_PROOF, Proof, any_wide, prove, treatment
 from guiderail.index.kernels.slices import allow_slice, count_starting
 from guiderail.index.kernels.steps import accepts, ascii_edge, wide_step
 from guiderail.index.kernels.tables import (
@@ -27,15 +27,15 @@ from guiderail.index.kernels.tables import (
     Words,
 )
 from guiderail.index.kernels.tokens import may_run_out, names_any, read_token
-from guiderail.index.kernels.walk import EVERY_START, mark, walk
+from guiderail.index.kernels.walk import mark, walk
 
 _WORTH_SLICING = 128  # tokens
 
 
 @inlined
 def _less(characters: Characters, others: Characters) -> Characters:
-    wide = characters[2] if others[2] == NO_WIDE else NO_WIDE
-    return characters[0] & ~others[0], characters[1] & ~others[1], wide
+    wide = characters.wide if others.wide == NO_WIDE else NO_WIDE
+    return Characters(characters.low & ~others.low, characters.high & ~others.high, wide)
 
 
 @kernel
@@ -45,10 +45,10 @@ def _next_edge(t: Tables, number: int, left: Characters) -> tuple[Characters, in
     if low | high == 0:
         return left, wide_step(t, number, any_wide(t, wide))
     if count_starting(t, low, high) < _WORTH_SLICING:
-        return (low, high, NO_WIDE), NONE
+        return Characters(low, high, NO_WIDE), NONE
     edge = t.edges[ascii_edge(t, number, lowest(low, high))]
     is_heavy = count_starting(t, edge.low, edge.high) >= _WORTH_SLICING
-    return (edge.low, edge.high, NO_WIDE), edge.target if is_heavy else NONE
+    return Characters(edge.low, edge.high, NO_WIDE), edge.target if is_heavy else NONE
 
 
 @kernel
@@ -57,20 +57,20 @@ def _first_wide(t: Tables, number: int) -> int:
     row = t.rows[number]
     if row.wide != MIXED_WIDE or row.widest == NONE:
         return NO_WIDE if row.wide == MIXED_WIDE else int(row.wide)
-    wide = treated_alike(t, number, t.classes[row.widest].wide)[0]
-    return wide if treated_alike(t, number, wide)[1] else NO_WIDE
+    wide = treatment(t, number, t.classes[row.widest].wide).wide
+    return wide if treatment(t, number, wide).is_allowed else NO_WIDE
 
 
 @kernel
 def _allow_slices(t: Tables, number: int, mode: int) -> Characters:
     """Decide what slices can, and return the first characters that are left to the walk."""
     row = t.rows[number]
-    left = (row.low, row.high, _first_wide(t, number))
-    rest = EVERY_START
+    left = Characters(row.low, row.high, _first_wide(t, number))
+    rest = ALL_CHARACTERS
     starts, proof = NO_CHARACTERS, NO_PROOF  # edges with like proofs are decided together
     if row.open != NONE:
         proof = prove(t, number, mode, True)
-        starts, left = proof[0], left if proof == NO_PROOF else NO_CHARACTERS
+        starts, left = proof.run, left if proof == NO_PROOF else NO_CHARACTERS
     while left != NO_CHARACTERS:
         group, target = _next_edge(t, number, left)
         left = _less(left, group)
@@ -79,14 +79,15 @@ def _allow_slices(t: Tables, number: int, mode: int) -> Characters:
         found = prove(t, target, mode, False)
         if found == NO_PROOF:
             continue
-        if group[2] > 0 and row.wide == MIXED_WIDE and group[2] == found[0][2]:
+        if group.wide > 0 and row.wide == MIXED_WIDE and group.wide == found.run.wide:
             # The row's other wide characters are exits at the first character too.
-            found = (found[0], found[1], found[2], (found[3][0], found[3][1], group[2]), found[4])
+            no_exits = Characters(found.no_exits.low, found.no_exits.high, group.wide)
+            found = Proof(found.run, found.length, found.is_cut, no_exits, found.is_admitted)
         if found != proof:
             if starts != NO_CHARACTERS and allow_slice(t, number, starts, proof, mode):
                 rest = _less(rest, starts)
             starts, proof = NO_CHARACTERS, found
-        starts = (starts[0] | group[0], starts[1] | group[1], starts[2] | group[2])
+        starts = Characters(starts.low | group.low, starts.high | group.high, starts.wide | group.wide)
     if starts != NO_CHARACTERS and allow_slice(t, number, starts, proof, mode):
         rest = _less(rest, starts)
     return rest
@@ -150,11 +151,11 @@ def compute_mask(t: Tables, handle: int, mode: int) -> None:
     if t.pauses and mode != PLAIN:
         unsliced = PAUSED_WIDE if t.commits else PAUSED
         is_walked |= bool(t.pauses >> op.SPLITTING & 1 or t.rows[handle & ROW_MASK].sees & unsliced)
-        walk_by_covers(t, handle, EVERY_START if is_walked else _allow_slices(t, handle, mode), mode)
+        walk_by_covers(t, handle, ALL_CHARACTERS if is_walked else _allow_slices(t, handle, mode), mode)
         if mode == WITHIN or t.is_contested:
             t.horizon = UNSURE  # costs bound nothing; or the states that the budget has cut off were not seen
     else:
-        walk(t, 0, handle, EVERY_START if is_walked else _allow_slices(t, handle, mode), mode)
+        walk(t, 0, handle, ALL_CHARACTERS if is_walked else _allow_slices(t, handle, mode), mode)
     if names_any(t, handle):
         _allow_named(t, handle, mode)
     if accepts(t, handle):

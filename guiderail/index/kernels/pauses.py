@@ -11,7 +11,7 @@ from guiderail.automata import opcodes as op
 from guiderail.index.kernels.classes import first_matched
 from guiderail.index.kernels.closure import ANY_WIDE, close, gather, push, resume, state_of_found
 from guiderail.index.kernels.jit import inlined, kernel
-from guiderail.index.kernels.rows import get, is_pause, put
+from guiderail.index.kernels.rows import Item, get, is_pause, put
 from guiderail.index.kernels.tables import ASCII, PAUSED, STATE_TAG, YOUNG_TAG, TableFull, Tables
 from guiderail.index.kernels.validation import width
 
@@ -37,16 +37,17 @@ def _add_generation(t: Tables, count: int) -> tuple[int, bool]:
     older, has_matched = count, False
     tag = STATE_TAG if count == 0 else min(t.survivors[count - 1].tag - 1, YOUNG_TAG)
     for index in range(t.found_count):
-        _, position, stack, register = get(t.found, index)
+        _, position, register, stack = get(t.found, index)
         has_matched |= is_pause(t, position) and t.code[position + op.KIND] >= op.GREEDY
         is_new = True
         t.effort -= older
         for other in range(older):
-            is_new &= get(t.survivors, other)[1:] != (position, stack, register)
+            survivor = get(t.survivors, other)
+            is_new &= survivor != Item(survivor.tag, position, register, stack)
         if is_new:
             if count == len(t.survivors):
                 raise TableFull("survivors")
-            put(t.survivors, count, (tag, position, stack, register))
+            put(t.survivors, count, Item(tag, position, register, stack))
             count += 1
     return count, has_matched
 

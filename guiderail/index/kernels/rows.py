@@ -7,9 +7,11 @@ does an Earley parser. Equal sets are one row, so comparing stacks is comparing 
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from guiderail.automata import opcodes as op
-from guiderail.index.kernels.bits import mix
-from guiderail.index.kernels.classes import matched
+from guiderail.index.kernels.bits import int64, mix
+from guiderail.index.kernels.classes import matched, names_text
 from guiderail.index.kernels.costs import item_cost, least_turns
 from guiderail.index.kernels.heads import (
     ACCEPTS,
@@ -47,21 +49,40 @@ from guiderail.index.kernels.tables import (
     Tables,
 )
 
-Key = tuple[int, int, int, int]  # an item's tag, position, stack and register: the order that sets keep
 _FIRST_BUCKETS = 256
 _SORT_EFFORT = 8  # visits that take as long as sorting one item
 
 
-@inlined
-def get(items: Table, index: int) -> Key:
-    item = items[index]
-    return int(item.tag), int(item.position), int(item.stack), int(item.register)
+class Item(NamedTuple):
+    """The fields of an ITEM that make it what it is, in the order that tables and state keys have them."""
+
+    tag: int
+    position: int
+    register: int
+    stack: int
 
 
 @inlined
-def put(items: Table, index: int, key: Key) -> None:
-    item = items[index]
-    item.tag, item.position, item.stack, item.register = key
+def get(items: Table, index: int) -> Item:
+    cell = items[index]
+    return Item(int64(cell.tag), int64(cell.position), int64(cell.register), int64(cell.stack))
+
+
+@inlined
+def put(items: Table, index: int, item: Item) -> None:
+    cell = items[index]
+    cell.tag, cell.position, cell.register, cell.stack = item
+
+
+@inlined
+def _precedes(one: Item, other: Item) -> bool:
+    """Registers are compared last, so that items that differ in nothing else are neighbours."""
+    return (one.tag, one.position, one.stack, one.register) < (
+        other.tag,
+        other.position,
+        other.stack,
+        other.register,
+    )
 
 
 @kernel
@@ -72,11 +93,11 @@ def sort_items(items: Table, count: int) -> None:
         gap = gap * 9 // 4 + 1
     while gap > 0:
         for index in range(gap, count):
-            key = get(items, index)
-            while index >= gap and key < get(items, index - gap):
+            item = get(items, index)
+            while index >= gap and _precedes(item, get(items, index - gap)):
                 put(items, index, get(items, index - gap))
                 index -= gap
-            put(items, index, key)
+            put(items, index, item)
         gap = 1 if gap == 2 else gap * 4 // 9
 
 
@@ -105,9 +126,12 @@ def normalize(t: Tables, items: Table, count: int) -> int:
     t.effort -= _SORT_EFFORT * count
     kept = min(count, 1)
     for index in range(1, count):
-        key, last = get(items, index), get(items, kept - 1)
-        if key[:3] != last[:3] or not (key[3] == last[3] or is_past_minimum(t, last[1], last[3])):
-            put(items, kept, key)
+        item, last = get(items, index), get(items, kept - 1)
+        is_twin = (item.tag, item.position, item.stack) == (last.tag, last.position, last.stack)
+        if not (
+            is_twin and (item.register == last.register or is_past_minimum(t, last.position, last.register))
+        ):
+            put(items, kept, item)
             kept += 1
     return kept
 
@@ -155,7 +179,7 @@ def _describe_state(t: Tables, number: int) -> None:
         if word == op.RETURN:
             row.accepts = 1
         elif word == op.TOKEN:
-            row.sees |= NAMES | NAMES_TEXT * (t.token_bounds[t.code[position + 1] - 1] != 0)
+            row.sees |= NAMES | NAMES_TEXT * names_text(t, position)
         elif word == op.BREAK:
             row.sees |= WAITS
         elif word in (op.CLASS, op.OPEN):
@@ -233,7 +257,7 @@ def _add_row(t: Tables, items: Table, count: int, hashed: int) -> int:
         if items[index].stack != FRESH:
             depth = max(depth, t.rows[items[index].stack].depth)
     tag = items[0].tag
-    if tag > 0 and depth >= t.max_stack_depth:
+    if tag > STATE_TAG and depth >= t.max_stack_depth:
         raise PastLimit("max_stack_depth", "the number of rules open at once")
     row, bucket = t.rows[number], t.buckets[hashed & (t.bucket_count - 1)]
     row.hash, row.start, row.count, row.depth = hashed, start, count, depth + 1
@@ -257,7 +281,7 @@ def intern(t: Tables, items: Table, count: int) -> int:
         return ROOT
     hashed = count
     for index in range(count):
-        tag, position, stack, register = get(items, index)
+        tag, position, register, stack = get(items, index)
         hashed = mix(mix(hashed, tag << 32 ^ position), stack << 32 ^ register)
     number = int(t.buckets[hashed & (t.bucket_count - 1)].row)
     while number != NONE:

@@ -11,16 +11,37 @@ That split of the vocabulary is a *slice*. An index keeps its last few, as all i
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from guiderail.index.kernels.bits import count_bits, from_on, lowest, lowest_bit, without_lowest
-from guiderail.index.kernels.classes import class_bounds
+from guiderail.index.kernels.classes import Characters, wide_bounds
 from guiderail.index.kernels.jit import inlined, kernel, view
 from guiderail.index.kernels.modes import QUICK, WITHIN, admits
-from guiderail.index.kernels.proofs import ANY_LENGTH, Characters, Proof
+from guiderail.index.kernels.proofs import ANY_LENGTH, Proof
 from guiderail.index.kernels.steps import read_bytes, step
-from guiderail.index.kernels.tables import ALL_WIDE, ASCII, NO_WIDE, NONE, SHORT_LIST, Tables, Words
+from guiderail.index.kernels.tables import (
+    ALL_WIDE,
+    ASCII,
+    BYTES,
+    NO_WIDE,
+    NONE,
+    SHORT_LIST,
+    UNKNOWN,
+    Tables,
+    Words,
+)
 
 _SYMBOLS = ASCII + 1  # in `posting_starts`, where the wide symbols start
-_BYTES, _UNKNOWN = 256, -2
+
+
+class _Key(NamedTuple):
+    """All that a slice depends on."""
+
+    starts: Characters  # of the tokens that it decides
+    run: Characters
+    no_exits: Characters
+    longest_tail: int  # that the masks decide; ANY_LENGTH where the state refuses all that are too long
+    splits_ragged: bool  # whether a token that stops inside a character is run singly
 
 
 @view
@@ -65,7 +86,7 @@ def _tails_within(t: Tables, characters: Characters, keep: int) -> int:
     if wide == NO_WIDE:
         _clear_holders(t, mask, ASCII)
     elif wide != ALL_WIDE:
-        bounds = class_bounds(t, wide - 1)
+        bounds = wide_bounds(t, wide)
         passed = 0
         for number, symbol in enumerate(t.symbols):  # ascending by `first`
             while passed < len(bounds) and bounds[passed] <= symbol.first:
@@ -125,7 +146,7 @@ def _select_settled(t: Tables, first_wide: int, tail_wide: int, splits_ragged: b
     if first_wide != NO_WIDE and first_wide != tail_wide:
         for wide in (first_wide, tail_wide):
             if wide > 0:
-                held = _mask_in(t, t.tail_masks, _tails_within(t, (-1, -1, wide), NONE))
+                held = _mask_in(t, t.tail_masks, _tails_within(t, Characters(-1, -1, wide), NONE))
                 for index in range(len(mask)):
                     mask[index] &= ascii_first[index] | held[index]
 
@@ -137,17 +158,15 @@ def _singles_of(t: Tables, slot: int) -> Words:
 
 
 @kernel
-def _make_slice(t: Tables, slot: int, starts: Characters, proof: Proof, splits_ragged: bool) -> int:
+def _make_slice(t: Tables, slot: int, key: _Key) -> int:
     """Fill a slot's mask and list. Return how many tokens are listed, or NONE if a walk is cheaper."""
-    run, length, is_cut, exits, _ = proof
     sure, unsure = _mask_in(t, t.slice_masks, slot), t.unsure
-    _select_settled(t, starts[2], run[2], splits_ragged, sure)
-    within_run = _tails_within(t, run, NONE)
+    _select_settled(t, key.starts.wide, key.run.wide, key.splits_ragged, sure)
+    within_run = _tails_within(t, key.run, NONE)
     inside = _mask_in(t, t.tail_masks, within_run)
-    no_exits = (~exits[0], ~exits[1], ALL_WIDE if exits[2] == NO_WIDE else max(exits[2], NO_WIDE))
-    exitless = _mask_in(t, t.tail_masks, _tails_within(t, no_exits, within_run))
-    decided = _mask_in(t, t.tail_within, ANY_LENGTH if is_cut else length)
-    _select_starting(t, starts, unsure)
+    exitless = _mask_in(t, t.tail_masks, _tails_within(t, key.no_exits, within_run))
+    decided = _mask_in(t, t.tail_within, key.longest_tail)
+    _select_starting(t, key.starts, unsure)
     sure_count = unsure_count = 0
     for index in range(len(unsure)):
         settled = decided[index] & sure[index]
@@ -167,22 +186,31 @@ def _make_slice(t: Tables, slot: int, starts: Characters, proof: Proof, splits_r
     return count
 
 
+@inlined
+def _key_at(t: Tables, slot: int) -> _Key:
+    made = t.slices[slot]
+    return _Key(
+        Characters(made.starts_low, made.starts_high, made.starts_wide),
+        Characters(made.run_low, made.run_high, made.run_wide),
+        Characters(made.no_exits_low, made.no_exits_high, made.no_exits_wide),
+        made.longest_tail,
+        made.splits_ragged != 0,
+    )
+
+
 @kernel
-def _find_slice(t: Tables, starts: Characters, proof: Proof, splits_ragged: bool) -> int:
-    run, length, is_cut, exits, _ = proof
-    key = starts + run + exits + (2 * (ANY_LENGTH if is_cut else length) + splits_ragged,)
+def _find_slice(t: Tables, key: _Key) -> int:
     for slot in range(min(t.slice_count, len(t.slices))):
-        same = 0
-        while same < len(key) and t.slices[slot].key[same] == key[same]:
-            same += 1
-        if same == len(key):
+        if _key_at(t, slot) == key:
             return slot
     slot = t.slice_count % len(t.slices)
     t.slice_count += 1
     made = t.slices[slot]
-    made.count = _make_slice(t, slot, starts, proof, splits_ragged)
-    for index in range(len(key)):
-        made.key[index] = key[index]
+    made.count = _make_slice(t, slot, key)
+    made.starts_low, made.starts_high, made.starts_wide = key.starts
+    made.run_low, made.run_high, made.run_wide = key.run
+    made.no_exits_low, made.no_exits_high, made.no_exits_wide = key.no_exits
+    made.longest_tail, made.splits_ragged = key.longest_tail, key.splits_ragged
     return slot
 
 
@@ -192,13 +220,13 @@ def _slot_of(t: Tables, handle: int, count: int) -> int:
     for slot in range(count):
         if t.frontier[slot] == handle:
             return slot
-    if count < len(t.moves) // _BYTES:
+    if count < len(t.moves) // BYTES:
         t.frontier[count] = handle
-        line = t.moves[count * _BYTES : (count + 1) * _BYTES]
-        for index in range(_BYTES):
-            line[index] = _UNKNOWN
+        line = t.moves[count * BYTES : (count + 1) * BYTES]
+        for index in range(BYTES):
+            line[index] = UNKNOWN
         return count
-    return _UNKNOWN
+    return UNKNOWN
 
 
 @kernel
@@ -209,8 +237,8 @@ def _allow_singles(t: Tables, number: int, tokens: Words, mode: int) -> None:
     for token in tokens:
         slot = 0
         for index in range(offsets[token], offsets[token + 1]):
-            move = slot * _BYTES + text[index]
-            if moves[move] == _UNKNOWN and text[index] < ASCII:
+            move = slot * BYTES + text[index]
+            if moves[move] == UNKNOWN and text[index] < ASCII:
                 after = step(t, t.frontier[slot], text[index])
                 moves[move] = NONE if after == NONE else _slot_of(t, after, count)
                 count += moves[move] == count
@@ -218,7 +246,7 @@ def _allow_singles(t: Tables, number: int, tokens: Words, mode: int) -> None:
             if slot < 0:
                 break
         if slot != NONE:
-            after = read_bytes(t, number, token) if slot == _UNKNOWN else int(t.frontier[slot])
+            after = read_bytes(t, number, token) if slot == UNKNOWN else int(t.frontier[slot])
             if after != NONE and (mode == QUICK or admits(t, after, mode)):
                 mask[token >> 5] |= 1 << (token & 31)
 
@@ -226,14 +254,15 @@ def _allow_singles(t: Tables, number: int, tokens: Words, mode: int) -> None:
 @kernel
 def allow_slice(t: Tables, number: int, starts: Characters, proof: Proof, mode: int) -> bool:
     """Decide every token that starts with one of `starts`. Do nothing and say so if a walk is cheaper."""
-    # A token that stops inside a character needs more than the state that the proof saw.
-    slot = _find_slice(t, starts, proof, mode == WITHIN)
+    longest_tail = ANY_LENGTH if proof.is_cut else proof.length
+    splits_ragged = mode == WITHIN  # such a token needs more than the state that the proof saw
+    slot = _find_slice(t, _Key(starts, proof.run, proof.no_exits, longest_tail, splits_ragged))
     if t.slices[slot].count == NONE:
         return False
     t.is_sliced = 1
     mask = t.mask
-    if proof[4]:
-        sure, short = _mask_in(t, t.slice_masks, slot), _mask_in(t, t.tail_within, proof[1])
+    if proof.is_admitted:
+        sure, short = _mask_in(t, t.slice_masks, slot), _mask_in(t, t.tail_within, proof.length)
         for index in range(len(mask)):
             mask[index] |= sure[index] & short[index]
     _allow_singles(t, number, _singles_of(t, slot)[: t.slices[slot].count], mode)

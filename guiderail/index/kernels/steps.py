@@ -9,7 +9,7 @@ to three, so a row is small and no table of byte classes is needed.
 from __future__ import annotations
 
 from guiderail.index.kernels.bits import has, mix
-from guiderail.index.kernels.classes import END, class_bounds, first_from, first_matched, matched
+from guiderail.index.kernels.classes import END, first_from, first_matched, matched, wide_bounds
 from guiderail.index.kernels.closure import ANY_WIDE, close, found_row, push, resume
 from guiderail.index.kernels.jit import inlined, kernel, view
 from guiderail.index.kernels.pauses import step_past_pauses
@@ -125,7 +125,7 @@ def allows_wide(t: Tables, number: int, first: int, last: int) -> bool:
     if row.wide == ALL_WIDE:
         return first <= last and not (first >= 0xD800 and last <= 0xDFFF)
     if row.wide != MIXED_WIDE:
-        return bool(row.wide != NO_WIDE and first_from(class_bounds(t, row.wide - 1), first) <= last)
+        return bool(row.wide != NO_WIDE and first_from(wide_bounds(t, row.wide), first) <= last)
     if _reads_any(t, number, first, last):
         return True
     return bool(row.sees & PAUSED_WIDE) and _reads_any(t, resumed(t, number, ANY_WIDE, False), first, last)

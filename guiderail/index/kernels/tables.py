@@ -7,7 +7,6 @@ references at each access and take a microsecond to unbox; a call here takes an 
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any, TypeAlias, cast
 
 import numba
@@ -15,11 +14,13 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
-from numba.extending import intrinsic, lower_getattr_generic, lower_setattr_generic, models, register_model
+from numba.extending import lower_getattr_generic, lower_setattr_generic, models, register_model
 from numba.np.arrayobj import populate_array
 from numpy.typing import NDArray
 
-from guiderail.index.kernels.jit import NUMBA_TYPES
+from guiderail.index.kernels.interpreted import CheckedHeader
+from guiderail.index.kernels.jit import NUMBA_TYPES, primitive
+from guiderail.vocabulary.trie import NODE
 
 Words: TypeAlias = NDArray[np.int32]
 Table: TypeAlias = NDArray[Any]
@@ -32,7 +33,7 @@ DEAD = 1 << 60  # there is no way to finish
 UNSURE = 1 << 40  # at least this: no way is known but through a character that only longer tokens hold
 
 # What a class or a state does with the characters past ASCII, which are called wide. A positive value
-# means exactly those of the class numbered one less.
+# means exactly those of one class: see `wide_bounds`.
 NO_WIDE, ALL_WIDE, MIXED_WIDE = 0, -1, -2
 
 ROOT = 0  # the row of the empty set: the stack with nothing on it, or no member seen
@@ -54,7 +55,7 @@ SPLITS, PAUSED_EAGER = 64, 128  # a name may go on or end here; something EAGER 
 ROW_BITS = 32
 ROW_MASK = (1 << ROW_BITS) - 1
 
-ASCII = 128
+ASCII, BYTES = 128, 256
 SLICE_DEPTH = 32  # a slice's proof looks this many characters ahead; the few longer tokens are run singly
 SHORT_LIST = 40  # fewer token ids than this are quicker to visit than one mask
 
@@ -64,19 +65,6 @@ def _record(wide: str, narrow: str) -> np.dtype[Any]:
     return np.dtype(fields, align=True)
 
 
-# A node of the vocabulary's trie. Its children are adjacent, by byte; `low` and `high` are the ASCII ones.
-NODE = np.dtype(
-    [
-        ("low", "i8"),
-        ("high", "i8"),
-        ("first", "i4"),
-        ("token", "i4"),
-        ("count", "i2"),
-        ("byte", "u1"),
-        ("has_twin", "u1"),
-    ],
-    align=True,
-)
 SYMBOL = _record("", "first last")
 # `start` and `stop` span its bounds in `program`. `best` is the character cheapest to spell.
 CHAR_CLASS = _record("low high cost", "start stop wide best breadth")
@@ -94,12 +82,17 @@ BUCKET = _record("", "row mask")
 EDGE = _record("low high", "target next")  # any but an ASCII edge keeps its key in `low` and `high`
 MASK = _record("hash start", "count chain")
 TAILS = _record("low high", "wide")
-SLICE = np.dtype([("key", "i8", (10,)), ("count", "i8")], align=True)
+# What a slice was made for (see `slices`), and the `count` of tokens that it runs singly.
+SLICE = _record(
+    "starts_low starts_high starts_wide run_low run_high run_wide no_exits_low no_exits_high no_exits_wide "
+    "longest_tail splits_ragged count",
+    "",
+)
 # A SET with some members seen: their occurrences; how many required and how many distinct ones are missing;
 # the least that those cost; and the cost of the dearest optional member among them.
 TALLY = _record("total required short cost dearest", "header seen")
 BRANCH = _record("handle", "node")
-# `byte` is what it reads next, or else BREAK, or 256 more than a token's id.
+# `byte` is what it reads next, or else BREAK, or BYTES more than a token's id.
 PLAN = _record("need handle", "byte after sibling")
 # See `heads`. The last two fields are for positions only, and `is_greedy` for those of rules.
 HEADS = _record("low high via", "flags broad reaches_wide is_greedy")
@@ -126,7 +119,7 @@ def _table(dtype: Any) -> Any:
 class Tables:
     """The header's layout. No instance exists: this is the type that kernels are written against."""
 
-    # Of the vocabulary, shared and never written (see `Trie`).
+    # Of the vocabulary, shared and never written (see `VocabularyTables`).
     nodes: Table = _table(NODE)
     twins: Table = _table(np.int32)
     text: Table = _table(np.uint8)
@@ -271,7 +264,7 @@ class _TablesType(types.Type):
         super().__init__(name="Tables")
 
 
-_TYPE = NUMBA_TYPES[Tables] = _TablesType()
+NUMBA_TYPES[Tables] = _TablesType()
 NUMBA_TYPES[Words] = types.Array(types.int32, 1, "C")
 NUMBA_TYPES[Table] = types.Array(numba.from_dtype(ITEM), 1, "C")
 NUMBA_TYPES[HeadsTable] = types.Array(numba.from_dtype(HEADS), 1, "C")
@@ -311,15 +304,12 @@ def _set(context: Any, builder: Any, signature: Any, values: Any, name: str) -> 
     builder.store(number, cgutils.gep_inbounds(builder, values[0], SLOTS[name]))
 
 
-def _tables_at(_: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.inttoptr(values[0], _INT64.as_pointer())
-
-    return _TYPE(types.int64), generate
-
-
 register_model(_TablesType)(_Model)
 infer_getattr(_Attributes)
 lower_getattr_generic(_TablesType)(_get)
 lower_setattr_generic(_TablesType)(_set)
-tables_at = cast(Callable[[int], Tables], intrinsic(_tables_at))
+
+
+@primitive(lambda builder, address: builder.inttoptr(address, _INT64.as_pointer()), Tables)
+def tables_at(address: int) -> Tables:
+    return cast(Tables, CheckedHeader(address, SLOTS, DTYPES))

@@ -16,12 +16,11 @@ from guiderail.index.kernels.closure import close, push
 from guiderail.index.kernels.jit import inlined, kernel
 from guiderail.index.kernels.rows import span_of
 from guiderail.index.kernels.steps import add_edge, allows_wide, bytes_to_come, pending_range, read_bytes
-from guiderail.index.kernels.tables import COUNTS, NAMES, NONE, ROW_MASK, WAITS, Tables
+from guiderail.index.kernels.tables import COUNTS, NAMES, NONE, ROW_MASK, UNKNOWN, WAITS, Tables
 from guiderail.index.kernels.validation import width
 
 LONGEST_CHARACTER = 4  # in tokens
 _NAMED, _ENDED, _JOINED = 0, 1, 2  # kinds of edge
-_UNKNOWN = -2
 
 
 @inlined
@@ -48,7 +47,7 @@ def _recall(t: Tables, number: int, kind: int, key: int) -> int:
     index = int(t.rows[number].token_edges)
     while index != NONE and (t.edges[index].low != key or t.edges[index].high != kind):
         index = t.edges[index].next
-    return _UNKNOWN if index == NONE else int(t.edges[index].target)
+    return UNKNOWN if index == NONE else int(t.edges[index].target)
 
 
 @inlined
@@ -109,7 +108,7 @@ def end_token(t: Tables, handle: int) -> int:
     if t.rows[number].sees & (COUNTS | WAITS) == 0:
         return handle
     after = _recall(t, number, _ENDED, to_come)
-    if after == _UNKNOWN:
+    if after == UNKNOWN:
         after = _remember(t, number, _ENDED, to_come, _end_row(t, number, to_come))
     if after == NONE or to_come == 0:
         return after
@@ -127,7 +126,7 @@ def _read_id(t: Tables, number: int, token: int) -> int:
         if _names(t, item.position, token):
             key = mix(key, index + 1)
     after = NONE if key == 0 else _recall(t, number, _NAMED, key)
-    if after != _UNKNOWN:
+    if after != UNKNOWN:
         return after
     t.work_count = 0
     for item in items:
@@ -142,7 +141,7 @@ def _join(t: Tables, by_text: int, by_id: int) -> int:
     if by_text > ROW_MASK:
         return by_id if state_cost(t, by_id) < state_cost(t, by_text) else by_text
     after = _recall(t, by_text, _JOINED, by_id)
-    if after != _UNKNOWN:
+    if after != UNKNOWN:
         return after
     t.work_count = 0
     for number in (by_text, by_id):

@@ -8,14 +8,13 @@ from __future__ import annotations
 
 from guiderail.automata import opcodes as op
 from guiderail.index.kernels.bits import count_below, count_bits, lowest, without_lowest
+from guiderail.index.kernels.classes import ALL_CHARACTERS, Characters
 from guiderail.index.kernels.costs import least_turns
 from guiderail.index.kernels.jit import inlined, kernel
 from guiderail.index.kernels.modes import QUICK, admits
-from guiderail.index.kernels.proofs import Characters
-from guiderail.index.kernels.rows import get, intern, normalize, put, span_of
+from guiderail.index.kernels.rows import Item, get, intern, normalize, put, span_of
 from guiderail.index.kernels.steps import ascii_edge, step_within_character
 from guiderail.index.kernels.tables import (
-    ALL_WIDE,
     NO_WIDE,
     NONE,
     ROW_MASK,
@@ -23,8 +22,6 @@ from guiderail.index.kernels.tables import (
     Tables,
 )
 from guiderail.index.kernels.tokens import is_far_from_end
-
-EVERY_START = (-1, -1, ALL_WIDE)
 
 
 @inlined
@@ -59,7 +56,7 @@ def walk(t: Tables, number: int, handle: int, starts: Characters, mode: int) -> 
     while True:
         node, row = nodes[number], t.rows[handle & ROW_MASK]
         if handle <= ROW_MASK:
-            low, high = node.low & row.low & starts[0], node.high & row.high & starts[1]
+            low, high = node.low & row.low & starts.low, node.high & row.high & starts.high
             while low | high != 0:
                 character = lowest(low, high)
                 low, high = without_lowest(low, high)
@@ -69,7 +66,7 @@ def walk(t: Tables, number: int, handle: int, starts: Characters, mode: int) -> 
                     after = t.edges[ascii_edge(t, handle, character)].target
                 if after != NONE:
                     depth = enter(t, child, after, mode, depth)
-        if row.wide != NO_WIDE and starts[2] != NO_WIDE:
+        if row.wide != NO_WIDE and starts.wide != NO_WIDE:
             first_wide = node.first + count_bits(node.low) + count_bits(node.high)
             for child in range(first_wide, node.first + node.count):
                 after = step_within_character(t, handle, nodes[child].byte)
@@ -78,7 +75,7 @@ def walk(t: Tables, number: int, handle: int, starts: Characters, mode: int) -> 
         if depth == 0:
             return
         depth -= 1
-        number, handle, starts = t.branches[depth].node, t.branches[depth].handle, EVERY_START
+        number, handle, starts = t.branches[depth].node, t.branches[depth].handle, ALL_CHARACTERS
 
 
 @kernel
@@ -89,13 +86,13 @@ def representative(t: Tables, number: int) -> int:
         return number
     has_changed = False
     for index in range(row.count):
-        tag, position, stack, register = get(t.items, row.start + index)
-        loop = t.places[position].region
-        if loop != NONE and t.code[loop] == op.LOOP:
-            settled = least_turns(t, loop)  # a count that outputs reach, so σ is likely to have its state
-            if settled < register < t.code[loop + op.MOST] - t.longest - 1:
+        tag, position, register, stack = get(t.items, row.start + index)
+        region = t.places[position].region
+        if region != NONE and t.code[region] == op.LOOP:
+            settled = least_turns(t, region)  # a count that outputs reach, so σ is likely to have its state
+            if settled < register < t.code[region + op.MOST] - t.longest - 1:
                 register, has_changed = settled, True
-        elif register > 0 and span_of(t, position) != NONE and is_far_from_end(t, loop, register):
+        elif register > 0 and span_of(t, position) != NONE and is_far_from_end(t, region, register):
             register, has_changed = 0, True
-        put(t.draft, index, (tag, position, stack, register))
+        put(t.draft, index, Item(tag, position, register, stack))
     return intern(t, t.draft, normalize(t, t.draft, row.count)) if has_changed else number
