@@ -9,7 +9,10 @@ from transformers import AutoTokenizer
 
 import guiderail
 from guiderail import ConstraintError, Grammar, JsonSchema, Regex
-from tests.matching import accepts, random_walk
+from guiderail.automata.expression import Concat, Repeat
+from guiderail.automata.names import Marker
+from tests.index import test_tokens
+from tests.matching import accepts, index_of, random_walk
 from tests.random_grammars import random_grammar
 from tests.schema.generated import random_schema
 from tests.schema.judge import faults
@@ -76,3 +79,8 @@ def test_long_texts_and_many_members_finish_in_time(spare):
     schema |= {"required": schema["required"][:20], "minProperties": 45, "additionalProperties": False}
     index = guiderail.compile(JsonSchema(schema, any_order=True), JSON_PIECES)
     assert not faults(schema, walk(index, rng, spare))
+
+
+def test_a_marker_that_is_no_token_here_does_not_loosen_a_long_need():
+    expression = Concat([Marker("<b>"), Marker("<a"), Repeat("ab", 17_000, None)])
+    assert index_of(expression, test_tokens.SMALL).min_tokens == 17_003

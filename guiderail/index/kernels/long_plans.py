@@ -9,7 +9,7 @@ that needs n tokens has a token to one that needs at most n - 1, and no need is 
 from __future__ import annotations
 
 from guiderail.automata.opcodes import OPEN, SPEND, TOKEN
-from guiderail.index.kernels.classes import cheapest_wide, first_matched
+from guiderail.index.kernels.classes import cheapest_wide, first_matched, names_text
 from guiderail.index.kernels.completion import choose_ways, complete_rule
 from guiderail.index.kernels.costs import item_cost
 from guiderail.index.kernels.jit import kernel
@@ -39,7 +39,7 @@ def _can_be_read(t: Tables) -> bool:
     position = 0
     while position < len(t.code):
         word = t.code[position]
-        if word < SPEND or (word == TOKEN and t.token_bounds[t.code[position + 1] - 1] != 0):
+        if word < SPEND or (word == TOKEN and names_text(t, position)):
             return False
         position += width(word)
     return True
