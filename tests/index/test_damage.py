@@ -91,9 +91,16 @@ def try_damaged_keys(source, rounds, limits):
     return outcomes
 
 
-@pytest.mark.parametrize("attempt", [try_damaged_automata, try_damaged_keys])
-def test_damage_is_refused_or_runs_safely(attempt):
-    outcomes = attempt(random_index, ROUNDS, Limits())
+@pytest.mark.parametrize(
+    ("attempt", "limits"),
+    [
+        (try_damaged_automata, Limits()),
+        (try_damaged_keys, BRIEF),
+        pytest.param(try_damaged_keys, Limits(), marks=pytest.mark.slow),
+    ],
+)
+def test_damage_is_refused_or_runs_safely(attempt, limits):
+    outcomes = attempt(random_index, ROUNDS, limits)
     assert min(outcomes["ran"], outcomes[StoreError]) > ROUNDS / 2
     assert TokenError not in outcomes
 

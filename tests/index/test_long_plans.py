@@ -5,7 +5,8 @@ import random
 import re
 
 import pytest
-from transformers import AutoTokenizer
+from huggingface_hub import hf_hub_download
+from tokenizers import Tokenizer
 
 import guiderail
 from guiderail import ConstraintError, Grammar, JsonSchema, Regex
@@ -38,8 +39,8 @@ def many(count, kind):
     ids=["40 in any order", "41 in any order", "300 in any order", "1,000", "long string", "long array"],
 )
 def test_min_tokens_is_within_a_tenth_of_a_real_match(schema, match, any_order, gpt2):
-    tokenizer = AutoTokenizer.from_pretrained("openai-community/gpt2")
-    real = tokenizer.encode(json.dumps(match, separators=(",", ":")), verbose=False)
+    tokenizer = Tokenizer.from_file(hf_hub_download("openai-community/gpt2", "tokenizer.json"))
+    real = tokenizer.encode(json.dumps(match, separators=(",", ":"))).ids
     index = guiderail.compile(JsonSchema(schema, any_order=any_order), gpt2)
     assert index.min_tokens <= 1.1 * len(real)
     cursor = index.cursor(int(1.1 * len(real)))

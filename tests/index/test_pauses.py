@@ -104,7 +104,7 @@ def lalr_accepts(parser, text):
         return False
 
 
-@pytest.mark.parametrize("language", ["ours", "verilog"])
+@pytest.mark.parametrize("language", ["ours", pytest.param("verilog", marks=pytest.mark.slow)])
 def test_the_longest_match_agrees_with_larks_lalr_parser(language):
     grammar, text = LANGUAGE, PROGRAM
     if language != "ours":
@@ -133,7 +133,10 @@ def test_a_name_splits_only_by_default():
 
 
 @pytest.mark.parametrize("longest", [False, True])
-@pytest.mark.parametrize("language", programs.LANGUAGES)
+@pytest.mark.parametrize(
+    "language",
+    [one if one == "java" else pytest.param(one, marks=pytest.mark.slow) for one in programs.LANGUAGES],
+)
 def test_real_grammars_follow_a_program_and_finish_it_in_time(language, longest, gpt2):
     index = guiderail.compile(Grammar(programs.grammar(language), longest_match=longest), gpt2)
     ids = {token: token_id for token_id, token in enumerate(gpt2.tokens) if token}

@@ -1,4 +1,4 @@
-"""Sliced masks and horizons against the plain walk of the trie, on real vocabularies."""
+"""Sliced masks and horizons against the plain walk of the trie, on a made-up vocabulary and on real ones."""
 
 import random
 
@@ -8,6 +8,7 @@ import pytest
 import guiderail
 from guiderail import Cursor, JsonSchema, Regex
 from guiderail.index.mask import unpack
+from tests.index.languages import WORDS
 
 CONSTRAINTS = [
     *map(
@@ -47,7 +48,14 @@ CONSTRAINTS = [
 ]
 
 
-@pytest.mark.parametrize("name", ["gpt2", "smollm2", "t5"])
+@pytest.fixture
+def words():
+    return WORDS
+
+
+@pytest.mark.parametrize(
+    "name", ["words", *[pytest.param(name, marks=pytest.mark.slow) for name in ("gpt2", "smollm2", "t5")]]
+)
 def test_slices_change_no_mask_and_horizons_cover_every_successor(name, request):
     vocabulary = request.getfixturevalue(name)
     rng = random.Random(0)
