@@ -16,6 +16,7 @@ from tests.matching import BYTES, accepts, index_of, random_walk
 
 PIECES = [text.encode() for text in all_texts(2)[1:]] + [b"\xc3", b"\xa9", b"a\xc3", b"\xa9b", b"aba"]
 SMALL = Vocabulary.from_tokens([*PIECES, b"ab", None], eos_ids=[len(PIECES) + 1])
+SEEDS = [0, 1, *[pytest.param(seed, marks=pytest.mark.slow) for seed in (2, 3)]]
 
 
 def cases(seed, count, vocabulary, limits=None):
@@ -44,13 +45,13 @@ def outputs(cursor, vocabulary, depth, so_far=b""):
             yield from outputs(child, vocabulary, depth - 1, so_far + vocabulary.tokens[token])
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_the_engine_accepts_exactly_the_language(seed):
     for _, texts, index in cases(seed, 120, BYTES):
         assert texts == ({text for text in all_texts() if accepts(index, text)} if index else set())
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_walks_finish_in_the_least_budget_and_in_larger_ones(seed):
     for rng, texts, index in cases(100 + seed, 120, SMALL):
         if index is None:
@@ -65,7 +66,7 @@ def test_walks_finish_in_the_least_budget_and_in_larger_ones(seed):
             assert refusal.value.needed == index.min_tokens
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_gappy_vocabularies_allow_every_tokenization_and_no_dead_end(seed):
     rng = random.Random(200 + seed)
     for _ in range(80):

@@ -61,9 +61,10 @@ def test_texts_agree_with_lark():
 
 
 @pytest.mark.parametrize("longest", [False, True])
-def test_masks_agree_with_single_steps_and_budgets_hold(longest):
+@pytest.mark.parametrize("count", [15, pytest.param(40, marks=pytest.mark.slow)])
+def test_masks_agree_with_single_steps_and_budgets_hold(longest, count):
     rng = random.Random(longest)
-    for text, in_gbnf, index in pausing_grammars(rng, 40, longest=longest):
+    for text, in_gbnf, index in pausing_grammars(rng, count, longest=longest):
         if in_gbnf and not longest and rng.random() < 0.5:
             text, index = in_gbnf, guiderail.compile(Grammar(in_gbnf), VOCABULARY)
         for budget in (None, index.min_tokens, index.min_tokens + 3, index.min_tokens + 9):
