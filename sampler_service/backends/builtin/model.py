@@ -5,15 +5,14 @@ from __future__ import annotations
 import logging
 import sys
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from huggingface_hub.errors import GatedRepoError
 
 from guiderail.vocabulary.vocabulary import Vocabulary
 from sampler_service.backends.builtin.forward.network import Network
+from sampler_service.backends.loading import load_tokenizer, loading, source_options
 from sampler_service.core.backend import Model
 from sampler_service.core.errors import ModelError
 from sampler_service.core.settings import ModelSettings
@@ -35,13 +34,11 @@ def load_model(settings: ModelSettings) -> LoadedModel:
     dtype = _choose_dtype(settings.dtype, device)
     if settings.threads > 0:
         torch.set_num_threads(settings.threads)
-    tokenizer, module = _read(settings, device, dtype)
-    backend = getattr(tokenizer, "backend_tokenizer", None)
-    if backend is None:
-        raise ModelError(f"{settings.model} has no tokenizer.json")
+    module, tokenizer = _load_module(settings, device, dtype), load_tokenizer(settings)
     embedding: Any = module.get_input_embeddings()
     input_size = len(embedding.weight)
-    network = Network(module, [token % input_size for token in backend.encode(_PROBE).ids])
+    probe = tokenizer.backend_tokenizer.encode(_PROBE).ids
+    network = Network(module, [token % input_size for token in probe])
     vocabulary = Vocabulary.from_pretrained(
         settings.model, revision=settings.revision or None, size=network.head.width
     )
@@ -59,29 +56,20 @@ def load_model(settings: ModelSettings) -> LoadedModel:
     return model
 
 
-def _read(settings: ModelSettings, device: str, dtype: torch.dtype) -> tuple[Any, Any]:
-    name = str(Path(settings.model).expanduser()) if settings.model.startswith("~") else settings.model
-    if name.startswith((".", "/")) and not Path(name).is_dir():
-        raise ModelError(f"there is no folder {name}")
-    source: dict[str, Any] = {"revision": settings.revision or None, "trust_remote_code": False}
+def _load_module(settings: ModelSettings, device: str, dtype: torch.dtype) -> Any:
     loaders: Any = transformers
     if not sys.stderr.isatty():
         loaders.utils.logging.disable_progress_bar()
-    try:
-        config = loaders.AutoConfig.from_pretrained(name, **source)
+    with loading(settings) as name:
+        config = loaders.AutoConfig.from_pretrained(name, **source_options(settings))
         if config.is_encoder_decoder:
             raise ModelError(f"{name} is an encoder-decoder model; the sampler serves causal ones")
-        module = loaders.AutoModelForCausalLM.from_pretrained(name, dtype=dtype, device_map=device, **source)
-        return loaders.AutoTokenizer.from_pretrained(name, **source), module.eval().requires_grad_(False)
-    except ModelError:
-        raise
-    except Exception as error:  # the hub, the file system, safetensors and torch share no base
-        if isinstance(error.__cause__, GatedRepoError):
-            advice = "accept its terms on the hub, then run `hf auth login` or set HF_TOKEN"
-            raise ModelError(f"{name} is gated: {advice}") from error
-        if "trust_remote_code" in str(error):
-            raise ModelError(f"{name} needs code of its own, which the sampler never runs") from error
-        raise ModelError(f"cannot load the model {name}: {error}") from error
+        has_vision = config.model_type == "mistral3"  # transformers has no class for its text alone
+        loader = loaders.AutoModelForImageTextToText if has_vision else loaders.AutoModelForCausalLM
+        module = loader.from_pretrained(name, dtype=dtype, device_map=device, **source_options(settings))
+        if has_vision:
+            del module.model.vision_tower, module.model.multi_modal_projector
+        return module.eval().requires_grad_(False)
 
 
 def _choose_device(name: str) -> str:
