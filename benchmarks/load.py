@@ -6,6 +6,11 @@ For each model it starts an indexer, a sampler on it, and a sampler on a snapsho
 that start together and each read the same number of tokens, prefill included. Whatever is compared runs in
 pairs, in the order ABBA, so that a drift in the machine's speed cancels. The baseline runs in the peers'
 environment. The exit status is 1 if a ratio is under its bar.
+
+Prompts are about 11 tokens, so prefill is a large part of each figure. The regex is dense, so guiding saves
+no model work, and its index is already open. The schema is a customer record of six properties, already
+compiled, and filled greedily by one stream. Each never-seen schema is a request that runs to its first chunk;
+the indexer's background fill is suspended while the other side of that ratio runs.
 """
 
 import argparse

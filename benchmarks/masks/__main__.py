@@ -1,9 +1,24 @@
-"""Race guiderail against its peers, and print the tables of docs/performance.md.
+"""Race guiderail against its peers, and print the tables that docs/performance.md summarizes.
 
     python -m benchmarks.masks --corpus FOLDER
 
 Every engine gets the same work in the same run, in a process of its own with one thread. The peers are
-installed into build/peers on first use. Run nothing else on the machine meanwhile.
+installed into build/peers on first use. Run nothing else on the machine meanwhile. It takes about 20 minutes.
+
+- First is compiling an unseen constraint plus its first mask, after one unrelated compile in that process.
+- Cold is a mask plus an advance on the first pass over a constraint's texts, and warm on a second pass.
+- Times are mean / p50 / p99 / worst. Ratios divide the engine's median first, mean cold, p99 cold and mean
+  warm by guiderail's, on the cases that both finished.
+- Done is the cases that compiled and accepted all their valid texts, of those tried within the time limits.
+  A slow engine tries fewer, so its row rests on few cases.
+- Peak is the whole process, with xgrammar's torch. Saved is the median compiled constraint; guiderail's is
+  its automaton, without masks.
+- A regex's or grammar's figure is the median of up to five processes. The schemas are 300 sampled from
+  MaskBench, with their valid instances; tuning used other samples than that of `--seed 1`.
+- The programming languages' grammars are changed, for both engines, where llguidance cannot read them: lazy
+  repeats, lookarounds, priorities and declared terminals.
+- Each tool of a tag is called once, so nearly every cold token inside a call is in a new state.
+- XLM-R has no newline token, so one grammar's text cannot be tokenized with it.
 """
 
 import argparse

@@ -1,7 +1,8 @@
 """Section 3.2 of Willard and Louf: run time against `max_tokens`, by the index and by scanning.
 
 The scan asks, at each step and for each token, whether the output so far plus that token can start a match.
-EOS is withheld from both, so that every run has its full length.
+EOS is withheld from both, so that every run has its full length. Shorter lengths are read from the same run,
+and the index's times include compiling and unpacking each mask.
 """
 
 from time import perf_counter

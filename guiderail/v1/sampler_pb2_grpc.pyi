@@ -33,7 +33,9 @@ class SamplerServiceStub:
       INVALID_ARGUMENT    the request is malformed or past a limit. A refused constraint or budget also has
                           a ConstraintErrorDetail.
       RESOURCE_EXHAUSTED  the queue is full, or the message is too large.
-      UNAVAILABLE         the service is loading or shutting down, or has no indexer. It is safe to retry.
+      UNAVAILABLE         the service is loading, shutting down or failing, and it is safe to retry. If the
+                          message starts with "no indexer answered", the sampler has retried already.
+      FAILED_PRECONDITION the snapshot lacks the constraint, and the sampler was given no indexer.
       UNAUTHENTICATED     the metadata lacks `authorization: Bearer TOKEN`.
       INTERNAL            the model failed on this request.
     Cancelling a call, or its deadline, stops the work at the next step.
@@ -63,7 +65,9 @@ class SamplerServiceAsyncStub(SamplerServiceStub):
       INVALID_ARGUMENT    the request is malformed or past a limit. A refused constraint or budget also has
                           a ConstraintErrorDetail.
       RESOURCE_EXHAUSTED  the queue is full, or the message is too large.
-      UNAVAILABLE         the service is loading or shutting down, or has no indexer. It is safe to retry.
+      UNAVAILABLE         the service is loading, shutting down or failing, and it is safe to retry. If the
+                          message starts with "no indexer answered", the sampler has retried already.
+      FAILED_PRECONDITION the snapshot lacks the constraint, and the sampler was given no indexer.
       UNAUTHENTICATED     the metadata lacks `authorization: Bearer TOKEN`.
       INTERNAL            the model failed on this request.
     Cancelling a call, or its deadline, stops the work at the next step.
@@ -89,7 +93,9 @@ class SamplerServiceServicer(metaclass=_abc_1.ABCMeta):
       INVALID_ARGUMENT    the request is malformed or past a limit. A refused constraint or budget also has
                           a ConstraintErrorDetail.
       RESOURCE_EXHAUSTED  the queue is full, or the message is too large.
-      UNAVAILABLE         the service is loading or shutting down, or has no indexer. It is safe to retry.
+      UNAVAILABLE         the service is loading, shutting down or failing, and it is safe to retry. If the
+                          message starts with "no indexer answered", the sampler has retried already.
+      FAILED_PRECONDITION the snapshot lacks the constraint, and the sampler was given no indexer.
       UNAUTHENTICATED     the metadata lacks `authorization: Bearer TOKEN`.
       INTERNAL            the model failed on this request.
     Cancelling a call, or its deadline, stops the work at the next step.
