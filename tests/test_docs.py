@@ -27,7 +27,7 @@ ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^(?:<!-- (?P<note>[^\n]*?) -->\n+)?```(?P<kind>\w*)\n(?P<code>.*?)^```$", re.M | re.S)
 COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)", re.M)
 OPTIONAL_PROGRAMS = ("curl", "grpcurl", "node")
-REAL_MODEL_PAGES = {"generation.md"}
+REAL_MODEL_PAGES = {"generation.md", "python.md"}
 
 
 def blocks(page):

@@ -2,6 +2,9 @@
 
 `official_baseline.json` has, for each file of the suite, how many tests get the suite's verdict, and the
 cause of each group's misses. A cause is a phrase of docs/json-schema.md. Counts may only rise.
+
+That folder holds `json_schema_test_suite/draft2020-12/` and `maskbench_quarter.jsonl.gz`, whose lines each
+have a `name`, a `schema` and its `tests`.
 """
 
 import gzip
