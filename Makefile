@@ -4,6 +4,8 @@ PYTHON ?= python3
 VENV ?= .venv
 # What pip installs for torch. For another build: make run TORCH='torch --index-url URL'
 TORCH ?= torch==2.13.0
+# The same for `make test-floor`. PyPI's build brings gigabytes of CUDA with it.
+FLOOR_TORCH ?= torch==2.11.0
 # A hub id or a folder, for `make run`. Empty is the default model.
 MODEL ?=
 # Test files that run at once. With 0 they run in pytest's own process, as a debugger needs.
@@ -13,8 +15,13 @@ BIN := $(VENV)/bin
 # xdist would run the files with the fewest tests last, and those start services and take longest.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n $(JOBS) --dist loadfile --no-loadscope-reorder
 RELEASED_PROTOS := protos/released.binpb
+# Releases that `setup` must take. `test-floor` sets it.
+PINS :=
+FLOOR_VENV := build/floor
+# The oldest releases that pyproject.toml allows, of the packages that serving engines pin.
+FLOORS := llvmlite==0.47.0 numba==0.65.0 tokenizers==0.23.2 torch==2.11.0 transformers==5.17.0
 
-.PHONY: run test test-smoke test-slow test-all setup lint format stubs release-protos check-deploy dist
+.PHONY: run test test-smoke test-slow test-all test-floor setup lint format stubs release-protos check-deploy dist
 
 run: $(VENV)/.has-sampler
 	@$(BIN)/guiderail generate $(if $(MODEL),--model '$(MODEL)') --temperature 0 \
@@ -32,6 +39,10 @@ test-slow: setup
 
 test-all: setup
 	$(PYTEST) -m '' $(ARGS)
+
+# The default tests on FLOORS, in an environment of its own.
+test-floor:
+	$(MAKE) test VENV=$(FLOOR_VENV) TORCH='$(FLOOR_TORCH)' PINS='$(FLOORS)'
 
 setup: $(VENV)/.has-dev
 
@@ -71,10 +82,10 @@ $(BIN)/pip:
 # torch goes first, or the extra would take its newest release.
 $(VENV)/.has-sampler: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install $(TORCH) >&2
-	$(BIN)/python -m pip install --editable '.[sampler]' >&2
+	$(BIN)/python -m pip install --editable '.[sampler]' $(PINS) >&2
 	@touch $@
 
 $(VENV)/.has-dev: $(VENV)/.has-sampler
-	$(BIN)/python -m pip install --editable '.[sampler,dev]' >&2
+	$(BIN)/python -m pip install --editable '.[sampler,dev]' $(PINS) >&2
 	$(BIN)/python -m pip install --no-deps trl==1.20.0 >&2  # the tests read its chat templates, and run none of it
 	@touch $@
