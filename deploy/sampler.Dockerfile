@@ -23,5 +23,7 @@ USER 10001:10001
 ENV GUIDERAIL_HOST=0.0.0.0 \
     HF_HOME=/models \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# GKE mounts the GPU's driver here, and does not tell the loader.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 EXPOSE 50051 8000
 ENTRYPOINT ["guiderail-sampler"]

@@ -30,7 +30,7 @@ SCRIPTS = sysconfig.get_path("scripts")
 
 @cache
 def render(overlay):
-    """An overlay's objects, by kind and name."""
+    """An overlay's objects, by kind and name. It takes a name in deploy/overlays, or any absolute path."""
     require_program("kustomize")
     built = subprocess.check_output(["kustomize", "build", DEPLOY / "overlays" / overlay])
     return {(each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(built)}
@@ -52,6 +52,7 @@ def image_settings(image):
     variables = dict(pair.split("=", 1) for pair in pairs)
     for name in ("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES", "GUIDERAIL_KERNEL_CACHE"):
         del variables[name]
+    variables.pop("LD_LIBRARY_PATH", None)  # the driver is this machine's too
     return yaml.safe_load(re.search(r"(?m)^ENTRYPOINT (.*)", text)[1]), variables
 
 

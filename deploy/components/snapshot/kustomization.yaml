@@ -20,3 +20,13 @@ patches:
       kind: any
       metadata:
         name: any
+
+# The copy runs in the sampler's image, whichever that is, so that a pod pulls only one.
+replacements:
+  - source:
+      kind: Deployment
+      name: guiderail-sampler
+      fieldPath: spec.template.spec.containers.[name=sampler].image
+    targets:
+      - select: {kind: Deployment, name: guiderail-sampler}
+        fieldPaths: ["spec.template.spec.initContainers.[name=copy-snapshot].image"]

@@ -7,7 +7,7 @@ spec:
     spec:
       initContainers:
         - name: copy-snapshot
-          image: guiderail-sampler:0.1.0
+          image: the-samplers-own # see `replacements`
           command: [cp, -f, /published/constraints.snapshot, /snapshot/constraints.snapshot]
           resources:
             requests: {cpu: 100m, memory: 64Mi}

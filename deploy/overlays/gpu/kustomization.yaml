@@ -4,6 +4,9 @@ kind: Kustomization
 resources:
   - ../../base
 
+components:
+  - ../../components/gpu
+
 configMapGenerator:
   - name: guiderail-sampler
     behavior: merge
