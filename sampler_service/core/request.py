@@ -34,7 +34,7 @@ def _require_text(name: str, *texts: str) -> None:
         try:
             text.encode()
         except UnicodeEncodeError as error:
-            message = f"{name} has a lone surrogate at position {error.start}, which UTF-8 cannot spell"
+            message = f"{name} has a lone surrogate at position {error.start}, which UTF-8 cannot encode"
             raise RequestError(message, field=name) from None
 
 

@@ -123,7 +123,7 @@ class Preparer:
             prompt = self.tokenizer.encode_prompt(text, add_special_tokens=adds)
         except (TypeError, UnicodeEncodeError):
             raise RequestError(
-                "the prompt has a lone surrogate, which UTF-8 cannot spell", field="prompt"
+                "the prompt has a lone surrogate, which UTF-8 cannot encode", field="prompt"
             ) from None
         if not prompt:
             raise RequestError("the prompt is empty once it is tokenized", field="prompt")
@@ -185,6 +185,6 @@ class Preparer:
                 tokenizer.vocabulary.decode(tokens) != data
                 or len(options[option]) > self._model.context_length
             ):
-                message = f"the option {option[:64]!r} cannot be spelled in this model's tokens and context"
+                message = f"the option {option[:64]!r} cannot be written in this model's tokens and context"
                 raise RequestError(message, field="choice_probabilities")
         return options

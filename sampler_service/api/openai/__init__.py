@@ -1,1 +1,1 @@
-"""An OpenAI-compatible HTTP front on the engine that the gRPC port uses."""
+"""An OpenAI-compatible HTTP front on the sampler that the gRPC port uses."""
