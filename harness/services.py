@@ -17,7 +17,7 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 from prometheus_client.parser import text_string_to_metric_families
 
 from guiderail import Client, ServiceError
-from guiderail.cli.processes import ServiceProcess
+from guiderail.service.processes import ServiceProcess
 
 GPT2 = "openai-community/gpt2"
 DISTILGPT2 = "distilbert/distilgpt2"

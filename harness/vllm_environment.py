@@ -91,7 +91,7 @@ def compile_kernels(python, csrc):
     paths = json.loads(subprocess.check_output([python, "-c", script]))
     torch, package = Path(paths["platlib"], "torch"), Path(paths["platlib"], "vllm")
     includes = [cpu, csrc, torch / "include", torch / "include/torch/csrc/api/include", paths["include"]]
-    command = "g++ -std=gnu++20 -O2 -shared -fPIC -fopenmp -mavx2 -mf16c -w".split()
+    command = ["g++", "-std=gnu++20", "-O2", "-shared", "-fPIC", "-fopenmp", "-mavx2", "-mf16c", "-w"]
     command += ["-DVLLM_CPU_EXTENSION", "-DVLLM_NUMA_DISABLED", *(f"-I{each}" for each in includes)]
     command += [cpu / "all.cpp", f"-L{torch / 'lib'}", "-ltorch", "-ltorch_cpu", "-lc10", "-o", cpu / "all.so"]
     subprocess.run(command, check=True)

@@ -9,8 +9,8 @@ import select
 from collections.abc import Iterable
 from contextlib import ExitStack
 
-from guiderail.cli.processes import POLL_SECONDS, ServiceProcess
 from guiderail.replies.known import TOOL_FORMAT_HELP
+from guiderail.service.processes import POLL_SECONDS, ServiceProcess
 
 MODEL_FLAGS = ("model", "revision", "device", "dtype", "tool_format")
 

@@ -20,7 +20,6 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from guiderail.cli import local_services
-from guiderail.cli.processes import POLL_SECONDS, ServiceProcess
 from guiderail.cli.terminal import add_json_flag, note, print_json
 from guiderail.errors import ServiceError
 from guiderail.service.exits import Exit
@@ -32,6 +31,7 @@ from guiderail.service.flags import (
     port_number,
     server_access_from,
 )
+from guiderail.service.processes import POLL_SECONDS, ServiceProcess
 
 _USUAL_PORT = 50051
 _RESTART_PAUSE_SECONDS = 1.0

@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from guiderail.index.mask import is_few
-from sampler_service.backends.builtin.options import score_options
 from sampler_service.backends.builtin.sequence import Sequence
 from sampler_service.core.events import Chunk, OptionScore, TokenScore
 from sampler_service.core.prepared import Prepared
 from sampler_service.core.stream import Stream
 from sampler_service.guidance.guide import Guide, Move
+from sampler_service.text.options import score_options
 from sampler_service.text.transcript import Transcript
 
 
