@@ -152,7 +152,7 @@ class Request:
     logprobs: bool = False  # a `TokenScore` for each token
     top_logprobs: int = 0  # this many alternatives in each; implies `logprobs`
     choice_probabilities: bool = False
-    id: str = ""  # for logs
+    id: str = ""  # for logs; requests that share one also share a turn in the batch
 
     def __post_init__(self) -> None:
         self._check_prompt()

@@ -274,6 +274,19 @@ def test_a_failed_forward_pass_fails_only_its_requests(random_model, caplog, fau
     assert not any("secret" in str(vars(record)) for record in caplog.records)
 
 
+def test_nan_that_a_cancelled_request_left_in_the_cache_fails_no_other(random_model):
+    async def run():
+        requests = [ask(prompt, max_tokens=6, temperature=0) for prompt in ("A", "B c d e f g h i j")]
+        return [results[0].text for results in await asyncio.gather(*map(rig.results, requests))]
+
+    with Rig(random_model) as rig:
+        expected = asyncio.run(run())
+    with Rig(random_model, kv_cache_mb=1) as rig, torch.inference_mode():
+        for block in rig.backend._loop._decoder._runner._cache._blocks.values():
+            block[:, 3:] = torch.nan
+        assert asyncio.run(run()) == expected
+
+
 def test_running_out_of_memory_fails_the_newcomer_alone(random_model, monkeypatch):
     forward, words = PackedRunner.forward, ask("A", **ENDLESS | {"max_tokens": 60})
 

@@ -133,13 +133,26 @@ def test_a_long_prompt_takes_only_its_own_length_from_the_others():
     assert len(bench.scheduler.running) == 1 + 12
 
 
-def test_short_requests_pass_a_long_one_that_does_not_fit_and_cannot_starve_it():
+@pytest.mark.parametrize("length", [450, 750], ids=["most slots", "all slots"])
+def test_short_requests_pass_a_long_one_that_does_not_fit_and_cannot_starve_it(length):
     bench = Bench(8, 100, prefill_chunk=1000)
-    first, second = bench.add([1] * 450, 30), bench.add([2] * 450, 30)
-    started = set()
-    while not second.slots:
-        bench.add([3], 7)
-        started |= bench.step().keys()
-    assert first not in bench.goals
-    assert bench.steps == 31
-    assert len(started) > 12
+    first, second = bench.add([1] * 450, 30), bench.add([2] * length, 30)
+    while first in bench.goals:
+        short = bench.add([3], 2)
+        assert short in bench.step()
+    assert not second.slots
+    for _ in range(8):
+        bench.add([4], 100)
+    assert second in bench.step()
+
+
+def test_a_long_prompt_does_not_wait_for_a_large_n():
+    bench = Bench(32, 100, prefill_chunk=10_000)
+    for _ in range(200):
+        bench.add([1, 2, 3], 50, owner="large")
+    for _ in range(5):
+        bench.step()
+    long = bench.add([4] * 2450, 4, owner="long")
+    for _ in range(4):
+        assert long in bench.step()
+        assert bench.shares()["large"] == 7

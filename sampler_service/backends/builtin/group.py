@@ -10,7 +10,7 @@ from sampler_service.core.events import Chunk, OptionScore, TokenScore
 from sampler_service.core.prepared import Prepared
 from sampler_service.core.stream import Stream
 from sampler_service.guidance.guide import Guide, Move
-from sampler_service.text.options import score_options
+from sampler_service.text.choice_scores import score_options
 from sampler_service.text.transcript import Transcript
 
 

@@ -1,10 +1,11 @@
 """Decides which sequences run, and which tokens each feeds. No tensors here.
 
-Requests take turns: a free slot goes to the one that holds fewest, and then to the oldest. If none is free, a
-request that runs several sequences gives some up, down to the newcomer's share. So does one, or else the
-youngest, when a sequence outgrows the cache. What is *preempted* so waits again, and is fed anew.
+Requests take turns: a free slot goes to the one that holds fewest, and then to the oldest. One that does not
+fit lets others pass, and may *preempt* running sequences, which then wait again and are fed anew:
 
-A long sequence that does not fit lets shorter ones pass, but only as many as leave it room.
+- A request with nothing running may take others' second and further sequences, and those that came after it.
+  So a large `n` holds up nobody, and a long prompt is neither starved nor in the way.
+- Any other may take from those that hold more, down to an equal share.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ _OLDEST_SHARE = 4  # a quarter of that allowance, so that short prompts cannot s
 class Scheduler:
     def __init__(self, slots: Slots, prefill_chunk: int) -> None:
         """No sequence may grow longer than all the slots together."""
-        self.running = slots.holders
+        self.running, self.wipe = slots.holders, slots.wipe
         self._waiting: dict[Hashable, list[Sequence]] = {}  # by owner, in order of arrival
         self._slots, self._prefill_chunk = slots, prefill_chunk
         self._arrivals = count()
@@ -65,30 +66,36 @@ class Scheduler:
             self._slots.give(sequence)
 
     def _admit(self) -> None:
-        slots, owned = self._slots, self._by_owner()
-        if not (slots.free or any(len(own) > 1 for own in owned.values())):
-            return
-        turns = [
-            (_held(owned.get(owner, ())), own[0].arrival, own[0]) for owner, own in self._waiting.items()
-        ]
+        owned = self._by_owner()
+        turns = [(_held(owned[owner]), own[0].arrival, own[0]) for owner, own in self._waiting.items()]
         heapify(turns)
-        spare = slots.count  # for those that pass a sequence that does not fit
-        while turns and spare > 0:
+        while turns:
             held, _, sequence = heappop(turns)
-            needed = slots.needed(sequence)
-            victims = _victims(owned.values(), needed - slots.free, held + needed)
-            if victims is None:
-                passed = _held(each for each in self.running if each.arrival > sequence.arrival)
-                spare = 0 if needed == 1 else min(spare, slots.count - needed - passed)
-            elif needed <= spare and not slots.awaits_prefix(sequence):
-                for victim in victims:
-                    self._preempt(victim)
-                self.remove(sequence)
-                slots.give(sequence)
-                sequence.reused = sequence.fed if sequence.reused is None else sequence.reused
-                spare, owned = spare - needed, self._by_owner()
-                if own := self._waiting.get(sequence.owner):
-                    heappush(turns, (held + needed, own[0].arrival, own[0]))
+            needed, victims = self._slots.needed(sequence), self._victims(sequence, owned)
+            if victims is None and needed == 1:
+                return  # nor can any after it
+            if victims is None or self._slots.awaits_prefix(sequence):
+                continue
+            for victim in victims:
+                self._preempt(victim)
+            self.remove(sequence)
+            self._slots.give(sequence)
+            sequence.reused = sequence.fed if sequence.reused is None else sequence.reused
+            owned = self._by_owner()
+            if own := self._waiting.get(sequence.owner):
+                heappush(turns, (held + needed, own[0].arrival, own[0]))
+
+    def _victims(self, sequence: Sequence, owned: dict[Hashable, list[Sequence]]) -> list[Sequence] | None:
+        """Return the sequences to preempt so that this one fits, or None if it may not take enough."""
+        needed, held = self._slots.needed(sequence), _held(owned[sequence.owner])
+        lacking, least_left = needed - self._slots.free, held + needed if held else 1
+        left, victims = [[*own] for own in owned.values() if own], list[Sequence]()
+        while _held(victims) < lacking:
+            own = max(left, key=lambda own: (_held(own[:-1]), own[-1].arrival if own else -1))
+            if _held(own[:-1]) < least_left and (held or not own or own[-1].arrival < sequence.arrival):
+                return None
+            victims.append(own.pop())
+        return victims
 
     def _share_prefill(self, unfed: dict[Sequence, int]) -> dict[Sequence, int]:
         """Divide a step's allowance for prompts: the shortest go first, but the oldest is sure of a part."""
@@ -120,15 +127,3 @@ class Scheduler:
 
 def _held(sequences: Iterable[Sequence]) -> int:
     return sum(len(sequence.slots) for sequence in sequences)
-
-
-def _victims(owned: Iterable[list[Sequence]], lacking: int, share: int) -> list[Sequence] | None:
-    """Return sequences that hold `lacking` slots, and leave each owner at least `share`; or None."""
-    victims: list[Sequence] = []
-    left = [[*own] for own in owned if len(own) > 1]
-    while _held(victims) < lacking:
-        richest = max(left, key=lambda own: _held(own[:-1]), default=[])
-        if _held(richest[:-1]) < share:
-            return None
-        victims.append(richest.pop())
-    return victims

@@ -34,6 +34,7 @@ class Sequence:
     slots: range = range(0)  # empty unless it is running
     fed: int = 0  # tokens that its slots hold
     reused: int | None = None  # tokens that it found in the cache, once it has started
+    wiped_at: int = 0  # its length when its slots were last wiped
 
     @property
     def first_read(self) -> int:

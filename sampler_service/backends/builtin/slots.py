@@ -66,6 +66,11 @@ class Slots:
             self._left[sequence.slots.start] = sequence.tokens[: sequence.fed]
         sequence.slots, sequence.fed = range(0), 0
 
+    def wipe(self, sequence: Sequence) -> None:
+        """Have a sequence fed anew in the same slots, with nothing left there of their earlier holders."""
+        self._cache.clear(self.places(sequence))
+        sequence.fed, sequence.wiped_at = 0, len(sequence.settled)
+
     def awaits_prefix(self, sequence: Sequence) -> bool:
         """Whether another sequence is about to feed much of this one."""
         if not self._cache.shares_prefixes:

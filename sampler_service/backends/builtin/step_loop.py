@@ -10,7 +10,6 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import NoReturn
 
 from guiderail.errors import GuiderailError
 from sampler_service.backends.builtin.decoder import Decoder
@@ -89,16 +88,24 @@ class StepLoop:
         scores = self._decoder.forward(batch)
         for sequence, score in scores:
             with self._changing(sequence) as group:
-                if group is not None:
-                    group.add_score(sequence, score or self._refuse_logits())
+                if group is None or not sequence.fed:
+                    continue
+                if score is None:
+                    self._doubt_logits(sequence)
+                else:
+                    group.add_score(sequence, score)
 
     def _sample(self, sequences: list[Sequence]) -> None:
         samples = [self._group_of[sequence].samples[sequence] for sequence in sequences]
         is_small = len(self._scheduler.running) <= _MOST_ROWS_TO_DRAFT
         for sample, choice in zip(samples, self._decoder.sample(samples), strict=True):
             with self._changing(sample.sequence) as group:
-                if group is not None:
-                    sample.take(*choice or self._refuse_logits())
+                if group is None:
+                    continue
+                if choice is None:
+                    self._doubt_logits(sample.sequence)
+                else:
+                    sample.take(*choice)
                     # A draft rides on a pass that is due in any case.
                     self._mover.move(sample, with_draft=is_small and not sample.sequence.is_fed)
 
@@ -158,9 +165,12 @@ class StepLoop:
         except Exception as error:
             self._fail(group, error)
 
-    def _refuse_logits(self) -> NoReturn:
-        self._doubts_model = True
-        raise GenerationError(_NOT_FINITE)
+    def _doubt_logits(self, sequence: Sequence) -> None:
+        """They are not finite. An earlier holder of its slots may have left NaN there, so try once more."""
+        if sequence.wiped_at == len(sequence.settled):
+            self._doubts_model = True
+            raise GenerationError(_NOT_FINITE)
+        self._scheduler.wipe(sequence)
 
     def _fail(self, group: Group, error: Exception) -> None:
         if not isinstance(error, GuiderailError):
