@@ -1,14 +1,20 @@
 """Attention for a step whose tokens, from all sequences, are packed into one line.
 
 Every other layer treats tokens alone, so prompts, jumps and single tokens share one pass over the weights,
-without padding. Attention is plugged into transformers' own models through `AttentionInterface`. It takes
-one call for each span: a sequence that feeds several tokens, or neighbours in the cache that feed one each.
+without padding. Attention is plugged into transformers' own models through `AttentionInterface`.
+
+It takes one call for each *bucket*: the feeds that are alike in size and in context, padded to the largest.
+So the calls do not grow with the rows. A bucket's keys are a view of the cache if its rows lie close together
+on a grid, whose other rows are computed and thrown away. If not, they are gathered. No row ever reads the
+places of another sequence, which may hold NaN: a mask does not hide that.
 """
 
 from __future__ import annotations
 
+import math
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -20,16 +26,56 @@ from sampler_service.backends.builtin.forward.kv_cache import KVCache
 from sampler_service.backends.builtin.sequence import Feed
 
 PACKED_ATTENTION = "guiderail_packed"
-_MAX_PADDING = 512  # on a CPU, rows whose lengths differ by more than this are cheaper in two calls
+_LONGEST_JUMP = 16  # feeds of 2 to this many tokens share a bucket; longer ones go by powers of two
+_FREE_PADDING = 512  # contexts share a bucket if they are within this of its longest, or half as long
+_GATHER_COST = 2  # in rows of one query, as it moves each key twice more; a row of more queries costs more
+_MASK_ALIGNMENT = 8  # in each call, CUDA's kernel would copy a mask whose strides are no multiple of this
 
 
-@dataclass
-class _Span:
-    rows: int
-    places: range  # of the first row; the others follow, and are as long
-    tokens: slice  # in the packed line
-    shortest: int
-    length: int  # of the longest row, with this step's tokens
+class _Bucket:
+    """`rows` by `count` queries, over `length` keys a row. `feeds` are by their offset in the packed line."""
+
+    def __init__(self, feeds: dict[int, Feed]) -> None:
+        self._starts = starts = [feed.places.start for feed in feeds.values()]
+        self._ends = [feed.start + len(feed.tokens) for feed in feeds.values()]
+        self.count, self.length = max(len(feed.tokens) for feed in feeds.values()), max(self._ends)
+        self._stride = math.gcd(*(start - starts[0] for start in starts)) or self.length
+        rows = [(start - starts[0]) // self._stride for start in starts]
+        fits = all(len(feed.places) >= self.length for feed in feeds.values())
+        self._is_view = fits and rows[-1] < len(feeds) * (1 + _GATHER_COST / math.sqrt(self.count))
+        rows = rows if self._is_view else [*range(len(feeds))]
+        self.rows = rows[-1] + 1
+        # Each query's token in the line. Padding repeats the first, so that it has some key to look at.
+        self.queries = [min(feeds)] * (self.rows * self.count)
+        self.outputs: dict[int, int] = {}  # each token's query
+        for row, (offset, feed) in zip(rows, feeds.items(), strict=True):
+            for query, token in enumerate(range(offset, offset + len(feed.tokens)), row * self.count):
+                self.queries[query], self.outputs[token] = token, query
+
+    def places(self, device: torch.device) -> Tensor | None:
+        """The places to gather, or None for a view. A short row repeats its last."""
+        if self._is_view:
+            return None
+        starts, ends = torch.tensor([self._starts, self._ends], device=device)[:, :, None]
+        return (starts + torch.arange(self.length, device=device).minimum(ends - 1)).flatten()
+
+    def read(self, block: Tensor, places: Tensor | None) -> Tensor:
+        """Its part of a [heads, places, width] block, as [rows, heads, length, width]."""
+        heads, _, width = block.shape
+        if places is not None:
+            return block.index_select(1, places).view(heads, self.rows, self.length, width).transpose(0, 1)
+        strides = self._stride * width, *block.stride()
+        return block.as_strided((self.rows, heads, self.length, width), strides, self._starts[0] * width)
+
+    def bias(self, positions: Tensor, window: int | None, fold: int, dtype: torch.dtype) -> Tensor | None:
+        """0 where the query at each of `positions` may look and -inf elsewhere, each `fold` times over."""
+        if self.count == 1 and min(self._ends) == self.length <= (window or self.length):
+            return None
+        own = positions.view(self.rows, 1, self.count, 1)
+        own = own if self.count == 1 else own.repeat_interleave(fold, dim=2)
+        seen = torch.arange(self.length + -self.length % _MASK_ALIGNMENT, device=own.device)
+        hidden: Tensor = seen > own if window is None else (seen > own) | (seen <= own - window)
+        return torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, -torch.inf)[..., : self.length]
 
 
 class PackedStep:
@@ -40,80 +86,72 @@ class PackedStep:
     ) -> None:
         self._cache = cache
         self._windows = windows
-        self._spans = _find_spans(feeds, _MAX_PADDING if device.type == "cpu" else None)
+        self._buckets = _find_buckets(feeds)
         places = [
             (token, f.places.start + f.start + i, f.start + i)
             for f in feeds
             for i, token in enumerate(f.tokens)
         ]
         self.tokens, self._places, self.positions = torch.tensor(places).T.contiguous().to(device)
-        self._biases: dict[tuple[int | None, torch.device], list[Tensor | None]] = {}
+        order, first = [0] * len(places), 0
+        for bucket in self._buckets:
+            for token, query in bucket.outputs.items():
+                order[token] = first + query
+            first += len(bucket.queries)
+        self._order = None if order == [*range(first)] else torch.tensor(order, device=device)
+        # For each bucket: its queries, its places and its bias. Layers of one kind share them.
+        self._plans: dict[object, list[tuple[Tensor | None, Tensor | None, Tensor | None]]] = {}
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
         """Take [1, heads, tokens, width] states, and return [1, tokens, heads, width]."""
-        places, positions = self._places.to(key.device), self.positions.to(key.device)
-        all_keys = self._cache.write(layer, 0, places, key)
-        all_values = self._cache.write(layer, 1, places, value)
-        window, heads, groups = self._windows[layer], query.shape[1], key.shape[1]
-        biases = self._biases.get((window, key.device))
-        if biases is None:
-            biases = [_bias(span, positions, window, query.dtype) for span in self._spans]
-            self._biases[window, key.device] = biases
-        parts = []
-        for span, bias in zip(self._spans, biases, strict=True):
-            keys, values = _view(all_keys, span), _view(all_values, span)
-            queries = query[:, :, span.tokens]
-            count = queries.shape[2]
-            if count == keys.shape[0]:
-                # One token a row: the heads that share a key act as that key's several queries.
-                queries = queries[0].transpose(0, 1).reshape(count, groups, heads // groups, -1)
-                part = scaled_dot_product_attention(queries, keys, values, bias, scale=scale)
-                parts.append(part.reshape(1, count, heads, -1))
-            else:
-                part = scaled_dot_product_attention(
-                    queries, keys, values, bias, scale=scale, enable_gqa=heads != groups
-                )
-                parts.append(part.transpose(1, 2))
-        return parts[0].contiguous() if len(parts) == 1 else torch.cat(parts, dim=1)
+        device, window, heads, groups = key.device, self._windows[layer], query.shape[1], key.shape[1]
+        written = self._places.to(device)
+        all_keys = self._cache.write(layer, 0, written, key)
+        all_values = self._cache.write(layer, 1, written, value)
+        # The heads that share a key act as that key's several queries. With a mask, `enable_gqa` would
+        # leave CUDA only its float32 math kernel.
+        fold = heads // groups
+        if (kind := (window, fold, device)) not in self._plans:
+            self._plans[kind] = [self._plan(b, window, fold, query) for b in self._buckets]
+        line, parts = query.transpose(1, 2), []
+        for bucket, (tokens, places, bias) in zip(self._buckets, self._plans[kind], strict=True):
+            rows, count = bucket.rows, bucket.count
+            queries = line if tokens is None else line.index_select(1, tokens)
+            if count > 1:
+                queries = queries.reshape(rows, count, groups, fold, -1).transpose(1, 2)
+            queries = queries.reshape(rows, groups, count * fold, -1)
+            keys, values = bucket.read(all_keys, places), bucket.read(all_values, places)
+            part = scaled_dot_product_attention(queries, keys, values, bias, scale=scale)
+            if count > 1:
+                part = part.reshape(rows, groups, count, fold, -1).transpose(1, 2)
+            parts.append(part.reshape(1, rows * count, heads, -1))
+        joined = parts[0].contiguous() if len(parts) == 1 else torch.cat(parts, dim=1)
+        return joined if self._order is None else joined.index_select(1, self._order.to(device))
+
+    def _plan(
+        self, bucket: _Bucket, window: int | None, fold: int, like: Tensor
+    ) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
+        tokens, positions = None, self.positions.to(like.device)
+        if bucket.queries != [*range(len(positions))]:
+            tokens = torch.tensor(bucket.queries, device=like.device)
+            positions = positions[tokens]
+        return tokens, bucket.places(like.device), bucket.bias(positions, window, fold, like.dtype)
 
 
-def _find_spans(feeds: Sequence[Feed], max_padding: int | None) -> list[_Span]:
-    spans: list[_Span] = []
-    offset, neighbour = 0, None  # the places of a sequence that could join the last span
-    for feed in feeds:
-        count, places = len(feed.tokens), feed.places
-        end = feed.start + count
-        span = _Span(1, places, slice(offset, offset + count), end, end)
-        if count == 1 and places == neighbour:
-            last = spans[-1]
-            shortest, length = min(last.shortest, end), max(last.length, end)
-            if max_padding is None or length - shortest <= max_padding:
-                span = _Span(
-                    last.rows + 1, last.places, slice(last.tokens.start, offset + 1), shortest, length
-                )
-                spans.pop()
-        spans.append(span)
-        offset += count
-        neighbour = range(places.stop, places.stop + len(places)) if count == 1 else None
-    return spans
-
-
-def _view(block: Tensor, span: _Span) -> Tensor:
-    """The span's part of a [heads, places, width] block, as [rows, heads, length, width]."""
-    heads, _, width = block.shape
-    strides = len(span.places) * width, *block.stride()
-    return block.as_strided((span.rows, heads, span.length, width), strides, span.places.start * width)
-
-
-def _bias(span: _Span, positions: Tensor, window: int | None, dtype: torch.dtype) -> Tensor | None:
-    """0 where a token may look and -inf elsewhere, as [rows, 1, tokens a row, length]."""
-    rows = span.rows
-    single = rows == span.tokens.stop - span.tokens.start
-    if single and span.shortest == span.length and (window is None or window >= span.length):
-        return None
-    back = positions[span.tokens].view(rows, 1, -1, 1) - torch.arange(span.length, device=positions.device)
-    hidden = back < 0 if window is None else (back < 0) | (back >= window)
-    return torch.zeros_like(back, dtype=dtype).masked_fill_(hidden, -torch.inf)
+def _find_buckets(feeds: Sequence[Feed]) -> list[_Bucket]:
+    """Contexts are compared without this step's tokens, so jumps make no more kinds of them."""
+    offsets = accumulate((len(feed.tokens) for feed in feeds), initial=0)
+    by_size: dict[int, dict[int, Feed]] = defaultdict(dict)
+    for offset, feed in zip(offsets, feeds, strict=False):
+        count = len(feed.tokens)
+        by_size[0 if count == 1 else (max(count, _LONGEST_JUMP) - 1).bit_length()][offset] = feed
+    buckets = []
+    for left in by_size.values():
+        while left:
+            longest = max(feed.start for feed in left.values())
+            least = min(longest - _FREE_PADDING, longest // 2)
+            buckets.append(_Bucket({o: left.pop(o) for o, feed in [*left.items()] if feed.start >= least}))
+    return buckets
 
 
 def _packed_attention(
