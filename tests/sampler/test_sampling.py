@@ -3,11 +3,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from torch.overrides import TorchFunctionMode
 from transformers import MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 from guiderail.index.mask import pack
 from sampler_service.backends.builtin.device_masks import DeviceMasks
+from sampler_service.backends.builtin.penalties import Penalties, penalize
 from sampler_service.backends.builtin.sampling import sample_tokens
+from sampler_service.backends.builtin.sequence import Sequence
 from sampler_service.core.request import Sampling
 
 WIDTH = 700
@@ -18,7 +21,8 @@ DEVICES = [
 
 
 def rows(count, tokens=(0,), prompt_length=1, **settings):
-    row = SimpleNamespace(sampling=Sampling(**settings), settled=list(tokens), prompt_length=prompt_length)
+    row = SimpleNamespace(sampling=Sampling(**settings), sequence=Sequence(list(tokens)))
+    row.penalties = Penalties(row.sampling, row.sequence, prompt_length)
     row.generator = np.random.default_rng(0)
     return [row] * count
 
@@ -93,6 +97,67 @@ def test_each_row_has_its_own_settings():
 def test_frequency_and_presence_penalties_count_the_output_only(settings, winner):
     row = rows(1, tokens=[0, 0, 1, 1, 1, 2], prompt_length=2, temperature=0, **settings)
     assert sample_tokens(torch.tensor([[1.0, 1.6, 1.5]]), row) == [winner]
+
+
+PENALIZED = [
+    {},
+    {"logit_bias": ((3, -2.0), (7, 5.0))},
+    {"repetition_penalty": 1.5},
+    {"frequency_penalty": 0.3},
+    {"logit_bias": ((3, -2.0),), "repetition_penalty": 0.7, "frequency_penalty": -0.2, "presence_penalty": 1},
+]
+
+
+def plainly_penalized(logits, settings, tokens, prompt_length):
+    for token, logit in enumerate(logits):
+        logit += dict(settings.logit_bias).get(token, 0)
+        if token in tokens:
+            logit *= settings.repetition_penalty ** (1 if logit < 0 else -1)
+        count = tokens[prompt_length:].count(token)
+        yield logit - count * settings.frequency_penalty - bool(count) * settings.presence_penalty
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_penalties_follow_the_settled_tokens_step_by_step(device):
+    rng = np.random.default_rng(0)
+    batch = [rows(1, [3, 4, 99], 4, **settings)[0] for settings in PENALIZED]  # the head lacks 99
+    for _ in range(20):
+        for row in batch:
+            row.sequence.extend(rng.integers(12, size=rng.integers(3)).tolist())
+            row.sequence.tokens.append(int(rng.integers(12)))
+            row.sequence.tentative += 1
+        logits = torch.tensor(rng.normal(size=(len(batch), 12)), dtype=torch.float32, device=device)
+        expected = [
+            [*plainly_penalized(line, row.sampling, row.sequence.settled, 4)]
+            for line, row in zip(logits.tolist(), batch, strict=True)
+        ]
+        penalize(logits, [row.penalties for row in batch])
+        torch.testing.assert_close(logits.cpu(), torch.tensor(expected))
+
+
+def test_the_work_of_penalties_grows_with_neither_rows_nor_context():
+    class Operations(TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            work.append(function)
+            return function(*args, **kwargs or {})
+
+    class Tokens(list):
+        def __getitem__(self, place):
+            read.append(place)
+            return super().__getitem__(place)
+
+    counts = []
+    for count, context in [(1, 5), (32, 600)]:
+        batch = [rows(1, range(context), 2, **PENALIZED[-1])[0] for _ in range(count)]
+        logits, work, read = torch.zeros(count, WIDTH), [], []
+        sample_tokens(logits.clone(), batch)
+        for row in batch:
+            row.sequence.tokens = Tokens([*row.sequence.tokens, 1])
+        with Operations():
+            sample_tokens(logits, batch)
+        assert read == [context] * count
+        counts.append(len(work))
+    assert counts[0] == counts[1]
 
 
 @pytest.mark.parametrize("settings", [{}, {"temperature": 0}, {"top_p": 0.5}, {"top_k": 3}])

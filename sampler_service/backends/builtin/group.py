@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from guiderail.index.mask import is_few
+from sampler_service.backends.builtin.penalties import Penalties
 from sampler_service.backends.builtin.sequence import Sequence
 from sampler_service.core.events import Chunk, OptionScore, TokenScore
 from sampler_service.core.prepared import Prepared
@@ -23,7 +24,7 @@ class Sample:
         self.transcript = Transcript(prepared, number)
         # A forced token's score comes with the pass that feeds it, which for a draft would be too early.
         self.guide = Guide(prepared, self.transcript, can_draft=can_rewind and sequence.alternatives is None)
-        self.sampling, self.prompt_length = request.sampling, len(prepared.prompt)
+        self.sampling = request.sampling
         self.generator = np.random.default_rng(None if seed is None else [seed % 2**64, number])
         self.move_seconds = 0.0  # a running mean
         # Healing often chooses the prompt's last token again. Feeding it beforehand then saves a pass.
@@ -31,12 +32,9 @@ class Sample:
             sequence.tentative = 1
         elif prepared.healing is not None:
             sequence.tokens.pop()
+        self.penalties = Penalties(request.sampling, sequence, len(prepared.prompt))
         while self.guide.is_moving:
             self.apply(self.guide.find_move())
-
-    @property
-    def settled(self) -> list[int]:
-        return self.sequence.settled
 
     @property
     def is_due(self) -> bool:

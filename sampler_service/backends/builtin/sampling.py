@@ -18,6 +18,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sampler_service.backends.builtin.penalties import Penalties, penalize
 from sampler_service.core.request import Sampling
 
 _BLOCK = 256
@@ -28,15 +29,12 @@ _LOG_NEGLIGIBLE = -80.0  # exp is slow on and below the denormal range
 class Row(Protocol):
     sampling: Sampling
     generator: np.random.Generator
-    prompt_length: int
-
-    @property
-    def settled(self) -> list[int]: ...
+    penalties: Penalties
 
 
 def sample_tokens(logits: Tensor, rows: Sequence[Row]) -> list[int | None]:
     """Return each row's token, or None where the model gave NaN or infinity. `logits` is used up."""
-    _penalize(logits, rows)
+    penalize(logits, [row.penalties for row in rows])
     best = logits.amax(dim=1, keepdim=True)
     settings = [row.sampling for row in rows]
     greedy = [s.temperature < _GREEDY_BELOW for s in settings]
@@ -54,26 +52,6 @@ def sample_tokens(logits: Tensor, rows: Sequence[Row]) -> list[int | None]:
             tokens = torch.where(torch.tensor(greedy, device=logits.device), likeliest, tokens)
     chosen: list[int] = torch.where(best[:, 0].isfinite(), tokens, -1).tolist()
     return [None if token < 0 else token for token in chosen]
-
-
-def _penalize(logits: Tensor, rows: Sequence[Row]) -> None:
-    width = logits.shape[1]
-    for line, row in zip(logits, rows, strict=True):
-        settings = row.sampling
-        if settings.logit_bias:
-            biased, biases = zip(*settings.logit_bias, strict=True)
-            line[torch.tensor(biased, device=logits.device)] += line.new_tensor(biases)
-        if settings.repetition_penalty != 1:
-            seen = np.unique(row.settled)
-            ids = torch.from_numpy(seen[seen < width]).to(logits.device)
-            values, penalty = line[ids], settings.repetition_penalty
-            line[ids] = torch.where(values < 0, values * penalty, values / penalty)
-        if (settings.frequency_penalty or settings.presence_penalty) and (
-            own := row.settled[row.prompt_length :]
-        ):
-            seen, counts = np.unique(own, return_counts=True)
-            costs = counts * settings.frequency_penalty + settings.presence_penalty
-            line[torch.from_numpy(seen).to(logits.device)] -= line.new_tensor(costs)
 
 
 def _filter(weights: Tensor, settings: Sequence[Sampling]) -> None:
