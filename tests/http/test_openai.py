@@ -155,7 +155,10 @@ def test_each_constraint_field_is_honoured(api, fields, pattern):
         ({"n": 0}, "n must be"),
         ({"max_completion_tokens": 5}, "differ"),
         ({"messages": []}, "messages"),
-        ({"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {}}]}]}, "content"),
+        (
+            {"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {}}]}]},
+            "only text, not image_url",
+        ),
     ],
 )
 def test_what_cannot_be_honoured_is_an_error(api, fields, cause, stream):

@@ -76,6 +76,7 @@ def test_events_have_the_packages_types_and_add_up_to_the_items(api, fields, kin
             "/tools/0/format/definition",
         ),
         ({"text": {"format": {"type": "json_schema", "name": "x"}}}, "schema"),
+        ({"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "only text, not input_image"),
     ],
 )
 @pytest.mark.parametrize("stream", [False, True])

@@ -16,6 +16,7 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from pydantic_core import PydanticCustomError
 
 from sampler_service.core.errors import RequestError
 
@@ -25,10 +26,16 @@ _WITHOUT_EFFECT = {
     *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention", "guided_decoding_backend"),
     *("request_id", "session_id", "stream_interval"),
 }
+_MEDIA = "image_url", "image", "input_image", "input_audio", "audio_url", "video_url", "file", "input_file"
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 
 def as_parts(value: Any) -> Any:
+    for part in value if isinstance(value, list) else ():
+        if isinstance(part, dict) and (kind := part.get("type")) in _MEDIA:
+            raise PydanticCustomError(
+                "media", "this server reads only text, not {kind} parts", {"kind": kind}
+            )
     return [{"type": "text", "text": value}] if isinstance(value, str) else value
 
 
