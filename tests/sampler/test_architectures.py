@@ -4,15 +4,17 @@ import copy
 
 import pytest
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AutoConfig, AutoModelForCausalLM
 
+from sampler_service.backends.builtin.forward import attention
 from sampler_service.backends.builtin.forward.cpu_linear import (
     PackedLinear,
     can_pack,
     pack_linear_layers,
     unpack_linear_layers,
 )
-from sampler_service.backends.builtin.forward.network import Network
+from sampler_service.backends.builtin.forward.network import Network, logit_distance
 from sampler_service.backends.builtin.sequence import Feed
 
 SMALL = {
@@ -28,6 +30,11 @@ SMALL = {
     "eos_token_id": 2,
 }
 MIXED = {"head_dim": 8, "sliding_window": 14, "layer_types": ["sliding_attention", "full_attention"]}
+LINEAR = {
+    "layer_types": ["linear_attention", "full_attention"],
+    "linear_key_head_dim": 8,
+    "linear_value_head_dim": 8,
+}
 EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16, "head_dim": 8}
 
 
@@ -48,6 +55,8 @@ EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 
         ("gemma2", MIXED, False, False),  # soft-capping, in attention and after the head
         ("bloom", {}, False, True),  # ALiBi
         ("lfm2", {"layer_types": ["conv", "full_attention"]}, False, True),
+        ("qwen3_next", EXPERTS | LINEAR, False, True),
+        ("gpt_oss", MIXED | {"num_local_experts": 4}, False, True),  # attention sinks
         ("mamba", {}, False, True),  # recurrent, and reads its linear layers' weights itself
         ("falcon_mamba", {}, False, True),  # has norms whose weight is no parameter
     ],
@@ -82,6 +91,52 @@ def test_a_step_gives_the_models_own_logits(kind, options, batches, restricts):
 def small_llama():
     torch.manual_seed(0)
     return AutoModelForCausalLM.from_config(AutoConfig.for_model("llama", **SMALL, mlp_bias=True)).eval()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_probe_finds_a_decode_mask_missing(monkeypatch, caplog, dtype):
+    assert Network(small_llama().to(dtype), list(range(10, 20))).batches
+    attend = attention.scaled_dot_product_attention
+
+    def unmasked(queries, keys, values, mask, **options):
+        is_decode = mask is not None and mask.shape[2] == 1
+        return attend(queries, keys, values, None if is_decode else mask, **options)
+
+    monkeypatch.setattr(attention, "scaled_dot_product_attention", unmasked)
+    assert not Network(small_llama().to(dtype), list(range(10, 20))).batches
+    assert "the logits are off" in caplog.text
+
+
+def test_cudnn_attention_is_turned_off():
+    torch.backends.cuda.enable_cudnn_sdp(True)
+    Network(small_llama(), list(range(10, 20)))
+    assert not torch.backends.cuda.cudnn_sdp_enabled()
+
+
+@pytest.mark.parametrize(
+    "device",
+    ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))],
+)
+@torch.inference_mode()
+def test_bfloat16_steps_give_the_models_own_logits_without_the_math_kernel(device):
+    torch.manual_seed(0)
+    config = AutoConfig.for_model("llama", **SMALL | {"head_dim": 64, "initializer_range": 0.15})
+    module = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval().to(device)
+    lines = torch.randint(3, 300, (4, 60))
+    expected = module(input_ids=lines.to(device)).logits
+    network = Network(module, list(range(10, 20)))
+    assert network.batches
+    runner, fed = network.new_runner(240), [0] * 4
+    for counts in [(30, 3, 20, 1), (1, 1, 1, 1), (2, 16, 1, 7), (1, 0, 1, 1)]:
+        spans = {r: slice(fed[r], fed[r] + n) for r, n in enumerate(counts) if n}
+        feeds = [
+            Feed(range(60 * r, 60 * r + 60), fed[r], lines[r, span].tolist(), counts[r])
+            for r, span in spans.items()
+        ]
+        with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]):
+            logits = network.head.logits(runner.forward(feeds))
+        assert logit_distance(logits, torch.cat([expected[r, span] for r, span in spans.items()])) < 0.05
+        fed = [start + count for start, count in zip(fed, counts, strict=True)]
 
 
 @torch.inference_mode()

@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+import logging
 import threading
+from bisect import bisect_left
 from concurrent.futures import Future
 from dataclasses import replace
 
 import torch
 
 from sampler_service.backends.builtin.decoder import Decoder
+from sampler_service.backends.builtin.forward.kv_cache import CacheCost
 from sampler_service.backends.builtin.group import Group
 from sampler_service.backends.builtin.model import LoadedModel, load_model
 from sampler_service.backends.builtin.mover import Mover
 from sampler_service.backends.builtin.scheduler import Scheduler
 from sampler_service.backends.builtin.slots import Slots
 from sampler_service.backends.builtin.step_loop import StepLoop
+from sampler_service.core.errors import ModelError
 from sampler_service.core.metrics import Metrics
 from sampler_service.core.prepared import Prepared
 from sampler_service.core.settings import ModelSettings, SamplerLimits
 from sampler_service.core.stream import Stream
+
+log = logging.getLogger(__name__)
 
 _CPU_CACHE_MB = 2048
 _CPU_PREFILL_CHUNK = 64
@@ -31,16 +37,18 @@ def load_builtin(settings: ModelSettings, limits: SamplerLimits, metrics: Metric
 
 class BuiltinBackend:
     def __init__(self, model: LoadedModel, limits: SamplerLimits, metrics: Metrics) -> None:
-        network, rows = model.network, limits.max_batch
-        capacity = _cache_bytes(limits, model.device) // network.token_bytes
+        network, context = model.network, min(model.context_length, limits.max_context)
+        rows, capacity = size_cache(network.cache_costs, limits, context)
         slot_size = -(-capacity // rows)
         runner = network.new_runner(rows * slot_size)
         slots = Slots(runner, rows, slot_size)
         chunk = limits.prefill_chunk or (_CPU_PREFILL_CHUNK if model.device == "cpu" else _GPU_PREFILL_CHUNK)
         decoder = Decoder(network, runner, model.vocabulary, max(limits.device_masks, rows), metrics)
-        metrics.kv_cache_bytes.set_function(lambda: slots.tokens * network.token_bytes)
+        metrics.kv_cache_bytes.set_function(
+            lambda: _bytes(network.cache_costs, len(slots.holders), slots.tokens)
+        )
 
-        self.model = replace(model, context_length=min(model.context_length, limits.max_context, capacity))
+        self.model = replace(model, context_length=min(context, capacity))
         self.failure: Future[BaseException] = Future()
         self._can_rewind = decoder.can_rewind
         self._wakeup, self._is_closed = threading.Event(), False
@@ -75,7 +83,33 @@ class BuiltinBackend:
             self.failure.set_result(error)
 
 
-def _cache_bytes(limits: SamplerLimits, device: str) -> int:
-    if not limits.kv_cache_mb and device.startswith("cuda"):
-        return torch.cuda.mem_get_info(device)[0] // 2
-    return (limits.kv_cache_mb or _CPU_CACHE_MB) << 20
+def size_cache(costs: list[CacheCost], limits: SamplerLimits, context: int) -> tuple[int, int]:
+    """Return the rows, and the tokens among them, that every device has room for and that can be used."""
+    if limits.kv_cache_mb:
+        budgets = [(costs, limits.kv_cache_mb << 20)]
+    else:
+        devices = {cost.device for cost in costs}
+        budgets = [([cost for cost in costs if cost.device == each], _budget(each)) for each in devices]
+
+    def overflows(rows: int, tokens: int) -> bool:
+        return any(_bytes(own, rows, tokens) > budget for own, budget in budgets)
+
+    # Recurrent states may take half of the room.
+    rows = 1 + bisect_left(range(2, limits.max_batch + 1), True, key=lambda rows: overflows(2 * rows, 0))
+    if rows < limits.max_batch:
+        log.warning("the cache has room for the states of %d samples at once: raise --kv-cache-mb", rows)
+    capacity = bisect_left(range(1, rows * context + 1), True, key=lambda tokens: overflows(rows, tokens))
+    if not capacity:
+        raise ModelError("the cache has no room for one token: free some memory, or raise --kv-cache-mb")
+    return rows, capacity
+
+
+def _bytes(costs: list[CacheCost], rows: int, tokens: int) -> int:
+    return sum(cost.bytes(rows, tokens) for cost in costs)
+
+
+def _budget(device: torch.device) -> int:
+    if device.type != "cuda":
+        return _CPU_CACHE_MB << 20
+    torch.cuda.empty_cache()  # or what torch has kept from the loading would count as used
+    return torch.cuda.mem_get_info(device)[0] // 2

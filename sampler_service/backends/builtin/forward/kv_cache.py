@@ -1,16 +1,30 @@
 """Keys and values, in one [heads, places, width] block for each layer. It is never resized.
 
-A sequence owns a run of places, and a step writes only its new tokens. Attention reads views, so nothing is
-gathered or joined. On a CPU, places take memory only once they are written.
+A sequence owns a run of places, and a step writes only its new tokens. Attention mostly reads views, so
+nothing is joined. On a CPU, places take memory only once they are written.
 """
 
 from __future__ import annotations
 
 import math
 import mmap
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+
+
+class CacheCost(NamedTuple):
+    """The bytes that some layers keep for a sequence: `fixed`, and `per_token` for up to `window` tokens."""
+
+    device: torch.device
+    per_token: int
+    fixed: int = 0
+    window: int | None = None
+
+    def bytes(self, rows: int, tokens: int) -> int:
+        """The most that `rows` sequences take, with `tokens` among them."""
+        return rows * self.fixed + self.per_token * min(tokens, rows * (self.window or tokens))
 
 
 class KVCache:
@@ -24,10 +38,8 @@ class KVCache:
     def layers(self) -> int:
         return len(self._blocks) // 2
 
-    @property
-    def token_bytes(self) -> int:
-        """The memory that one token takes in all layers."""
-        return sum(block[:, 0].nbytes for block in self._blocks.values())
+    def costs(self) -> list[CacheCost]:
+        return [CacheCost(block.device, block[:, 0].nbytes) for block in self._blocks.values()]
 
     def write(self, layer: int, part: int, places: Tensor, states: Tensor) -> Tensor:
         """Store `states` [1, heads, tokens, width], token by token, and return the whole block."""

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
+from itertools import pairwise
 
+import numpy as np
 import torch
 from torch import Tensor
 from transformers import PreTrainedModel
@@ -37,12 +39,14 @@ class Network:
     @torch.inference_mode()
     def __init__(self, module: PreTrainedModel, probe: list[int]) -> None:
         """`probe` is eight or more tokens of ordinary text."""
+        # cuDNN's attention builds a plan for each new shape, and every step has a new one.
+        torch.backends.cuda.enable_cudnn_sdp(False)
         self._module = module
-        self._probe = probe
+        self._probe, self._other = probe, probe[::-1][:5]
         self._singly = False
         seen = Probe(module, probe)
-        self._expected = seen.logits
-        if not self._expected.isfinite().all():
+        self._expected = [seen.logits, Probe(module, self._other).logits]
+        if not seen.logits.isfinite().all():
             raise ModelError(f"the model's logits are not finite in {module.dtype}: try --dtype float32")
         self.head = Head(module, seen)
         if not self.head.can_restrict:
@@ -54,7 +58,7 @@ class Network:
         if all(map(can_pack, module.parameters())):
             self._try_fused_layers()
             self._try_packed_layers()
-        self.token_bytes = self.new_runner(1).token_bytes
+        self.cache_costs = self.new_runner(1).costs()
 
     @torch.inference_mode()
     def new_runner(self, capacity: int) -> Runner:
@@ -84,7 +88,7 @@ class Network:
         original = self._module.config._attn_implementation
         self.batches = True
 
-        def attempt() -> Tensor:
+        def attempt() -> list[Tensor]:
             self._module.set_attn_implementation(PACKED_ATTENTION)
             return self._probe_runner()
 
@@ -93,24 +97,32 @@ class Network:
             self._module.set_attn_implementation(original)
         return fault is None
 
-    def _probe_runner(self) -> Tensor:
-        """Feed the probe in pieces, beside another sequence that must not affect it."""
-        probe, other, size = self._probe, self._probe[::-1], len(self._probe)
+    def _probe_runner(self) -> list[Tensor]:
+        """Feed the probe in pieces, beside a shorter sequence that is padded with stale keys. Read both."""
+        probe, other, size = self._probe, self._other, len(self._probe)
         runner = self.new_runner(2 * size)
+        runner.forward([Feed(range(size), 0, probe, reads=0)])
         features = []
-        for step, (start, end) in enumerate([(0, 4), (4, 5), (5, len(probe))]):
-            beside = Feed(range(size), start=step, tokens=other[step : step + 1], reads=0)
+        for (first, last), (start, end) in zip(
+            pairwise([0, 1, 2, 3, 5]), pairwise([0, 4, 5, 6, size]), strict=True
+        ):
+            beside = Feed(range(size), first, other[first:last], last - first)
             own = Feed(range(size, 2 * size), start, probe[start:end], end - start)
-            features.append(runner.forward([beside, own]))
-        return self.head.logits(torch.cat(features))
+            both = runner.forward([beside, own])
+            features.append((both[beside.reads :], both[: beside.reads]))
+        return [self.head.logits(torch.cat(pieces)) for pieces in zip(*features, strict=True)]
 
-    def _fault(self, compute_logits: Callable[[], Tensor]) -> str | None:
-        """Say why `compute_logits` does not give the probe's logits, or None if it does."""
+    def _fault(self, compute_logits: Callable[[], list[Tensor]]) -> str | None:
+        """Say why `compute_logits` does not give each probe's logits, or None if it does."""
         try:
-            logits = compute_logits().float().cpu()
+            distance = np.max([*map(logit_distance, compute_logits(), self._expected)])
         except Exception as error:  # an unknown architecture can fail in any way
             return f"{type(error).__name__}: {error}"
-        ours, theirs = logits.log_softmax(-1), self._expected.float().cpu().log_softmax(-1)
-        distance = (ours - theirs).norm() / (theirs - theirs.mean(-1, keepdim=True)).norm()
         tolerance = 1e-3 if self._module.dtype == torch.float32 else 0.15
         return None if distance <= tolerance else f"the logits are off by {distance:.1%}"
+
+
+def logit_distance(logits: Tensor, expected: Tensor) -> float:
+    """The error in the log-probabilities, as a share of their spread."""
+    ours, theirs = logits.float().cpu().log_softmax(-1), expected.float().cpu().log_softmax(-1)
+    return float((ours - theirs).norm() / (theirs - theirs.mean(-1, keepdim=True)).norm())

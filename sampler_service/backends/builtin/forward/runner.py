@@ -7,7 +7,8 @@ gets `SerialRunner`: one pass for each sequence, on transformers' own cache, wit
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -16,8 +17,10 @@ from transformers import PreTrainedModel
 
 from sampler_service.backends.builtin.forward.attention import PackedStep
 from sampler_service.backends.builtin.forward.head import Head
-from sampler_service.backends.builtin.forward.kv_cache import KVCache
+from sampler_service.backends.builtin.forward.kv_cache import CacheCost, KVCache
 from sampler_service.backends.builtin.sequence import Feed
+
+_CACHE_NAMES = "cache", "past_key_values", "cache_params"  # older transformers has the last two
 
 
 class PackedRunner:
@@ -31,7 +34,9 @@ class PackedRunner:
         self.forward([Feed(range(1), start=0, tokens=[0], reads=1)])
         if self._cache.layers != len(self._windows):
             raise NotImplementedError("some of its layers have no attention that can be replaced")
-        self.token_bytes = self._cache.token_bytes
+
+    def costs(self) -> list[CacheCost]:
+        return self._cache.costs()
 
     def forward(self, feeds: Sequence[Feed]) -> Tensor:
         """Return the features of each feed's last `reads` tokens, joined in order."""
@@ -65,10 +70,21 @@ class SerialRunner:
         self._head = head
         self._singly = singly
         self._device = network.device
-        self._caches: dict[int, Any] = {}  # by first place
-        # As if every layer kept full keys and values, which is the most that any does.
-        config = network.config.get_text_config()
-        self.token_bytes: int = 2 * config.num_hidden_layers * config.hidden_size * network.dtype.itemsize
+        self._caches: dict[int, dict[str, Any]] = {}  # by first place, as the model's keyword argument
+
+    def costs(self) -> list[CacheCost]:
+        """Measure a cache at two lengths. What does not grow is a recurrent state."""
+        length, sizes = 4, []
+        for count in (length, 2 * length):
+            self._forward_one(Feed(range(count), start=0, tokens=[0] * count, reads=1))
+            sizes.append(Counter[tuple[torch.device, int | None]]())
+            for tensor, window in _tensors(self._caches.pop(0), None, set()):
+                sizes[-1][tensor.device, window] += tensor.nbytes
+        growth = sizes[1] - sizes[0]
+        return [
+            CacheCost(device, growth[device, window] // length, size - 2 * growth[device, window], window)
+            for (device, window), size in sizes[1].items()
+        ]
 
     def forward(self, feeds: Sequence[Feed]) -> Tensor:
         return torch.cat([self._forward_one(feed) for feed in feeds])
@@ -81,10 +97,11 @@ class SerialRunner:
         features, output = self._head.run_body(
             torch.arange(count - feed.reads, count),
             input_ids=torch.tensor([feed.tokens], device=self._device),
-            cache=self._caches[feed.places.start] if feed.start else None,
             use_cache=True,
+            **self._caches[feed.places.start] if feed.start else {},
         )
-        self._caches[feed.places.start] = output.cache
+        name = next(name for name in _CACHE_NAMES if name in output)
+        self._caches[feed.places.start] = {name: output[name]}
         return features
 
     def copy(self, source: int, target: int, length: int) -> None:
@@ -93,6 +110,20 @@ class SerialRunner:
 
     def clear(self, places: range) -> None:
         self._caches.pop(places.start, None)
+
+
+def _tensors(held: Any, window: int | None, seen: set[int]) -> Iterator[tuple[Tensor, int | None]]:
+    """Each tensor in a cache of any class, with the sliding window of the layer that holds it."""
+    if id(held) in seen:
+        return
+    seen.add(id(held))
+    if isinstance(held, Tensor):
+        yield held, window
+        return
+    window = getattr(held, "sliding_window", window)
+    parts = held if isinstance(held, dict | list | tuple) else getattr(held, "__dict__", ())
+    for part in parts.values() if isinstance(parts, dict) else parts:
+        yield from _tensors(part, window, seen)
 
 
 def _attention_windows(config: Any) -> list[int | None]:
