@@ -57,7 +57,7 @@ class _Bucket:
         if self._is_view:
             return None
         starts, ends = torch.tensor([self._starts, self._ends], device=device)[:, :, None]
-        return (starts + torch.arange(self.length, device=device).minimum(ends - 1)).flatten()
+        return torch.arange(self.length, device=device).minimum(ends - 1).add_(starts).flatten()
 
     def read(self, block: Tensor, places: Tensor | None) -> Tensor:
         """Its part of a [heads, places, width] block, as [rows, heads, length, width]."""
@@ -74,7 +74,7 @@ class _Bucket:
         own = positions.view(self.rows, 1, self.count, 1)
         own = own if self.count == 1 else own.repeat_interleave(fold, dim=2)
         seen = torch.arange(self.length + -self.length % _MASK_ALIGNMENT, device=own.device)
-        hidden: Tensor = seen > own if window is None else (seen > own) | (seen <= own - window)
+        hidden = seen > own if window is None else (seen > own) | (seen <= own - window)
         return torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, -torch.inf)[..., : self.length]
 
 
