@@ -21,7 +21,7 @@ FLOOR_VENV := build/floor
 # The oldest releases that pyproject.toml allows, of the packages that serving engines pin.
 FLOORS := llvmlite==0.47.0 numba==0.65.0 tokenizers==0.23.2 torch==2.11.0 transformers==5.17.0
 
-.PHONY: run test test-smoke test-slow test-all test-floor setup lint format stubs release-protos check-deploy dist
+.PHONY: run test test-smoke test-slow test-all test-floor setup lint format stubs release-protos check-deploy check-gpu dist
 
 run: $(VENV)/.has-sampler
 	@$(BIN)/guiderail generate $(if $(MODEL),--model '$(MODEL)') --temperature 0 \
@@ -70,6 +70,10 @@ release-protos: setup
 check-deploy: setup
 	$(BIN)/hadolint deploy/*.Dockerfile
 	PATH="$(abspath $(BIN)):$$PATH" deploy/validate.sh
+
+# Offline. Checks the built-in back end against transformers on random weights, and prints its tokens/s.
+check-gpu: $(VENV)/.has-sampler
+	$(BIN)/python -m benchmarks.check_gpu $(ARGS)
 
 dist: setup
 	$(BIN)/python -m build

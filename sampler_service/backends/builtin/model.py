@@ -34,7 +34,12 @@ def load_model(settings: ModelSettings) -> LoadedModel:
     dtype = _choose_dtype(settings.dtype, device)
     if settings.threads > 0:
         torch.set_num_threads(settings.threads)
-    module, tokenizer = _load_module(settings, device, dtype), load_tokenizer(settings)
+    return fit_model(settings, _load_module(settings, device, dtype))
+
+
+def fit_model(settings: ModelSettings, module: Any) -> LoadedModel:
+    """Make a module ready to serve, with the tokenizer that `settings` names."""
+    tokenizer = load_tokenizer(settings)
     embedding: Any = module.get_input_embeddings()
     input_size = len(embedding.weight)
     probe = tokenizer.backend_tokenizer.encode(_PROBE).ids
