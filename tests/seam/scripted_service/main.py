@@ -4,14 +4,19 @@ import re
 import sys
 from concurrent.futures import Future
 
-from transformers import PreTrainedTokenizerFast
-
 from guiderail import Vocabulary
 from guiderail.index.mask import unpack
 from sampler_service.core.backend import Model
 from sampler_service.guidance.guide import Guide
 from sampler_service.main import main
 from sampler_service.text.transcript import Transcript
+
+# Older transformers imports torch with its tokenizers, if it can find it. It looks only once.
+assert "torch" not in sys.modules
+sys.modules["torch"] = None
+from transformers import PreTrainedTokenizerFast  # noqa: E402
+
+del sys.modules["torch"]
 
 
 class ScriptedBackend:
