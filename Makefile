@@ -6,6 +6,8 @@ VENV ?= .venv
 TORCH ?= torch==2.13.0
 # The same for `make test-floor`. PyPI's build brings gigabytes of CUDA with it.
 FLOOR_TORCH ?= torch==2.11.0
+# The release for `make test-vllm`.
+VLLM ?= 0.33.0
 # A hub id or a folder, for `make run`. Empty is the default model.
 MODEL ?=
 # Test files that run at once. With 0 they run in pytest's own process, as a debugger needs.
@@ -21,7 +23,7 @@ FLOOR_VENV := build/floor
 # The oldest releases that pyproject.toml allows, of the packages that serving engines pin.
 FLOORS := llvmlite==0.47.0 numba==0.65.0 tokenizers==0.23.2 torch==2.11.0 transformers==5.17.0
 
-.PHONY: run test test-smoke test-slow test-all test-floor setup lint format stubs release-protos check-deploy check-gpu dist
+.PHONY: run test test-smoke test-slow test-all test-floor test-vllm setup lint format stubs release-protos check-deploy check-gpu dist
 
 run: $(VENV)/.has-sampler
 	@$(BIN)/guiderail generate $(if $(MODEL),--model '$(MODEL)') --temperature 0 \
@@ -38,11 +40,19 @@ test-slow: setup
 	$(PYTEST) -m slow $(ARGS)
 
 test-all: setup
-	$(PYTEST) -m '' $(ARGS)
+	$(PYTEST) -m 'not vllm' $(ARGS)
 
 # The default tests on FLOORS, in an environment of its own.
 test-floor:
 	$(MAKE) test VENV=$(FLOOR_VENV) TORCH='$(FLOOR_TORCH)' PINS='$(FLOORS)'
+
+# Both ways of using real vLLM, on the CPU, in an environment of its own. It needs g++ 12 or later.
+test-vllm: build/vllm-$(VLLM)/.is-ready
+	$(<D)/bin/python -m pytest -m vllm $(or $(ARGS),tests/backends)
+
+build/vllm-%/.is-ready: pyproject.toml harness/vllm_environment.py
+	$(PYTHON) -m harness.vllm_environment $(@D) $* $(TORCH)
+	@touch $@
 
 setup: $(VENV)/.has-dev
 

@@ -3,8 +3,9 @@
     python -m harness.vllm_environment FOLDER VERSION [PIP ARGUMENTS FOR TORCH ...]
 
 vLLM's wheel on PyPI has its CPU platform but not its CPU kernels, and their stock build fetches sources from
-GitHub. So the few that a Llama needs are compiled here from the sdist, for AVX2 and heads of size 64, with g++
-12 or later. Linear layers fall back to torch's. This tests behaviour: it is slower than vLLM's own CPU build.
+GitHub. So the few that a Llama needs are compiled here from the sdist, for AVX2 and heads of size 64, with
+g++ 12 or later. Linear layers fall back to torch's. This tests behaviour: it is slower than vLLM's own CPU
+build.
 """
 
 import hashlib
@@ -29,11 +30,13 @@ VARIABLES = {
     "VLLM_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    "VLLM_ENABLE_V1_MULTIPROCESSING": "0",  # the model runs in the engine core, as it does on one GPU
 }
 ENGINE_OPTIONS = {"enforce_eager": True, "max_model_len": 2048, "kv_cache_memory_bytes": 2**30}
 
 _ROOT = Path(__file__).parents[1]
 _SOURCES = "cpu_attn cpu_isa utils spec_decode_utils sampling_kernels activation layernorm pos_encoding"
+_LATER_SOURCES = "block_table input_batch topk_topp_exact topk_topp_sampler"  # not in every version
 _WANTING_CUDA = ("xgrammar", "compressed-tensors")  # their requirements would bring triton, or another torch
 _REGISTRATION = re.compile(r'\bops\.(?:def|impl)\((?:[^;"]|"(?:[^"\\]|\\.)*")*\);')
 
@@ -78,6 +81,7 @@ def compile_kernels(python, csrc):
     subprocess.run([python, generator], check=True, cwd=cpu)
 
     sources = [cpu / f"{name}.cpp" for name in _SOURCES.split()]
+    sources += filter(Path.exists, (cpu / f"{name}.cpp" for name in _LATER_SOURCES.split()))
     defined = "".join(source.read_text() for source in sources)
 
     def if_defined(registration):
@@ -93,8 +97,22 @@ def compile_kernels(python, csrc):
     includes = [cpu, csrc, torch / "include", torch / "include/torch/csrc/api/include", paths["include"]]
     command = ["g++", "-std=gnu++20", "-O2", "-shared", "-fPIC", "-fopenmp", "-mavx2", "-mf16c", "-w"]
     command += ["-DVLLM_CPU_EXTENSION", "-DVLLM_NUMA_DISABLED", *(f"-I{each}" for each in includes)]
-    command += [cpu / "all.cpp", f"-L{torch / 'lib'}", "-ltorch", "-ltorch_cpu", "-lc10", "-o", cpu / "all.so"]
+    command += [
+        cpu / "all.cpp",
+        f"-L{torch / 'lib'}",
+        "-ltorch",
+        "-ltorch_cpu",
+        "-lc10",
+        "-o",
+        cpu / "all.so",
+    ]
     subprocess.run(command, check=True)
+    # From 0.36, x86 wants triton-cpu, which is not on PyPI. Other CPUs have a runner that needs none.
+    platform = package / "platforms/cpu.py"
+    text = platform.read_text().replace("CpuArchEnum.X86 and not HAS_TRITON:", "CpuArchEnum.X86 and False:")
+    platform.write_text(
+        text.replace("not HAS_TRITON and cls.get_cpu_architecture() != CpuArchEnum.X86", "True")
+    )
     for name in ("_C", "_C_AVX2", "_C_AVX512"):  # vLLM picks one by the CPU
         shutil.copy(cpu / "all.so", package / f"{name}.abi3.so")
 

@@ -33,6 +33,7 @@ CUSTOMER_SCHEMA = _record(
         city={"type": "string", "maxLength": 20}, postal_code={"pattern": "^[0-9]{5}$", "type": "string"}
     ),
 )
+STORY_SCHEMA = _record(title={"type": "string"}, story={"type": "string"})
 CUSTOMER_PROMPTS = [
     "Maria Lopez, 34, is a nurse in Austin, 73301, with a personal subscription. As JSON:\n",
     "The architect Tom Becker of Berlin 10115 is 58 and cancelled his business account. As JSON:\n",

@@ -32,8 +32,17 @@ from sampler_service.masks.flags import open_index_cache
 log = logging.getLogger("sampler_service.main")  # __name__ is "__main__" under `python -m`
 
 
-def _load_builtin(settings: ModelSettings, limits: SamplerLimits, metrics: Metrics) -> Backend:
-    from sampler_service.backends.builtin.backend import load_builtin  # the ports open before torch loads
+def _load_backend(settings: ModelSettings, limits: SamplerLimits, metrics: Metrics) -> Backend:
+    """The imports are here so that the ports open before torch loads."""
+    if settings.backend == "vllm":
+        from sampler_service.backends.vllm.backend import VllmBackend
+
+        return VllmBackend(settings, limits, metrics)
+    if settings.backend != "builtin":
+        raise ModelError(f"--backend must be builtin or vllm, not {settings.backend!r}")
+    if settings.backend_options:
+        raise ModelError("--backend-options is for --backend vllm")
+    from sampler_service.backends.builtin.backend import load_builtin
 
     return load_builtin(settings, limits, metrics)
 
@@ -92,7 +101,7 @@ async def _beside_serving(server: Server, sampler: Sampler, flags: argparse.Name
     await sampler.drain(flags.drain_seconds)
 
 
-def main(argv: Sequence[str] | None = None, load_backend: LoadBackend = _load_builtin) -> int:
+def main(argv: Sequence[str] | None = None, load_backend: LoadBackend = _load_backend) -> int:
     flags = parse_flags(build_parser(__doc__), argv)
     # torch's threads spin long enough to bridge two layers, as waking one is slow. Their default, 60 times
     # this, stalls a step tenfold when they must share a core with gRPC or the indexer.

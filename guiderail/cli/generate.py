@@ -41,6 +41,7 @@ from guiderail.service.flags import (
     limits_from,
     whole_number,
 )
+from guiderail.service.processes import start_indexer
 
 if TYPE_CHECKING:
     from guiderail.client import Client, Result
@@ -85,7 +86,7 @@ def _local_client(args: argparse.Namespace) -> Iterator[Client]:
     indexer_flags = [*shared, *local_services.pass_on(args, ["data_dir"])]
     sampler_flags = [*shared, *local_services.pass_on(args, local_services.MODEL_FLAGS)]
     note(f"Loading {args.model or 'the default model'}...")
-    with local_services.start_indexer(indexer_flags, token) as indexer:
+    with start_indexer(indexer_flags, token) as indexer:
         sampler = local_services.load_sampler(sampler_flags, token, indexer, token)
         try:
             with Client(sampler.address, token=token, timeout=None) as client:

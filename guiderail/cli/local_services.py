@@ -4,21 +4,14 @@ from __future__ import annotations
 
 import argparse
 import os
-import re
 import select
 from collections.abc import Iterable
 from contextlib import ExitStack
 
 from guiderail.replies.known import TOOL_FORMAT_HELP
-from guiderail.service.processes import POLL_SECONDS, ServiceProcess
+from guiderail.service.processes import POLL_SECONDS, ServiceProcess, child_environment
 
-MODEL_FLAGS = ("model", "revision", "device", "dtype", "tool_format")
-
-# Children read GUIDERAIL_* variables, which is how any of their other settings is given. These would
-# make two of them bind one port, or look for each other elsewhere, so the parent passes them as flags.
-_NOT_INHERITED = re.compile(
-    r"GUIDERAIL_(HOST|(HEALTH_|METRICS_|HTTP_)?PORT|INDEXER|(INDEXER_)?(TLS|TOKEN)(_\w+)?)"
-)
+MODEL_FLAGS = ("model", "revision", "device", "dtype", "tool_format", "backend", "backend_options")
 
 
 def add_model_flags(parser: argparse.ArgumentParser) -> None:
@@ -28,6 +21,12 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
     add("--device", help="cpu, cuda or cuda:N (default: auto, which is all GPUs or else the CPU)")
     add("--dtype", help="float32, bfloat16 or float16 (default: the best for the device)")
     add("--tool-format", metavar="F", help=TOOL_FORMAT_HELP)
+    add("--backend", metavar="B", help="what runs the model: builtin (the default) or vllm")
+    add(
+        "--backend-options",
+        metavar="JSON",
+        help='for vllm, its engine\'s arguments: {"tensor_parallel_size": 2}',
+    )
     add("--data-dir", metavar="D", help="where compiled constraints are kept (default: your cache folder)")
 
 
@@ -37,20 +36,11 @@ def pass_on(args: argparse.Namespace, names: Iterable[str]) -> list[str]:
     return [f"--{name}={value}" for name, value in values.items() if value is not None]
 
 
-def _environment(**tokens: str | None) -> dict[str, str]:
-    inherited = {name: value for name, value in os.environ.items() if not _NOT_INHERITED.fullmatch(name)}
-    return inherited | {name: token for name, token in tokens.items() if token is not None}
-
-
-def start_indexer(flags: Iterable[str], token: str | None) -> ServiceProcess:
-    return ServiceProcess("indexer", list(flags), _environment(GUIDERAIL_TOKEN=token))
-
-
 def load_sampler(
     flags: Iterable[str], token: str | None, indexer: ServiceProcess, indexer_token: str | None
 ) -> ServiceProcess:
     """Return once it is serving. It says so down a pipe, as this process may lack a client certificate."""
-    environment = _environment(GUIDERAIL_TOKEN=token, GUIDERAIL_INDEXER_TOKEN=indexer_token)
+    environment = child_environment(GUIDERAIL_TOKEN=token, GUIDERAIL_INDEXER_TOKEN=indexer_token)
     reading, writing = os.pipe()
     flags = [*flags, f"--indexer={indexer.address}", f"--ready-fd={writing}"]
     with ExitStack() as on_failure, open(reading, "rb") as ready, open(writing, "wb"):

@@ -48,7 +48,7 @@ class Index:
             raise TypeError(f"expected a guiderail.Vocabulary, not {type(vocabulary).__name__}")
         self.automaton = automaton
         self.vocabulary = vocabulary
-        self._limits = limits
+        self.limits = limits
         self._table = table
         self._engine = self._new_engine()
         self._renewing = threading.RLock()
@@ -94,7 +94,9 @@ class Index:
                 return way.need
             if engine.splits or engine.distinct:
                 return engine.need(engine.start)
-            return 0 if engine.accepts(engine.start) else 1 + int(engine.successors(engine.start).needs.min())
+            if engine.accepts(engine.start):
+                return 0
+            return min(1 + int(engine.successors(engine.start).needs.min(initial=NEVER)), NEVER)
 
         return self.attempt(measure)
 
@@ -145,16 +147,16 @@ class Index:
                 result = work(engine)
             except Exhausted:
                 what = "the number of states that one step needs"
-                raise self._limits.exceeded("max_states", what) from None
+                raise self.limits.exceeded("max_states", what) from None
             self._engine = engine
             return result
 
     def __reduce__(self) -> tuple[object, ...]:
         """Another process gets the automaton, and makes its own states."""
-        return Index, (self.automaton, self.vocabulary, self._limits)
+        return Index, (self.automaton, self.vocabulary, self.limits)
 
     def _new_engine(self) -> Engine:
         try:
-            return Engine(self.automaton, self.vocabulary, self._limits, self._table)
+            return Engine(self.automaton, self.vocabulary, self.limits, self._table)
         except Exhausted:
-            raise self._limits.exceeded("max_states", "the number of states that the start needs") from None
+            raise self.limits.exceeded("max_states", "the number of states that the start needs") from None

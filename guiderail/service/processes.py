@@ -10,12 +10,13 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Literal, Self
 
@@ -24,6 +25,12 @@ from guiderail.service.exits import Exit
 
 POLL_SECONDS = 0.05
 _STDERR = 2
+
+# Children read GUIDERAIL_* variables, which is how any of their other settings is given. These would
+# make two of them bind one port, or look for each other elsewhere, so the parent passes them as flags.
+_NOT_INHERITED = re.compile(
+    r"GUIDERAIL_(HOST|(HEALTH_|METRICS_|HTTP_)?PORT|INDEXER|(INDEXER_)?(TLS|TOKEN)(_\w+)?)"
+)
 
 
 class ServiceProcess:
@@ -115,3 +122,12 @@ class ServiceProcess:
 
     def __exit__(self, *_: object) -> None:
         self.stop()
+
+
+def child_environment(**tokens: str | None) -> dict[str, str]:
+    inherited = {name: value for name, value in os.environ.items() if not _NOT_INHERITED.fullmatch(name)}
+    return inherited | {name: token for name, token in tokens.items() if token is not None}
+
+
+def start_indexer(flags: Iterable[str], token: str | None) -> ServiceProcess:
+    return ServiceProcess("indexer", list(flags), child_environment(GUIDERAIL_TOKEN=token))

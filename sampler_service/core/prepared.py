@@ -37,5 +37,6 @@ class Prepared:
     shape: Shape
     shown_ids: Container[int]  # the special tokens that are part of the text
     options: dict[str, list[int]]  # for a choice's probabilities: the prompt and then each option
+    option_start: int  # where an option's own tokens start in those
     vocabulary: Vocabulary
     encode: Callable[[bytes], list[int]]  # as the tokenizer would in mid-text

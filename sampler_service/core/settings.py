@@ -23,6 +23,8 @@ class ModelSettings:
     dtype: str = setting("auto", "auto, float32, bfloat16 or float16")
     threads: int = setting(0, "CPU threads for the model; 0 leaves the choice to torch")
     tool_format: str = setting("", TOOL_FORMAT_HELP)
+    backend: str = setting("builtin", "what runs the model: builtin or vllm")
+    backend_options: str = setting("", "for vllm, its engine's arguments as a JSON object")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -27,7 +27,7 @@ class Stream:
 
     def __init__(self, samples: int, metrics: Metrics) -> None:
         self.is_closed = False
-        self.on_close: list[Callable[[], None]] = []
+        self.on_close: list[Callable[[], object]] = []
         self._loop = asyncio.get_running_loop()
         self._samples = self._unfinished = samples
         self._metrics = metrics

@@ -16,6 +16,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 
+from guiderail.automata.automaton import Automaton
 from guiderail.constraints import Constraint
 from guiderail.constraints.serialization import as_text, check_size
 from guiderail.errors import GuiderailError, ServiceError
@@ -91,6 +92,10 @@ class IndexCache:
             return _Entry(Index(frame.around(inner, vocabulary.eos_ids, limits), vocabulary, limits))
 
         return self._get((inner and inner.id, frame), assemble).index
+
+    def given(self, automaton: Automaton, limits: Limits) -> Index:
+        """Return the index of an automaton that came with a request."""
+        return self._get(automaton.id, lambda: _Entry(Index(automaton, self._vocabulary, limits))).index
 
     def close(self) -> None:
         self._pager.shutdown(wait=False, cancel_futures=True)

@@ -11,6 +11,7 @@ from guiderail.service.flags import add_client_flags, byte_size, client_access_f
 from guiderail.vocabulary.vocabulary import Vocabulary
 from sampler_service.masks.cache import DEFAULT_CACHE_BYTES, DEFAULT_OPEN_INDEXES, IndexCache
 from sampler_service.masks.indexer import DEFAULT_TIMEOUT_SECONDS, IndexerSource
+from sampler_service.masks.local import LocalSource
 from sampler_service.masks.snapshot import SnapshotSource
 from sampler_service.masks.source import MaskSource
 
@@ -31,7 +32,7 @@ def add_mask_flags(parser: argparse.ArgumentParser) -> None:
         type=byte_size,
         default=DEFAULT_CACHE_BYTES,
         metavar="SIZE",
-        help="memory for open indexes, with their masks (default: %(default)s)",
+        help="memory for open indexes, with their masks (default: 512MiB)",
     )
     add(
         "--max-open-indexes",
@@ -43,7 +44,9 @@ def add_mask_flags(parser: argparse.ArgumentParser) -> None:
     add_client_flags(parser, "indexer-")
 
 
-def open_index_cache(flags: argparse.Namespace, vocabulary: Vocabulary, limits: Limits) -> IndexCache:
+def open_index_cache(
+    flags: argparse.Namespace, vocabulary: Vocabulary, limits: Limits, *, own_indexer: bool = False
+) -> IndexCache:
     """Blocks while the snapshot and the kernels load. The indexer need not be up yet."""
     sources: list[MaskSource] = []
     if flags.snapshot is not None:
@@ -55,6 +58,8 @@ def open_index_cache(flags: argparse.Namespace, vocabulary: Vocabulary, limits: 
         indexer = IndexerSource(flags.indexer, vocabulary, access, flags.indexer_timeout)
         indexer.register()
         sources.append(indexer)
+    if own_indexer:
+        sources.append(LocalSource(vocabulary, flags.indexer_timeout))
     return IndexCache(
         vocabulary,
         sources,

@@ -55,6 +55,7 @@ class Preparer:
         uncounted = self._spared(request, shaped.shape, needed)
         max_tokens = self._budget(request, shaped, needed, len(prompt), uncounted)
         healing = self._heal(request, prompt, index, max_tokens)
+        option_start = len(prompt) - (healing is not None)
         shown_ids: Container[int] = vocabulary.controls
         if index is None and request.skip_special_tokens:
             shown_ids = self._marker_ids(replace(shaped.shape.format, calls=None))
@@ -70,7 +71,8 @@ class Preparer:
             endless_mask=self._free_mask & ~ending,
             shape=shaped.shape,
             shown_ids=shown_ids,
-            options=self._encode_options(request, prompt, len(prompt) - (healing is not None)),
+            options=self._encode_options(request, prompt, option_start),
+            option_start=option_start,
             vocabulary=vocabulary,
             encode=self.tokenizer.encode,
         )

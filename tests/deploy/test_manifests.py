@@ -60,8 +60,6 @@ def test_every_variable_is_a_setting_and_none_is_injected(objects):
     for template in pod_templates(objects).values():
         (container,) = template["spec"]["containers"]
         ours = {name for name in container_variables(container, objects) if name.startswith("GUIDERAIL_")}
-        if "GUIDERAIL_BACKEND" in ours - variables_of(container["command"][0]):
-            pytest.xfail("the sampler has no --backend yet")
         assert ours <= variables_of(container["command"][0])
         assert template["spec"]["enableServiceLinks"] is False
 

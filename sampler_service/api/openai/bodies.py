@@ -16,7 +16,6 @@ from pydantic import (
     field_validator,
     model_validator,
 )
-from pydantic_core import PydanticCustomError
 
 from sampler_service.core.errors import RequestError
 
@@ -33,9 +32,7 @@ Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 def as_parts(value: Any) -> Any:
     for part in value if isinstance(value, list) else ():
         if isinstance(part, dict) and (kind := part.get("type")) in _MEDIA:
-            raise PydanticCustomError(
-                "media", "this server reads only text, not {kind} parts", {"kind": kind}
-            )
+            raise ValueError(f"this server reads only text, not {kind} parts")
     return [{"type": "text", "text": value}] if isinstance(value, str) else value
 
 
@@ -249,7 +246,7 @@ def read_body(data: bytes, kind: type[_Body]) -> _Body:
     except RequestError:
         raise
     except (ValueError, RecursionError) as error:
-        reason = "it is nested too deeply" if isinstance(error, RecursionError) else error
+        reason = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
         raise RequestError(f"the body is not JSON: {reason}", field="body") from None
     try:
         return kind.model_validate(value)
@@ -262,4 +259,5 @@ def read_body(data: bytes, kind: type[_Body]) -> _Body:
         "extra_forbidden": "this server does not support it",
         "model_type": "Input should be an object",
     }
-    raise RequestError(f"{place}: {reasons.get(fault['type'], fault['msg'])}", field=place)
+    reason = reasons.get(fault["type"], fault["msg"].removeprefix("Value error, "))
+    raise RequestError(f"{place}: {reason}", field=place)

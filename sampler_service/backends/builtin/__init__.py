@@ -1,1 +1,1 @@
-"""The built-in back end, for a CPU or one GPU. It is the only place with torch."""
+"""The built-in back end, for a laptop, a CPU host or one machine's GPUs."""

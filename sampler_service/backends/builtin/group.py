@@ -71,9 +71,8 @@ class Group:
         for number in range(request.n):
             sequence = Sequence([*prepared.prompt], owner, alternatives)
             self.samples[sequence] = Sample(prepared, number, sequence, can_rewind)
-        start = len(prepared.prompt) - (prepared.healing is not None)
         self._options = {
-            text: Sequence(tokens, owner, alternatives=0, unscored=len(tokens) - start)
+            text: Sequence(tokens, owner, alternatives=0, unscored=len(tokens) - prepared.option_start)
             for text, tokens in prepared.options.items()
         }
         self._logprobs = dict.fromkeys(self._options.values(), 0.0)

@@ -1,0 +1,70 @@
+"""What runs in vLLM's engine core when guiderail is chosen. It joins vLLM's requests to the mask sources.
+
+Under `vllm serve`, a request's constraint goes to the indexer or the snapshot that the GUIDERAIL_* variables
+name, or else to an indexer of the plugin's own. Behind our sampler, a request brings its automaton.
+"""
+
+from __future__ import annotations
+
+import os
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+from guiderail.constraints import Regex
+from guiderail.index.mask import word_count
+from guiderail.integrations.vllm.budget import AMPLE, Budget
+from guiderail.integrations.vllm.matcher import Matcher
+from guiderail.integrations.vllm.requests import constraint_of
+from guiderail.service.flags import FlagParser, add_limit_flags, limits_from, parse_flags
+from guiderail.service.parent import exit_with_parent
+from guiderail.vocabulary.vocabulary import Vocabulary
+from sampler_service.backends.vllm.start import KEY, Start
+from sampler_service.masks.flags import add_mask_flags, open_index_cache
+from sampler_service.text.tokenizer import Tokenizer
+
+_JUMPS = "guiderail.integrations.vllm.Jumps"
+
+
+def vocabulary_of(model_config: Any) -> Vocabulary:
+    revision, size = model_config.tokenizer_revision, model_config.get_vocab_size()
+    return Vocabulary.from_pretrained(model_config.tokenizer, revision=revision, size=size)
+
+
+class Matchers:
+    def __init__(self, vllm_config: Any, tokenizer: Any) -> None:
+        self._config, self._vocabulary = vllm_config, vocabulary_of(vllm_config.model_config)
+        self._sampler_pid = vllm_config.additional_config.get(KEY)
+        parser = FlagParser(prog="guiderail's vLLM plugin")
+        add_mask_flags(parser)
+        add_limit_flags(parser)
+        flags = parse_flags(parser, [])
+        if self._sampler_pid is not None:
+            flags.indexer = flags.snapshot = None
+            if self._sampler_pid == os.getppid():
+                exit_with_parent(self._sampler_pid)
+        is_alone = self._sampler_pid is None and flags.indexer is None and flags.snapshot is None
+        self._indexes = open_index_cache(flags, self._vocabulary, limits_from(flags), own_indexer=is_alone)
+        if is_alone:
+            self._indexes.open(Regex("."))  # wait for it here, and not in the first request
+        self._encode = None
+        if vllm_config.speculative_config is not None and vllm_config.speculative_config.model == _JUMPS:
+            self._encode = Tokenizer(tokenizer.backend_tokenizer, self._vocabulary).encode
+
+    def matcher(self, request: Any) -> Matcher:
+        sampling, vocabulary = request.sampling_params, self._vocabulary
+        matcher = partial(Matcher, drafts=self._config.num_speculative_tokens, encode=self._encode)
+        if self._sampler_pid is not None:
+            cursor = Start(**sampling.extra_args[KEY]).open(self._indexes)
+            return matcher(cursor, vocabulary, vocabulary.eos_ids, may_stop_early=True)
+        index = self._indexes.open(constraint_of(sampling.structured_outputs))
+        stop_ids = {sampling.eos_token_id, *(sampling.stop_token_ids or ())} - {None}
+        budget = Budget(request, self._config, index.min_tokens)
+        return matcher(index.cursor(AMPLE), vocabulary, stop_ids, budget=budget)
+
+    def allocate_token_bitmask(self, rows: int) -> Any:
+        torch = import_module("torch")
+        return torch.full((rows, word_count(len(self._vocabulary))), -1, dtype=torch.int32)
+
+    def destroy(self) -> None:
+        self._indexes.close()
