@@ -96,7 +96,8 @@ def compile_kernels(python, csrc):
     torch, package = Path(paths["platlib"], "torch"), Path(paths["platlib"], "vllm")
     includes = [cpu, csrc, torch / "include", torch / "include/torch/csrc/api/include", paths["include"]]
     command = ["g++", "-std=gnu++20", "-O2", "-shared", "-fPIC", "-fopenmp", "-mavx2", "-mf16c", "-w"]
-    command += ["-DVLLM_CPU_EXTENSION", "-DVLLM_NUMA_DISABLED", *(f"-I{each}" for each in includes)]
+    command += ["-DVLLM_CPU_EXTENSION", "-DVLLM_NUMA_DISABLED", "-DVLLM_STANDALONE_CPU_MRV2"]
+    command += [f"-I{each}" for each in includes]
     command += [
         cpu / "all.cpp",
         f"-L{torch / 'lib'}",
