@@ -2,6 +2,7 @@
 
 import random
 import re
+import sys
 from types import SimpleNamespace as Bag
 
 import numpy as np
@@ -70,7 +71,7 @@ class Run:
 
     def _reason(self, rng):
         row = np.full(word_count(len(VOCABULARY)), -1, np.int32)
-        self.matcher.close_reasoning(row)
+        self.matcher.close_reasoning(row[None])
         free = CLOSE if rng.random() < 0.05 else [0] * rng.randint(1, self.drafts + 1)
         self._append(free if row[0] == -1 else unpack(row).tolist())
         self.state.reasoning_ended = self.output[-2:] == CLOSE
@@ -153,5 +154,6 @@ def test_each_of_vllms_fields_becomes_a_constraint_or_is_refused():
 
 
 def test_an_unknown_vllm_is_told_the_versions_that_work(monkeypatch):
-    monkeypatch.setattr(hooks, "version", lambda _: "0.4.2")
+    monkeypatch.setitem(sys.modules, "vllm", Bag(__version__="0.4.2"))
+    hooks.install(start=None)  # it has none of the places to patch, and must still start
     assert re.fullmatch(r"guiderail works with vLLM 0\.33.*, and this is 0\.4\.2", hooks._find_fault())

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from importlib.util import find_spec
 
+import openai
 import psutil
 import pytest
 
@@ -65,6 +66,15 @@ def test_healing_with_scores_is_refused_by_name(vllm_sampler):
         pytest.raises(ServiceError, match="token_healing cannot go with logprobs"),
     ):
         client.generate("A ", Regex("[a-z]+"), token_healing=True, logprobs=True)
+
+
+@pytest.mark.vllm
+def test_more_biases_than_a_worker_holds_are_refused(vllm_sampler):
+    with (
+        openai.OpenAI(base_url=vllm_sampler.http_url, api_key="none") as api,
+        pytest.raises(openai.BadRequestError, match="logit_bias"),
+    ):
+        api.completions.create(model="any", prompt="A", logit_bias=dict.fromkeys(range(1025), 1))
 
 
 @pytest.mark.vllm

@@ -187,9 +187,8 @@ def test_with_reasoning_speculation_a_snapshot_and_an_indexer(tmp_path, shared_i
 
 
 CHOOSING = """
-import importlib.metadata, sys
-known = importlib.metadata.version
-importlib.metadata.version = lambda name: sys.argv[1] if name == "vllm" else known(name)
+import sys, vllm
+vllm.__version__ = sys.argv[1]
 from vllm.plugins import load_general_plugins
 from vllm.config import StructuredOutputsConfig
 load_general_plugins()

@@ -309,6 +309,20 @@ def test_running_out_of_memory_fails_the_newcomer_alone(random_model, monkeypatc
         asyncio.run(run())
 
 
+def test_memory_that_is_short_for_a_while_does_not_end_the_back_end(random_model, monkeypatch):
+    def starved(*_):
+        raise torch.OutOfMemoryError("no memory")
+
+    with Rig(random_model) as rig:
+        with monkeypatch.context() as meanwhile:
+            meanwhile.setattr(PackedRunner, "forward", starved)
+            for _ in range(2):  # the second comes after the check that the first causes
+                with pytest.raises(GenerationError):
+                    rig.one("A")
+        assert len(rig.one("A", max_tokens=2, seed=0).token_ids) == 2
+        assert rig.metric("kv_cache_bytes") > 0
+
+
 @pytest.mark.parametrize("broken", [["forward"], ["forward", "clear"]], ids=["model", "handler too"])
 def test_a_poisoned_device_fails_the_back_end_and_every_request(random_model, monkeypatch, broken):
     def poisoned(*_):

@@ -32,7 +32,8 @@ class Budget:
         """The first call after new output comes before any draft is taken, so `depth` dates the start."""
         written = self._request.num_output_tokens
         if self.is_reasoning:
-            self._start = written + self._drafts  # at the latest, if it starts within this step's draft
+            # If the constraint starts within this step's draft, it is after the closing, or else no later.
+            self._start = written + (len(self.closing()) or self._drafts)
         elif written != self._written:
             self._start, self._written = written - depth, written
 
@@ -40,15 +41,15 @@ class Budget:
         """After so many of the constraint's tokens."""
         return max(self._total - self._start - depth, 0)
 
-    def closing_token(self) -> int | None:
-        """Return the next token of the reasoning's end marker, if one more free step could leave too little.
+    def closing(self) -> list[int]:
+        """Return the rest of the reasoning's end marker, if one more free step could leave too little.
 
         vLLM's own `thinking_token_budget` overshoots under speculation.
         """
         close, left = self._close, self._total - self._request.num_output_tokens
         if not (close and self.is_reasoning) or left - self._drafts - 1 - len(close) >= self._needed:
-            return None
+            return []
         last = self._request.output_token_ids[-len(close) :]
         return next(
-            close[done] for done in reversed(range(len(close))) if not done or last[-done:] == close[:done]
+            close[done:] for done in reversed(range(len(close))) if not done or last[-done:] == close[:done]
         )

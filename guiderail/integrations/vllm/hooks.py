@@ -13,8 +13,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from importlib import import_module
-from importlib.metadata import version
 from inspect import signature
 from typing import Any, Literal, Protocol, get_args
 
@@ -39,14 +39,17 @@ class Matchers(Protocol):
 def install(start: Callable[[Any, Any], Matchers]) -> None:
     """`start` takes vLLM's config and tokenizer. Call this once in each of vLLM's processes."""
     fault = _find_fault()
-    _add_name(fault)
-    if fault is None:
+    if fault is not None:
+        with suppress(Exception):  # vLLM must still start with its own back ends
+            _add_name(fault)
+    else:
+        _add_name(None)
         _patch_validation()
         _patch_manager(start)
 
 
 def _find_fault() -> str | None:
-    found, known = version("vllm"), " and ".join(KNOWN_VERSIONS)
+    found, known = import_module("vllm").__version__, " and ".join(KNOWN_VERSIONS)
     if ".".join(found.split(".")[:2]) not in KNOWN_VERSIONS:
         return f"guiderail works with vLLM {known}, and this is {found}"
     manager = import_module("vllm.v1.structured_output").StructuredOutputManager
@@ -105,7 +108,6 @@ def _patch_manager(start: Callable[[Any, Any], Matchers]) -> None:
     def init(manager: Any, vllm_config: Any) -> None:
         original(manager, vllm_config)
         if vllm_config.structured_outputs_config.backend == NAME and hasattr(manager, "tokenizer"):
-            module.StructuredOutputGrammar.register(import_module(f"{__package__}.matcher").Matcher)
             _take_over(manager, start(vllm_config, manager.tokenizer))
 
     module.StructuredOutputManager.__init__ = init
@@ -115,19 +117,22 @@ def _take_over(manager: Any, matchers: Matchers) -> None:
     manager.backend, manager.backends = matchers, {NAME: matchers}  # by version
     manager.executor = threads = ThreadPoolExecutor(_THREADS, "guiderail")
 
+    def make(request: Any) -> Any:
+        matcher = matchers.matcher(request)
+        import_module("vllm.v1.structured_output").StructuredOutputGrammar.register(type(matcher))
+        return matcher
+
     def grammar_init(request: Any) -> None:
         if request.structured_output_request is not None:
-            made: Future[Any] = threads.submit(matchers.matcher, request)
+            made: Future[Any] = threads.submit(make, request)
             if not manager._use_async_grammar_compilation:  # several schedulers must keep in step
                 made.exception()
             request.structured_output_request.grammar = made
 
     def filter_draft(request: Any, draft: list[int]) -> Any:
-        if (state := request.structured_output_request) is not None:
-            if state.reasoning_ended is False:
-                draft = draft if state.grammar.closing_token is None else []
-            elif not draft:
-                draft = state.grammar.forced_tokens()
+        state = request.structured_output_request
+        if not draft and state is not None and state.reasoning_ended is not False:
+            draft = state.grammar.forced_tokens()
         return own_filter(request, draft)
 
     def grammar_bitmask(requests: dict[str, Any], ids: list[str], drafts: Any) -> Any:
@@ -136,7 +141,7 @@ def _take_over(manager: Any, matchers: Matchers) -> None:
             rows = len(bitmask) // len(ids)
             for at, request_id in enumerate(ids):
                 matcher = requests[request_id].structured_output_request.grammar
-                matcher.close_reasoning(bitmask[at * rows])
+                matcher.close_reasoning(bitmask[at * rows : (at + 1) * rows])
         return bitmask
 
     name = next(name for name in _DRAFT_FILTERS if hasattr(manager, name))

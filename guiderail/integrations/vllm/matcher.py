@@ -88,15 +88,11 @@ class Matcher:
             return list(self._forced()[: self._drafts])
         return []
 
-    def close_reasoning(self, row: MaskWords) -> None:
-        """Make the next token's mask end the request's reasoning, if the budget can spare no more."""
-        if (token := self.closing_token) is not None:
+    def close_reasoning(self, rows: MaskWords) -> None:
+        """Make this step's masks end the request's reasoning, if the budget can spare no more."""
+        for row, token in zip(rows, self._budget.closing() if self._budget else (), strict=False):
             row.fill(0)
             _set(row, [token], True)
-
-    @property
-    def closing_token(self) -> int | None:
-        return None if self._budget is None else self._budget.closing_token()
 
     def rollback(self, num_tokens: int) -> None:
         for _ in range(num_tokens):

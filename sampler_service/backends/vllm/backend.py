@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 
 _T = TypeVar("_T")
 _WATCH_SECONDS = 0.25
+# Past these, a worker raises, which ends the engine.
+_MOST_BIASES, _MOST_STOP_IDS = 1024, 100
 
 
 class VllmBackend:
@@ -61,6 +63,12 @@ class VllmBackend:
 
     def start(self, prepared: Prepared, stream: Stream) -> None:
         request = prepared.request
+        for name, count, most in (
+            ("logit_bias", len(request.sampling.logit_bias), _MOST_BIASES),
+            ("stop_token_ids", len(request.stop_token_ids), _MOST_STOP_IDS),
+        ):
+            if count > most:
+                raise RequestError(f"on vLLM, {name} takes {most} tokens at most, not {count}", field=name)
         if request.logprobs or request.top_logprobs:
             if request.token_healing:
                 raise RequestError("on vLLM, token_healing cannot go with logprobs", field="token_healing")

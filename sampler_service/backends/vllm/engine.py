@@ -14,7 +14,7 @@ from typing import Any
 
 from guiderail.integrations.vllm.hooks import KNOWN_VERSIONS, NAME
 from sampler_service.backends.loading import loading
-from sampler_service.backends.vllm.start import KEY
+from sampler_service.backends.vllm.start import KEY, PID_VARIABLE
 from sampler_service.core.errors import ModelError
 from sampler_service.core.settings import ModelSettings, SamplerLimits
 
@@ -60,7 +60,7 @@ def engine_options(settings: ModelSettings, limits: SamplerLimits) -> dict[str, 
         raise ModelError(f"give --{name} or the option {name}, not both")
     # A sample's priority is its number, so a large `n` takes turns with other requests.
     defaults = {"scheduling_policy": "priority", "disable_log_stats": True}
-    marked = {"additional_config": {**options.get("additional_config", {}), KEY: os.getpid()}}
+    marked = {"additional_config": {**(options.get("additional_config") or {}), KEY: True}}
     return defaults | options | flagged | marked
 
 
@@ -69,6 +69,7 @@ def start_engine(settings: ModelSettings, options: dict[str, Any]) -> Any:
     if find_spec("vllm") is None:
         raise ModelError(f"--backend vllm needs vLLM {' or '.join(KNOWN_VERSIONS)} in this environment")
     os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")  # gRPC's threads do not survive a fork
+    os.environ[PID_VARIABLE] = str(os.getpid())
     # Or each spawned process imports this one's main module, and so numba, which trips a worker's start-up.
     main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
     with loading(settings) as name, ExitStack() as after:

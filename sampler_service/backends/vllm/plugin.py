@@ -12,6 +12,7 @@ from importlib import import_module
 from typing import Any
 
 from guiderail.constraints import Regex
+from guiderail.errors import ConstraintError
 from guiderail.index.mask import word_count
 from guiderail.integrations.vllm.budget import AMPLE, Budget
 from guiderail.integrations.vllm.matcher import Matcher
@@ -19,7 +20,7 @@ from guiderail.integrations.vllm.requests import constraint_of
 from guiderail.service.flags import FlagParser, add_limit_flags, limits_from, parse_flags
 from guiderail.service.parent import exit_with_parent
 from guiderail.vocabulary.vocabulary import Vocabulary
-from sampler_service.backends.vllm.start import KEY, Start
+from sampler_service.backends.vllm.start import KEY, PID_VARIABLE, OneMask, Start
 from sampler_service.masks.flags import add_mask_flags, open_index_cache
 from sampler_service.text.tokenizer import Tokenizer
 
@@ -31,19 +32,25 @@ def vocabulary_of(model_config: Any) -> Vocabulary:
     return Vocabulary.from_pretrained(model_config.tokenizer, revision=revision, size=size)
 
 
+def _end_with_sampler() -> None:
+    """Unless the sampler is not this process's parent, as under Ray."""
+    pid = int(os.environ.get(PID_VARIABLE, 0))
+    if pid and (pid == os.getppid() or not import_module("psutil").pid_exists(pid)):
+        exit_with_parent(pid)
+
+
 class Matchers:
     def __init__(self, vllm_config: Any, tokenizer: Any) -> None:
         self._config, self._vocabulary = vllm_config, vocabulary_of(vllm_config.model_config)
-        self._sampler_pid = vllm_config.additional_config.get(KEY)
+        self._has_sampler = isinstance(extra := vllm_config.additional_config, dict) and KEY in extra
         parser = FlagParser(prog="guiderail's vLLM plugin")
         add_mask_flags(parser)
         add_limit_flags(parser)
         flags = parse_flags(parser, [])
-        if self._sampler_pid is not None:
+        if self._has_sampler:
             flags.indexer = flags.snapshot = None
-            if self._sampler_pid == os.getppid():
-                exit_with_parent(self._sampler_pid)
-        is_alone = self._sampler_pid is None and flags.indexer is None and flags.snapshot is None
+            _end_with_sampler()
+        is_alone = not self._has_sampler and flags.indexer is None and flags.snapshot is None
         self._indexes = open_index_cache(flags, self._vocabulary, limits_from(flags), own_indexer=is_alone)
         if is_alone:
             self._indexes.open(Regex("."))  # wait for it here, and not in the first request
@@ -51,14 +58,20 @@ class Matchers:
         if vllm_config.speculative_config is not None and vllm_config.speculative_config.model == _JUMPS:
             self._encode = Tokenizer(tokenizer.backend_tokenizer, self._vocabulary).encode
 
-    def matcher(self, request: Any) -> Matcher:
+    def matcher(self, request: Any) -> Matcher | OneMask:
         sampling, vocabulary = request.sampling_params, self._vocabulary
         matcher = partial(Matcher, drafts=self._config.num_speculative_tokens, encode=self._encode)
-        if self._sampler_pid is not None:
-            cursor = Start(**sampling.extra_args[KEY]).open(self._indexes)
+        if self._has_sampler:
+            if isinstance(given := sampling.extra_args[KEY], bytes):
+                return OneMask(given)
+            cursor = Start(**given).open(self._indexes)
             return matcher(cursor, vocabulary, vocabulary.eos_ids, may_stop_early=True)
+        if request.resumable:  # vLLM would keep one turn's grammar for the next
+            raise ConstraintError("a constraint cannot go with streaming input")
         index = self._indexes.open(constraint_of(sampling.structured_outputs))
         stop_ids = {sampling.eos_token_id, *(sampling.stop_token_ids or ())} - {None}
+        if (request.kv_transfer_params or {}).get("do_remote_decode"):  # a prefill, with `max_tokens` 1
+            return matcher(index.cursor(), vocabulary, stop_ids)
         budget = Budget(request, self._config, index.min_tokens)
         return matcher(index.cursor(AMPLE), vocabulary, stop_ids, budget=budget)
 

@@ -16,7 +16,6 @@ from uuid import uuid4
 
 import numpy as np
 
-from guiderail.index.mask import unpack
 from guiderail.index.memory import TooSlow
 from sampler_service.backends.vllm.scores import score_of, score_tokens
 from sampler_service.backends.vllm.start import KEY, Start
@@ -107,13 +106,14 @@ class Sample:
             "max_tokens": min(room, self._engine.model_config.max_model_len - len(self._tokens))
         }
         if self._guide.healing is not None:
-            limits = {"max_tokens": 1, "allowed_token_ids": unpack(self._guide.mask).tolist()}
-        elif prepared.index is None:
-            limits["min_tokens"] = max(request.min_tokens - self._transcript.length, 0)
-        else:
+            limits = {"max_tokens": 1, "extra_args": {KEY: self._guide.mask.tobytes()}}
+        elif prepared.index is not None:
             start = Start.of(prepared.index, self._taken, room if request.finish_in_budget else None)
             limits["extra_args"] = {KEY: start._asdict()}
-            limits["structured_outputs"] = vllm.StructuredOutputsParams(regex="")  # `start` stands in for it
+        else:
+            limits["min_tokens"] = max(request.min_tokens - self._transcript.length, 0)
+        if "extra_args" in limits:
+            limits["structured_outputs"] = vllm.StructuredOutputsParams(regex="")  # those stand in for it
         seed = None
         if sampling.seed is not None:
             parts = [sampling.seed % 2**64, self._number, len(self._taken)]

@@ -1,9 +1,11 @@
-"""Where one of our requests starts in its automaton. It travels to vLLM's engine core in `extra_args`."""
+"""A request's place in its automaton, or its one mask. Either travels to the engine core in `extra_args`."""
 
 from __future__ import annotations
 
 from dataclasses import asdict
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from guiderail.automata.automaton import Automaton
 from guiderail.index.cursor import Cursor
@@ -13,6 +15,7 @@ from guiderail.limits import Limits
 from sampler_service.masks.cache import IndexCache
 
 KEY = "guiderail"  # in `extra_args`; and in `additional_config`, without which the engine never reads those
+PID_VARIABLE = "_GUIDERAIL_SAMPLER_PID"  # not in the config, whose hash keys vLLM's compile cache
 
 
 class Start(NamedTuple):
@@ -32,3 +35,28 @@ class Start(NamedTuple):
             cursor.follow(token)
         cursor.grant(self.room or 0)
         return cursor
+
+
+class OneMask:
+    """In place of a `Matcher`, for a request of one token. `allowed_token_ids` holds too few."""
+
+    def __init__(self, words: bytes) -> None:
+        self._words = np.frombuffer(words, np.int32)
+
+    def fill_bitmask(self, bitmask: Any, batch_index: int) -> None:
+        np.asarray(bitmask)[batch_index] = self._words
+
+    def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
+        return True
+
+    def validate_tokens(self, tokens: list[int]) -> list[int]:
+        return []
+
+    def forced_tokens(self) -> list[int]:
+        return []
+
+    def rollback(self, num_tokens: int) -> None:
+        pass
+
+    def is_terminated(self) -> bool:
+        return False

@@ -24,7 +24,9 @@ class CacheCost(NamedTuple):
 
     def bytes(self, rows: int, tokens: int) -> int:
         """The most that `rows` sequences take, with `tokens` among them."""
-        return rows * self.fixed + self.per_token * min(tokens, rows * (self.window or tokens))
+        return rows * self.fixed + self.per_token * (
+            min(tokens, rows * self.window) if self.window else tokens
+        )
 
 
 class KVCache:
@@ -50,9 +52,12 @@ class KVCache:
         return block.index_copy_(1, places, states[0])
 
     def copy(self, source: int, target: int, length: int) -> None:
-        for block in self._blocks.values():
-            copied = block[:, source : source + length]
-            block[:, target : target + length] = copied.clone() if abs(source - target) < length else copied
+        """In pieces that do not overlap, so that it needs no memory: a failure here would be no request's."""
+        piece = abs(source - target)
+        for start in range(0, length, piece)[:: 1 if target < source else -1]:
+            size = min(piece, length - start)
+            for block in self._blocks.values():
+                block.narrow(1, target + start, size).copy_(block.narrow(1, source + start, size))
 
     def clear(self, places: range) -> None:
         for block in self._blocks.values():

@@ -7,6 +7,7 @@ Each is tried on a probe against the untouched model, and left out if the logits
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Callable
 from itertools import pairwise
 
@@ -29,6 +30,8 @@ from sampler_service.backends.builtin.sequence import Feed
 from sampler_service.core.errors import ModelError
 
 log = logging.getLogger(__name__)
+
+_OUT_OF_MEMORY = re.compile("MemoryError|can't allocate memory")  # which passes; the second is a CPU's
 
 Runner = PackedRunner | SerialRunner
 
@@ -68,7 +71,7 @@ class Network:
 
     def check(self) -> None:
         """Raise if the model no longer gives the probe's logits, as when its device has failed for good."""
-        if fault := self._fault(self._probe_runner):
+        if (fault := self._fault(self._probe_runner)) and not _OUT_OF_MEMORY.search(fault):
             raise ModelError(f"the model has stopped working: {fault}")
 
     def _try_fused_layers(self) -> None:
