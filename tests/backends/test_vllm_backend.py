@@ -86,7 +86,7 @@ def test_from_a_snapshot_cancelling_frees_vllms_request_and_a_dead_engine_fails_
     with Service("sampler", [*flags, "--dtype=float32"], in_workers).wait_until_serving() as sampler:
         client = Client(sampler.address, retries=0)
         with client.stream("Words:", WORDS, max_tokens=1500) as stream:
-            assert re.match(" [a-z]|$", next(stream).text)
+            assert re.fullmatch("( [a-z]*)?", next(stream).text)
         client.generate("Only one runs at a time", max_tokens=2)
         assert 0 < sampler.metric("vllm:generation_tokens_total") < 100
 
