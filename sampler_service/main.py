@@ -52,15 +52,13 @@ def _load(flags: argparse.Namespace, load_backend: LoadBackend, parts: ExitStack
 
     settings, limits = settings_from(flags, ModelSettings), settings_from(flags, SamplerLimits)
     metrics = Metrics(REGISTRY)
-    gc.disable()  # what loads now lives for ever, so looking through it only slows the start, and later steps
     backend = load_backend(settings, limits, metrics)
     parts.callback(backend.close)
     indexes = open_index_cache(flags, backend.model.vocabulary, limits_from(flags))
     parts.callback(indexes.close)
     preparer = Preparer(backend.model, indexes, limits, settings.tool_format)
     gc.collect()
-    gc.freeze()
-    gc.enable()
+    gc.freeze()  # all that has loaded lives for ever, and looking through it would pause a step
     return Sampler(preparer.prepare, backend, limits, metrics), backend
 
 

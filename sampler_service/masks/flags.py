@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Sequence
 
 from guiderail.index.index import ready_kernels
 from guiderail.index.vocabulary_tables import tables_of
@@ -11,7 +12,6 @@ from guiderail.service.flags import add_client_flags, byte_size, client_access_f
 from guiderail.vocabulary.vocabulary import Vocabulary
 from sampler_service.masks.cache import DEFAULT_CACHE_BYTES, DEFAULT_OPEN_INDEXES, IndexCache
 from sampler_service.masks.indexer import DEFAULT_TIMEOUT_SECONDS, IndexerSource
-from sampler_service.masks.local import LocalSource
 from sampler_service.masks.snapshot import SnapshotSource
 from sampler_service.masks.source import MaskSource
 
@@ -45,7 +45,7 @@ def add_mask_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def open_index_cache(
-    flags: argparse.Namespace, vocabulary: Vocabulary, limits: Limits, *, own_indexer: bool = False
+    flags: argparse.Namespace, vocabulary: Vocabulary, limits: Limits, others: Sequence[MaskSource] = ()
 ) -> IndexCache:
     """Blocks while the snapshot and the kernels load. The indexer need not be up yet."""
     sources: list[MaskSource] = []
@@ -58,11 +58,9 @@ def open_index_cache(
         indexer = IndexerSource(flags.indexer, vocabulary, access, flags.indexer_timeout)
         indexer.register()
         sources.append(indexer)
-    if own_indexer:
-        sources.append(LocalSource(vocabulary, flags.indexer_timeout))
     return IndexCache(
         vocabulary,
-        sources,
+        [*sources, *others],
         limits,
         max_bytes=flags.mask_cache_bytes,
         max_indexes=flags.max_open_indexes,

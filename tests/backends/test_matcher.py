@@ -10,8 +10,10 @@ import pytest
 
 import guiderail
 from guiderail import BudgetError, ConstraintError, Grammar, JsonSchema, Limits, Regex, Vocabulary
+from guiderail.compiler import build_automaton
 from guiderail.index.mask import unpack, word_count
 from guiderail.integrations.vllm import hooks
+from guiderail.integrations.vllm.brief import compile_briefly
 from guiderail.integrations.vllm.budget import AMPLE, Budget
 from guiderail.integrations.vllm.matcher import Matcher
 from guiderail.integrations.vllm.requests import check_request, constraint_of
@@ -151,6 +153,14 @@ def test_each_of_vllms_fields_becomes_a_constraint_or_is_refused():
         sampling = {"stop": [], "min_tokens": 0, "ignore_eos": False, name: 1}
         with pytest.raises(ConstraintError, match=name):
             check_request(Bag(structured_outputs=asked(regex="a"), **sampling))
+
+
+def test_only_what_is_sure_to_be_quick_compiles_in_vllms_process():
+    small = JsonSchema({"properties": {"day": {"format": "date"}, "n": {"type": "integer", "maximum": 99}}})
+    assert compile_briefly(small, Limits()).id == build_automaton(small).id
+    assert compile_briefly(small, Limits(max_constraint_size=10)) is None
+    for other in (Regex("(?=.*a.{12}).{20}"), Regex("a" * 9000), Regex("a("), Grammar('start: "a"')):
+        assert compile_briefly(other, Limits()) is None
 
 
 def test_an_unknown_vllm_is_told_the_versions_that_work(monkeypatch):

@@ -120,13 +120,13 @@ class TestPlain:
         ask(server, {"regex": "[0-9]{3}"})
         indexer.suspend()
         with ThreadPoolExecutor() as threads:
-            waiting = threads.submit(ask, server, {"regex": "late"})
+            waiting = threads.submit(ask, server, {"grammar": 'start: "late"'})
             assert ask(server, {"regex": "[0-9]{3}"})[0].message.content.isdigit()
             assert not waiting.done()
             indexer.resume()
             assert waiting.result()[0].message.content == "late"
         indexer.kill()
-        assert ask(server, {"regex": "again"})[0].message.content == "again"
+        assert ask(server, {"grammar": 'start: "again"'})[0].message.content == "again"
 
     def test_jumps_are_drafts_that_are_always_accepted(self):
         if not can_speculate():

@@ -1,7 +1,7 @@
 """What runs in vLLM's engine core when guiderail is chosen. It joins vLLM's requests to the mask sources.
 
 Under `vllm serve`, a request's constraint goes to the indexer or the snapshot that the GUIDERAIL_* variables
-name, or else to an indexer of the plugin's own. Behind our sampler, a request brings its automaton.
+name, or else to `LocalSource`. Behind our sampler, a request brings its automaton.
 """
 
 from __future__ import annotations
@@ -11,8 +11,8 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from guiderail.constraints import Regex
 from guiderail.errors import ConstraintError
+from guiderail.index.index import ready_kernels
 from guiderail.index.mask import word_count
 from guiderail.integrations.vllm.budget import AMPLE, Budget
 from guiderail.integrations.vllm.matcher import Matcher
@@ -20,6 +20,7 @@ from guiderail.integrations.vllm.requests import constraint_of
 from guiderail.service.flags import FlagParser, add_limit_flags, limits_from, parse_flags
 from guiderail.service.parent import exit_with_parent
 from guiderail.vocabulary.vocabulary import Vocabulary
+from sampler_service.backends.vllm.local import LocalSource
 from sampler_service.backends.vllm.start import KEY, PID_VARIABLE, OneMask, Start
 from sampler_service.masks.flags import add_mask_flags, open_index_cache
 from sampler_service.text.tokenizer import Tokenizer
@@ -50,10 +51,11 @@ class Matchers:
         if self._has_sampler:
             flags.indexer = flags.snapshot = None
             _end_with_sampler()
-        is_alone = not self._has_sampler and flags.indexer is None and flags.snapshot is None
-        self._indexes = open_index_cache(flags, self._vocabulary, limits_from(flags), own_indexer=is_alone)
-        if is_alone:
-            self._indexes.open(Regex("."))  # wait for it here, and not in the first request
+        limits, own = limits_from(flags), []
+        if not self._has_sampler and flags.indexer is None and flags.snapshot is None:
+            ready_kernels()  # first, or the indexer would compile them within its timeout
+            own.append(LocalSource(self._vocabulary, limits, flags.indexer_timeout))
+        self._indexes = open_index_cache(flags, self._vocabulary, limits, own)
         self._encode = None
         if vllm_config.speculative_config is not None and vllm_config.speculative_config.model == _JUMPS:
             self._encode = Tokenizer(tokenizer.backend_tokenizer, self._vocabulary).encode

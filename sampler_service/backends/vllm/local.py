@@ -1,7 +1,7 @@
-"""An indexer of this process's own, for a host that has been given no other mask source.
+"""The plugin's mask source when it is given none: small constraints compile here, and the rest in a child
+indexer.
 
-Compiling is Python, so on a thread it would take the GIL from the host's steps. In the indexer it also has a
-deadline and a memory cap, and its results outlive a restart.
+There a compile takes no GIL from vLLM's scheduler, has a deadline and a memory cap, and outlives a restart.
 """
 
 from __future__ import annotations
@@ -9,7 +9,9 @@ from __future__ import annotations
 import secrets
 import threading
 
-from guiderail.constraints import Constraint
+from guiderail.constraints import Constraint, JsonSchema, Regex
+from guiderail.integrations.vllm.brief import compile_briefly
+from guiderail.limits import Limits
 from guiderail.service.access import ClientAccess
 from guiderail.service.processes import start_indexer
 from guiderail.vocabulary.vocabulary import Vocabulary
@@ -18,13 +20,19 @@ from sampler_service.masks.source import Compiled
 
 
 class LocalSource(IndexerSource):
-    def __init__(self, vocabulary: Vocabulary, timeout: float) -> None:
+    def __init__(self, vocabulary: Vocabulary, limits: Limits, timeout: float) -> None:
         token = secrets.token_urlsafe()
         self._indexer = start_indexer(["--fill-states=0", "--log-level=warning", "--log-format=text"], token)
+        self._limits = limits
         self._restarting = threading.Lock()
         super().__init__(self._indexer.address, vocabulary, ClientAccess(token=token), timeout)
+        # Wait for both here, and not in the first request.
+        compile_briefly(JsonSchema({"type": "string", "format": "date"}), limits)
+        super().open(Regex("."))
 
     def open(self, constraint: Constraint) -> Compiled:
+        if (automaton := compile_briefly(constraint, self._limits)) is not None:
+            return Compiled(automaton)
         with self._restarting:
             if not (self._indexer.is_running or self._closed.is_set()):
                 self._indexer.start()
