@@ -30,6 +30,7 @@ class Limits:
     max_states: int = setting(500_000, "states that an index holds before it starts afresh")
     max_state_size: int = setting(200_000, "positions in one state, which ambiguity multiplies")
     max_step_work: int = setting(30_000_000, "positions visited for one mask, token or budget")
+    max_quote_source: int = setting(200_000, "characters in the text that a request quotes from")
     max_stack_depth: int = setting(5_000, "rules open at once during generation")
 
     def exceeded(self, name: str, what: str, *, pointer: str | None = None) -> ConstraintError:

@@ -31,7 +31,7 @@ from guiderail.automata.expression import (
     Unordered,
 )
 from guiderail.automata.fragment import Fragment, cut_out, whole
-from guiderail.automata.names import BYPASS_WIDTH, Distinct, Marker, Names, Tokens, write_names
+from guiderail.automata.names import BYPASS_WIDTH, Distinct, Marker, Names, Quoted, Tokens, write_names
 from guiderail.automata.opcodes import CALL, CLASS, FAIL, FORK, JUMP, OPEN, UNBOUNDED
 from guiderail.limits import DEFAULT_LIMITS, Limits
 
@@ -167,10 +167,10 @@ class _Assembler:
                 code += (FORK, after, op.TOKEN, 0, 0, JUMP, after)
             code.append(ord(letter))
 
-    def distinct(self, node: Distinct) -> None:
+    def watched(self, node: Distinct | Quoted) -> None:
         self.has_tokens = True  # the format that has names
         self.names.append((len(self.code), node))
-        self.literal("[")
+        self.literal("[" if isinstance(node, Distinct) else '"')
 
     def token_end(self, _: Break) -> None:
         self.has_tokens = True
@@ -460,7 +460,8 @@ _EMITTERS: dict[type, Callable[[_Assembler, Any], None]] = {
     Besides: _Assembler.besides,
     Tokens: _Assembler.tokens,
     Marker: _Assembler.marker,
-    Distinct: _Assembler.distinct,
+    Distinct: _Assembler.watched,
+    Quoted: _Assembler.watched,
     Span: _Assembler.span,
     Break: _Assembler.token_end,
     Pause: _Assembler.pause,

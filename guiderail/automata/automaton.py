@@ -10,10 +10,11 @@ from __future__ import annotations
 
 import hashlib
 import struct
+from collections.abc import Iterable
 from functools import cached_property
 
 from guiderail.automata import opcodes as op
-from guiderail.automata.names import Distinct, Names, Tokens, read_names
+from guiderail.automata.names import Distinct, Names, Quoted, Tokens, read_names
 from guiderail.errors import StoreError
 
 LATEST_VERSION = 4
@@ -71,6 +72,18 @@ class Automaton:
     def distinct(self) -> dict[int, int]:
         """The `minItems` of each unique array that a cursor must watch, by its bracket's position."""
         return {position: name.least for position, name in self.names if isinstance(name, Distinct)}
+
+    @cached_property
+    def quotes(self) -> dict[int, Quoted]:
+        """The strings that must come from a source, by the position of their opening marks."""
+        return {position: name for position, name in self.names if isinstance(name, Quoted)}
+
+    def without(self, positions: Iterable[int]) -> Automaton:
+        """Return a copy in which the characters at these positions match nothing."""
+        data = bytearray(self._data)
+        for position in positions:
+            struct.pack_into("<i", data, HEADER.size + 4 * position, op.FAIL)
+        return Automaton(bytes(data))
 
     @property
     def needs_tokenizer(self) -> bool:

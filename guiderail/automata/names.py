@@ -56,7 +56,20 @@ class Distinct:
     least: int
 
 
-Names: TypeAlias = list[tuple[int, Tokens | Marker | Distinct]]  # each with the position of its code
+@dataclass(frozen=True, slots=True)
+class Quoted:
+    """The opening mark of a JSON string that must be a piece of a request's source. It starts a rule.
+
+    Attributes:
+        alone: The automaton of that string and nothing else, in base64, to try a source on.
+        is_free: Any characters will do, and the string may end after any of them.
+    """
+
+    alone: str
+    is_free: bool
+
+
+Names: TypeAlias = list[tuple[int, Tokens | Marker | Distinct | Quoted]]  # each with the position of its code
 
 
 def write_names(names: Names) -> bytes:
@@ -74,6 +87,8 @@ def read_names(data: bytes) -> Names:
                     names.append((position, Marker(text)))
                 case [int(position), int(least)] if least >= 0:
                     names.append((position, Distinct(least)))
+                case [int(position), str(alone), bool(is_free)]:
+                    names.append((position, Quoted(alone, is_free)))
                 case [int(position), list(ids), list(texts), bool(negated), str() | None as pointer]:
                     ranges = tuple((int(first), int(last)) for first, last in ids)
                     names.append((position, Tokens(ranges, tuple(map(str, texts)), negated, pointer)))

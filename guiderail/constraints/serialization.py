@@ -27,6 +27,7 @@ from guiderail.limits import Limits
 _KINDS = ("regex", "choice", "json_schema", "grammar", "structural_tag", "reply")
 _OPTIONS = {"json_schema": ("any_order", "compact"), "grammar": ("longest_match",)}
 _PREVIEW_LENGTH = 80
+_ESCAPED_ASCII = re.compile(r"\\+u(00[2-7][0-9A-Fa-f])")
 _PROSE = re.compile(
     r',"(?:description|place)":"(?:[^"\\]++|\\.)*+"'
 )  # of a reply's tools: it constrains nothing
@@ -92,6 +93,14 @@ def preview_of(constraint: Constraint) -> str:
     value = next(iter(source_of(constraint).values()))
     text = value if isinstance(value, str) else json.dumps(value[:_PREVIEW_LENGTH], ensure_ascii=False)
     return text[:_PREVIEW_LENGTH]
+
+
+def mentions(constraint: Constraint, keyword: str) -> bool:
+    """Whether a schema anywhere within it may have this keyword, however its letters are escaped."""
+    [(kind, text), *_] = source_of(constraint).items()
+    if kind in ("regex", "choice"):
+        return False
+    return keyword in _ESCAPED_ASCII.sub(lambda escape: chr(int(escape[1], 16)), text)
 
 
 def check_size(constraint: Constraint, limits: Limits) -> None:

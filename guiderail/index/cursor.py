@@ -14,7 +14,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 import numpy as np
 
 from guiderail.errors import TokenError
-from guiderail.index.engine import TOKEN_BITS, Engine
+from guiderail.index.engine import TOKEN_BITS, Engine, Run
 from guiderail.index.kernels.entries import advance, copy_mask, make_mask
 from guiderail.index.kernels.modes import QUICK
 from guiderail.index.kernels.tables import NONE, Overworked, PastLimit, TableFull, Words
@@ -90,9 +90,7 @@ class Cursor:
                 0,
             )
         else:
-            self._attempt(
-                lambda engine, handle: copy_mask(engine.address, engine.number(handle, remaining), words)
-            )
+            self._attempt(lambda engine, handle: engine.fill(handle, remaining, words))
 
     def advance(self, token_id: int) -> None:
         """Take a token.
@@ -161,7 +159,7 @@ class Cursor:
         remaining = self._remaining
         if remaining is None or self._ends:
             return False
-        return self._attempt(lambda engine, handle: engine.number(handle, remaining) != engine.number(handle))
+        return self._attempt(lambda engine, handle: engine.narrows(handle, remaining))
 
     @property
     def is_near_end(self) -> bool:
@@ -241,7 +239,7 @@ class Cursor:
     def forced_bytes(self) -> bytes:
         """Return the bytes that must come next, whatever is sampled. A very long run comes in parts."""
         spelling = self._engine.vocabulary.spelling
-        runs = self._attempt(Engine.forced)
+        runs = self._attempt(_forced)
         return b"".join(
             [text if token_id is None else text + spelling(token_id) for text, _, token_id in runs]
         )
@@ -254,7 +252,7 @@ class Cursor:
         Args:
             encode: The tokenizer's spelling of some bytes. By default, the longest token comes first.
         """
-        runs = self._attempt(Engine.forced)
+        runs = self._attempt(_forced)
         if len(runs) == 1 and not runs[0].settled:
             return []
         ahead = self.copy()
@@ -369,6 +367,10 @@ class Cursor:
 
     def _why_not(self, token_id: int) -> str:
         return f"the text could not then be finished in the {self._remaining} tokens that remain"
+
+
+def _forced(engine: Engine, handle: int) -> list[Run]:
+    return engine.forced(handle)
 
 
 def resume(index: Engines, key: bytes, remaining: int | None, ends: int) -> Cursor:

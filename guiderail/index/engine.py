@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import NamedTuple
@@ -59,6 +59,7 @@ class Engine:
         horizons: For some of those states, a budget above which the mask holds as it is.
         moves: Each move made so far, but by EOS, and the handle that it led to.
         is_direct: Whether a kernel alone can answer for a mask or a move: it is not shared, or doubtful.
+        is_doubtful: Whether the vocabulary has some character that it needs only within longer tokens.
         splits: Whether it has a grammar whose names can touch.
         computed: How many masks `mask` has had to compute.
     """
@@ -89,14 +90,14 @@ class Engine:
         self._narrowed: dict[tuple[int, int], tuple[int, int]] = {}  # by stand-in and budget
 
         cost = memory.run(entries.link)
-        self._is_doubtful = bool(memory.numbers[SLOTS["is_doubtful"]])
-        self.is_direct = table is None and not self._is_doubtful
+        self.is_doubtful = bool(memory.numbers[SLOTS["is_doubtful"]])
+        self.is_direct = table is None and not self.is_doubtful
         pauses = memory.numbers[SLOTS["pauses"]]
-        self.splits = bool(pauses >> op.SPLITTING & 1) and not self._is_doubtful
-        if limits.max_match_length < cost < (UNSURE if self._is_doubtful else DEAD):
+        self.splits = bool(pauses >> op.SPLITTING & 1) and not self.is_doubtful
+        if limits.max_match_length < cost < (UNSURE if self.is_doubtful else DEAD):
             raise limits.exceeded("max_match_length", "the length of the shortest match")
         self.start = memory.run(entries.advance, NONE, 0)
-        if self.start == NONE or (self._is_doubtful and self.need(self.start) >= NEVER):
+        if self.start == NONE or (self.is_doubtful and self.need(self.start) >= NEVER):
             if self._search.has_given_up:
                 raise ConstraintError(
                     "the constraint needs characters that this vocabulary has only within longer tokens, and "
@@ -115,7 +116,7 @@ class Engine:
 
     @cached_property
     def _search(self) -> Search:
-        return Search(self._memory, self.size, self._is_doubtful)
+        return Search(self._memory, self.size, self.is_doubtful)
 
     @property
     def nbytes(self) -> int:
@@ -134,6 +135,11 @@ class Engine:
             self._memory.set_deadline(None)
             self.lock.release()
 
+    def mind_deadline(self) -> None:
+        """For long work in Python within `briefly`."""
+        with self.lock:
+            self._memory.mind_deadline()
+
     def key_of(self, handle: int) -> bytes:
         key = self._known_keys.get(handle)
         if key is None:
@@ -148,11 +154,21 @@ class Engine:
     def stand_in(self, handle: int) -> int:
         """Return a state with this one's masks under any budget. Counts far from a bound share one."""
         with self.lock:
-            return handle if self._is_doubtful else self._memory.run(entries.stand_in, handle)
+            return handle if self.is_doubtful else self._memory.run(entries.stand_in, handle)
 
     def handle_of(self, key: bytes) -> int:
         with self.lock:
             return self._keys.read(key)
+
+    def rules_of(self, handle: int) -> set[int]:
+        """Return the positions of the rules in which the state has read something."""
+        with self.lock:
+            return self._keys.begun_rules(handle)
+
+    def outside(self, handle: int, rules: Container[int]) -> int:
+        """Return the state less what it has begun in these rules, or NONE if that is all of it."""
+        with self.lock:
+            return self._keys.outside(handle, rules)
 
     def accepts(self, handle: int) -> bool:
         return handle <= ROW_MASK and bool(self._memory.table("rows")[handle]["accepts"])
@@ -168,7 +184,7 @@ class Engine:
         """Return the handle after a token of the vocabulary, or NONE."""
         with self.lock:
             after = self._memory.run(entries.advance, handle, token_id)
-            if after == NONE or (self._is_doubtful and self.need(after, NEVER - 1) >= NEVER):
+            if after == NONE or (self.is_doubtful and self.need(after, NEVER - 1) >= NEVER):
                 return NONE
         if len(self.moves) >= self.most_moves:
             self.moves.clear()
@@ -230,6 +246,13 @@ class Engine:
         self.horizons[handle] = min(horizon, self.horizons[handle])
         return number
 
+    def fill(self, handle: int, remaining: int | None, words: Words) -> None:
+        """Write that mask to `words`, and clear any words beyond it."""
+        entries.copy_mask(self.address, self.number(handle, remaining), words)
+
+    def narrows(self, handle: int, remaining: int) -> bool:
+        return self.number(handle, remaining) != self.number(handle)
+
     def mask(self, handle: int) -> Mask:
         """Return the state's ordinary mask as σ stores it."""
         if handle not in self._rough:
@@ -270,7 +293,7 @@ class Engine:
         """Write a mask to `words`, and return its number and its horizon."""
         memory = self._memory
         with self.lock:
-            if not self._is_doubtful:
+            if not self.is_doubtful:
                 memory.numbers[SLOTS["most_need"]] = remaining - 1
                 number = memory.run(entries.make_mask, handle, mode, words)
                 return number, min(memory.numbers[SLOTS["horizon"]], NEVER)
@@ -287,7 +310,7 @@ class Engine:
         """Return tokens in which the state can surely finish, or NEVER. Any number up to `enough` will do."""
         with self.lock:
             need = self._memory.run(entries.need, handle, enough)
-            if need >= UNSURE and self._is_doubtful:
+            if need >= UNSURE and self.is_doubtful:
                 return self._search.need(handle)
         return min(need, NEVER)
 

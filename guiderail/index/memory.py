@@ -161,6 +161,10 @@ class Memory:
             table = self._tables.setdefault(name, table)  # a reader with no lock must not undo `grow`
         return table
 
+    def mind_deadline(self) -> None:
+        if self._deadline is not None and time.perf_counter() > self._deadline:
+            raise TooSlow
+
     def run(self, kernel: Callable[..., Result], *arguments: object) -> Result:
         """Call a kernel, growing tables until it succeeds."""
         while True:

@@ -12,7 +12,6 @@ import numpy as np
 
 from guiderail.index.cursor import Cursor, Engines, as_words, resume
 from guiderail.index.engine import Engine
-from guiderail.index.kernels.entries import copy_mask
 from guiderail.index.kernels.tables import NONE, Words
 from guiderail.index.mask import unpack
 from guiderail.index.search import NEVER
@@ -76,10 +75,10 @@ class WatchfulCursor(Cursor):
 
     def _fill(self, engine: Engine, handle: int, words: Words) -> None:
         way, spare = self._outlook(engine, handle)
-        copy_mask(engine.address, engine.number(handle), words)
+        engine.fill(handle, None, words)
         suspects = self._suspects(engine, words) + list(way[:1])
         if spare is not None:
-            copy_mask(engine.address, engine.number(handle, max(spare, 0)), words)
+            engine.fill(handle, max(spare, 0), words)
         bits = words.view(np.uint32)
         for token_id in suspects:
             bits[token_id >> 5] &= 0xFFFFFFFF ^ 1 << (token_id & 31)

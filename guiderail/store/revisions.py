@@ -11,6 +11,9 @@ some automaton. The number is part of an index's name, so all that other kernels
 goes with eviction, while the automata are used as before. Read it as `revisions.MASK_REVISION`.
 """
 
+from guiderail.constraints import Constraint
+from guiderail.constraints.serialization import kind_of, mentions
+
 MASK_REVISION = 1
 
 # What is stored or sent with no revision has this one.
@@ -28,3 +31,10 @@ COMPILER_REVISIONS = {
 # What a sampler still takes from a snapshot, as it may have no indexer to compile it again. Revision 1 of
 # grammars has no pauses, so it is slow where names can touch, and takes POSIX classes for plain characters.
 STILL_SERVED = {("grammar", 1)}
+
+# Earlier compilers took "x-quote" for an annotation. Only the constraints that have it need compiling again.
+_QUOTING = 1000
+
+
+def compiler_revision(constraint: Constraint) -> int:
+    return COMPILER_REVISIONS[kind_of(constraint)] + _QUOTING * mentions(constraint, "x-quote")

@@ -22,12 +22,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from guiderail.constraints import Constraint
-from guiderail.constraints.serialization import digest_of, kind_of, preview_of
+from guiderail.constraints.serialization import digest_of, kind_of, mentions, preview_of
 from guiderail.errors import StoreError
 from guiderail.store import eviction, records, revisions
 from guiderail.store.database import Database, LiveDatabase, Records
 from guiderail.store.records import ConstraintRecord, IndexRecord, StateMask, index_name, short_digest
-from guiderail.store.revisions import COMPILER_REVISIONS, STILL_SERVED
+from guiderail.store.revisions import STILL_SERVED, compiler_revision
 
 if TYPE_CHECKING:
     from guiderail.automata.automaton import Automaton
@@ -118,9 +118,11 @@ class Store:
     def automaton_id(self, constraint: Constraint, *, or_older: bool = False) -> str | None:
         """What the constraint compiled to, if this release's compiler would agree, `or_older` ones may."""
         record = self.compiled(constraint)
-        current = record is not None and record.revision == COMPILER_REVISIONS.get(record.kind)
-        current |= or_older and record is not None and (record.kind, record.revision) in STILL_SERVED
-        return record.automaton_id if record and current else None
+        if record is None:
+            return None
+        is_served = or_older and (record.kind, record.revision) in STILL_SERVED
+        is_served = is_served and not mentions(constraint, "x-quote")
+        return record.automaton_id if is_served or record.revision == compiler_revision(constraint) else None
 
     def automaton(self, automaton_id: str) -> bytes | None:
         def decode(payload: bytes) -> bytes:
@@ -177,7 +179,7 @@ class Store:
             mask_revision=revisions.MASK_REVISION,
         )
         digest, key = digest_of(constraint), records.INDEX + record.name
-        compiled = ConstraintRecord(automaton.id, kind, COMPILER_REVISIONS[kind])
+        compiled = ConstraintRecord(automaton.id, kind, compiler_revision(constraint))
         payloads = {
             records.AUTOMATON + bytes.fromhex(automaton.id): zlib.compress(automaton.to_bytes(), 1),
             records.CONSTRAINT + digest: records.encode_fields(compiled),

@@ -134,13 +134,17 @@ class NumberCase(ScalarCase):
 
 @dataclass(slots=True, eq=False)
 class StringCase(ScalarCase):
-    """Strings of `least` to `most` characters, in which all `patterns` are found and no `missed_patterns`."""
+    """Strings of `least` to `most` characters, in which all `patterns` are found and no `missed_patterns`.
+
+    `is_quote` narrows what is written. It is no part of what a case excludes, as validators know no source.
+    """
 
     least: int = 0
     most: float = inf
     patterns: tuple[str, ...] = ()
     missed_patterns: tuple[str, ...] = ()
     missed_values: tuple[str, ...] = ()
+    is_quote: bool = False
 
     def _meet(self, other: StringCase) -> StringCase | None:
         values = _shared(self.values, other.values)
@@ -150,7 +154,8 @@ class StringCase(ScalarCase):
         patterns = _union(self.patterns, other.patterns)
         missed_patterns = _union(self.missed_patterns, other.missed_patterns)
         missed_values = _union(self.missed_values, other.missed_values)
-        return StringCase(values, least, most, patterns, missed_patterns, missed_values)
+        is_quote = self.is_quote or other.is_quote
+        return StringCase(values, least, most, patterns, missed_patterns, missed_values, is_quote)
 
 
 ANYTHING = Schema()

@@ -18,7 +18,7 @@ def _words(text: str) -> frozenset[str]:
 
 
 NUMBER_KEYWORDS = _words("minimum maximum exclusiveMinimum exclusiveMaximum multipleOf")
-STRING_KEYWORDS = _words("minLength maxLength pattern format")
+STRING_KEYWORDS = _words("minLength maxLength pattern format x-quote")
 ARRAY_KEYWORDS = _words("items prefixItems minItems maxItems uniqueItems contains")
 OBJECT_KEYWORDS = _words(
     "properties required additionalProperties patternProperties propertyNames minProperties maxProperties"

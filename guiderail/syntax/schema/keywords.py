@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from math import inf
 from typing import Any
 
@@ -184,11 +185,13 @@ class Keywords:
             (self.pattern(raw, "pattern", self.typed(raw, "pattern", str)),) if "pattern" in raw else ()
         )
         known = FORMATS.get(self.typed(raw, "format", str)) if "format" in raw else None
+        is_quote = "x-quote" in raw and self.typed(raw, "x-quote", bool)
+        case = StringCase(None, least, most, patterns, is_quote=is_quote, sources=(raw,))
         if known is None:
-            return [StringCase(None, least, most, patterns, sources=(raw,))]
+            return [case]
         return [
-            StringCase(None, least, min(most, known.longest), (*patterns, known.sure), sources=(raw,)),
-            StringCase(None, least, most, (*patterns, known.possible), sources=(raw,), sure=False),
+            replace(case, most=min(most, known.longest), patterns=(*patterns, known.sure)),
+            replace(case, patterns=(*patterns, known.possible), sure=False),
         ]
 
     def pattern(self, holder: Raw, key: str, pattern: str) -> str:

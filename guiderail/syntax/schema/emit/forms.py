@@ -49,15 +49,15 @@ class Form:
 
     def emit(self, case: StringCase, patterns: Patterns) -> Expression:
         """Emit a case that has no exclusions and lists no values."""
-        if is_free(case):
-            return self.any
+        return self.any if is_free(case) else Rule(self.around(self.characters(case, patterns)), "string")
+
+    def characters(self, case: StringCase, patterns: Patterns) -> Expression:
+        """Return those of such a case's strings that can be written, with nothing around them."""
         language = language_of(case, patterns)
         if self.allowed is not None:
             patterns.charge((language, self.allowed), states=len(language) + len(self.allowed))
             language = _both(language, self.allowed)
-        return Rule(
-            self.around(language.graph(case.least, None if case.most == inf else int(case.most))), "string"
-        )
+        return language.graph(case.least, None if case.most == inf else int(case.most))
 
     def any_but(self, words: tuple[str, ...], patterns: Patterns) -> Expression:
         return self.emit(StringCase(missed_values=words), patterns)
@@ -85,7 +85,7 @@ JSON_FORM = JsonForm('"', '"')
 
 
 def is_free(case: StringCase) -> bool:
-    is_bounded = case.least or case.most != inf or case.values is not None
+    is_bounded = case.least or case.most != inf or case.values is not None or case.is_quote
     return not (is_bounded or case.patterns or case.missed_patterns or case.missed_values or case.minus)
 
 

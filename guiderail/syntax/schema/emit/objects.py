@@ -25,7 +25,7 @@ from guiderail.automata.expression import (
     Rule,
     Unordered,
 )
-from guiderail.syntax.schema.cases import NO_VALUE, ObjectCase, Schema
+from guiderail.syntax.schema.cases import ANYTHING, NO_VALUE, ObjectCase, Schema, StringCase
 from guiderail.syntax.schema.emit.emitter import Emitter
 from guiderail.syntax.schema.members import Members, Others
 
@@ -39,6 +39,10 @@ def emit_object(case: ObjectCase, emitter: Emitter) -> Expression:
     """Emit a flat case whose exclusions' counts have been dealt with."""
     if max(case.least, len(case.required)) > case.most:
         return NOTHING
+    for layer in case.layers:
+        for key in () if layer.names is ANYTHING else emitter.logic.cases(layer.names):
+            if isinstance(key, StringCase) and key.is_quote:
+                raise emitter.logic.refusal(key, "x-quote", "is for values, and cannot be enforced on keys")
     layout = _Layout(Members(case, emitter.logic), emitter)
     if case.minus or layout.least or case.most != inf:
         members = layout.unordered_ways() if emitter.any_order else layout.diagram()

@@ -23,6 +23,7 @@ from guiderail.syntax.schema.emit.emitter import Emitter
 from guiderail.syntax.schema.emit.forms import Form
 from guiderail.syntax.schema.emit.numbers import emit_number, number_texts
 from guiderail.syntax.schema.emit.objects import emit_object
+from guiderail.syntax.schema.emit.quotes import emit_quote
 from guiderail.syntax.schema.objects import closed, without_counts
 
 
@@ -55,6 +56,8 @@ class ValueEmitter(Emitter):
 
     def _scalars(self, case: ScalarCase) -> Sequence[Expression]:
         patterns = self.logic.patterns
+        if isinstance(case, StringCase) and case.is_quote:
+            return [emit_quote(case, self)]
         if case.values is None:
             if isinstance(case, StringCase):
                 return [form.emit(case, patterns) for form in self.notation.strings]
