@@ -27,7 +27,7 @@ from guiderail import JsonSchema
 from guiderail.compiler import build_automaton
 from sampler_service.backends.builtin.backend import BuiltinBackend
 from sampler_service.backends.builtin.forward import attention
-from sampler_service.backends.builtin.forward.network import logit_distance
+from sampler_service.backends.builtin.forward.checked import logit_distance
 from sampler_service.backends.builtin.model import fit_model
 from sampler_service.backends.builtin.sequence import Feed
 from sampler_service.core.metrics import Metrics

@@ -22,6 +22,7 @@ from guiderail.service.processes import ServiceProcess
 GPT2 = "openai-community/gpt2"
 DISTILGPT2 = "distilbert/distilgpt2"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMOLLM2_360M = "HuggingFaceTB/SmolLM2-360M-Instruct"
 GRANITE = "ibm-granite/granite-4.0-350m"
 
 START_SECONDS = 500  # the first start may download a model and compile the kernels

@@ -19,7 +19,7 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
     add("--model", metavar="M", help="hub id or folder (default: HuggingFaceTB/SmolLM2-360M-Instruct)")
     add("--revision", metavar="REV", help="branch, tag or commit on the hub")
     add("--device", help="cpu, cuda or cuda:N (default: auto, which is all GPUs or else the CPU)")
-    add("--dtype", help="float32, bfloat16 or float16 (default: the best for the device)")
+    add("--dtype", help="float32, bfloat16, float16, or on a CPU int8 (default: the best for the device)")
     add("--tool-format", metavar="F", help=TOOL_FORMAT_HELP)
     add("--backend", metavar="B", help="what runs the model: builtin (the default) or vllm")
     add(

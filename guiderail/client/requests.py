@@ -49,6 +49,7 @@ class Settings(TypedDict, total=False):
     parallel_tool_calls: bool | None
     chat_template_kwargs: Mapping[str, Any] | None
     thinking_token_budget: int | None
+    quote_from: str | None
     timeout: float | None
 
 

@@ -171,6 +171,11 @@ class Cursor:
         """The state's name in every process, for the services. The budget is no part of it."""
         return self._engine.key_of(self._handle)
 
+    @property
+    def likeness(self) -> tuple[int, bool]:
+        """For the services: a number that states with one mask share, and whether few tokens are allowed."""
+        return self._attempt(lambda engine, handle: engine.likeness(handle))
+
     def briefly(self, seconds: float) -> AbstractContextManager[None]:
         """For a thread of the services that must not wait: within this, long work raises `TooSlow`.
 

@@ -31,7 +31,7 @@ from guiderail.index.kernels.tables import (
     Words,
 )
 from guiderail.index.keys import Keys
-from guiderail.index.mask import Mask, MaskTable, pack, word_count
+from guiderail.index.mask import Mask, MaskTable, is_few, pack, word_count
 from guiderail.index.memory import Memory, TooSlow
 from guiderail.index.search import NEVER, Search, Successors
 from guiderail.limits import Limits
@@ -85,6 +85,7 @@ class Engine:
         self.address = memory.address
         self._known_keys: dict[int, bytes] = {}
         self._byte_moves: dict[int, list[tuple[int, int, int]]] = {}
+        self._likenesses: dict[int, tuple[int, bool]] = {}  # by mask
         self._opens: dict[int, int] = {}
         self._rough: dict[int, int] = {}  # the horizons that σ stores, which take no planning
         self._narrowed: dict[tuple[int, int], tuple[int, int]] = {}  # by stand-in and budget
@@ -249,6 +250,15 @@ class Engine:
     def fill(self, handle: int, remaining: int | None, words: Words) -> None:
         """Write that mask to `words`, and clear any words beyond it."""
         entries.copy_mask(self.address, self.number(handle, remaining), words)
+
+    def likeness(self, handle: int) -> tuple[int, bool]:
+        """Return a hash of the state's ordinary mask, and whether that allows few tokens."""
+        number = self.number(handle)
+        if number not in self._likenesses:
+            words = np.empty(self.words, np.int32)
+            entries.copy_mask(self.address, number, words)
+            self._likenesses[number] = hash(words.tobytes()), is_few(words)
+        return self._likenesses[number]
 
     def narrows(self, handle: int, remaining: int) -> bool:
         return self.number(handle, remaining) != self.number(handle)

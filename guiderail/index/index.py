@@ -61,7 +61,7 @@ class Index:
         self._renewing = threading.RLock()
         self.cursor_type = WatchfulCursor if automaton.distinct else Cursor
         if Watch(self._engine).reserve:
-            self._start(NEVER)  # which refuses an array that cannot have enough distinct items
+            self.start(NEVER)  # which refuses an array that cannot have enough distinct items
 
     def cursor(self, max_tokens: int | None = None) -> Cursor:
         """Start an output.
@@ -75,7 +75,7 @@ class Index:
         """
         if self.automaton.quotes and self.source is None:
             raise ConstraintError(NO_SOURCE)
-        return self._start(max_tokens)
+        return self.start(max_tokens)
 
     def quoting(self, source: str) -> Index:
         """Return an index in which each string with "x-quote" is a piece of `source`.
@@ -90,7 +90,8 @@ class Index:
             raise ConstraintError('quote_from needs a constraint with a Quote, or a string with "x-quote"')
         return QuotingIndex(self, Source(source, self.vocabulary, self.limits))
 
-    def _start(self, max_tokens: int | None) -> Cursor:
+    def start(self, max_tokens: int | None = None) -> Cursor:
+        """As `cursor`, but with no source it takes a quote for any string."""
         if max_tokens is not None:
             budget = max_tokens = operator.index(max_tokens)
             enough = max(0, min(budget, NEVER - 1))
@@ -192,6 +193,8 @@ class Index:
 
 class QuotingIndex(Index):
     """An index and one request's source. Strings that the source cannot fill are cut from the automaton."""
+
+    source: str
 
     def __init__(self, whole: Index, source: Source) -> None:
         self.automaton, self.vocabulary, self.limits = whole.automaton, whole.vocabulary, whole.limits

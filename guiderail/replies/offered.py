@@ -36,7 +36,7 @@ def calls_or_answer(
 
 
 def may_start_with(index: Index, text: str) -> bool:
-    cursor, trie = index.cursor(), trie_of(index.vocabulary)
+    cursor, trie = index.start(), trie_of(index.vocabulary)
     for token in longest_match(text.encode(), trie.ids, trie.longest):
         if not cursor.allows(token):
             return False

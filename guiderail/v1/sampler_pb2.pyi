@@ -104,6 +104,7 @@ class GenerateRequest(_message.Message):
     PARALLEL_TOOL_CALLS_FIELD_NUMBER: _builtins.int
     CHAT_TEMPLATE_KWARGS_FIELD_NUMBER: _builtins.int
     THINKING_TOKEN_BUDGET_FIELD_NUMBER: _builtins.int
+    QUOTE_FROM_FIELD_NUMBER: _builtins.int
     prompt: _builtins.str
     """Text to continue as it stands, with no chat template."""
     max_tokens: _builtins.int
@@ -136,6 +137,10 @@ class GenerateRequest(_message.Message):
     """Variables for the chat template, as a JSON object, such as {"enable_thinking": false}."""
     thinking_token_budget: _builtins.int
     """Most tokens in the thought of a model that thinks. They count toward `max_tokens`."""
+    quote_from: _builtins.str
+    """The text that each string with "x-quote": true, in the constraint or the tools, is a piece of. It is not
+    shown to the model, so the prompt should hold it too. It is never stored.
+    """
     @_builtins.property
     def messages(self) -> _containers.RepeatedCompositeFieldContainer[Global___ChatMessage]:
         """A chat to answer, through the model's chat template. Give this or `prompt`."""
@@ -189,10 +194,11 @@ class GenerateRequest(_message.Message):
         parallel_tool_calls: _builtins.bool | None = ...,
         chat_template_kwargs: _builtins.str = ...,
         thinking_token_budget: _builtins.int | None = ...,
+        quote_from: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_finish_in_budget", b"_finish_in_budget", "_jump_forward", b"_jump_forward", "_max_tokens", b"_max_tokens", "_n", b"_n", "_parallel_tool_calls", b"_parallel_tool_calls", "_prompt", b"_prompt", "_thinking_token_budget", b"_thinking_token_budget", "_token_healing", b"_token_healing", "constraint", b"constraint", "finish_in_budget", b"finish_in_budget", "jump_forward", b"jump_forward", "max_tokens", b"max_tokens", "n", b"n", "parallel_tool_calls", b"parallel_tool_calls", "prompt", b"prompt", "reasoning", b"reasoning", "sampling", b"sampling", "thinking_token_budget", b"thinking_token_budget", "token_healing", b"token_healing", "tool_choice", b"tool_choice"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_finish_in_budget", b"_finish_in_budget", "_jump_forward", b"_jump_forward", "_max_tokens", b"_max_tokens", "_n", b"_n", "_parallel_tool_calls", b"_parallel_tool_calls", "_prompt", b"_prompt", "_quote_from", b"_quote_from", "_thinking_token_budget", b"_thinking_token_budget", "_token_healing", b"_token_healing", "constraint", b"constraint", "finish_in_budget", b"finish_in_budget", "jump_forward", b"jump_forward", "max_tokens", b"max_tokens", "n", b"n", "parallel_tool_calls", b"parallel_tool_calls", "prompt", b"prompt", "quote_from", b"quote_from", "reasoning", b"reasoning", "sampling", b"sampling", "thinking_token_budget", b"thinking_token_budget", "token_healing", b"token_healing", "tool_choice", b"tool_choice"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_finish_in_budget", b"_finish_in_budget", "_jump_forward", b"_jump_forward", "_max_tokens", b"_max_tokens", "_n", b"_n", "_parallel_tool_calls", b"_parallel_tool_calls", "_prompt", b"_prompt", "_thinking_token_budget", b"_thinking_token_budget", "_token_healing", b"_token_healing", "chat_template_kwargs", b"chat_template_kwargs", "choice_probabilities", b"choice_probabilities", "constraint", b"constraint", "finish_in_budget", b"finish_in_budget", "jump_forward", b"jump_forward", "logprobs", b"logprobs", "max_tokens", b"max_tokens", "messages", b"messages", "n", b"n", "parallel_tool_calls", b"parallel_tool_calls", "prompt", b"prompt", "reasoning", b"reasoning", "sampling", b"sampling", "schema_in_prompt", b"schema_in_prompt", "stop", b"stop", "thinking_token_budget", b"thinking_token_budget", "token_healing", b"token_healing", "tool_choice", b"tool_choice", "tools", b"tools", "top_logprobs", b"top_logprobs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_finish_in_budget", b"_finish_in_budget", "_jump_forward", b"_jump_forward", "_max_tokens", b"_max_tokens", "_n", b"_n", "_parallel_tool_calls", b"_parallel_tool_calls", "_prompt", b"_prompt", "_quote_from", b"_quote_from", "_thinking_token_budget", b"_thinking_token_budget", "_token_healing", b"_token_healing", "chat_template_kwargs", b"chat_template_kwargs", "choice_probabilities", b"choice_probabilities", "constraint", b"constraint", "finish_in_budget", b"finish_in_budget", "jump_forward", b"jump_forward", "logprobs", b"logprobs", "max_tokens", b"max_tokens", "messages", b"messages", "n", b"n", "parallel_tool_calls", b"parallel_tool_calls", "prompt", b"prompt", "quote_from", b"quote_from", "reasoning", b"reasoning", "sampling", b"sampling", "schema_in_prompt", b"schema_in_prompt", "stop", b"stop", "thinking_token_budget", b"thinking_token_budget", "token_healing", b"token_healing", "tool_choice", b"tool_choice", "tools", b"tools", "top_logprobs", b"top_logprobs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__finish_in_budget: _TypeAlias = _typing.Literal["finish_in_budget"]  # noqa: Y015
     _WhichOneofArgType__finish_in_budget: _TypeAlias = _typing.Literal["_finish_in_budget", b"_finish_in_budget"]  # noqa: Y015
@@ -206,6 +212,8 @@ class GenerateRequest(_message.Message):
     _WhichOneofArgType__parallel_tool_calls: _TypeAlias = _typing.Literal["_parallel_tool_calls", b"_parallel_tool_calls"]  # noqa: Y015
     _WhichOneofReturnType__prompt: _TypeAlias = _typing.Literal["prompt"]  # noqa: Y015
     _WhichOneofArgType__prompt: _TypeAlias = _typing.Literal["_prompt", b"_prompt"]  # noqa: Y015
+    _WhichOneofReturnType__quote_from: _TypeAlias = _typing.Literal["quote_from"]  # noqa: Y015
+    _WhichOneofArgType__quote_from: _TypeAlias = _typing.Literal["_quote_from", b"_quote_from"]  # noqa: Y015
     _WhichOneofReturnType__thinking_token_budget: _TypeAlias = _typing.Literal["thinking_token_budget"]  # noqa: Y015
     _WhichOneofArgType__thinking_token_budget: _TypeAlias = _typing.Literal["_thinking_token_budget", b"_thinking_token_budget"]  # noqa: Y015
     _WhichOneofReturnType__token_healing: _TypeAlias = _typing.Literal["token_healing"]  # noqa: Y015
@@ -222,6 +230,8 @@ class GenerateRequest(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__parallel_tool_calls) -> _WhichOneofReturnType__parallel_tool_calls | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__prompt) -> _WhichOneofReturnType__prompt | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__quote_from) -> _WhichOneofReturnType__quote_from | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__thinking_token_budget) -> _WhichOneofReturnType__thinking_token_budget | None: ...
     @_typing.overload
@@ -625,6 +635,7 @@ class Finish(_message.Message):
     FORCED_TOKENS_FIELD_NUMBER: _builtins.int
     BUDGET_NARROWED_FIELD_NUMBER: _builtins.int
     OPTIONS_FIELD_NUMBER: _builtins.int
+    QUOTES_FIELD_NUMBER: _builtins.int
     reason: Global___FinishReason.ValueType
     """Why it ended."""
     prompt_tokens: _builtins.int
@@ -643,6 +654,10 @@ class Finish(_message.Message):
     def options(self) -> _containers.RepeatedCompositeFieldContainer[Global___OptionScore]:
         """On request, every option of the Choice."""
 
+    @_builtins.property
+    def quotes(self) -> _containers.RepeatedCompositeFieldContainer[Global___QuoteSpan]:
+        """With `quote_from`, each quote in the sample, in order."""
+
     def __init__(
         self,
         *,
@@ -654,14 +669,45 @@ class Finish(_message.Message):
         forced_tokens: _builtins.int = ...,
         budget_narrowed: _builtins.bool = ...,
         options: _abc.Iterable[Global___OptionScore] | None = ...,
+        quotes: _abc.Iterable[Global___QuoteSpan] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget_narrowed", b"budget_narrowed", "cached_tokens", b"cached_tokens", "completion_tokens", b"completion_tokens", "forced_tokens", b"forced_tokens", "options", b"options", "prompt_tokens", b"prompt_tokens", "reason", b"reason", "reasoning_tokens", b"reasoning_tokens"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget_narrowed", b"budget_narrowed", "cached_tokens", b"cached_tokens", "completion_tokens", b"completion_tokens", "forced_tokens", b"forced_tokens", "options", b"options", "prompt_tokens", b"prompt_tokens", "quotes", b"quotes", "reason", b"reason", "reasoning_tokens", b"reasoning_tokens"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Finish: _TypeAlias = Finish  # noqa: Y015
+
+@_typing.final
+class QuoteSpan(_message.Message):
+    """Where `quote_from` has a quote: at its first occurrence as whole words, or else at its first."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TEXT_FIELD_NUMBER: _builtins.int
+    START_FIELD_NUMBER: _builtins.int
+    END_FIELD_NUMBER: _builtins.int
+    text: _builtins.str
+    """The quote, with JSON's escapes undone."""
+    start: _builtins.int
+    """Its offset, in Unicode code points from 0."""
+    end: _builtins.int
+    """The offset just after it."""
+    def __init__(
+        self,
+        *,
+        text: _builtins.str = ...,
+        start: _builtins.int = ...,
+        end: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end", b"end", "start", b"start", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___QuoteSpan: _TypeAlias = QuoteSpan  # noqa: Y015
 
 @_typing.final
 class TokenScore(_message.Message):

@@ -39,6 +39,15 @@ class OptionScore:
     logprob: float  # of the option's whole token sequence
 
 
+@dataclass(frozen=True)
+class QuoteSpan:
+    """A quote in the output, and where the source has it, in characters."""
+
+    text: str
+    start: int
+    end: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class Finish:
     """How a sample ended. An EOS is counted, and is in a chunk, only if the constraint names it."""
@@ -51,6 +60,7 @@ class Finish:
     forced_tokens: int = 0  # of those, the ones jumped over
     budget_narrowed: bool = False  # the budget changed what was allowed at some step
     options: tuple[OptionScore, ...] = ()
+    quotes: tuple[QuoteSpan, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -152,6 +152,7 @@ class Request:
     logprobs: bool = False  # a `TokenScore` for each token
     top_logprobs: int = 0  # this many alternatives in each; implies `logprobs`
     choice_probabilities: bool = False
+    quote_from: str | None = field(default=None, repr=False)  # what strings with "x-quote" are pieces of
     id: str = ""  # for logs; requests that share one also share a turn in the batch
 
     def __post_init__(self) -> None:
@@ -216,6 +217,11 @@ class Request:
             ("token_healing", self.token_healing and self.reasoning, "cannot come before reasoning"),
             ("schema_in_prompt", self.schema_in_prompt and not is_schema, "needs a JSON Schema constraint"),
             ("schema_in_prompt", self.schema_in_prompt and not is_chat, "needs chat messages"),
+            (
+                "quote_from",
+                self.quote_from is not None and not (guided or offered),
+                'needs a constraint or a tool that has a string with "x-quote"',
+            ),
             ("choice_probabilities", self.choice_probabilities and not is_choice, "needs a choice"),
             ("choice_probabilities", self.choice_probabilities and self.reasoning, "cannot follow reasoning"),
             ("choice_probabilities", self.choice_probabilities and offered, "cannot go with tools"),

@@ -20,7 +20,7 @@ class ModelSettings:
     model: str = setting(DEFAULT_MODEL, "hub id or local folder of a causal language model")
     revision: str = setting("", "branch, tag or commit on the hub")
     device: str = setting("auto", "auto (all GPUs, or else the CPU), cpu, cuda or cuda:N")
-    dtype: str = setting("auto", "auto, float32, bfloat16 or float16")
+    dtype: str = setting("auto", "auto, float32, bfloat16, float16, or on a CPU int8")
     threads: int = setting(0, "CPU threads for the model; 0 leaves the choice to torch")
     tool_format: str = setting("", TOOL_FORMAT_HELP)
     backend: str = setting("builtin", "what runs the model: builtin or vllm")
@@ -38,7 +38,7 @@ class SamplerLimits:
     max_scored_options: int = setting(256, "options of a choice whose probabilities are asked for")
     max_queue: int = setting(512, "samples that wait for a compile or for a row of the batch")
     max_batch: int = setting(32, "samples that run at once")
-    prefill_chunk: int = setting(0, "prompt tokens fed in one step; 0 is 64 on a CPU and 2048 on a GPU")
+    prefill_chunk: int = setting(0, "prompt tokens fed in one step; 0 is 128 on a CPU and 2048 on a GPU")
     kv_cache_mb: int = setting(0, "MiB of keys and values; 0 is 2048 on a CPU and half of a GPU's free")
     device_masks: int = setting(1_024, "packed masks kept on the model's device")
 

@@ -13,22 +13,25 @@ wait has it in two halves: `find_move`, which changes nothing and can run on any
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from guiderail.constraints.quote import locate
 from guiderail.index.cursor import Cursor
+from guiderail.index.index import QuotingIndex
 from guiderail.index.mask import MaskWords
-from sampler_service.core.events import FinishReason, TokenScore
+from guiderail.index.memory import TooSlow
+from sampler_service.core.events import FinishReason, QuoteSpan, TokenScore
 from sampler_service.core.metrics import MASKS
 from sampler_service.core.prepared import Prepared
-from sampler_service.guidance.drafts import Drafter, jump
+from sampler_service.guidance.drafts import FREE, Draft, Drafter, Habits, Spot, jump, spot_of
 from sampler_service.text.transcript import Transcript
 
 _KNOWN, _COMPUTED = MASKS.labels("cache"), MASKS.labels("computed")
+_DRAFT_SECONDS = 0.01
 
 
 class Move(NamedTuple):
@@ -36,8 +39,7 @@ class Move(NamedTuple):
     forced: list[int]
     mask: MaskWords | None  # None if the output ends here
     is_narrowed: bool = False  # the mask, by the budget
-    tail: bytes = b""  # forced, but held back
-    draft: Sequence[int] = ()
+    spot: Spot = FREE
 
 
 class Guide:
@@ -48,7 +50,8 @@ class Guide:
         healing: Until the first token is chosen, how that replaces the prompt's last.
     """
 
-    def __init__(self, prepared: Prepared, transcript: Transcript, *, can_draft: bool = False) -> None:
+    def __init__(self, prepared: Prepared, transcript: Transcript, habits: Habits | None = None) -> None:
+        """With `habits`, it can draft."""
         request, index = prepared.request, prepared.index
         self.healing = prepared.healing
         self.mask = prepared.free_mask
@@ -57,8 +60,9 @@ class Guide:
         budget = transcript.room if request.finish_in_budget else None
         self._cursor = None if index is None else index.cursor(budget)
         self._unread: list[int] = []  # by the cursor
-        self._drafter = Drafter(prepared.encode) if can_draft and request.jump_forward else None
-        self._last, self._tail = prepared.prompt[-1], b""
+        self._drafter = Drafter(prepared, habits) if habits and request.jump_forward else None
+        self._spot = FREE
+        self._taken: list[int] = []  # by the cursor
         self._wrote_eos = False
         self._forced = 0
         self._is_narrowed = self.healing is not None and self.healing.budget_narrowed
@@ -70,16 +74,18 @@ class Guide:
     def take(self, token: int, score: TokenScore | None = None) -> list[int]:
         """Go on by a token from `mask`. Return it if the model is to read it."""
         is_eos = token in self._prepared.vocabulary.eos_ids
+        if self._drafter and not self.healing:
+            self._drafter.learn(self._spot, token, self.mask)
         if is_eos and self._is_complete:
             self._finish(FinishReason.STOP)
             return []
-        if self._drafter and self._cursor and not (is_eos or self.healing):
-            self._drafter.learn(self._tail or self._last, token, self.mask)
         self._unread = [token] if self.healing is None else self.healing.rest_of(token)
         self.healing = None
         is_read = all([self._transcript.write(each) for each in self._unread])  # noqa: C419 (write them all)
         if is_read:
-            self._last, self._wrote_eos = token, is_eos  # such an EOS is one that the constraint names
+            self._wrote_eos = is_eos  # such an EOS is one that the constraint names
+            if self._drafter:
+                self._drafter.add(self._unread)
             if score is not None:
                 self._add_scores(score)
         self._go_on()
@@ -89,10 +95,11 @@ class Guide:
         """Make any move that is due, however long it takes, and return the tokens that it forces."""
         forced: list[int] = []
         while self.is_moving:
-            forced += self.apply(self.find_move()).forced
+            self.apply(move := self.find_move())
+            forced += move.forced
         return forced
 
-    def find_move(self, seconds: float | None = None, *, with_draft: bool = False) -> Move:
+    def find_move(self, seconds: float | None = None) -> Move:
         """Given `seconds`, raise `TooSlow` sooner than take much longer, or wait for another thread."""
         assert self._cursor is not None
         cursor, room, prepared = self._cursor.copy(), self._transcript.room, self._prepared
@@ -106,23 +113,30 @@ class Guide:
                 return Move(cursor, forced, None)
             mask = self._mask_of(cursor)
             is_narrowed = not self._is_narrowed and cursor.is_near_end and cursor.budget_narrows
-            move = Move(cursor, forced, mask, is_narrowed, cursor.forced_bytes() if jumps else b"")
-            if self._drafter is None or not with_draft:
-                return move
-            last = forced[-1] if forced else self._last
-            return move._replace(draft=self._drafter.draft(cursor, last, room - len(forced) - 1))
+            return Move(cursor, forced, mask, is_narrowed, spot_of(cursor) if self._drafter else FREE)
 
-    def apply(self, move: Move) -> Move:
-        """Return the move as it was made. If its text has changed the budget, another is due."""
+    def draft(self, worth: float) -> Draft | None:
+        """Guess what comes next, if a pass that is saved is `worth` as much as feeding so many tokens."""
+        if self._drafter is None or self.is_moving or self.is_done or self.healing:
+            return None
+        cursor = self._cursor
+        with suppress(TooSlow), nullcontext() if cursor is None else cursor.briefly(_DRAFT_SECONDS):
+            return self._drafter.draft(cursor, self._transcript.room - 1, worth)
+        return None
+
+    def apply(self, move: Move) -> None:
+        """If the move's text has changed the budget, another is due."""
         transcript, room = self._transcript, self._transcript.room - len(move.forced)
-        self._cursor, self._unread, self._tail = move.cursor, [], move.tail
+        self._taken += self._unread + move.forced
+        self._cursor, self._unread, self._spot = move.cursor, [], move.spot
         self._forced += len(move.forced)
         for token in move.forced:
             transcript.write(token)
-            self._last = token
+        if self._drafter and move.forced:
+            self._drafter.add(move.forced, is_forced=True)
         self.is_moving = transcript.room != room
         if self.is_moving:
-            return move._replace(draft=())
+            return
         if move.cursor.is_exhausted or (self._is_complete and self._wrote_eos and not move.forced):
             self._finish(FinishReason.STOP)
         elif move.mask is None:
@@ -132,7 +146,6 @@ class Guide:
         else:
             self.mask = move.mask
             self._is_narrowed |= move.is_narrowed
-        return move
 
     @property
     def _is_complete(self) -> bool:
@@ -169,4 +182,7 @@ class Guide:
         if reason is FinishReason.STOP and not self._is_complete:
             raise RuntimeError("a mask let the output end before its match was complete")
         self.is_done = True
-        self._transcript.close(reason, forced_tokens=self._forced, budget_narrowed=self._is_narrowed)
+        index, quotes = self._prepared.index, []
+        if isinstance(index, QuotingIndex):
+            quotes = [QuoteSpan(each, *locate(each, index.source)) for each in index.pieces(self._taken)]
+        self._transcript.close(reason, self._forced, self._is_narrowed, tuple(quotes))

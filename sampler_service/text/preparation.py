@@ -9,8 +9,8 @@ from functools import cache
 import numpy as np
 
 from guiderail.constraints import Choice
-from guiderail.errors import BudgetError
-from guiderail.index.index import Index
+from guiderail.errors import BudgetError, ConstraintError
+from guiderail.index.index import NO_SOURCE, Index
 from guiderail.index.mask import pack
 from guiderail.replies.format import ReplyFormat
 from guiderail.replies.shape import Shape
@@ -24,6 +24,19 @@ from sampler_service.text.chat import ChatFormat
 from sampler_service.text.healing import Healer
 from sampler_service.text.shaping import Shaped, Shaper
 from sampler_service.text.tokenizer import Tokenizer
+
+
+def _quoting(request: Request, index: Index | None) -> Index | None:
+    """Return the index with the request's source, if it needs one."""
+    has_quotes, source = index is not None and index.automaton.quotes, request.quote_from
+    if index is None or not (has_quotes or (source is not None and not request.offer.tools)):
+        return index  # `tool_choice` may have left out the tools that quote
+    if source is None:
+        raise RequestError(NO_SOURCE, field="quote_from")
+    try:
+        return index.quoting(source)
+    except ConstraintError as error:
+        raise RequestError(str(error), field="quote_from", limit=error.limit) from None
 
 
 class Preparer:
@@ -97,12 +110,15 @@ class Preparer:
     def _framed(self, request: Request, shaped: Shaped, answer: Index | None) -> tuple[Index | None, int]:
         """Return the index of the whole reply, and the tokens that the budget must have room for."""
         if (frame := shaped.frame) is None:
+            answer = _quoting(request, answer)
             return answer, 0 if answer is None else answer.min_tokens
-        whole = self._indexes.framed(answer, frame)
+        whole = _quoting(request, self._indexes.framed(answer, frame))
+        assert whole is not None
         if request.reasoning is None:
             return whole, whole.min_tokens
         # Reasoning has a budget of its own.
         counted = self._indexes.framed(answer, replace(frame, thought=None)) if frame.openings else answer
+        counted = _quoting(request, counted)
         return whole, 0 if counted is None else counted.min_tokens
 
     def _heal(self, request: Request, prompt: list[int], index: Index | None, most: int) -> Healing | None:

@@ -12,7 +12,15 @@ from enum import Enum, auto
 from secrets import token_hex
 
 from guiderail.replies.reader import Part, Piece, Reader
-from sampler_service.core.events import CallPiece, Chunk, Finish, FinishReason, OptionScore, TokenScore
+from sampler_service.core.events import (
+    CallPiece,
+    Chunk,
+    Finish,
+    FinishReason,
+    OptionScore,
+    QuoteSpan,
+    TokenScore,
+)
 from sampler_service.core.prepared import Prepared
 from sampler_service.text.stops import StopFilter
 
@@ -96,7 +104,13 @@ class Transcript:
             score = replace(score, token=self._prepared.vocabulary.spelling(score.token_id))
         self._scores.append(score)
 
-    def close(self, reason: FinishReason, *, forced_tokens: int = 0, budget_narrowed: bool = False) -> None:
+    def close(
+        self,
+        reason: FinishReason,
+        forced_tokens: int = 0,
+        budget_narrowed: bool = False,
+        quotes: tuple[QuoteSpan, ...] = (),
+    ) -> None:
         """End the sample, so that the next `flush` gives its last chunk."""
         self._take(self._reader.feed(self._decoder.decode(b"", final=True)) + self._reader.close())
         self._add_text(self._stops.close())
@@ -110,6 +124,7 @@ class Transcript:
             reasoning_tokens=thought,
             forced_tokens=forced_tokens,
             budget_narrowed=budget_narrowed,
+            quotes=quotes,
         )
 
     def flush(self, cached_tokens: int = 0, options: tuple[OptionScore, ...] = ()) -> list[Chunk]:

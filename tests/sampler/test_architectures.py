@@ -8,13 +8,14 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from sampler_service.backends.builtin.forward import attention
+from sampler_service.backends.builtin.forward.checked import logit_distance
 from sampler_service.backends.builtin.forward.cpu_linear import (
     PackedLinear,
     can_pack,
     pack_linear_layers,
     unpack_linear_layers,
 )
-from sampler_service.backends.builtin.forward.network import Network, logit_distance
+from sampler_service.backends.builtin.forward.network import Network
 from sampler_service.backends.builtin.sequence import Feed
 
 SMALL = {

@@ -84,6 +84,10 @@ class QuotingEngine(Engine):
     def forced(self, handle: int) -> list[Run]:
         return self.inner.forced(self._own(handle))
 
+    def likeness(self, handle: int) -> tuple[int, bool]:
+        name, is_few = self.inner.likeness(self._own(handle))
+        return name, is_few or handle >= _FIRST_PLACE
+
     def opens(self, handle: int) -> int:
         return self.inner.opens(self._own(handle))
 

@@ -103,6 +103,7 @@ def _finish(finish: Finish) -> wire.Finish:
             wire.OptionScore(option=score.option, probability=score.probability, logprob=score.logprob)
             for score in finish.options
         ],
+        quotes=[wire.QuoteSpan(**vars(quote)) for quote in finish.quotes],
     )
 
 

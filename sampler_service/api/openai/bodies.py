@@ -138,6 +138,8 @@ class Body(Fields):
     structural_tag: Any = None
     guided_whitespace_pattern: str | None = None
     finish_in_budget: bool = True
+    quote_from: str | None = None
+    choice_probabilities: bool = False
 
     @model_validator(mode="before")
     @classmethod

@@ -39,6 +39,8 @@ def request_for(body: Body, **fields: Any) -> Request:
         skip_special_tokens=body.skip_special_tokens,
         add_special_tokens=body.add_special_tokens,
         finish_in_budget=body.finish_in_budget,
+        quote_from=body.quote_from,
+        choice_probabilities=body.choice_probabilities,
         fills_context=True,
         id=request_id.get(),
         **fields,
@@ -138,11 +140,17 @@ class Reply(ABC):
 def _choice(last: Chunk, fields: Json) -> Json:
     if last.finish is None:
         return {"index": last.sample, **fields, "finish_reason": None}
-    ending = {
-        "finish_reason": _REASONS.get(last.finish.reason, "stop"),
-        "budget_narrowed": last.finish.budget_narrowed,
+    reason = _REASONS.get(last.finish.reason, "stop")
+    return {"index": last.sample, **fields, "finish_reason": reason, **own_fields(last.finish)}
+
+
+def own_fields(finish: Finish) -> Json:
+    """What OpenAI's replies have no place for."""
+    asked = {
+        "choice_probabilities": {score.option: score.probability for score in finish.options},
+        "quotes": [*map(vars, finish.quotes)],
     }
-    return {"index": last.sample, **fields, **ending}
+    return {"budget_narrowed": finish.budget_narrowed} | {name: each for name, each in asked.items() if each}
 
 
 def _usage(finishes: dict[int, Finish], n: int) -> Json:

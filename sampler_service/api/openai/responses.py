@@ -10,7 +10,7 @@ from secrets import token_hex
 
 from starlette.responses import Response
 
-from sampler_service.api.openai.replies import chat_request, logprob_entries
+from sampler_service.api.openai.replies import chat_request, logprob_entries, own_fields
 from sampler_service.api.openai.responses_body import LOGPROBS, ResponsesBody
 from sampler_service.api.openai.sending import GeneratedResponse, Json, SendEvent
 from sampler_service.core.events import Chunk, Finish, FinishReason
@@ -140,7 +140,7 @@ class _Output:
             "status": status,
             "incomplete_details": None if status == "completed" else {"reason": "max_output_tokens"},
             "output": [item.whole() for item in self._items],
-            "budget_narrowed": finish.budget_narrowed,
+            **own_fields(finish),
             "usage": {
                 "input_tokens": finish.prompt_tokens,
                 "input_tokens_details": {"cached_tokens": finish.cached_tokens, "cache_write_tokens": 0},

@@ -23,12 +23,15 @@ from sampler_service.core.metrics import Metrics
 from sampler_service.core.prepared import Prepared
 from sampler_service.core.settings import ModelSettings, SamplerLimits
 from sampler_service.core.stream import Stream
+from sampler_service.guidance.drafts import Habits
 
 log = logging.getLogger(__name__)
 
 _CPU_CACHE_MB = 2048
-_CPU_PREFILL_CHUNK = 64
+_CPU_PREFILL_CHUNK = 128
 _GPU_PREFILL_CHUNK = 2048
+# Reading the weights for a pass costs as much as the arithmetic of so many tokens.
+_CPU_PASS_COST, _GPU_PASS_COST = 10, 16
 
 
 def load_builtin(settings: ModelSettings, limits: SamplerLimits, metrics: Metrics) -> BuiltinBackend:
@@ -43,6 +46,7 @@ class BuiltinBackend:
         runner = network.new_runner(rows * slot_size)
         slots = Slots(runner, rows, slot_size)
         chunk = limits.prefill_chunk or (_CPU_PREFILL_CHUNK if model.device == "cpu" else _GPU_PREFILL_CHUNK)
+        pass_cost = _CPU_PASS_COST if model.device == "cpu" else _GPU_PASS_COST
         decoder = Decoder(network, runner, model.vocabulary, max(limits.device_masks, rows), metrics)
         metrics.kv_cache_bytes.set_function(
             lambda: _bytes(network.cache_costs, len(slots.holders), slots.tokens)
@@ -50,10 +54,10 @@ class BuiltinBackend:
 
         self.model = replace(model, context_length=min(context, capacity))
         self.failure: Future[BaseException] = Future()
-        self._can_rewind = decoder.can_rewind
+        self._habits = Habits() if decoder.can_rewind else None
         self._wakeup, self._is_closed = threading.Event(), False
         self._mover = Mover(2 * rows, self._wakeup.set)  # a cancelled sample's move may outlast it
-        self._loop = StepLoop(decoder, Scheduler(slots, chunk), self._mover, metrics)
+        self._loop = StepLoop(decoder, Scheduler(slots, chunk), self._mover, pass_cost, metrics)
         self._thread = threading.Thread(target=self._run, name="step-loop", daemon=True)
         self._thread.start()
 
@@ -63,7 +67,7 @@ class BuiltinBackend:
 
     def start(self, prepared: Prepared, stream: Stream) -> None:
         stream.on_close.append(self._wakeup.set)
-        self._loop.arrivals.append(Group(prepared, stream, can_rewind=self._can_rewind))
+        self._loop.arrivals.append(Group(prepared, stream, self._habits))
         self._wakeup.set()
 
     def close(self) -> None:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from guiderail.vocabulary.vocabulary import Vocabulary
 from sampler_service.backends.builtin.device_masks import DeviceMasks
-from sampler_service.backends.builtin.forward.network import Network, Runner
+from sampler_service.backends.builtin.forward.checked import CheckedNetwork, Runner
 from sampler_service.backends.builtin.group import Sample
 from sampler_service.backends.builtin.sampling import sample_tokens
 from sampler_service.backends.builtin.scores import score_tokens
@@ -29,12 +29,18 @@ class Decoder:
     """`can_rewind` says whether a token that was fed can be taken back, or fed again."""
 
     def __init__(
-        self, network: Network, runner: Runner, vocabulary: Vocabulary, device_masks: int, metrics: Metrics
+        self,
+        network: CheckedNetwork,
+        runner: Runner,
+        vocabulary: Vocabulary,
+        device_masks: int,
+        metrics: Metrics,
     ) -> None:
         self.can_rewind, self.check = network.batches, network.check
         self._runner, self._head, self._vocabulary, self._metrics = runner, network.head, vocabulary, metrics
         self._masks = DeviceMasks(device_masks, len(vocabulary), network.head.device)
         self._features: dict[Sequence, deque[Tensor]] = {}  # after its last tokens, the tentative too
+        self._ahead: dict[Sequence, dict[int, Tensor]] = {}  # logits within its draft, by its length there
 
     def forward(self, batch: dict[Sequence, Feed]) -> list[tuple[Sequence, TokenScore | None]]:
         """Run one pass. Return, in order, the scores of the unscored tokens that it reached."""
@@ -58,6 +64,7 @@ class Decoder:
 
         for sequence, feed in batch.items():
             sequence.fed = feed.start + len(feed.tokens)
+            self._ahead.pop(sequence, None)
         for sequence, features in last:
             self._features.setdefault(sequence, deque(maxlen=LONGEST_DRAFT + 1)).append(features)
         self._metrics.batch_size.observe(len(batch))
@@ -67,10 +74,8 @@ class Decoder:
     def sample(self, samples: list[Sample]) -> list[tuple[int, TokenScore | None] | None]:
         """Return each sample's token and its score if wanted, or None where the logits are not finite."""
         sequences, masks = [each.sequence for each in samples], [each.guide.mask for each in samples]
-        features = torch.stack([self._features[each][-1 - each.tentative] for each in sequences])
         scored = [row for row, each in enumerate(sequences) if each.alternatives is not None]
-        only = self._masks.few_ids(masks) if self._head.can_restrict and not scored else None
-        logits, biases = self._head.logits(features, only), self._masks.biases(masks)
+        logits, biases = self._logits(samples, may_restrict=not scored), self._masks.biases(masks)
         raw = logits[scored]
         tokens = sample_tokens(logits.add_(biases), samples)
         scores: dict[int, TokenScore | None] = {}
@@ -81,7 +86,6 @@ class Decoder:
             ids, counts = [tokens[r] or 0 for r in scored], [sequences[r].alternatives or 0 for r in scored]
             found = score_tokens(raw, ids, biases[scored], counts, self._vocabulary)
             scores = dict(zip(scored, found, strict=True))
-        self._metrics.restricted_draws.inc(only is not None)
         self._metrics.tokens.labels("drawn").inc(len(samples))
         return [
             None if token is None or (row in scores and scores[row] is None) else (token, scores.get(row))
@@ -90,3 +94,27 @@ class Decoder:
 
     def forget(self, sequence: Sequence) -> None:
         self._features.pop(sequence, None)
+        self._ahead.pop(sequence, None)
+
+    def _logits(self, samples: list[Sample], *, may_restrict: bool) -> Tensor:
+        """Where the whole head must run, it also runs for the later choices in those samples' drafts."""
+        places = [(each.sequence, len(each.sequence.tokens) - each.sequence.tentative) for each in samples]
+        known = {(each, at): ahead[at] for each, at in places if at in (ahead := self._ahead.get(each, {}))}
+        lacking = {place: each for place, each in zip(places, samples, strict=True) if place not in known}
+        if lacking:
+            wanted, only = [*lacking], None
+            if may_restrict and self._head.can_restrict:
+                only = self._masks.few_ids([sample.guide.mask for sample in lacking.values()])
+            for (each, at), sample in lacking.items() if only is None else ():
+                wanted += [
+                    (each, later) for later in sample.broad_choices if at < later <= at + each.tentative
+                ]
+            features = torch.stack([self._features[each][at - len(each.tokens) - 1] for each, at in wanted])
+            logits = self._head.logits(features, only)
+            self._metrics.restricted_draws.inc(only is not None)
+            if wanted == places:
+                return logits
+            known |= zip(wanted, logits, strict=True)
+            for each, at in wanted[len(lacking) :]:
+                self._ahead.setdefault(each, {})[at] = known[each, at]
+        return torch.stack([known[place] for place in places])

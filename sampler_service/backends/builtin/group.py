@@ -10,6 +10,7 @@ from sampler_service.backends.builtin.sequence import Sequence
 from sampler_service.core.events import Chunk, OptionScore, TokenScore
 from sampler_service.core.prepared import Prepared
 from sampler_service.core.stream import Stream
+from sampler_service.guidance.drafts import Habits
 from sampler_service.guidance.guide import Guide, Move
 from sampler_service.text.choice_scores import score_options
 from sampler_service.text.transcript import Transcript
@@ -18,17 +19,20 @@ from sampler_service.text.transcript import Transcript
 class Sample:
     """Joins a sample's three parts: its sequence for the model, its guide, and its transcript."""
 
-    def __init__(self, prepared: Prepared, number: int, sequence: Sequence, can_rewind: bool) -> None:
+    def __init__(self, prepared: Prepared, number: int, sequence: Sequence, habits: Habits | None) -> None:
+        """There are `habits` if a token that was fed can be taken back."""
         request, seed = prepared.request, prepared.request.sampling.seed
         self.sequence = sequence
         self.transcript = Transcript(prepared, number)
         # A forced token's score comes with the pass that feeds it, which for a draft would be too early.
-        self.guide = Guide(prepared, self.transcript, can_draft=can_rewind and sequence.alternatives is None)
+        self.guide = Guide(prepared, self.transcript, habits if sequence.alternatives is None else None)
         self.sampling = request.sampling
         self.generator = np.random.default_rng(None if seed is None else [seed % 2**64, number])
         self.move_seconds = 0.0  # a running mean
+        self.broad_choices: list[int] = []  # lengths of the sequence, in its draft, that need the whole head
+        self._drafted_at = 0
         # Healing often chooses the prompt's last token again. Feeding it beforehand then saves a pass.
-        if prepared.healing is not None and can_rewind:
+        if prepared.healing is not None and habits is not None:
             sequence.tentative = 1
         elif prepared.healing is not None:
             sequence.tokens.pop()
@@ -50,19 +54,28 @@ class Sample:
         self.sequence.extend(self.guide.take(token, score))
 
     def apply(self, move: Move) -> None:
-        move, sequence = self.guide.apply(move), self.sequence
+        sequence = self.sequence
+        self.guide.apply(move)
         sequence.extend(move.forced)
         if sequence.alternatives is not None:
             sequence.unscored += len(move.forced)
-        if not self.guide.is_done:
-            sequence.tokens += move.draft
-            sequence.tentative += len(move.draft)
+
+    def draft(self, worth: float) -> None:
+        """Add tentative tokens, if a pass is due in any case and none have been sought for it."""
+        sequence, length = self.sequence, len(self.sequence.tokens)
+        if sequence.is_fed or sequence.tentative or length == self._drafted_at:
+            return
+        self._drafted_at = length
+        if draft := self.guide.draft(worth):
+            sequence.tokens += draft.tokens
+            sequence.tentative = len(draft.tokens)
+            self.broad_choices = [length + offset for offset in draft.broad_choices]
 
 
 class Group:
     """A choice's options are scored first, if that was asked for, so that each sample can end with them."""
 
-    def __init__(self, prepared: Prepared, stream: Stream, *, can_rewind: bool) -> None:
+    def __init__(self, prepared: Prepared, stream: Stream, habits: Habits | None) -> None:
         request = prepared.request
         self.id, self.stream = request.id, stream
         owner = request.id or stream  # one HTTP call may make many requests, and they share its id
@@ -70,7 +83,7 @@ class Group:
         self.samples: dict[Sequence, Sample] = {}  # those that have more to send
         for number in range(request.n):
             sequence = Sequence([*prepared.prompt], owner, alternatives)
-            self.samples[sequence] = Sample(prepared, number, sequence, can_rewind)
+            self.samples[sequence] = Sample(prepared, number, sequence, habits)
         self._options = {
             text: Sequence(tokens, owner, alternatives=0, unscored=len(tokens) - prepared.option_start)
             for text, tokens in prepared.options.items()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import gc
 import logging
 import sys
 from dataclasses import dataclass
@@ -11,6 +13,8 @@ import torch
 import transformers
 
 from guiderail.vocabulary.vocabulary import Vocabulary
+from sampler_service.backends.builtin.forward.checked import CheckedNetwork
+from sampler_service.backends.builtin.forward.dense import FAMILIES, DenseNetwork, Unfit
 from sampler_service.backends.builtin.forward.network import Network
 from sampler_service.backends.loading import load_tokenizer, loading, source_options
 from sampler_service.core.backend import Model
@@ -25,7 +29,7 @@ _PROBE = "The index maps each state of an automaton to the tokens that it allows
 
 @dataclass(frozen=True, kw_only=True)
 class LoadedModel(Model):
-    network: Network
+    network: CheckedNetwork
 
 
 def load_model(settings: ModelSettings) -> LoadedModel:
@@ -34,16 +38,29 @@ def load_model(settings: ModelSettings) -> LoadedModel:
     dtype = _choose_dtype(settings.dtype, device)
     if settings.threads > 0:
         torch.set_num_threads(settings.threads)
+    if device != "cpu" or dtype != torch.float32:
+        return fit_model(settings, _load_module(settings, device, dtype))
+    try:
+        model = fit_model(settings, _load_module(settings, device, None), is_dense=True)
+    except Unfit as reason:
+        level = logging.WARNING if settings.dtype == "int8" else logging.INFO
+        log.log(level, "the fast path cannot take this model, so it runs in float32: %s", reason)
+    else:
+        _give_back_memory()
+        return model
     return fit_model(settings, _load_module(settings, device, dtype))
 
 
-def fit_model(settings: ModelSettings, module: Any) -> LoadedModel:
+def fit_model(settings: ModelSettings, module: Any, *, is_dense: bool = False) -> LoadedModel:
     """Make a module ready to serve, with the tokenizer that `settings` names."""
     tokenizer = load_tokenizer(settings)
     embedding: Any = module.get_input_embeddings()
     input_size = len(embedding.weight)
-    probe = tokenizer.backend_tokenizer.encode(_PROBE).ids
-    network = Network(module, [token % input_size for token in probe])
+    probe = [token % input_size for token in tokenizer.backend_tokenizer.encode(_PROBE).ids]
+    network = DenseNetwork(module, probe, settings.dtype) if is_dense else Network(module, probe)
+    weights = dtype = str(module.dtype).removeprefix("torch.")
+    if isinstance(network, DenseNetwork):
+        weights, dtype = network.weights, "int8" if network.weights == "int8" else "float32"
     vocabulary = Vocabulary.from_pretrained(
         settings.model, revision=settings.revision or None, size=network.head.width
     )
@@ -55,13 +72,15 @@ def fit_model(settings: ModelSettings, module: Any) -> LoadedModel:
         context_length=_positions(module.config.get_text_config()) or sys.maxsize,
         input_size=input_size,
         device=str(network.head.device),
-        dtype=str(module.dtype).removeprefix("torch."),
+        dtype=dtype,
     )
-    log.info("model loaded", extra={"model": model.name, "device": model.device, "dtype": model.dtype})
+    facts = {"model": model.name, "device": model.device, "dtype": dtype, "weights": weights}
+    log.info("model loaded", extra=facts | {"fast_path": is_dense})
     return model
 
 
-def _load_module(settings: ModelSettings, device: str, dtype: torch.dtype) -> Any:
+def _load_module(settings: ModelSettings, device: str, dtype: torch.dtype | None) -> Any:
+    """With no `dtype`, it is for the fast path, and its weights are as they are stored."""
     loaders: Any = transformers
     if not sys.stderr.isatty():
         loaders.utils.logging.disable_progress_bar()
@@ -69,12 +88,23 @@ def _load_module(settings: ModelSettings, device: str, dtype: torch.dtype) -> An
         config = loaders.AutoConfig.from_pretrained(name, **source_options(settings))
         if config.is_encoder_decoder:
             raise ModelError(f"{name} is an encoder-decoder model; the sampler serves causal ones")
+        if dtype is None and config.model_type not in FAMILIES:
+            raise Unfit(f"it is a {config.model_type}, and not one of {', '.join(FAMILIES)}")
         has_vision = config.model_type == "mistral3"  # transformers has no class for its text alone
         loader = loaders.AutoModelForImageTextToText if has_vision else loaders.AutoModelForCausalLM
-        module = loader.from_pretrained(name, dtype=dtype, device_map=device, **source_options(settings))
+        module = loader.from_pretrained(
+            name, dtype=dtype or "auto", device_map=device, **source_options(settings)
+        )
         if has_vision:
             del module.model.vision_tower, module.model.multi_modal_projector
         return module.eval().requires_grad_(False)
+
+
+def _give_back_memory() -> None:
+    """Packing leaves freed copies of the weights between the packed ones, where glibc would keep them."""
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def _choose_device(name: str) -> str:
@@ -93,8 +123,10 @@ def _choose_device(name: str) -> str:
 def _choose_dtype(name: str, device: str) -> torch.dtype:
     if name in _DTYPES:
         return _DTYPES[name]
-    if name != "auto":
-        raise ModelError(f"the dtype must be auto, {', '.join(_DTYPES)}, not {name!r}")
+    if name not in ("auto", "int8"):
+        raise ModelError(f"the dtype must be auto, {', '.join(_DTYPES)} or int8, not {name!r}")
+    if name == "int8" and device != "cpu":
+        raise ModelError("--dtype int8 is for a CPU: add --device cpu, or leave --dtype out")
     if device.startswith(("cuda", "auto")):
         return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
     return torch.float32

@@ -27,15 +27,15 @@ class Mover:
         self._found: deque[tuple[Sample, Future[Move]]] = deque()
         self._on_found = on_found
 
-    def move(self, sample: Sample, *, with_draft: bool = False) -> None:
+    def move(self, sample: Sample) -> None:
         """If the sample's guide `is_moving` after this, its move will come from `found`."""
         while sample.guide.is_moving:
             try:
                 if sample.move_seconds > _USUAL_SECONDS:
                     raise TooSlow
-                move = _find(sample, _LONGEST_SECONDS, with_draft)
+                move = _find(sample, _LONGEST_SECONDS)
             except TooSlow:
-                later = self._threads.submit(_find, sample, None, False)
+                later = self._threads.submit(_find, sample, None)
                 later.add_done_callback(lambda done: self._report(sample, done))
                 return
             sample.apply(move)
@@ -52,9 +52,9 @@ class Mover:
         self._on_found()
 
 
-def _find(sample: Sample, seconds: float | None, with_draft: bool) -> Move:
+def _find(sample: Sample, seconds: float | None) -> Move:
     started = time.perf_counter()
-    move = sample.guide.find_move(seconds, with_draft=with_draft)
+    move = sample.guide.find_move(seconds)
     # The cap keeps one long wait for the lock from marking a sample for many steps.
     sample.move_seconds += (min(time.perf_counter() - started, _LONGEST_SECONDS) - sample.move_seconds) / 4
     return move

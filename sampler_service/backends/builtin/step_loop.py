@@ -23,14 +23,17 @@ from sampler_service.core.stream import Stream
 
 log = logging.getLogger(__name__)
 
-_MOST_ROWS_TO_DRAFT = 4  # a small batch waits on the weights, so a few more tokens are nearly free
+_LEAST_WORTH = 1  # of a pass to one row, in tokens; under it, a draft gains less than making it costs
 _NOT_FINITE = "the model gave logits that are not finite; a wider --dtype may help"
 
 
 class StepLoop:
     """For one thread. Any other may append to `arrivals`, and ask for `waiting`."""
 
-    def __init__(self, decoder: Decoder, scheduler: Scheduler, mover: Mover, metrics: Metrics) -> None:
+    def __init__(
+        self, decoder: Decoder, scheduler: Scheduler, mover: Mover, pass_cost: float, metrics: Metrics
+    ) -> None:
+        self._pass_cost = pass_cost
         self.arrivals: deque[Group] = deque()
         self._decoder, self._scheduler, self._mover, self._metrics = decoder, scheduler, mover, metrics
         self._groups: dict[Group, list[Sequence]] = {}  # with those of its sequences that the scheduler has
@@ -49,6 +52,7 @@ class StepLoop:
         self._drop_closed()
         self._take_slow_moves()
         self._send()  # forced text needs no model
+        self._draft()
 
         batch = self._scheduler.schedule()
         self._isolate(lambda sequences: self._forward({each: batch[each] for each in sequences}), batch)
@@ -84,6 +88,16 @@ class StepLoop:
                     sample.apply(move.result())
                     self._mover.move(sample)
 
+    def _draft(self) -> None:
+        """The more rows share a pass, the less it is worth to save one of them a pass."""
+        worth = self._pass_cost / max(len(self._group_of), 1)
+        for sequence, group in [*self._group_of.items()] if worth >= _LEAST_WORTH else ():
+            try:
+                if sequence in self._group_of and sequence in group.samples:
+                    group.samples[sequence].draft(worth)
+            except Exception as error:
+                self._fail(group, error)
+
     def _forward(self, batch: dict[Sequence, Feed]) -> None:
         scores = self._decoder.forward(batch)
         for sequence, score in scores:
@@ -97,7 +111,6 @@ class StepLoop:
 
     def _sample(self, sequences: list[Sequence]) -> None:
         samples = [self._group_of[sequence].samples[sequence] for sequence in sequences]
-        is_small = len(self._scheduler.running) <= _MOST_ROWS_TO_DRAFT
         for sample, choice in zip(samples, self._decoder.sample(samples), strict=True):
             with self._changing(sample.sequence) as group:
                 if group is None:
@@ -106,8 +119,7 @@ class StepLoop:
                     self._doubt_logits(sample.sequence)
                 else:
                     sample.take(*choice)
-                    # A draft rides on a pass that is due in any case.
-                    self._mover.move(sample, with_draft=is_small and not sample.sequence.is_fed)
+                    self._mover.move(sample)
 
     def _send(self) -> None:
         """Send the changed groups' chunks, and give the scheduler what each has left to run."""

@@ -71,6 +71,8 @@ class Matchers:
         if request.resumable:  # vLLM would keep one turn's grammar for the next
             raise ConstraintError("a constraint cannot go with streaming input")
         index = self._indexes.open(constraint_of(sampling.structured_outputs))
+        if (source := (sampling.extra_args or {}).get("quote_from")) is not None:  # from `vllm_xargs`
+            index = index.quoting(source)
         stop_ids = {sampling.eos_token_id, *(sampling.stop_token_ids or ())} - {None}
         if (request.kv_transfer_params or {}).get("do_remote_decode"):  # a prefill, with `max_tokens` 1
             return matcher(index.cursor(), vocabulary, stop_ids)

@@ -23,13 +23,15 @@ class Start(NamedTuple):
     limits: dict[str, int]
     taken: list[int]  # tokens
     room: int | None  # in the budget
+    source: str | None = None  # to quote from
 
     @classmethod
     def of(cls, index: Index, taken: list[int], room: int | None) -> Start:
-        return cls(index.automaton.to_bytes(), asdict(index.limits), [*taken], room)
+        return cls(index.automaton.to_bytes(), asdict(index.limits), [*taken], room, index.source)
 
     def open(self, indexes: IndexCache) -> Cursor:
         index = indexes.given(Automaton.from_bytes(self.automaton), Limits(**self.limits))
+        index = index if self.source is None else index.quoting(self.source)
         cursor = index.cursor(None if self.room is None else AMPLE)
         for token in self.taken:
             cursor.follow(token)

@@ -22,6 +22,8 @@ from transformers.pytorch_utils import Conv1D
 
 _TYPICAL_ROWS = 16  # oneDNN picks a layout for this many rows; any number works with it
 
+Product = Callable[[Tensor], Tensor]  # rows times one layer's weights
+
 
 class PackedLinear(nn.Module):
     """`nn.Linear` for inference on a CPU. `weight` is [out, in]."""

@@ -7,52 +7,68 @@ Where it fails, the "features" that the body hands over are the model's own logi
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from sampler_service.backends.builtin.forward.cpu_linear import PackedLinear, can_pack
+from sampler_service.backends.builtin.forward.attention import PackedStep
+from sampler_service.backends.builtin.forward.cpu_linear import PackedLinear, Product, can_pack
 from sampler_service.backends.builtin.forward.probe import Probe
 
 
+@dataclass(frozen=True)
 class Head:
-    def __init__(self, network: PreTrainedModel, probe: Probe) -> None:
-        logits = probe.logits
-        self._network = network
-        self._linear = _plain_head(network, probe)
-        self._whole: nn.Module | None = self._linear
-        if self._linear is not None and can_pack(self._linear.weight):
-            self._whole = PackedLinear(self._linear.weight, self._linear.bias)
-        self.width = logits.shape[-1]
-        self.device = logits.device if self._linear is None else self._linear.weight.device
+    """`whole` multiplies by all of `weight`, which may be of a narrower type than the features."""
+
+    width: int
+    device: torch.device
+    whole: Product | None = None
+    weight: Tensor | None = None
+    bias: Tensor | None = None
 
     @property
     def can_restrict(self) -> bool:
-        return self._linear is not None
+        return self.weight is not None
 
-    def run_body(self, keep: Tensor, **inputs: Any) -> tuple[Tensor, Any]:
+    def logits(self, features: Tensor, only: Tensor | None = None) -> Tensor:
+        """Return new float32 logits [rows, width]. Given `only`, those of other ids are -inf."""
+        if self.weight is None or self.whole is None:
+            return features.to(torch.float32, copy=True)
+        if only is None:
+            return self.whole(features).float()
+        weight = self.weight.index_select(0, only).to(features.dtype)
+        few = nn.functional.linear(features, weight, None if self.bias is None else self.bias[only]).float()
+        return few.new_full((len(features), self.width), -torch.inf).index_copy_(1, only, few)
+
+
+class SplitModule:
+    """One of transformers' models, as a body and a `head`."""
+
+    def __init__(self, module: PreTrainedModel, probe: Probe) -> None:
+        self._module = module
+        width, linear = probe.logits.shape[-1], _plain_head(module, probe)
+        self.head = Head(width, probe.logits.device)
+        if linear is not None:
+            whole = PackedLinear(linear.weight, linear.bias) if can_pack(linear.weight) else linear
+            self.head = Head(width, linear.weight.device, whole, linear.weight, linear.bias)
+
+    def run(self, keep: Tensor, **inputs: Any) -> tuple[Tensor, Any]:
         """Run the model on one line of tokens. Return the features at positions `keep`, and its output."""
-        if self._linear is not None:
-            output = self._network.base_model(**inputs)
+        if self.head.can_restrict:
+            output = self._module.base_model(**inputs)
             states = output.last_hidden_state[0]
-            return states[keep.to(states.device)].to(self.device), output
-        output = self._network(**inputs, logits_to_keep=keep)
+            return states[keep.to(states.device)].to(self.head.device), output
+        output = self._module(**inputs, logits_to_keep=keep)
         logits = output.logits[0]
         # A model that does not know `logits_to_keep` ignores it.
         return (logits if len(logits) == len(keep) else logits[keep.to(logits.device)]), output
 
-    def logits(self, features: Tensor, only: Tensor | None = None) -> Tensor:
-        """Return new float32 logits [rows, width]. Given `only`, those of other ids are -inf."""
-        if self._linear is None or self._whole is None:
-            return features.to(torch.float32, copy=True)
-        if only is None:
-            logits: Tensor = self._whole(features)
-            return logits.float()
-        bias = None if self._linear.bias is None else self._linear.bias[only]
-        few = nn.functional.linear(features, self._linear.weight.index_select(0, only), bias).float()
-        return few.new_full((len(features), self.width), -torch.inf).index_copy_(1, only, few)
+    def run_packed(self, step: PackedStep, keep: Tensor) -> Tensor:
+        inputs = {"input_ids": step.tokens[None], "position_ids": step.positions[None]}
+        return self.run(keep, **inputs, use_cache=False, packed_step=step)[0]
 
 
 def _plain_head(network: PreTrainedModel, probe: Probe) -> nn.Linear | None:

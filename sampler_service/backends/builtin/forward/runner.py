@@ -8,15 +8,14 @@ gets `SerialRunner`: one pass for each sequence, on transformers' own cache, wit
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import PreTrainedModel
 
 from sampler_service.backends.builtin.forward.attention import PackedStep
-from sampler_service.backends.builtin.forward.head import Head
+from sampler_service.backends.builtin.forward.head import SplitModule
 from sampler_service.backends.builtin.forward.kv_cache import CacheCost, KVCache
 from sampler_service.backends.builtin.sequence import Feed
 
@@ -26,10 +25,15 @@ _CACHE_NAMES = "cache", "past_key_values", "cache_params"  # older transformers 
 class PackedRunner:
     shares_prefixes = True
 
-    def __init__(self, network: PreTrainedModel, head: Head, capacity: int) -> None:
-        self._head = head
-        self._device = network.device
-        self._windows = _attention_windows(network.config.get_text_config())
+    def __init__(
+        self,
+        body: Callable[[PackedStep, Tensor], Tensor],
+        windows: list[int | None],
+        device: torch.device,
+        capacity: int,
+    ) -> None:
+        """`body` returns the features of some of a step's tokens."""
+        self._body, self._windows, self._device = body, windows, device
         self._cache = KVCache(capacity)
         self.forward([Feed(range(1), start=0, tokens=[0], reads=1)])
         if self._cache.layers != len(self._windows):
@@ -46,14 +50,7 @@ class PackedRunner:
             end += len(feed.tokens)
             keep += range(end - feed.reads, end)
         step = PackedStep(feeds, self._cache, self._windows, self._device)
-        features, _ = self._head.run_body(
-            torch.tensor(keep, dtype=torch.long),
-            input_ids=step.tokens[None],
-            position_ids=step.positions[None],
-            use_cache=False,
-            packed_step=step,
-        )
-        return features
+        return self._body(step, torch.tensor(keep, dtype=torch.long))
 
     def copy(self, source: int, target: int, length: int) -> None:
         self._cache.copy(source, target, length)
@@ -65,11 +62,11 @@ class PackedRunner:
 class SerialRunner:
     shares_prefixes = False
 
-    def __init__(self, network: PreTrainedModel, head: Head, *, singly: bool) -> None:
+    def __init__(self, module: SplitModule, device: torch.device, *, singly: bool) -> None:
         """`singly` is for a model whose cache, once begun, takes only one token at a time."""
-        self._head = head
+        self._module = module
         self._singly = singly
-        self._device = network.device
+        self._device = device
         self._caches: dict[int, dict[str, Any]] = {}  # by first place, as the model's keyword argument
 
     def costs(self) -> list[CacheCost]:
@@ -94,7 +91,7 @@ class SerialRunner:
         if self._singly and feed.start and count > 1:
             feeds = [Feed(feed.places, feed.start + i, [token], 1) for i, token in enumerate(feed.tokens)]
             return self.forward(feeds)[count - feed.reads :]
-        features, output = self._head.run_body(
+        features, output = self._module.run(
             torch.arange(count - feed.reads, count),
             input_ids=torch.tensor([feed.tokens], device=self._device),
             use_cache=True,
@@ -126,7 +123,7 @@ def _tensors(held: Any, window: int | None, seen: set[int]) -> Iterator[tuple[Te
         yield from _tensors(part, window, seen)
 
 
-def _attention_windows(config: Any) -> list[int | None]:
+def attention_windows(config: Any) -> list[int | None]:
     """How far back each layer looks; None is all the way."""
     window = getattr(config, "sliding_window", None) or None
     kinds = getattr(config, "layer_types", None)

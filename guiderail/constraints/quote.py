@@ -1,0 +1,57 @@
+"""`Quote`: a string that is a piece of a source, and knows where. It needs Pydantic only when Pydantic asks."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, Self
+
+SOURCE_KEY = "quote_from"  # in Pydantic's validation context
+
+
+def locate(piece: str, source: str) -> tuple[int, int]:
+    """Return where `source` first has `piece` as whole words, or else at all. Raises `ValueError`."""
+    start = first = source.index(piece)
+    while piece and start >= 0:
+        end = start + len(piece)
+        if not any(re.fullmatch(r"\w\w", source[max(at - 1, 0) : at + 1]) for at in (start, end)):
+            return start, end
+        start = source.find(piece, start + 1)
+    return first, first + len(piece)
+
+
+class Quote(str):
+    """As a field's type: one or more characters of `quote_from`, exactly as it has them.
+
+    Attributes:
+        start: Its offset in the source, so that `source[quote.start : quote.end] == quote`. It is None in a
+            value that was validated with no source, as when a saved record is read again.
+    """
+
+    start: int | None = None
+    end: int | None = None
+
+    @classmethod
+    def within(cls, source: str, piece: str) -> Self:
+        quote = cls(piece)
+        try:
+            quote.start, quote.end = locate(piece, source)
+        except ValueError:
+            raise ValueError("it is no piece of the source") from None
+        return quote
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source_type: Any, handler: Any) -> Any:
+        from pydantic_core import core_schema
+
+        def validate(piece: str, info: Any) -> Quote:
+            source = info.context.get(SOURCE_KEY) if isinstance(info.context, dict) else None
+            return cls(piece) if source is None else cls.within(source, piece)
+
+        def keeping_quotes(value: Any, check: Any) -> Any:
+            checked = check(value)
+            return value if isinstance(value, Quote) else checked
+
+        text = core_schema.str_schema(min_length=1, metadata={"pydantic_js_updates": {"x-quote": True}})
+        return core_schema.no_info_wrap_validator_function(
+            keeping_quotes, core_schema.with_info_after_validator_function(validate, text)
+        )

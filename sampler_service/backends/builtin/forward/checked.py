@@ -1,0 +1,80 @@
+"""What the back end needs of a model's weights, and the check that they still give the model's own logits."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel
+
+from sampler_service.backends.builtin.forward.head import Head
+from sampler_service.backends.builtin.forward.kv_cache import CacheCost
+from sampler_service.backends.builtin.forward.probe import Probe
+from sampler_service.backends.builtin.forward.runner import PackedRunner, SerialRunner
+from sampler_service.backends.builtin.sequence import Feed
+from sampler_service.core.errors import ModelError
+
+_OUT_OF_MEMORY = re.compile("MemoryError|can't allocate memory")  # which passes; the second is a CPU's
+EXACT, ROUGH = 1e-3, 0.15  # as tolerances: for float32 arithmetic, and for any narrower
+
+Runner = PackedRunner | SerialRunner
+
+
+class CheckedNetwork(ABC):
+    """`batches` says whether a step is one pass, on a cache that can be shared and cut back."""
+
+    head: Head
+    batches: bool
+    cache_costs: list[CacheCost]
+    _tolerance: float
+
+    @abstractmethod
+    def new_runner(self, capacity: int) -> Runner: ...
+
+    def check(self) -> None:
+        """Raise if the model no longer gives the probe's logits, as when its device has failed for good."""
+        if (fault := self._fault(self._probe_runner)) and not _OUT_OF_MEMORY.search(fault):
+            raise ModelError(f"the model has stopped working: {fault}")
+
+    def _watch(self, module: PreTrainedModel, probe: list[int]) -> Probe:
+        """Take note of what the untouched model makes of `probe`, eight or more tokens of ordinary text."""
+        self._probe, self._other = probe, probe[::-1][:5]
+        seen = Probe(module, probe)
+        self._expected = [seen.logits, Probe(module, self._other).logits]
+        if not seen.logits.isfinite().all():
+            raise ModelError(f"the model's logits are not finite in {module.dtype}: try --dtype float32")
+        return seen
+
+    def _probe_runner(self) -> list[Tensor]:
+        """Feed the probe in pieces, beside a shorter sequence that is padded with stale keys. Read both."""
+        probe, other, size = self._probe, self._other, len(self._probe)
+        runner = self.new_runner(2 * size)
+        runner.forward([Feed(range(size), 0, probe, reads=0)])
+        features = []
+        for (first, last), (start, end) in zip(
+            pairwise([0, 1, 2, 3, 5]), pairwise([0, 4, 5, 6, size]), strict=True
+        ):
+            beside = Feed(range(size), first, other[first:last], last - first)
+            own = Feed(range(size, 2 * size), start, probe[start:end], end - start)
+            both = runner.forward([beside, own])
+            features.append((both[beside.reads :], both[: beside.reads]))
+        return [self.head.logits(torch.cat(pieces)) for pieces in zip(*features, strict=True)]
+
+    def _fault(self, compute_logits: Callable[[], list[Tensor]]) -> str | None:
+        """Say why `compute_logits` does not give each probe's logits, or None if it does."""
+        try:
+            distance = np.max([*map(logit_distance, compute_logits(), self._expected)])
+        except Exception as error:  # an unknown architecture can fail in any way
+            return f"{type(error).__name__}: {error}"
+        return None if distance <= self._tolerance else f"the logits are off by {distance:.1%}"
+
+
+def logit_distance(logits: Tensor, expected: Tensor) -> float:
+    """The error in the log-probabilities, as a share of their spread."""
+    ours, theirs = logits.float().cpu().log_softmax(-1), expected.float().cpu().log_softmax(-1)
+    return float((ours - theirs).norm() / (theirs - theirs.mean(-1, keepdim=True)).norm())
