@@ -1,4 +1,4 @@
-"""Short documents that no server has seen, each with the schema of its record. The wording is model-written."""
+"""Short, model-written documents that no server has seen, each with the schema of its record."""
 
 import random
 
@@ -16,27 +16,27 @@ _KINDS = [
         {"customer": _TEXT, "order_id": _TEXT, "product": _TEXT, "quantity": _COUNT, "city": _TEXT}
         | {"request": {"enum": ["refund", "replacement", "information"]}},
         "Hello, this is {name}. On {day} I ordered {count} of your {good} under order number {code}, to be "
-        "delivered to my office in {city}. The parcel arrived this morning, nearly a week late, and the box was "
-        "badly crushed on one side. When I opened it, I found that the contents were damaged too. I have bought "
-        "from you for years and never had trouble before. Please arrange a {wish} as soon as you can, and let "
-        "me know whether I should send anything back.",
+        "delivered to my office in {city}. The parcel arrived this morning, nearly a week late, and the box "
+        "was badly crushed on one side. When I opened it, I found that the contents were damaged too. I "
+        "have bought from you for years and never had trouble before. Please arrange a {wish} as soon as "
+        "you can, and let me know whether I should send anything back.",
     ),
     (
         {"company": _TEXT, "job_title": _TEXT, "location": _TEXT, "salary": _COUNT, "remote": _FLAG}
         | {"contact_email": _TEXT},
-        "{firm} is growing, and we are looking for a {role} to join our team in {city}. You will work closely "
-        "with a small group of friendly colleagues, and take ownership of your projects from the first week. "
-        "We ask for at least {count} years of experience. The salary is {amount} a year, with thirty days of "
-        "holiday. Remote work is {possible}. To apply, write to {email} by {day}, with a short note on why the "
-        "position interests you.",
+        "{firm} is growing, and we are looking for a {role} to join our team in {city}. You will work "
+        "closely with a small group of friendly colleagues, and take ownership of your projects from the "
+        "first week. We ask for at least {count} years of experience. The salary is {amount} a year, with "
+        "thirty days of holiday. Remote work is {possible}. To apply, write to {email} by {day}, with a "
+        "short note on why the position interests you.",
     ),
     (
         {"event": _TEXT, "speaker": _TEXT, "organizer": _TEXT, "date": _TEXT, "city": _TEXT, "seats": _COUNT},
         "You are invited to the {city} Forum on {topic}, which takes place on {day} in the main library of "
-        "{city}. This year's keynote will be given by {name}, who has spent two decades in the field and has "
-        "written widely about it. The evening is organized by {firm}, and will close with questions from the "
-        "audience and light refreshments. Entry is free, but there are only {seats} seats, so we recommend "
-        "that you register early at the front desk.",
+        "{city}. This year's keynote will be given by {name}, who has spent two decades in the field and "
+        "has written widely about it. The evening is organized by {firm}, and will close with questions "
+        "from the audience and light refreshments. Entry is free, but there are only {seats} seats, so we "
+        "recommend that you register early at the front desk.",
     ),
 ]
 

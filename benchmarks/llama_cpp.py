@@ -151,7 +151,9 @@ def race(arguments, model, dtype):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--llama-cpp", required=True, metavar="FOLDER")
     parser.add_argument("--model", action="append")
     parser.add_argument("--dtype", action="append", choices=RIVALS)

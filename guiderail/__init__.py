@@ -7,7 +7,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from guiderail.constraints import Choice, Constraint, Grammar, JsonSchema, Regex, StructuralTag
+from guiderail.constraints.quote import Quote
 from guiderail.errors import (
+    AnswerError,
     BudgetError,
     ConstraintError,
     GuiderailError,
@@ -19,7 +21,8 @@ from guiderail.errors import (
 from guiderail.limits import Limits
 
 if TYPE_CHECKING:
-    from guiderail.client import AsyncClient, Client
+    from guiderail.client import Answer, AsyncClient, Client
+    from guiderail.client.local import local
     from guiderail.compiler import compile
     from guiderail.index.cursor import Cursor, fill_masks
     from guiderail.index.index import Index
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
     from guiderail.vocabulary.vocabulary import Vocabulary
 
 _HOMES = {
+    "Answer": "guiderail.client",
     "AsyncClient": "guiderail.client",
     "Client": "guiderail.client",
     "Cursor": "guiderail.index.cursor",
@@ -35,9 +39,12 @@ _HOMES = {
     "Vocabulary": "guiderail.vocabulary.vocabulary",
     "compile": "guiderail.compiler",
     "fill_masks": "guiderail.index.cursor",
+    "local": "guiderail.client.local",
 }
 
 __all__ = [
+    "Answer",
+    "AnswerError",
     "AsyncClient",
     "BudgetError",
     "Choice",
@@ -50,6 +57,7 @@ __all__ = [
     "Index",
     "JsonSchema",
     "Limits",
+    "Quote",
     "Regex",
     "ServiceError",
     "StoreError",
@@ -60,6 +68,7 @@ __all__ = [
     "VocabularyError",
     "compile",
     "fill_masks",
+    "local",
 ]
 
 

@@ -46,6 +46,14 @@ class BudgetError(ConstraintError):
         self.needed = needed
 
 
+class AnswerError(GuiderailError, ValueError):
+    """The reply to `ask`, which is `text`, was cut off, or one of the type's own validators refused it."""
+
+    def __init__(self, message: str, *, text: str = "") -> None:
+        super().__init__(message)
+        self.text = text
+
+
 class TokenError(GuiderailError, ValueError):
     """A cursor was given a token that its mask does not allow."""
 

@@ -22,6 +22,7 @@ from guiderail.service.flags import FlagParser
 
 COMMANDS = {
     "generate": "generate text that matches a constraint",
+    "batch": "ask a question of each row of a CSV or JSON Lines file",
     "serve": "run the indexer and the sampler on this machine",
     "check": "show whether a text matches a constraint, and where it fails",
     "explain": "show a constraint's allowed tokens and sample matches, without a model",
@@ -59,7 +60,7 @@ def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
         if argv and argv[0] == name:
             module = import_module(f"{__name__}.{name}")
             command.description = module.__doc__
-            command.set_defaults(run=module.run, json=False, source=None)
+            command.set_defaults(run=module.run, json=False, source=None, quote_from=None)
             module.add_arguments(command)
     return parser
 

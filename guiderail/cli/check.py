@@ -20,7 +20,9 @@ from typing import TYPE_CHECKING
 
 from guiderail.cli.constraint_flags import (
     add_constraint_flags,
+    add_quote_flag,
     constraint_from,
+    quote_source,
     require_one_stdin,
     tools_from,
 )
@@ -57,6 +59,7 @@ def add_text_arguments(parser: argparse.ArgumentParser, *, required: bool) -> No
     texts = parser.add_mutually_exclusive_group(required=required)
     texts.add_argument("text", nargs="?", metavar="TEXT", help="the text")
     texts.add_argument("--file", help="read the text from a file, or from stdin for -")
+    add_quote_flag(parser)
 
 
 def add_model_details(parser: argparse.ArgumentParser) -> None:
@@ -123,18 +126,20 @@ def describe_mismatch(text: str, mismatch: Mismatch) -> list[str]:
 
 
 def finder(
-    constraint: Constraint, limits: Limits, vocabulary: Callable[[], Vocabulary]
+    constraint: Constraint, limits: Limits, vocabulary: Callable[[], Vocabulary], quote_from: str | None
 ) -> Callable[[str], Mismatch | None]:
     """The vocabulary is asked for only if the verdict depends on it."""
     from guiderail.compiler import build_automaton
-    from guiderail.explain.mismatch import find_mismatch, find_token_mismatch
+    from guiderail.explain.mismatch import find_mismatch, find_token_mismatch, with_source
     from guiderail.index.index import Index
 
     if isinstance(constraint, StructuralTag | Grammar):
         automaton = build_automaton(constraint, limits)
         if automaton.needs_tokenizer:
-            return partial(find_token_mismatch, Index(automaton, vocabulary(), limits))
-    return partial(find_mismatch, constraint, limits=limits)
+            return partial(
+                find_token_mismatch, with_source(Index(automaton, vocabulary(), limits), quote_from)
+            )
+    return partial(find_mismatch, constraint, limits=limits, quote_from=quote_from)
 
 
 def _vocabulary(args: argparse.Namespace) -> Vocabulary:
@@ -146,7 +151,8 @@ def _vocabulary(args: argparse.Namespace) -> Vocabulary:
 
 
 def run(args: argparse.Namespace) -> Exit:
-    text, mismatch = judge(args, finder(read_constraint(args), limits_from(args), partial(_vocabulary, args)))
+    find = finder(read_constraint(args), limits_from(args), partial(_vocabulary, args), quote_source(args))
+    text, mismatch = judge(args, find)
     if args.json:
         print_json({"matches": mismatch is None, "mismatch": mismatch and asdict(mismatch)})
     else:

@@ -51,8 +51,20 @@ def add_constraint_flags(parser: argparse.ArgumentParser, *, required: bool) -> 
     )
 
 
+def add_quote_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--quote-from", metavar="FILE", help='the text that strings with "x-quote" are pieces of'
+    )
+
+
+def quote_source(args: argparse.Namespace) -> str | None:
+    return None if args.quote_from is None else read_text(args.quote_from, keep_line_ends=True)
+
+
 def require_one_stdin(args: argparse.Namespace, other: str | None, name: str) -> None:
-    if [other, args.json_schema, args.grammar, args.structural_tag, args.tools].count("-") > 1:
+    if [other, args.json_schema, args.grammar, args.structural_tag, args.tools, args.quote_from].count(
+        "-"
+    ) > 1:
         raise InputError(f"stdin can hold the {name} or the constraint, not both")
 
 

@@ -24,7 +24,7 @@ from guiderail.cli.check import (
     judge,
     read_constraint,
 )
-from guiderail.cli.constraint_flags import add_constraint_flags
+from guiderail.cli.constraint_flags import add_constraint_flags, quote_source
 from guiderail.cli.terminal import add_json_flag, note, print_json, write_text
 from guiderail.constraints import Choice, Constraint, Regex
 from guiderail.errors import ConstraintError
@@ -117,6 +117,7 @@ def _token_texts(report: dict[str, Any], vocabulary: Vocabulary) -> dict[int, st
 def run(args: argparse.Namespace) -> Exit:
     from guiderail.compiler import build_automaton
     from guiderail.explain.figure import as_dot, as_text
+    from guiderail.explain.mismatch import with_source
     from guiderail.explain.tokens import Explorer
     from guiderail.index.index import Index
 
@@ -126,7 +127,8 @@ def run(args: argparse.Namespace) -> Exit:
         raise InputError("--dot draws a regex or choices, with no text and no --json")
     automaton = build_automaton(constraint, limits)  # a bad constraint fails before any download
     vocabulary = _vocabulary(args)
-    explorer = Explorer(Index(automaton, vocabulary, limits), args.show_tokens)
+    source = quote_source(args)
+    explorer = Explorer(with_source(Index(automaton, vocabulary, limits), source), args.show_tokens)
     describe = partial(_describe, vocabulary)
     figure = _figure(constraint, explorer, args.show_states, limits)
     if args.dot:
@@ -136,7 +138,8 @@ def run(args: argparse.Namespace) -> Exit:
         return Exit.OK
 
     samples = explorer.samples(args.samples, args.seed)
-    text, mismatch = judge(args, finder(constraint, limits, lambda: vocabulary)) if has_text else ("", None)
+    find = finder(constraint, limits, lambda: vocabulary, source)
+    text, mismatch = judge(args, find) if has_text else ("", None)
     data = text.encode(errors="surrogatepass")
     steps = explorer.steps(data) if has_text else []
     is_spelled = not has_text or steps[-1].offset == len(data)

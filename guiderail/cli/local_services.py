@@ -1,15 +1,29 @@
-"""An indexer and a sampler on this machine, as `generate` and `serve` run them."""
+"""The flags that say where a model runs and how it samples, and the client that they describe."""
 
 from __future__ import annotations
 
 import argparse
-import os
-import select
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import TYPE_CHECKING
 
+from guiderail.cli.terminal import note
+from guiderail.constraints import Constraint
 from guiderail.replies.known import TOOL_FORMAT_HELP
-from guiderail.service.processes import POLL_SECONDS, ServiceProcess, child_environment
+from guiderail.service.exits import InputError
+from guiderail.service.extras import require_sampler_extra
+from guiderail.service.flags import (
+    FlagParser,
+    add_client_flags,
+    add_limit_flags,
+    client_access_from,
+    limits_from,
+    whole_number,
+)
+
+if TYPE_CHECKING:
+    from guiderail.client import Client, Model
 
 MODEL_FLAGS = ("model", "revision", "device", "dtype", "tool_format", "backend", "backend_options")
 
@@ -30,24 +44,58 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
     add("--data-dir", metavar="D", help="where compiled constraints are kept (default: your cache folder)")
 
 
+def add_sampler_flags(parser: FlagParser) -> None:
+    """Add these first: they alone, which say where the model is, can be set by variables."""
+    parser.add_argument("--address", metavar="A", help="use the sampler at this host:port, and start none")
+    add_model_flags(parser)
+    add_client_flags(parser)
+    parser.apply_variables()
+
+
+def add_sampling_flags(parser: argparse.ArgumentParser, *, max_tokens: int, temperature: int) -> None:
+    """The numbers are the defaults, for the help."""
+    add = parser.add_argument_group("generation").add_argument
+    add("--max-tokens", type=whole_number(1), metavar="N", help=f"default: {max_tokens}, or what is needed")
+    add("--seed", type=int, metavar="S", help="the same seed gives the same text")
+    add(
+        "--temperature", type=float, metavar="T", help=f"0 takes the likeliest token (default: {temperature})"
+    )
+    add("--top-k", type=whole_number(0), metavar="K", help="sample from the K likeliest tokens")
+    add("--top-p", type=float, metavar="P", help="sample from the likeliest tokens that reach probability P")
+
+
 def pass_on(args: argparse.Namespace, names: Iterable[str]) -> list[str]:
     """Spell those of the parent's flags that are set, for a child."""
     values = {name.replace("_", "-"): getattr(args, name) for name in names}
     return [f"--{name}={value}" for name, value in values.items() if value is not None]
 
 
-def load_sampler(
-    flags: Iterable[str], token: str | None, indexer: ServiceProcess, indexer_token: str | None
-) -> ServiceProcess:
-    """Return once it is serving. It says so down a pipe, as this process may lack a client certificate."""
-    environment = child_environment(GUIDERAIL_TOKEN=token, GUIDERAIL_INDEXER_TOKEN=indexer_token)
-    reading, writing = os.pipe()
-    flags = [*flags, f"--indexer={indexer.address}", f"--ready-fd={writing}"]
-    with ExitStack() as on_failure, open(reading, "rb") as ready, open(writing, "wb"):
-        sampler = ServiceProcess("sampler", flags, environment, pass_fds=[writing])
-        on_failure.callback(sampler.kill)
-        while not select.select([ready], [], [], POLL_SECONDS)[0]:
-            indexer.require_running()
-            sampler.require_running()
-        on_failure.pop_all()
-    return sampler
+def _refuse_early(constraint: Constraint | None) -> None:
+    """Find a faulty constraint in milliseconds, where loading the model first could take minutes."""
+    from guiderail.compiler import build_automaton
+
+    if constraint is not None:
+        variables = FlagParser(prog="guiderail")
+        add_limit_flags(variables)
+        variables.apply_variables()
+        build_automaton(constraint, limits_from(variables.parse_args([])))
+
+
+@contextmanager
+def sampler_client(args: argparse.Namespace, constraint: Constraint | None) -> Iterator[tuple[Client, Model]]:
+    """Connect to `--address`, or else start the services for the length of the block."""
+    from guiderail.client import Client
+    from guiderail.client.local import local
+
+    if args.address:
+        client = Client(args.address, timeout=None, **asdict(client_access_from(args)))
+    else:
+        require_sampler_extra()
+        _refuse_early(constraint)
+        note(f"Loading {args.model or 'the default model'}...")
+        client = local(**{name: getattr(args, name) for name in (*MODEL_FLAGS, "data_dir")})
+    with client:
+        model = client.model()
+        if args.address and args.model not in (None, model.name):
+            raise InputError(f"the sampler at {args.address} serves {model.name}, not {args.model}")
+        yield client, model

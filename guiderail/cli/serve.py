@@ -31,7 +31,7 @@ from guiderail.service.flags import (
     port_number,
     server_access_from,
 )
-from guiderail.service.processes import POLL_SECONDS, ServiceProcess, start_indexer
+from guiderail.service.processes import POLL_SECONDS, ServiceProcess, load_sampler, start_indexer
 
 _USUAL_PORT = 50051
 _RESTART_PAUSE_SECONDS = 1.0
@@ -118,7 +118,7 @@ def run(args: argparse.Namespace) -> Exit:
         exit_with_parent(args.parent_pid)
     with suppress(KeyboardInterrupt), ExitStack() as children:
         indexer = children.enter_context(start_indexer(indexer_flags, indexer_token))
-        sampler = local_services.load_sampler(sampler_flags, token, indexer, indexer_token)
+        sampler = load_sampler(sampler_flags, token, indexer, indexer_token)
         children.callback(sampler.stop, args.drain_seconds + 5)  # first, as its streams need the indexer
         _announce(args, sampler, indexer)
         _supervise(sampler, indexer)

@@ -1,5 +1,6 @@
 """Clients of the sampler service. They load gRPC, and neither numba nor torch."""
 
+from guiderail.client.asking.question import Answer
 from guiderail.client.asynchronous import AsyncClient, AsyncStream
 from guiderail.client.blocking import Client, Stream
 from guiderail.client.requests import Settings
@@ -7,6 +8,7 @@ from guiderail.client.results import Alternative, Chunk, FinishReason, Model, Re
 
 __all__ = [
     "Alternative",
+    "Answer",
     "AsyncClient",
     "AsyncStream",
     "Chunk",

@@ -4,18 +4,26 @@ from __future__ import annotations
 
 import asyncio
 from asyncio import Event
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
 import grpc
 
+from guiderail.client.asking.question import (
+    DEFAULT_CONCURRENCY,
+    Question,
+    Value,
+    as_outcome,
+    at_least_one,
+    items_of,
+)
 from guiderail.client.attempts import Attempts
 from guiderail.client.connection import Connection
 from guiderail.client.requests import ConstraintLike, Prompt, Settings, as_constraint, build_request
 from guiderail.client.results import Chunk, ChunkReader, Model, Result, read_model, read_result
-from guiderail.errors import ServiceError
+from guiderail.errors import GuiderailError, ServiceError
 from guiderail.service.channels import open_aio_channel
 from guiderail.v1.sampler_pb2 import GetModelRequest
 from guiderail.v1.sampler_pb2_grpc import SamplerServiceStub
@@ -112,6 +120,53 @@ class AsyncClient(Connection):
     @cached_property
     def _stub(self) -> SamplerServiceAsyncStub:
         return SamplerServiceStub(self._channel)
+
+    @overload
+    async def ask(
+        self, prompt: Prompt, wanted: type[Value], *, confidence: Literal[False] = False, **settings: Any
+    ) -> Value: ...
+    @overload
+    async def ask(self, prompt: Prompt, wanted: Any, *, confidence: bool = False, **settings: Any) -> Any: ...
+    async def ask(self, prompt: Prompt, wanted: Any, *, confidence: bool = False, **settings: Any) -> Any:
+        """Return the model's answer as a value of the type `wanted`: see `Client.ask`."""
+        source = settings.pop("quote_from", None)
+        question = Question(wanted, settings, is_scored=confidence, has_source=source is not None)
+        return await self._answer(question, prompt, source)
+
+    async def ask_many(
+        self,
+        prompts: Iterable[Prompt],
+        wanted: Any,
+        *,
+        quote_from: str | Iterable[str] | None = None,
+        confidence: bool = False,
+        concurrency: int = DEFAULT_CONCURRENCY,
+        **settings: Any,
+    ) -> list[Any]:
+        """`ask` each prompt, `concurrency` at a time: see `Client.ask_many`."""
+        question = Question(wanted, settings, is_scored=confidence, has_source=quote_from is not None)
+        outcomes: list[Any] = items_of(prompts, quote_from)
+        pending = enumerate(outcomes)
+
+        async def work() -> None:
+            for place, item in pending:
+                try:
+                    outcomes[place] = await self._answer(question, *item)
+                except (GuiderailError, TypeError) as error:
+                    outcomes[place] = as_outcome(error)
+
+        await self.model(timeout=question.timeout)
+        workers = [asyncio.create_task(work()) for _ in range(at_least_one(concurrency))]
+        try:
+            await asyncio.gather(*workers)
+        finally:
+            for worker in workers:
+                worker.cancel()
+        return outcomes
+
+    async def _answer(self, question: Question, prompt: Prompt, source: str | None) -> Any:
+        start = partial(self._stub.Generate, question.request(prompt, source))
+        return question.read(await _call(start, self._attempts(Event(), question.timeout)))
 
     async def generate(
         self, prompt: Prompt, constraint: ConstraintLike = None, **settings: Unpack[Settings]

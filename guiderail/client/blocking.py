@@ -2,23 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from threading import Event
-from typing import Any, Self, TypeVar, Unpack
+from typing import Any, Literal, Self, TypeVar, Unpack, overload
 
 import grpc
 
+from guiderail.client.asking.question import (
+    DEFAULT_CONCURRENCY,
+    Item,
+    Question,
+    Value,
+    as_outcome,
+    at_least_one,
+    items_of,
+)
 from guiderail.client.attempts import Attempts
 from guiderail.client.connection import Connection
 from guiderail.client.requests import ConstraintLike, Prompt, Settings, as_constraint, build_request
 from guiderail.client.results import Chunk, ChunkReader, Model, Result, read_model, read_result
-from guiderail.errors import ServiceError
+from guiderail.errors import GuiderailError, ServiceError
 from guiderail.service.channels import open_channel
-from guiderail.v1.sampler_pb2 import GetModelRequest
+from guiderail.v1.sampler_pb2 import GenerateRequest, GetModelRequest
 from guiderail.v1.sampler_pb2_grpc import SamplerServiceStub
 
 _Response = TypeVar("_Response")
+_AHEAD = 4  # items for each thread, so that a slow one leaves none idle
 
 
 def _wait_for_turn(attempts: Attempts[Event]) -> None:
@@ -34,6 +46,35 @@ def call_with_retries(start: Callable[..., _Response], attempts: Attempts[Event]
                 return start(**attempts.options())
             except grpc.RpcError as error:
                 attempts.failed(error)
+
+
+class _Call:
+    """A call that another thread may cancel. Its deadline counts from when it is made."""
+
+    def __init__(self, method: Any, begin: Callable[[], Attempts[Event]]) -> None:
+        self._method, self._begin = method, begin
+        self._running: list[Any] = []  # its attempts, and each try
+        self._is_cancelled = False
+
+    def __call__(self, request: GenerateRequest) -> Any:
+        def start(**options: Any) -> Any:
+            try:
+                return self._watched(self._method.future(request, **options)).result()
+            except (grpc.FutureCancelledError, ValueError):  # the second is a closed channel's
+                raise ServiceError("the call was cancelled", code="CANCELLED") from None
+
+        return call_with_retries(start, self._watched(self._begin()))
+
+    def cancel(self) -> None:
+        self._is_cancelled = True
+        for each in self._running:
+            each.cancel()
+
+    def _watched(self, work: Any) -> Any:
+        self._running.append(work)
+        if self._is_cancelled:
+            work.cancel()
+        return work
 
 
 class Stream:
@@ -97,6 +138,78 @@ class Client(Connection):
     def _open(self) -> None:
         self._channel = open_channel(self._address, self._access)
         self._stub = SamplerServiceStub(self._channel)
+
+    @overload
+    def ask(
+        self, prompt: Prompt, wanted: type[Value], *, confidence: Literal[False] = False, **settings: Any
+    ) -> Value: ...
+    @overload
+    def ask(self, prompt: Prompt, wanted: Any, *, confidence: bool = False, **settings: Any) -> Any: ...
+    def ask(self, prompt: Prompt, wanted: Any, *, confidence: bool = False, **settings: Any) -> Any:
+        """Return the model's answer as a value of the type `wanted`, or under a constraint.
+
+        Args:
+            prompt: The user's message, or a whole chat.
+            confidence: Return an `Answer`, with the value's probability and each field's.
+            settings: Those of `generate`; `reason=True`, to let the model answer in its own words first; and
+                `min_confidence`, under which an optional field is left out.
+
+        Raises:
+            AnswerError: One of the type's own validators refused the reply.
+        """
+        source = settings.pop("quote_from", None)
+        question = Question(wanted, settings, is_scored=confidence, has_source=source is not None)
+        start = partial(self._stub.Generate, question.request(prompt, source))
+        return question.read(call_with_retries(start, self._attempts(Event(), question.timeout)))
+
+    def ask_many(
+        self,
+        prompts: Iterable[Prompt],
+        wanted: Any,
+        *,
+        quote_from: str | Iterable[str] | None = None,
+        confidence: bool = False,
+        concurrency: int = DEFAULT_CONCURRENCY,
+        **settings: Any,
+    ) -> list[Any]:
+        """`ask` each prompt, `concurrency` at a time. A failed one has its `GuiderailError` in its place.
+
+        `quote_from` is one source for all, or one for each. `timeout` is for each.
+        """
+        question = Question(wanted, settings, is_scored=confidence, has_source=quote_from is not None)
+        items = items_of(prompts, quote_from)
+        self.model(timeout=question.timeout)  # so that a sampler that is not there fails once
+        return [*self._answers(question, items, concurrency)]
+
+    def _answers(
+        self, question: Question, items: Iterable[Item | GuiderailError], concurrency: int
+    ) -> Generator[Any, None, None]:
+        """Yield each item's outcome in order, reading only a little ahead. Closing it cancels the rest."""
+        pending: deque[tuple[Future[Any], _Call]] = deque()
+
+        def answer(item: Item | GuiderailError, call: _Call) -> Any:
+            try:
+                return (
+                    item if isinstance(item, GuiderailError) else question.read(call(question.request(*item)))
+                )
+            except (GuiderailError, TypeError) as error:
+                return as_outcome(error)
+
+        with ThreadPoolExecutor(at_least_one(concurrency), "ask") as threads:
+            try:
+                for item in items:
+                    call = _Call(self._stub.Generate, partial(self._attempts, Event(), question.timeout))
+                    pending.append((threads.submit(answer, item, call), call))
+                    while pending and (len(pending) >= _AHEAD * concurrency or pending[0][0].done()):
+                        yield pending[0][0].result()
+                        pending.popleft()
+                while pending:
+                    yield pending[0][0].result()
+                    pending.popleft()
+            finally:
+                threads.shutdown(wait=False, cancel_futures=True)
+                for _, call in pending:
+                    call.cancel()
 
     def generate(
         self, prompt: Prompt, constraint: ConstraintLike = None, **settings: Unpack[Settings]

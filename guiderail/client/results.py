@@ -14,6 +14,7 @@ from typing import Any
 import jiter
 
 from guiderail.constraints import Constraint, JsonSchema, ShapedReply
+from guiderail.constraints.quote import SOURCE_KEY, Quote
 from guiderail.errors import GuiderailError
 from guiderail.replies.reader import Call, decoded_arguments, read_whole
 from guiderail.replies.shape import Shape
@@ -94,6 +95,7 @@ class Result(_Passage):
     forced_tokens: int
     budget_narrowed: bool
     choice_probabilities: dict[str, float]
+    quotes: list[Quote] = field(default_factory=list)
 
     @cached_property
     def parsed(self) -> Any:
@@ -109,6 +111,8 @@ class Result(_Passage):
         if self.finish_reason != FinishReason.STOP:
             raise GuiderailError("the output was cut off at max_tokens, so it is not whole JSON")
         validate = getattr(schema, "model_validate_json", json.loads)
+        if self.quotes and validate is not json.loads:
+            return validate(self.text, context={SOURCE_KEY: self.quotes})
         return validate(self.text)
 
     @cached_property
@@ -239,6 +243,7 @@ def read_result(sample: sampler_pb2.Sample, constraint: Constraint | None) -> Re
         forced_tokens=finish.forced_tokens,
         budget_narrowed=finish.budget_narrowed,
         choice_probabilities={score.option: score.probability for score in finish.options},
+        quotes=[Quote.at(each.text, each.start) for each in finish.quotes],
     )
 
 

@@ -1,11 +1,11 @@
-"""`Quote`: a string that is a piece of a source, and knows where. It needs Pydantic only when Pydantic asks."""
+"""`Quote`: a string that is a piece of a source, and knows where. It loads Pydantic only for Pydantic."""
 
 from __future__ import annotations
 
 import re
 from typing import Any, Self
 
-SOURCE_KEY = "quote_from"  # in Pydantic's validation context
+SOURCE_KEY = "guiderail_quotes"  # in Pydantic's validation context: the quotes that the sampler has placed
 
 
 def locate(piece: str, source: str) -> tuple[int, int]:
@@ -31,12 +31,9 @@ class Quote(str):
     end: int | None = None
 
     @classmethod
-    def within(cls, source: str, piece: str) -> Self:
+    def at(cls, piece: str, start: int) -> Self:
         quote = cls(piece)
-        try:
-            quote.start, quote.end = locate(piece, source)
-        except ValueError:
-            raise ValueError("it is no piece of the source") from None
+        quote.start, quote.end = start, start + len(piece)
         return quote
 
     @classmethod
@@ -44,8 +41,14 @@ class Quote(str):
         from pydantic_core import core_schema
 
         def validate(piece: str, info: Any) -> Quote:
-            source = info.context.get(SOURCE_KEY) if isinstance(info.context, dict) else None
-            return cls(piece) if source is None else cls.within(source, piece)
+            placed: list[Quote] | None = (
+                info.context.get(SOURCE_KEY) if isinstance(info.context, dict) else None
+            )
+            # The model may have padded it, and the class's configuration stripped it.
+            for quote in sorted(placed or (), key=len):
+                if piece in (quote, quote.strip()):
+                    return cls.at(piece, (quote.start or 0) + quote.index(piece))
+            return cls(piece)
 
         def keeping_quotes(value: Any, check: Any) -> Any:
             checked = check(value)

@@ -24,7 +24,7 @@ from guiderail.explain.notation import describe_characters, describe_token
 from guiderail.explain.pointer import pointer_at
 from guiderail.explain.tokens import Explorer
 from guiderail.index.cursor import Cursor
-from guiderail.index.index import Index
+from guiderail.index.index import NO_SOURCE, Index
 from guiderail.limits import DEFAULT_LIMITS, Limits
 from guiderail.vocabulary.vocabulary import Vocabulary
 
@@ -63,15 +63,23 @@ def _bytes() -> Vocabulary:
     return Vocabulary.from_tokens([*(bytes([byte]) for byte in range(256)), None], eos_ids=[_EOS])
 
 
-def find_mismatch(constraint: Constraint, text: str, limits: Limits = DEFAULT_LIMITS) -> Mismatch | None:
+def with_source(index: Index, quote_from: str | None) -> Index:
+    if quote_from is None and index.automaton.quotes:
+        raise ConstraintError(NO_SOURCE.replace("quote_from", "--quote-from"))
+    return index if quote_from is None else index.quoting(quote_from)
+
+
+def find_mismatch(
+    constraint: Constraint, text: str, limits: Limits = DEFAULT_LIMITS, quote_from: str | None = None
+) -> Mismatch | None:
     """Return where `text` fails `constraint`, or None if it matches."""
-    cursor, position = _follow(constraint, text, limits)
+    cursor, position = _follow(constraint, text, limits, quote_from)
     if position is None:
         return None
     mismatch = _mismatch(text, position, _expected(cursor))
     if isinstance(constraint, JsonSchema):
         pointer = pointer_at(text, position, may_close=any(map(cursor.allows, b",]}")))
-        return replace(mismatch, pointer=pointer, hint=_hint(constraint, text, limits))
+        return replace(mismatch, pointer=pointer, hint=_hint(constraint, text, limits, quote_from))
     return mismatch
 
 
@@ -94,9 +102,11 @@ def _mismatch(text: str, position: int, expected: list[str]) -> Mismatch:
     return Mismatch(position, line, column, text[position : position + 1] or None, expected)
 
 
-def _follow(constraint: Constraint, text: str, limits: Limits) -> tuple[Cursor, int | None]:
+def _follow(
+    constraint: Constraint, text: str, limits: Limits, quote_from: str | None
+) -> tuple[Cursor, int | None]:
     """Return a cursor past all of `text` that it allows, and where that is unless the text matches."""
-    cursor = compile(constraint, _bytes(), limits=limits).cursor()
+    cursor = with_source(compile(constraint, _bytes(), limits=limits), quote_from).cursor()
     for position, character in enumerate(text):
         for taken, byte in enumerate(character.encode(errors="surrogatepass")):
             try:
@@ -148,9 +158,9 @@ def _expected(cursor: Cursor) -> list[str]:
     return expected + ["some characters beyond ASCII"] * has_more + [END_OF_TEXT] * cursor.is_complete
 
 
-def _hint(schema: JsonSchema, text: str, limits: Limits) -> str | None:
+def _hint(schema: JsonSchema, text: str, limits: Limits, quote_from: str | None) -> str | None:
     def matches(constraint: JsonSchema, candidate: str) -> bool:
-        return _follow(constraint, candidate, limits)[1] is None
+        return _follow(constraint, candidate, limits, quote_from)[1] is None
 
     try:
         if not schema.any_order and matches(replace(schema, any_order=True), text):

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 from guiderail.service.exits import InputError
 
-_SAMPLER_EXTRA = ("accelerate", "pydantic", "starlette", "torch", "transformers", "uvicorn")
+_SAMPLER_EXTRA = ("accelerate", "starlette", "torch", "transformers", "uvicorn")
 
 
 def require_sampler_extra() -> None:

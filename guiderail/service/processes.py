@@ -11,6 +11,7 @@ import contextlib
 import json
 import os
 import re
+import select
 import signal
 import subprocess
 import sys
@@ -131,3 +132,20 @@ def child_environment(**tokens: str | None) -> dict[str, str]:
 
 def start_indexer(flags: Iterable[str], token: str | None) -> ServiceProcess:
     return ServiceProcess("indexer", list(flags), child_environment(GUIDERAIL_TOKEN=token))
+
+
+def load_sampler(
+    flags: Iterable[str], token: str | None, indexer: ServiceProcess, indexer_token: str | None
+) -> ServiceProcess:
+    """Return once it is serving. It says so down a pipe, as this process may lack a client certificate."""
+    environment = child_environment(GUIDERAIL_TOKEN=token, GUIDERAIL_INDEXER_TOKEN=indexer_token)
+    reading, writing = os.pipe()
+    flags = [*flags, f"--indexer={indexer.address}", f"--ready-fd={writing}"]
+    with contextlib.ExitStack() as on_failure, open(reading, "rb") as ready, open(writing, "wb"):
+        sampler = ServiceProcess("sampler", flags, environment, pass_fds=[writing])
+        on_failure.callback(sampler.kill)
+        while not select.select([ready], [], [], POLL_SECONDS)[0]:
+            indexer.require_running()
+            sampler.require_running()
+        on_failure.pop_all()
+    return sampler

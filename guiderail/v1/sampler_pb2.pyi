@@ -105,6 +105,7 @@ class GenerateRequest(_message.Message):
     CHAT_TEMPLATE_KWARGS_FIELD_NUMBER: _builtins.int
     THINKING_TOKEN_BUDGET_FIELD_NUMBER: _builtins.int
     QUOTE_FROM_FIELD_NUMBER: _builtins.int
+    DEFAULT_MAX_TOKENS_FIELD_NUMBER: _builtins.int
     prompt: _builtins.str
     """Text to continue as it stands, with no chat template."""
     max_tokens: _builtins.int
@@ -140,6 +141,10 @@ class GenerateRequest(_message.Message):
     quote_from: _builtins.str
     """The text that each string with "x-quote": true, in the constraint or the tools, is a piece of. It is not
     shown to the model, so the prompt should hold it too. It is never stored.
+    """
+    default_max_tokens: _builtins.int
+    """Takes the place of 256 where `max_tokens` is unset. Unlike `max_tokens`, it is lowered to what the context
+    has room for, and raised to what the constraint needs.
     """
     @_builtins.property
     def messages(self) -> _containers.RepeatedCompositeFieldContainer[Global___ChatMessage]:
@@ -195,11 +200,14 @@ class GenerateRequest(_message.Message):
         chat_template_kwargs: _builtins.str = ...,
         thinking_token_budget: _builtins.int | None = ...,
         quote_from: _builtins.str | None = ...,
+        default_max_tokens: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_finish_in_budget", b"_finish_in_budget", "_jump_forward", b"_jump_forward", "_max_tokens", b"_max_tokens", "_n", b"_n", "_parallel_tool_calls", b"_parallel_tool_calls", "_prompt", b"_prompt", "_quote_from", b"_quote_from", "_thinking_token_budget", b"_thinking_token_budget", "_token_healing", b"_token_healing", "constraint", b"constraint", "finish_in_budget", b"finish_in_budget", "jump_forward", b"jump_forward", "max_tokens", b"max_tokens", "n", b"n", "parallel_tool_calls", b"parallel_tool_calls", "prompt", b"prompt", "quote_from", b"quote_from", "reasoning", b"reasoning", "sampling", b"sampling", "thinking_token_budget", b"thinking_token_budget", "token_healing", b"token_healing", "tool_choice", b"tool_choice"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_default_max_tokens", b"_default_max_tokens", "_finish_in_budget", b"_finish_in_budget", "_jump_forward", b"_jump_forward", "_max_tokens", b"_max_tokens", "_n", b"_n", "_parallel_tool_calls", b"_parallel_tool_calls", "_prompt", b"_prompt", "_quote_from", b"_quote_from", "_thinking_token_budget", b"_thinking_token_budget", "_token_healing", b"_token_healing", "constraint", b"constraint", "default_max_tokens", b"default_max_tokens", "finish_in_budget", b"finish_in_budget", "jump_forward", b"jump_forward", "max_tokens", b"max_tokens", "n", b"n", "parallel_tool_calls", b"parallel_tool_calls", "prompt", b"prompt", "quote_from", b"quote_from", "reasoning", b"reasoning", "sampling", b"sampling", "thinking_token_budget", b"thinking_token_budget", "token_healing", b"token_healing", "tool_choice", b"tool_choice"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_finish_in_budget", b"_finish_in_budget", "_jump_forward", b"_jump_forward", "_max_tokens", b"_max_tokens", "_n", b"_n", "_parallel_tool_calls", b"_parallel_tool_calls", "_prompt", b"_prompt", "_quote_from", b"_quote_from", "_thinking_token_budget", b"_thinking_token_budget", "_token_healing", b"_token_healing", "chat_template_kwargs", b"chat_template_kwargs", "choice_probabilities", b"choice_probabilities", "constraint", b"constraint", "finish_in_budget", b"finish_in_budget", "jump_forward", b"jump_forward", "logprobs", b"logprobs", "max_tokens", b"max_tokens", "messages", b"messages", "n", b"n", "parallel_tool_calls", b"parallel_tool_calls", "prompt", b"prompt", "quote_from", b"quote_from", "reasoning", b"reasoning", "sampling", b"sampling", "schema_in_prompt", b"schema_in_prompt", "stop", b"stop", "thinking_token_budget", b"thinking_token_budget", "token_healing", b"token_healing", "tool_choice", b"tool_choice", "tools", b"tools", "top_logprobs", b"top_logprobs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_default_max_tokens", b"_default_max_tokens", "_finish_in_budget", b"_finish_in_budget", "_jump_forward", b"_jump_forward", "_max_tokens", b"_max_tokens", "_n", b"_n", "_parallel_tool_calls", b"_parallel_tool_calls", "_prompt", b"_prompt", "_quote_from", b"_quote_from", "_thinking_token_budget", b"_thinking_token_budget", "_token_healing", b"_token_healing", "chat_template_kwargs", b"chat_template_kwargs", "choice_probabilities", b"choice_probabilities", "constraint", b"constraint", "default_max_tokens", b"default_max_tokens", "finish_in_budget", b"finish_in_budget", "jump_forward", b"jump_forward", "logprobs", b"logprobs", "max_tokens", b"max_tokens", "messages", b"messages", "n", b"n", "parallel_tool_calls", b"parallel_tool_calls", "prompt", b"prompt", "quote_from", b"quote_from", "reasoning", b"reasoning", "sampling", b"sampling", "schema_in_prompt", b"schema_in_prompt", "stop", b"stop", "thinking_token_budget", b"thinking_token_budget", "token_healing", b"token_healing", "tool_choice", b"tool_choice", "tools", b"tools", "top_logprobs", b"top_logprobs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__default_max_tokens: _TypeAlias = _typing.Literal["default_max_tokens"]  # noqa: Y015
+    _WhichOneofArgType__default_max_tokens: _TypeAlias = _typing.Literal["_default_max_tokens", b"_default_max_tokens"]  # noqa: Y015
     _WhichOneofReturnType__finish_in_budget: _TypeAlias = _typing.Literal["finish_in_budget"]  # noqa: Y015
     _WhichOneofArgType__finish_in_budget: _TypeAlias = _typing.Literal["_finish_in_budget", b"_finish_in_budget"]  # noqa: Y015
     _WhichOneofReturnType__jump_forward: _TypeAlias = _typing.Literal["jump_forward"]  # noqa: Y015
@@ -218,6 +226,8 @@ class GenerateRequest(_message.Message):
     _WhichOneofArgType__thinking_token_budget: _TypeAlias = _typing.Literal["_thinking_token_budget", b"_thinking_token_budget"]  # noqa: Y015
     _WhichOneofReturnType__token_healing: _TypeAlias = _typing.Literal["token_healing"]  # noqa: Y015
     _WhichOneofArgType__token_healing: _TypeAlias = _typing.Literal["_token_healing", b"_token_healing"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__default_max_tokens) -> _WhichOneofReturnType__default_max_tokens | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__finish_in_budget) -> _WhichOneofReturnType__finish_in_budget | None: ...
     @_typing.overload

@@ -136,8 +136,10 @@ class Request:
     constraint: Constraint | None = field(default=None, repr=False)
     sampling: Sampling = Sampling()
     n: int = 1
-    max_tokens: int | None = None  # None: 256 or what the constraint needs, within the model's context
-    fills_context: bool = False  # with no `max_tokens`, allow all that the context has room for
+    max_tokens: int | None = (
+        None  # None: the default or what the constraint needs, within the model's context
+    )
+    default_max_tokens: int | None = None  # None: 256. With tools or a thought, it is all the room
     spares_markers: bool = False  # a budget with room for a required call's arguments only is not refused
     min_tokens: int = 0  # before free text may end
     finish_in_budget: bool = True
@@ -159,6 +161,7 @@ class Request:
         self._check_prompt()
         _require_range("n", self.n, 1)
         _require_range("max_tokens", self.max_tokens, 1)
+        _require_range("default_max_tokens", self.default_max_tokens, 1)
         _require_range("min_tokens", self.min_tokens, 0, self.max_tokens)
         _require_range("thinking_token_budget", self.thinking_token_budget, 0)
         _require_range("top_logprobs", self.top_logprobs, 0, MAX_TOP_LOGPROBS)

@@ -1,6 +1,7 @@
 """Finds where the output so far is a copy of earlier text, and so what it would copy next.
 
-The search is by bytes, as a value is seldom cut into the same tokens between quotation marks as in a sentence.
+The search is by bytes, as a value is seldom cut into the same tokens between quotation marks as in a
+sentence.
 """
 
 from __future__ import annotations

@@ -179,7 +179,7 @@ class Drafter:
         return guesses, place
 
     def _context(self, spot: Spot, trail: Trail) -> tuple[int, bytes]:
-        """The mask, and the punctuation or space that the output ends with if that may be the same as before."""
+        """The mask, and the output's last mark or space, where that bears on what follows."""
         last = trail.end[-1:]
         return spot.mask, last if last in b'"{[\n' or (spot.is_few and _IS_MARKS(last)) else b""
 

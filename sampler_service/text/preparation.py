@@ -174,12 +174,8 @@ class Preparer:
             raise BudgetError(message, needed=needed)
         self._limits.require("max_output_tokens", least, "the shortest match's length", "max_tokens")
         if max_tokens is None:
-            is_open_ended = (
-                request.fills_context
-                or shaped.shape.calls
-                or (shaped.frame and thought and not thought.is_apart)
-            )
-            wanted = room if is_open_ended else max(DEFAULT_MAX_TOKENS, needed)
+            is_open_ended = shaped.shape.calls or (shaped.frame and thought and not thought.is_apart)
+            wanted = room if is_open_ended else max(request.default_max_tokens or DEFAULT_MAX_TOKENS, needed)
             max_tokens = max(min(wanted, room, self._limits.max_output_tokens), least)
         if max_tokens > room:
             reasoning = f", {taken - prompt} for reasoning" if taken > prompt else ""

@@ -381,7 +381,7 @@ def test_a_request_past_a_limit_is_refused_by_the_limits_name(rig, limit, option
 def test_output_may_fill_the_context_to_its_last_place(random_model):
     with Rig(random_model, max_context=12) as rig:
         assert len(rig.one("1, 2, 3, 4,", temperature=0).token_ids) == 4
-        assert len(rig.one("1, 2, 3, 4,", temperature=0, fills_context=True).token_ids) == 4
+        assert len(rig.one("1, 2, 3, 4,", temperature=0, default_max_tokens=10**6).token_ids) == 4
 
 
 @pytest.mark.parametrize(

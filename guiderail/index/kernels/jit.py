@@ -18,6 +18,7 @@ import numba
 from filelock import FileLock
 from numba import types
 from numba.extending import intrinsic
+from tqdm import tqdm
 
 from guiderail.index.kernels import cache
 from guiderail.index.kernels.interpreted import checked_entry
@@ -112,7 +113,8 @@ def _compile_all(destination: str) -> None:
     _say(f"compiling its kernels, which takes about a minute{destination}")
     started = time.monotonic()
     with _inner_kernels_left_as_ir():
-        for dispatcher in _inner + _entries:
+        form = "kernels: {n}/{total} |{bar}| {elapsed}"
+        for dispatcher in tqdm(_inner + _entries, bar_format=form, leave=False, disable=None):
             if not dispatcher.overloads:  # an interrupted attempt may have got this far
                 dispatcher.compile(_signature(dispatcher))
             dispatcher.disable_compile()

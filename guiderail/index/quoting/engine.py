@@ -4,8 +4,8 @@ A mask is the inner engine's, which is shared and stored, less what the source r
 AND with the tokens that follow the piece. Only tokens with a quotation mark or a backslash are tried singly.
 
 The inner engine plans to fill each quote with the cheapest characters, which the source may lack. A real plan
-is at most `weight` times as long, so a budget that is ample by that measure is left to the inner engine. Under
-a tighter one, a state's need is counted along the real plan.
+is at most `weight` times as long, so a budget that is ample by that measure is left to the inner engine.
+Under a tighter one, a state's need is counted along the real plan.
 """
 
 from __future__ import annotations

@@ -64,7 +64,7 @@ class Reader:
         return not place.pending and self._step(place.handle, MARK) != NONE
 
     def planned(self, place: Place) -> int:
-        """Return the first step of a way to finish, as `Engine.plan_step` does. It depends on `place` alone."""
+        """Return the first step of a way to finish, as `Engine.plan_step` does. It goes by `place` alone."""
         engine = self._engine
         if place.rival != NONE and (
             engine.need(place.rival) <= engine.need(place.handle) or self._way(place) == NONE
@@ -135,7 +135,7 @@ class Reader:
         return distance
 
     def _least_distance(self, handle: int) -> int:
-        """Return the bytes in which the string could end if any would do. No piece need be sought under that."""
+        """Return the bytes in which the string could end if any would do. No piece is shorter."""
         passed: list[int] = []
         while handle != NONE and handle not in self._least and handle not in passed[-1:]:
             byte, after = self._engine.plan_step(handle)

@@ -2,8 +2,8 @@
 
 A piece is known by where its occurrences end, and one more character narrows those with one comparison. The
 tokens that can follow it come from walking the vocabulary's trie at all those places at once, a level at a
-time. So nothing is built up front, and a step costs in step with the occurrences: all of the text at a quote's
-start, and a handful after that.
+time. So nothing is built up front, and a step costs in step with the occurrences: all of the text at a
+quote's start, and a handful after that.
 """
 
 from __future__ import annotations
@@ -128,7 +128,7 @@ def _is_spelled(spelling: bytes, vocabulary: Vocabulary) -> bool:
 @lru_cache(maxsize=16384)
 def _steps(character: str, vocabulary: Vocabulary) -> dict[bytes, str]:
     """Return a character's entries in `following`. One that the vocabulary cannot spell has none."""
-    trie, steps = trie_of(vocabulary), {}
+    trie, steps = trie_of(vocabulary), dict[bytes, str]()
     for spelling in spellings(character):
         if _is_spelled(spelling, vocabulary) or any(spelling in token for token in trie.ids):
             steps |= {spelling[:length]: "" for length in range(1, len(spelling))} | {spelling: character}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -41,7 +42,7 @@ def request_for(body: Body, **fields: Any) -> Request:
         finish_in_budget=body.finish_in_budget,
         quote_from=body.quote_from,
         choice_probabilities=body.choice_probabilities,
-        fills_context=True,
+        default_max_tokens=sys.maxsize,
         id=request_id.get(),
         **fields,
     )

@@ -6,7 +6,7 @@ sits out a step and repeats no work. A call that raises has changed no sequence.
 
 from __future__ import annotations
 
-from collections import deque
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor
@@ -20,9 +20,13 @@ from sampler_service.backends.builtin.scores import score_tokens
 from sampler_service.backends.builtin.sequence import Feed, Sequence
 from sampler_service.core.events import TokenScore
 from sampler_service.core.metrics import Metrics
-from sampler_service.guidance.drafts import LONGEST_DRAFT
 
 _SCORED_AT_ONCE = 64  # rows of logits
+_Place = tuple[Sequence, int]  # after so many of its tokens
+
+
+def _drafted(sequence: Sequence) -> range:
+    return range(len(sequence.tokens) - sequence.tentative, len(sequence.tokens) + 1)
 
 
 class Decoder:
@@ -39,43 +43,51 @@ class Decoder:
         self.can_rewind, self.check = network.batches, network.check
         self._runner, self._head, self._vocabulary, self._metrics = runner, network.head, vocabulary, metrics
         self._masks = DeviceMasks(device_masks, len(vocabulary), network.head.device)
-        self._features: dict[Sequence, deque[Tensor]] = {}  # after its last tokens, the tentative too
-        self._ahead: dict[Sequence, dict[int, Tensor]] = {}  # logits within its draft, by its length there
+        # Each is by the number of tokens that it comes after.
+        self._features: dict[Sequence, dict[int, Tensor]] = {}
+        self._ahead: dict[Sequence, dict[int, Tensor]] = {}  # logits within a draft
 
-    def forward(self, batch: dict[Sequence, Feed]) -> list[tuple[Sequence, TokenScore | None]]:
-        """Run one pass. Return, in order, the scores of the unscored tokens that it reached."""
+    def forward(self, batch: dict[Sequence, Feed]) -> None:
         lines = iter(self._runner.forward([*batch.values()]))
-        unscored: list[tuple[Sequence, int, Tensor]] = []  # with the token, and the features before it
-        last: list[tuple[Sequence, Tensor]] = []
         for sequence, feed in batch.items():
-            if sequence.unscored and sequence.first_read < feed.start:  # a jump that came after its pass
-                unscored.append((sequence, feed.tokens[0], self._features[sequence][-1]))
-            end = feed.start + len(feed.tokens)
-            for position in range(end - feed.reads + 1, end + 1):
-                if position < len(sequence.tokens) - sequence.tentative:
-                    unscored.append((sequence, sequence.tokens[position], next(lines)))
-                else:
-                    last.append((sequence, next(lines)))
-        scores: list[tuple[Sequence, TokenScore | None]] = []
-        for start in range(0, len(unscored), _SCORED_AT_ONCE):
-            owners, tokens, before = zip(*unscored[start : start + _SCORED_AT_ONCE], strict=True)
-            logits, counts = self._head.logits(torch.stack(before)), [s.alternatives or 0 for s in owners]
-            scores += zip(owners, score_tokens(logits, tokens, None, counts, self._vocabulary), strict=True)
-
-        for sequence, feed in batch.items():
-            sequence.fed = feed.start + len(feed.tokens)
+            sequence.fed = end = feed.start + len(feed.tokens)
+            kept = {
+                at: line for at, line in self._features.get(sequence, {}).items() if at > sequence.first_read
+            }
+            self._features[sequence] = kept | {at: next(lines) for at in range(end - feed.reads + 1, end + 1)}
             self._ahead.pop(sequence, None)
-        for sequence, features in last:
-            self._features.setdefault(sequence, deque(maxlen=LONGEST_DRAFT + 1)).append(features)
         self._metrics.batch_size.observe(len(batch))
         self._metrics.tokens.labels("fed").inc(sum(len(feed.tokens) for feed in batch.values()))
+
+    def score(self, sequences: list[Sequence]) -> list[tuple[Sequence, TokenScore | None]]:
+        """Return, in order, the scores of the unscored tokens that the model has reached."""
+        places = [(each, at) for each in sequences for at in each.scorable]
+        scores: list[tuple[Sequence, TokenScore | None]] = []
+        for start in range(0, len(places), _SCORED_AT_ONCE):
+            own = places[start : start + _SCORED_AT_ONCE]
+            owners, tokens = [each for each, _ in own], [each.tokens[at] for each, at in own]
+            logits = self._logits(own, _drafted)
+            counts = [each.alternatives or 0 for each in owners]
+            scores += zip(owners, score_tokens(logits, tokens, None, counts, self._vocabulary), strict=True)
         return scores
 
     def sample(self, samples: list[Sample]) -> list[tuple[int, TokenScore | None] | None]:
         """Return each sample's token and its score if wanted, or None where the logits are not finite."""
         sequences, masks = [each.sequence for each in samples], [each.guide.mask for each in samples]
         scored = [row for row, each in enumerate(sequences) if each.alternatives is not None]
-        logits, biases = self._logits(samples, may_restrict=not scored), self._masks.biases(masks)
+        places = [(each, len(each.tokens) - each.tentative) for each in sequences]
+        lacking = [
+            mask
+            for mask, (each, at) in zip(masks, places, strict=True)
+            if at not in self._ahead.get(each, ())
+        ]
+        only = self._masks.few_ids(lacking) if lacking and not scored and self._head.can_restrict else None
+        self._metrics.restricted_draws.inc(only is not None)
+        choices = {each.sequence: each.broad_choices for each in samples}
+        logits = self._logits(
+            places, lambda each: choices[each] if each.alternatives is None else _drafted(each), only
+        )
+        biases = self._masks.biases(masks)
         raw = logits[scored]
         tokens = sample_tokens(logits.add_(biases), samples)
         scores: dict[int, TokenScore | None] = {}
@@ -96,25 +108,25 @@ class Decoder:
         self._features.pop(sequence, None)
         self._ahead.pop(sequence, None)
 
-    def _logits(self, samples: list[Sample], *, may_restrict: bool) -> Tensor:
-        """Where the whole head must run, it also runs for the later choices in those samples' drafts."""
-        places = [(each.sequence, len(each.sequence.tokens) - each.sequence.tentative) for each in samples]
+    def _logits(
+        self, places: list[_Place], later: Callable[[Sequence], Iterable[int]], only: Tensor | None = None
+    ) -> Tensor:
+        """Where the whole head must run, it also runs for the `later` places in those sequences' drafts."""
         known = {(each, at): ahead[at] for each, at in places if at in (ahead := self._ahead.get(each, {}))}
-        lacking = {place: each for place, each in zip(places, samples, strict=True) if place not in known}
-        if lacking:
-            wanted, only = [*lacking], None
-            if may_restrict and self._head.can_restrict:
-                only = self._masks.few_ids([sample.guide.mask for sample in lacking.values()])
-            for (each, at), sample in lacking.items() if only is None else ():
-                wanted += [
-                    (each, later) for later in sample.broad_choices if at < later <= at + each.tentative
-                ]
-            features = torch.stack([self._features[each][at - len(each.tokens) - 1] for each, at in wanted])
-            logits = self._head.logits(features, only)
-            self._metrics.restricted_draws.inc(only is not None)
+        if lacking := [place for place in places if place not in known]:
+            lasts = dict(lacking) if only is None else {}
+            ahead_of = [
+                (each, at)
+                for each, last in lasts.items()
+                if each.tentative
+                for at in later(each)
+                if last < at <= each.fed
+            ]
+            wanted = lacking + ahead_of
+            logits = self._head.logits(torch.stack([self._features[each][at] for each, at in wanted]), only)
             if wanted == places:
                 return logits
             known |= zip(wanted, logits, strict=True)
-            for each, at in wanted[len(lacking) :]:
+            for each, at in ahead_of:
                 self._ahead.setdefault(each, {})[at] = known[each, at]
         return torch.stack([known[place] for place in places])

@@ -24,8 +24,7 @@ class Sample:
         request, seed = prepared.request, prepared.request.sampling.seed
         self.sequence = sequence
         self.transcript = Transcript(prepared, number)
-        # A forced token's score comes with the pass that feeds it, which for a draft would be too early.
-        self.guide = Guide(prepared, self.transcript, habits if sequence.alternatives is None else None)
+        self.guide = Guide(prepared, self.transcript, habits)
         self.sampling = request.sampling
         self.generator = np.random.default_rng(None if seed is None else [seed % 2**64, number])
         self.move_seconds = 0.0  # a running mean
@@ -43,7 +42,9 @@ class Sample:
     @property
     def is_due(self) -> bool:
         """Whether its next token can be sampled now."""
-        return self.sequence.is_fed and not (self.guide.is_moving or self.guide.is_done)
+        return self.sequence.is_fed and not (
+            self.sequence.unscored or self.guide.is_moving or self.guide.is_done
+        )
 
     @property
     def may_confirm(self) -> bool:

@@ -42,6 +42,11 @@ class Sequence:
         return len(self.tokens) - self.unscored - self.tentative - 1
 
     @property
+    def scorable(self) -> range:
+        """The places of the unscored tokens that come right after some that are fed."""
+        return range(self.first_read + 1, min(len(self.tokens) - self.tentative, self.fed + 1))
+
+    @property
     def settled(self) -> list[int]:
         return self.tokens[: len(self.tokens) - self.tentative]
 

@@ -16,7 +16,7 @@ from sampler_service.backends.builtin.decoder import Decoder
 from sampler_service.backends.builtin.group import Group, Sample
 from sampler_service.backends.builtin.mover import Mover
 from sampler_service.backends.builtin.scheduler import Scheduler
-from sampler_service.backends.builtin.sequence import Feed, Sequence
+from sampler_service.backends.builtin.sequence import Sequence
 from sampler_service.core.errors import GenerationError
 from sampler_service.core.metrics import Metrics
 from sampler_service.core.stream import Stream
@@ -55,11 +55,13 @@ class StepLoop:
         self._draft()
 
         batch = self._scheduler.schedule()
-        self._isolate(lambda sequences: self._forward({each: batch[each] for each in sequences}), batch)
+        self._isolate(
+            lambda sequences: self._decoder.forward({each: batch[each] for each in sequences}), batch
+        )
         self._take_slow_moves()
         # Each token is fed in the next step, unless it confirms a tentative one: that sample goes again.
         # Those that may do so go first, on the restricted head, so that the whole head runs once a step.
-        while due := [sample for sample in self._running() if sample.is_due]:
+        while due := self._score_and_find_due():
             first = [sample for sample in due if sample.may_confirm] or due
             self._isolate(self._sample, [sample.sequence for sample in first])
         is_busy = bool(batch or self._changed)
@@ -98,9 +100,15 @@ class StepLoop:
             except Exception as error:
                 self._fail(group, error)
 
-    def _forward(self, batch: dict[Sequence, Feed]) -> None:
-        scores = self._decoder.forward(batch)
-        for sequence, score in scores:
+    def _score_and_find_due(self) -> list[Sample]:
+        """Forced tokens get their scores first, as a transcript takes scores in order."""
+        self._isolate(
+            self._score, [each for each in self._scheduler.running if each.unscored and each.scorable]
+        )
+        return [sample for sample in self._running() if sample.is_due]
+
+    def _score(self, sequences: list[Sequence]) -> None:
+        for sequence, score in self._decoder.score(sequences):
             with self._changing(sequence) as group:
                 if group is None or not sequence.fed:
                     continue

@@ -46,6 +46,8 @@ def engine_options(settings: ModelSettings, limits: SamplerLimits) -> dict[str, 
                 raise ModelError(
                     f"{name} is for the built-in back end; with vLLM, use {_OWN_FLAGS[flag.name]}"
                 )
+    if settings.dtype == "int8":
+        raise ModelError("--dtype int8 is for the built-in back end; with vLLM, use the option quantization")
     options = None
     with suppress(ValueError, RecursionError):
         options = json.loads(settings.backend_options or "{}")

@@ -1,8 +1,9 @@
 """The fast path on a CPU: Llama and its near relations, in few operators and with narrow weights.
 
-In a small model, transformers' modules spend as long in Python as in arithmetic. Here a layer is four products
-and a dozen operators. Query, key and value are one product, and so are gate and up. Each head's channels are
-reordered so that its rotation is one complex product. The last layer runs only for the tokens that are read.
+In a small model, transformers' modules spend as long in Python as in arithmetic. Here a layer is four
+products and a dozen operators. Query, key and value are one product, and so are gate and up. Each head's
+channels are reordered so that its rotation is one complex product. The last layer runs only for the tokens
+that are read.
 
 It copies its weights from transformers' model, and is used only if it gives that model's logits on a probe.
 A probe is short, so only the families that have nothing else in a long context are tried.
@@ -82,7 +83,7 @@ class DenseBody:
             rotated = parts[:, :turned]
             if layer.head_norms is not None:
                 rotated.copy_(self._normed(rotated, layer.head_norms))
-            torch.view_as_complex(rotated.unflatten(2, (-1, 2))).mul_(turns)
+            torch.view_as_complex(torch.unflatten(rotated, 2, (-1, 2))).mul_(turns)
             query, key, value = parts.transpose(0, 1)[None].tensor_split((heads, turned), 1)
             mixed = step.attend(number, query, key, value, self._scale).view(len(states), -1)
             if number + 1 == len(self._layers):
@@ -95,7 +96,8 @@ class DenseBody:
         return self._normed(states, self._norm)
 
     def _normed(self, states: Tensor, weight: Tensor) -> Tensor:
-        scales = torch.linalg.vecdot(states, states).div_(states.shape[-1]).add_(self._epsilon).rsqrt_()
+        squares: Tensor = torch.linalg.vecdot(states, states)
+        scales = squares.div_(states.shape[-1]).add_(self._epsilon).rsqrt_()
         return (states * scales.unsqueeze(-1)).mul_(weight)
 
     def _layer(self, layer: Any, pack: Pack, pack_up: Pack, pack_down: Pack) -> _Layer:

@@ -1,0 +1,170 @@
+"""Ask a question of each row of a CSV or JSON Lines file.
+
+The output has the input's rows in order, each with its `answer` or an `error`. If the command is stopped, run
+it again, and it goes on where it was. Replies are greedy, and the model is told a schema's fields.
+
+examples:
+  guiderail batch mail.csv --output out.csv --prompt 'Is {text} spam?' --choice yes --choice no
+  guiderail batch notes.jsonl --output out.jsonl --prompt 'Extract the details: {note}' \\
+      --json-schema booking.json --quote-from '{note}' --confidence
+"""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import hashlib
+import re
+import sys
+from contextlib import closing
+from itertools import islice, tee
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from guiderail.cli import local_services
+from guiderail.cli.batch.output import Output, as_text
+from guiderail.cli.batch.rows import Row, Rows, matching
+from guiderail.cli.constraint_flags import add_constraint_flags, constraint_from, tools_from
+from guiderail.cli.terminal import note
+from guiderail.errors import GuiderailError, ServiceError
+from guiderail.replies.reader import Call
+from guiderail.service.exits import Exit, InputError
+from guiderail.service.flags import FlagParser, whole_number
+
+if TYPE_CHECKING:
+    from guiderail.client import Client
+    from guiderail.client.asking.question import Item, Question
+
+_PLACE = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
+_SETTINGS = (
+    "max_tokens",
+    "seed",
+    "temperature",
+    "top_k",
+    "top_p",
+    "tools",
+    "tool_choice",
+    "reason",
+    "min_confidence",
+)
+_JOB = *_SETTINGS, "prompt", "system", "quote_from", "confidence", "encoding"
+_ROW_FAULTS = (
+    "INVALID_ARGUMENT",
+    "INTERNAL",
+)  # any other failure is the service's, and a later run may not meet it
+
+
+def add_arguments(parser: FlagParser) -> None:
+    local_services.add_sampler_flags(parser)
+    add = parser.add_argument
+    add("input", metavar="IN", type=Path, help="a CSV file with a header, or JSON Lines")
+    add("--output", metavar="OUT", type=Path, required=True, help="a .jsonl, .csv or .tsv file")
+    add("--prompt", metavar="P", required=True, help="the question; {name} stands for a column")
+    add("--system", metavar="S", help="a system message")
+    add("--quote-from", metavar="P", help='the source of strings with "x-quote", such as {text}')
+    add("--reason", action="store_true", help="let the model work each answer out in its own words first")
+    add("--confidence", action="store_true", help="add the answer's probability, and each field's")
+    add(
+        "--min-confidence",
+        type=_probability,
+        metavar="P",
+        help="leave out optional fields that are less likely",
+    )
+    add("--encoding", metavar="E", default="utf-8", help="the input's (default: %(default)s)")
+    add(
+        "--concurrency",
+        type=whole_number(1, 1024),
+        metavar="N",
+        default=64,
+        help="rows asked at once (default: %(default)s)",
+    )
+    add_constraint_flags(parser, required=False)
+    local_services.add_sampling_flags(parser, max_tokens=1024, temperature=0)
+
+
+def _probability(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise argparse.ArgumentTypeError(f"{text} is not from 0 to 1")
+    return float(text)
+
+
+def _columns_in(template: str | None) -> list[str]:
+    return [found[1] for found in _PLACE.finditer(template or "") if found[1] is not None]
+
+
+def _item(row: Row, args: argparse.Namespace, columns: dict[str, str]) -> Item | GuiderailError:
+    """`columns` are by their names in the templates."""
+    texts = {name: as_text(row.get(column)) for name, column in columns.items()}
+    if not any(texts[name].strip() for name in _columns_in(args.prompt)):
+        return InputError(f"the row has nothing in {' or '.join(dict.fromkeys(columns.values()))}")
+
+    def fill(template: str) -> str:
+        return _PLACE.sub(lambda found: found[0][0] if found[1] is None else texts[found[1]], template)
+
+    messages = [{"role": "system", "content": args.system}] * bool(args.system)
+    return [*messages, {"role": "user", "content": fill(args.prompt)}], args.quote_from and fill(
+        args.quote_from
+    )
+
+
+def _added(answer: Any, with_confidence: bool) -> Row:
+    if isinstance(answer, ServiceError) and answer.code not in _ROW_FAULTS:
+        raise answer
+    if isinstance(answer, GuiderailError):
+        return {"error": str(answer)}
+    value = answer.value if with_confidence else answer
+    if isinstance(value, list) and value and isinstance(value[0], Call):
+        value = [{"name": call.name, "arguments": call.arguments} for call in value]
+    added = {"answer": value}
+    if with_confidence:
+        fields = {path: round(chance, 4) for path, chance in answer.field_confidence.items()}
+        added |= {"confidence": round(answer.confidence, 4), "field_confidence": fields}
+    return added
+
+
+def _answer(client: Client, question: Question, rows: Rows, output: Output, args: argparse.Namespace) -> None:
+    from tqdm import tqdm
+
+    named = _columns_in(args.prompt) + _columns_in(args.quote_from)
+    columns = {name: matching(name, rows.columns)[0] for name in named}
+    asked, written = tee(islice(rows, output.done, None))
+    answers = client._answers(question, (_item(row, args, columns) for row in asked), args.concurrency)
+    pause = 0.2 if sys.stderr.isatty() else 10
+    with closing(answers), tqdm(total=rows.total, initial=output.done, unit="row", mininterval=pause) as bar:
+        for answer, row in zip(answers, written, strict=True):
+            added = _added(answer, args.confidence)
+            output.begin()
+            output.write(row, added)
+            bar.update()
+
+
+def run(args: argparse.Namespace) -> Exit:
+    from guiderail.client.asking.question import Question
+
+    args.tools, constraint = tools_from(args), constraint_from(args)
+    if not _columns_in(args.prompt):
+        raise InputError("--prompt names no column, so every row would get one answer: write it as {name}")
+    if args.reason and not (constraint or args.tools):
+        raise InputError("--reason goes with a constraint")
+    settings = {name: getattr(args, name) for name in _SETTINGS}
+    question = Question(
+        constraint or str, settings, is_scored=args.confidence, has_source=args.quote_from is not None
+    )
+    rows = Rows(args.input, args.encoding, _columns_in(args.prompt) + _columns_in(args.quote_from))
+    with args.input.open("rb") as file:
+        job = {"input": hashlib.file_digest(file, "sha256").hexdigest()}
+    job["constraint"] = as_text(constraint and [type(constraint).__name__, *dataclasses.astuple(constraint)])
+    job |= {f"--{name.replace('_', '-')}": getattr(args, name) for name in _JOB}
+    added = ["answer", *["confidence", "field_confidence"] * args.confidence, "error"]
+
+    with Output(args.output, rows, added, job) as output:
+        output.require_same({"model": args.model} if args.model else {})
+        if output.done:
+            note(f"{args.output} has {output.done:,} of the {rows.total:,} rows already.")
+        if output.done < rows.total:
+            with local_services.sampler_client(args, constraint) as (client, model):
+                output.require_same({"model": model.name, "dtype": model.dtype})
+                _answer(client, question, rows, output, args)
+        output.begin()
+    note(f"{args.output} has all {output.done:,} rows, {output.failed:,} of them with an error.")
+    return Exit.NO if output.failed else Exit.OK
