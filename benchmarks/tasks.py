@@ -51,7 +51,7 @@ def generated(client, prompt, constraint, read, most=256, **settings):
 
 def asked(client, prompt, wanted, read=lambda value: value, **settings):
     answer = client.ask(prompt, wanted, confidence=True, **settings)
-    confidence = answer.field_confidence or {"": answer.confidence}
+    confidence = answer.field_confidence | {"": answer.confidence}
     return Outcome(read(answer.value), answer.result.completion_tokens, confidence)
 
 
@@ -72,7 +72,7 @@ def slots(corpus):
         return create_model("Details", **dict.fromkeys(fields, (kind | None, None)))
 
     def plain(row):
-        return f"Extract the details: {row['text']}"
+        return f'Extract the details from this text: "{row["text"]}"'
 
     def keyed(row):
         return f"{plain(row)}\n\nReply in JSON, with any of these keys: {', '.join(row['fields'])}."
@@ -102,9 +102,8 @@ def slots(corpus):
         "unguided": lambda client, row: generated(client, keyed(row), None, partial(lenient, row)),
         "plain guided": partial(guided, is_tuned=False),
         "tuned": partial(guided, is_tuned=True),
+        "ask, min_confidence=0": partial(ask, min_confidence=0),
         "ask": ask,
-        "ask, min_confidence=0.3": partial(ask, min_confidence=0.3),
-        "ask, Quote, min_confidence=0": partial(ask, kind=Quote, min_confidence=0),
         "ask, Quote": partial(ask, kind=Quote),
     }
     score = lambda row, value: (2 * sum(judge(row, value).values()), len(value) + len(row["answer"]))  # noqa: E731

@@ -152,7 +152,7 @@ class Client(Connection):
             prompt: The user's message, or a whole chat.
             confidence: Return an `Answer`, with the value's probability and each field's.
             settings: Those of `generate`; `reason=True`, to let the model answer in its own words first; and
-                `min_confidence`, under which an optional field is left out.
+                `min_confidence`, under which an optional field is left out as a guess.
 
         Raises:
             AnswerError: One of the type's own validators refused the reply.

@@ -5,16 +5,17 @@ from __future__ import annotations
 import json
 import math
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeAlias, TypeVar, cast
 
 from guiderail.client.asking import schemas
 from guiderail.client.asking.fields import ALTERNATIVES, Chances, Field, Path
+from guiderail.client.asking.wording import Notes, lead_for, notes_on
 from guiderail.client.requests import Prompt, Settings, build_request
 from guiderail.client.results import FinishReason, Result, read_result
-from guiderail.constraints import Choice, Constraint, JsonSchema, ShapedReply
+from guiderail.constraints import Choice, Constraint, JsonSchema, Regex, ShapedReply
 from guiderail.constraints.quote import SOURCE_KEY
 from guiderail.constraints.schema_text import dump_schema, parse_json
 from guiderail.errors import AnswerError, ConstraintError, GuiderailError
@@ -26,13 +27,9 @@ Item: TypeAlias = tuple[Prompt, str | None]  # with its source
 
 DEFAULT_CONCURRENCY = 64
 _MAX_TOKENS, _REASONING_TOKENS = 1024, 512
-_LEAST_QUOTE_CONFIDENCE = 0.3
-
-_FORM = "Reply with JSON that is valid under this JSON Schema."
-_FORM_AFTER_REASONS = "Work the answer out in your own words. It is then to be given under this JSON Schema."
-_OMISSIONS = " Leave out what is not known."
-_REMINDER = f'Reply in JSON, with the best option under the key "{schemas.ANSWER}".'
-_REASONS_FIRST = "Think step by step."
+# Small models fill optional fields with guesses. Under these confidences, far more are wrong than right.
+_LEAST_FOR_QUOTES, _LEAST_FOR_OTHERS = 0.2, 0.1
+_LONGEST_GUESS = 40  # bytes; longer text in the model's own words is unlikely for its length alone
 
 
 @dataclass(frozen=True)
@@ -60,23 +57,26 @@ class Question:
         given: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
         self.timeout: float | None = given.get("timeout")
         self._reasons = given.pop("reason", False)
-        self._least: float | None = given.pop("min_confidence", None)
+        self._least: float | None = given.pop("min_confidence", 0 if given.get("temperature") else None)
         if self._least is not None and not 0 <= self._least <= 1:
             raise ValueError(f"min_confidence must be from 0 to 1, not {self._least}")
         self._constraint: Constraint | None = wanted if isinstance(wanted, Constraint) else None
         self._schema: Any = None
         self._is_wrapped = self._is_plain = self._has_quotes = False
-        self._notes = "", ""  # for the system's turn, and for the end of the user's
+        self._notes, self._lead = Notes(), ""
         if isinstance(wanted, Choice):
             self._take_schema(JsonSchema({"enum": [*wanted.options]}))
         elif isinstance(wanted, JsonSchema):
             self._take_schema(wanted)
+        elif isinstance(wanted, Regex) and not self._reasons:
+            self._notes, self._lead = Notes(user="Reply with only the answer."), lead_for(wanted.pattern)
+            self._constraint = Regex(f"{self._lead}(?:{wanted.pattern})") if self._lead else wanted
         elif isinstance(wanted, str | dict | bool):
             raise ConstraintError("ask takes a type or a constraint: for a schema, pass JsonSchema(schema)")
         elif self._constraint is None and wanted is not str:
             self._take_schema(JsonSchema(wanted))
         if not given.pop("schema_in_prompt", True):
-            self._notes = "", ""
+            self._notes = Notes()
 
         defaults: dict[str, Any] = {"temperature": 0}
         if self._reasons and (self._constraint or given.get("tools")):
@@ -94,7 +94,7 @@ class Question:
 
     def request(self, prompt: Prompt, source: str | None) -> GenerateRequest:
         settings = self._settings | {"quote_from": source}
-        request = build_request(_with_notes(prompt, *self._notes), self._constraint, 1, settings)
+        request = build_request(self._notes.added_to(prompt), self._constraint, 1, settings)
         request.default_max_tokens = _MAX_TOKENS
         return request
 
@@ -116,7 +116,11 @@ class Question:
             warnings.warn("a reply was ended early to fit its budget; max_tokens allows more", stacklevel=4)
         if self._schema is not None and not result.tool_calls:
             return self._read_json(result)
-        value = result.parsed if isinstance(self._constraint, ShapedReply) else result.calls or result.text
+        value = (
+            result.parsed
+            if isinstance(self._constraint, ShapedReply)
+            else result.calls or result.text.removeprefix(self._lead)
+        )
         return Answer(value, Chances(result).whole(), {}, result)
 
     def _take_schema(self, wanted: JsonSchema) -> None:
@@ -133,28 +137,22 @@ class Question:
         schema = schemas.closed(schema)
         outer, self._is_plain = schemas.wrapped(schema), schemas.is_plain(schema)
         self._schema, self._is_wrapped = outer or schema, outer is not None
-        parts = schemas.parts(self._schema)
+        parts = [*schemas.parts(self._schema)]
         self._has_quotes = any(part.get("x-quote") is True for part in parts)
+        self._descriptions = {
+            str(part["description"]).strip(".").casefold() for part in parts if "description" in part
+        }
         # In the schema's order, a model that begins with a later key has lost the optional ones before it.
         has_optional = any(map(schemas.optional_keys, parts))
         self._constraint = replace(wanted, schema=self._schema, any_order=wanted.any_order or has_optional)
-        self._notes = self._describe(has_optional)
-
-    def _describe(self, has_optional: bool) -> tuple[str, str]:
-        shown = schemas.shown(self._schema)
-        value = shown["properties"][schemas.ANSWER] if self._is_wrapped else {}
-        text = json.dumps(shown, ensure_ascii=False)
-        if self._reasons:
-            return (
-                ("", "") if value.keys() == {"type"} else (f"{_FORM_AFTER_REASONS}\n{text}", _REASONS_FIRST)
-            )
-        is_choice = any("enum" in each for each in schemas.branches(value, shown))
-        return f"{_FORM}{_OMISSIONS * has_optional}\n{text}", _REMINDER * is_choice
+        self._notes = notes_on(self._schema, is_wrapped=self._is_wrapped, reasons=self._reasons)
 
     def _may_prune(self) -> bool:
-        if not (self._is_plain and (self._has_quotes if self._least is None else self._least)):
+        if not self._is_plain or self._least == 0:
             return False
-        return any(schemas.optional_keys(part) or _is_nullable(part) for part in schemas.parts(self._schema))
+        return any(
+            schemas.optional_keys(part) or schemas.is_nullable(part) for part in schemas.parts(self._schema)
+        )
 
     def _read_json(self, result: Result) -> Answer[Any]:
         text, root = result.text, Field.read(result.text)
@@ -167,9 +165,8 @@ class Question:
                 own = schemas.at(self._schema, leaf.path) if self._is_plain else []
                 is_quote = text[leaf.start] == '"' and any(each.get("x-quote") is True for each in own)
                 chances[leaf.path] = scores.of(leaf, is_quote=is_quote)
-                least = _LEAST_QUOTE_CONFIDENCE * is_quote if self._least is None else self._least
-                if own and chances[leaf.path] < least and text[leaf.start : leaf.end] != "null":
-                    changes |= self._without(leaf.path, own)
+                if own and chances[leaf.path] < self._least_for(text[leaf.start : leaf.end], is_quote):
+                    changes |= self._without(leaf.path)
 
         def answer(changes: dict[Path, str | None]) -> Answer[Any]:
             value = self._validate(root.written(text, changes), context={SOURCE_KEY: result.quotes})
@@ -185,7 +182,16 @@ class Question:
         except Exception as error:  # a validator may raise anything
             raise AnswerError(f"the reply {text[:300]!r} is refused: {error}", text=text) from error
 
-    def _without(self, path: Path, own: list[schemas.Schema]) -> dict[Path, str | None]:
+    def _least_for(self, value: str, is_quote: bool) -> float:
+        if value == "null":
+            return 0
+        if value.strip('".').casefold() in self._descriptions and not is_quote:
+            return 0 if self._least == 0 else math.inf
+        if self._least is not None:
+            return self._least
+        return _LEAST_FOR_QUOTES if is_quote else _LEAST_FOR_OTHERS * (len(value.encode()) <= _LONGEST_GUESS)
+
+    def _without(self, path: Path) -> dict[Path, str | None]:
         """Return the change that leaves a member out or makes it null, if the schema allows either."""
         if not path or isinstance(name := path[-1], int):
             return {}
@@ -193,36 +199,10 @@ class Question:
         declared = [each["properties"][name] for each in holders if name in each.get("properties", {})]
         if declared and not any(name in each.get("required", ()) for each in holders):
             return {path: None}
-        takes_null = [any(map(_is_nullable, schemas.branches(each, self._schema))) for each in declared]
+        takes_null = [
+            any(map(schemas.is_nullable, schemas.branches(each, self._schema))) for each in declared
+        ]
         return {path: "null"} if takes_null and all(takes_null) else {}
-
-
-def _is_nullable(part: schemas.Schema) -> bool:
-    kinds = part.get("type")
-    return "null" in (kinds if isinstance(kinds, list) else [kinds]) and not {"enum", "const"} & part.keys()
-
-
-def _with_notes(prompt: Prompt, first: str, last: str) -> Prompt:
-    """The schema goes in the system's turn, where all the prompts of a batch share its cache."""
-    if not isinstance(prompt, str | Sequence):
-        raise TypeError(f"a prompt is text or a list of messages, not {type(prompt).__name__}")
-    if isinstance(prompt, str):
-        prompt = [{"role": "user", "content": prompt}] * bool(prompt)
-    messages = [*prompt]
-    if not messages or not all(isinstance(each, Mapping) for each in messages):
-        return messages  # which is refused
-    if last and messages[-1].get("role") == "user":
-        messages[-1] = _extended(messages[-1], last)
-    if first and messages[0].get("role") in ("system", "developer"):
-        messages[0] = _extended(messages[0], first)
-    elif first:
-        messages.insert(0, {"role": "system", "content": first})
-    return messages
-
-
-def _extended(message: Mapping[str, Any], note: str) -> Mapping[str, Any]:
-    content = message.get("content")
-    return {**message, "content": f"{content}\n\n{note}"} if isinstance(content, str) else message
 
 
 def items_of(prompts: Iterable[Prompt], sources: str | Iterable[str] | None) -> list[Item]:

@@ -1,4 +1,4 @@
-"""A type's JSON Schema as `ask` enforces it, and as it shows it to the model."""
+"""A type's JSON Schema as `ask` enforces it."""
 
 from __future__ import annotations
 
@@ -18,38 +18,40 @@ _TANGLING = {
     *("allOf", "not", "if", "contains", "patternProperties", "minProperties", "unevaluatedProperties"),
     *("dependencies", "dependentRequired", "dependentSchemas", "$dynamicRef", "$recursiveRef"),
 }
-_UNSHOWN = "title", "$schema", "$id", "$comment", "discriminator", "x-quote", "default"
-_MOST_SHOWN_OPTIONS = 200
 
 
-def _mapped(schema: Any, change: Callable[[Schema], Schema]) -> Any:
+def mapped(schema: Any, change: Callable[[Schema], Schema]) -> Any:
     """Return a copy with each subschema changed, the inner ones first."""
     if isinstance(schema, list):
-        return [_mapped(each, change) for each in schema]
+        return [mapped(each, change) for each in schema]
     if not isinstance(schema, dict):
         return schema
-    inner = {key: _mapped(schema[key], change) for key in _NESTED if key in schema}
+    inner = {key: mapped(schema[key], change) for key in _NESTED if key in schema}
     for key in _MAPS:
         if isinstance(schema.get(key), dict):
-            inner[key] = {name: _mapped(each, change) for name, each in schema[key].items()}
+            inner[key] = {name: mapped(each, change) for name, each in schema[key].items()}
     return change(schema | inner)
 
 
-def parts(schema: Any) -> list[Schema]:
-    found: list[Schema] = []
-
-    def keep(part: Schema) -> Schema:
-        found.append(part)
-        return part
-
-    _mapped(schema, keep)
-    return found
+def parts(schema: Any) -> Iterator[Schema]:
+    """Yield the subschemas that `mapped` changes."""
+    if isinstance(schema, dict):
+        yield schema
+        maps = [[*schema[key].values()] for key in _MAPS if isinstance(schema.get(key), dict)]
+        schema = [*map(schema.get, _NESTED), *maps]
+    for each in schema if isinstance(schema, list) else ():
+        yield from parts(each)
 
 
 def optional_keys(part: Schema) -> set[str]:
     properties, required = part.get("properties"), part.get("required")
     declared = set(properties) if isinstance(properties, dict) else set()
     return declared - set(map(str, required if isinstance(required, list) else ()))
+
+
+def is_nullable(part: Schema) -> bool:
+    kinds = part.get("type")
+    return "null" in (kinds if isinstance(kinds, list) else [kinds]) and not {"enum", "const"} & part.keys()
 
 
 def is_plain(schema: Any) -> bool:
@@ -73,16 +75,16 @@ def closed(schema: Any) -> Any:
     """Forbid undeclared keys, wherever the schema is silent on them."""
     if not is_plain(schema):
         return schema
-    return _mapped(
+    return mapped(
         schema, lambda part: part | {"additionalProperties": False} | part if "properties" in part else part
     )
 
 
 def wrapped(schema: Any) -> Schema | None:
-    """Return the schema as an object's one property, or None if it is an object's own or cannot be moved."""
+    """Return the schema as an object's one property, or None if it is a record's or cannot be moved."""
     if not isinstance(schema, dict):
         return None
-    is_object = any(each.get("type") == "object" or "properties" in each for each in branches(schema, schema))
+    is_object = any("properties" in each for each in branches(schema, schema))
     references = [str(part["$ref"]) for part in parts(schema) if "$ref" in part]
     may_move = all(each.startswith(("#/$defs/", "#/definitions/")) for each in references) and is_plain(
         schema
@@ -93,25 +95,6 @@ def wrapped(schema: Any) -> Schema | None:
     value = {key: each for key, each in schema.items() if key not in kept}
     outer = {"type": "object", "properties": {ANSWER: value}, "required": [ANSWER]}
     return outer | {"additionalProperties": False} | kept
-
-
-def shown(schema: Any) -> Any:
-    """Leave out what says nothing of the answer. A small model copies titles and defaults back as values."""
-
-    def trimmed(part: Schema) -> Schema:
-        kept = {key: value for key, value in part.items() if key not in _UNSHOWN}
-        if kept.get("additionalProperties") is False:
-            del kept["additionalProperties"]
-        if part.get("x-quote") is True:
-            kept.pop("minLength", None)
-        if isinstance(kept.get("enum"), list) and len(kept["enum"]) > _MOST_SHOWN_OPTIONS:
-            del kept["enum"]
-        match kept:
-            case {"anyOf": [dict() as only, {"type": "null"}], **rest} if part.get("default", "") is None:
-                return only | rest
-        return kept
-
-    return _mapped(schema, trimmed)
 
 
 def branches(schema: Any, root: Any) -> Iterator[Schema]:
