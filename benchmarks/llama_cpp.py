@@ -79,6 +79,7 @@ def our_server(model, dtype, threads):
         start_indexer(folder) as indexer,
         start_sampler(f"--indexer={indexer.address}", *flags, model=model) as sampler,
     ):
+        assert (sampler.client().model().dtype == "int8") == (dtype == "int8")
         yield sampler.http_url, [sampler.process.pid, indexer.process.pid]
 
 

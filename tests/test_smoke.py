@@ -6,6 +6,7 @@ import openai
 import pytest
 from pydantic import BaseModel
 
+from guiderail import Quote
 from harness.services import GRANITE, start_sampler
 
 pytestmark = pytest.mark.smoke
@@ -33,6 +34,26 @@ def test_a_reply_to_a_schema_over_grpc(sampler):
     asked = [{"role": "user", "content": "Maria Lopez is 34. Give her name and age as JSON."}]
     with sampler.client() as client:
         assert client.generate(asked, Person, temperature=0).parsed == Person(name="Maria Lopez", age=34)
+
+
+def test_questions_get_right_answers(sampler):
+    class Booking(BaseModel):
+        guest: Quote | None = None
+        nights: int | None = None
+        phone: Quote | None = None
+
+    text = "Maria Lopez would like a room in Lisbon for 3 nights."
+    with sampler.client() as client:
+        booking = client.ask(f"Extract the details: {text}", Booking, quote_from=text)
+        assert (booking.guest, booking.guest.end, booking.nights, booking.phone) == (
+            "Maria Lopez",
+            11,
+            3,
+            None,
+        )
+        assert client.ask_many(["When did the Berlin Wall fall?", "What is 3 + 4?"], int) == [1989, 7]
+        sum_ = "A pen costs 3 dollars. How much do 14 pens and a 5 dollar pad cost?"
+        assert client.ask(sum_, int, reason=True) == 47
 
 
 def test_a_tool_call_over_http(sampler):

@@ -2,14 +2,18 @@
 
 import asyncio
 import re
+from collections import Counter
+from itertools import product
 
 import pytest
+import torch
 
-from guiderail import JsonSchema, Regex
+from guiderail import JsonSchema, Regex, StructuralTag
 from sampler_service.backends.builtin.model import load_model
 from sampler_service.core.request import Reasoning
 from sampler_service.core.settings import ModelSettings
 from sampler_service.guidance.drafts import Drafter
+from sampler_service.guidance.guide import Guide
 from tests.sampler.rig import GPT2, Rig, ask, save_model
 
 FIELDS = {"kind": {"enum": ["cat", "dog"]}, "is_tame": {"type": "boolean"}, "name": {"maxLength": 6}}
@@ -30,7 +34,7 @@ def run(rig, *args, **options):
 
 
 def without_drafts(monkeypatch):
-    monkeypatch.setattr(Drafter, "draft", lambda *_: [])
+    monkeypatch.setattr(Guide, "draft", lambda *_: None)
 
 
 @pytest.mark.parametrize(
@@ -52,6 +56,54 @@ def test_drafts_take_fewer_passes_to_the_same_tokens(rig, model_name, monkeypatc
     assert passes < (0.7 if (model_name, options.get("temperature")) == (GPT2, 0) else 1) * plain_passes
 
 
+def test_scores_are_the_same_with_drafts(rig, monkeypatch):
+    options = {"max_tokens": 90, "temperature": 0, "top_logprobs": 2}
+    rig.one(PROMPT, PETS, **options)
+    before = rig.metric("batch_size_count")
+    drafted, passes = rig.one(PROMPT, PETS, **options), rig.metric("batch_size_count") - before
+    without_drafts(monkeypatch)
+    plain = rig.one(PROMPT, PETS, **options)
+    assert passes < rig.metric("batch_size_count") - before - passes
+    assert [each.token_id for each in drafted.scores] == [*plain.token_ids]
+    for name in ("logprob", "masked_mass"):
+        ours, theirs = ([getattr(score, name) for score in each.scores] for each in (drafted, plain))
+        assert ours == pytest.approx(theirs, abs=2e-3)
+
+
+def test_a_quote_is_drafted_from_its_source(small_model, monkeypatch):
+    source = "The quick brown fox jumps over the lazy dog, and then runs all the way home to its den."
+    quote = JsonSchema({"type": "string", "x-quote": True, "minLength": 70})
+    with Rig(small_model) as rig:
+        drafted, passes, _ = run(rig, "Quote:", quote, quote_from=source, temperature=0)
+        without_drafts(monkeypatch)
+        plain, plain_passes, _ = run(rig, "Quote:", quote, quote_from=source, temperature=0)
+    assert drafted == plain
+    assert passes <= plain_passes
+
+
+def test_sampled_frequencies_with_drafts_match_the_masked_distribution(rig, reference, monkeypatch):
+    (module, tokenizer), prompt, count = reference, "~|" * 12, 600
+    marks = [tokenizer.encode(each)[0] for each in "~|"]
+    either = {"type": "or", "elements": [{"type": "token", "token": each} for each in marks]}
+    constraint = StructuralTag({"type": "repeat", "min": 3, "max": 3, "content": either})
+    expected = {}
+    for tokens in product(marks, repeat=3):
+        logits = module(torch.tensor([[*tokenizer.encode(prompt), *tokens]])).logits[0, -4:-1, marks] / 2
+        expected[tokens] = float(logits.softmax(1)[range(3), [*map(marks.index, tokens)]].prod())
+    drafts, draft = [], Guide.draft
+    monkeypatch.setattr(Guide, "draft", lambda guide, _: drafts.append(draft(guide, 1000)) or drafts[-1])
+    options = {"temperature": 2, "token_healing": False, "n": 10}
+    samples = [
+        each for seed in range(count // 10) for each in rig.samples(prompt, constraint, seed=seed, **options)
+    ]
+    assert sum(bool(each and each.tokens) for each in drafts) > count / 4
+    seen = Counter(tuple(each.token_ids) for each in samples)
+    statistic = sum(
+        (seen[tokens] - count * share) ** 2 / (count * share) for tokens, share in expected.items()
+    )
+    assert statistic < 24.3  # chi-squared with 7 degrees of freedom, at 0.001
+
+
 def test_a_row_that_is_sent_back_to_the_queue_keeps_its_draft(rig, small_model):
     options = {"n": 4, "max_tokens": 80, "seed": 1, "temperature": 0.7}
     with Rig(small_model, kv_cache_mb=5, prefill_chunk=20) as tight:
@@ -68,9 +120,9 @@ def test_guesses_that_keep_failing_are_no_longer_fed(rig):
 
 def test_a_large_batch_feeds_no_guess(rig, monkeypatch):
     drafts = []
-    monkeypatch.setattr(Drafter, "draft", lambda *args: drafts.append(args) or [])
+    monkeypatch.setattr(Drafter, "draft", lambda *args: drafts.append(args))
     options = {"max_tokens": 20, "temperature": 0, "finish_in_budget": False}
-    rig.samples(PROMPT, PETS, n=8, **options)
+    rig.samples(PROMPT, PETS, n=16, **options)
     crowded = len(drafts)
     rig.samples(PROMPT, PETS, **options)
     assert crowded <= 4 < len(drafts) - crowded  # the last few to end may still draft
