@@ -1,4 +1,4 @@
-"""Where the time for a record goes on a CPU, what each technique gains, and how near the machine's limit it is.
+"""Where the time for a record goes on a CPU, what each technique gains, and how near the limit it is.
 
     python -m benchmarks.breakdown [--model M] [--records 6] [--only int8]
 
@@ -81,20 +81,19 @@ def load(name, dtype):
 
 
 async def extract(sampler, batch, streams, jumps):
-    pending, texts = iter(batch), []
+    pending = iter(batch)
 
     async def stream():
         for prompt, schema in pending:
             asked = {"messages": (Message("user", prompt),), "constraint": JsonSchema(schema)}
             request = Request(**asked, sampling=Sampling(temperature=0), max_tokens=200, jump_forward=jumps)
-            texts.append((await (await sampler.submit(request)).results())[0].text)
+            await (await sampler.submit(request)).results()
 
     await asyncio.gather(*(stream() for _ in range(streams)))
-    return texts
 
 
 def measure(model, count, jumps, drafts, streams):
-    """Return the seconds by part, each pass's tokens, the rows of each call of the whole head, and the texts."""
+    """Return the seconds by part, each pass's tokens, and the rows of each call of the whole head."""
     seconds, passes, heads = Counter(), [], []
     forward, logits = PackedRunner.forward, Head.logits
 
@@ -127,8 +126,8 @@ def measure(model, count, jumps, drafts, streams):
         asyncio.run(extract(sampler, [*islice(stream, 3)], 3, jumps))
         stack.enter_context(mock.patch.object(PackedRunner, "forward", timed_forward))
         stack.enter_context(mock.patch.object(Head, "logits", timed_logits))
-        texts = timed("all", asyncio.run, extract(sampler, [*islice(stream, count)], streams, jumps))
-    return seconds, passes, heads, texts
+        timed("all", asyncio.run, extract(sampler, [*islice(stream, count)], streams, jumps))
+    return seconds, passes, heads
 
 
 def parameters(name):
@@ -146,9 +145,7 @@ def main():
     parser.add_argument("--only", default="", help="the lines whose names have this")
     arguments = parser.parse_args()
     bandwidth, rates = machine()
-    print(
-        f"{bandwidth / 1e9:.0f} GB/s; {rates[4] / 1e9:.0f} GFLOPS in float32, {rates[1] / 1e9:.0f} GOPS in int8"
-    )
+    print(f"{bandwidth / 1e9:.0f} GB/s; {rates[4] / 1e9:.0f} GFLOPS; {rates[1] / 1e9:.0f} int8 GOPS")
     body, head = parameters(arguments.model)
     header = [
         "",
@@ -170,7 +167,7 @@ def main():
             loaded, model = dtype, None
             model, megabytes = load(arguments.model, dtype)
         count, size = arguments.records if streams == 1 else 16, WEIGHT_BYTES[dtype]
-        seconds, passes, heads, _ = measure(model, count, jumps, drafts, streams)
+        seconds, passes, heads = measure(model, count, jumps, drafts, streams)
         work = [(body, tokens) for tokens in passes] + [(head, rows) for rows in heads]
         limit = sum(weights * max(size / bandwidth, 2 * rows / rates[size]) for weights, rows in work)
         whole = seconds.pop("all")

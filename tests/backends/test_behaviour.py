@@ -53,6 +53,34 @@ def test_every_kind_of_constraint_holds_within_its_budget(client):
             assert (result.finish_reason, result.completion_tokens <= 14) == ("stop", True)
 
 
+def test_quotes_are_pieces_of_the_requests_source(client, api):
+    source = 'Zoë said "two nights"\nin Lisbon.'
+    schema = {"type": "array", "items": {"type": "string", "x-quote": True, "minLength": 2}, "minItems": 2}
+    asked = {"messages": user(f"Quote this: {source}"), "response_format": promises.as_format(schema)}
+    reply = api.chat.completions.create(
+        model="any", **asked, max_tokens=20, extra_body={"quote_from": source}
+    )
+    [choice] = reply.choices
+    assert [source[each["start"] : each["end"]] for each in choice.quotes] == json.loads(
+        choice.message.content
+    )
+    answer = client.ask(source, JsonSchema(schema), quote_from=source, confidence=True, max_tokens=20)
+    assert [source[each.start : each.end] for each in answer.result.quotes] == answer.value
+    assert 0 < answer.field_confidence["0"] <= 1
+
+
+def test_a_type_is_asked_for_after_free_reasons(client):
+    answer = client.ask("Is ice cold?", bool, reason=True, reasoning_tokens=6, confidence=True)
+    assert isinstance(answer.value, bool) and answer.result.reasoning and 0 < answer.confidence <= 1
+
+
+def test_choice_probabilities_are_the_same_over_http(client, api):
+    fields = {"structured_outputs": {"choice": ["yes", "no"]}, "choice_probabilities": True}
+    reply = api.chat.completions.create(model="any", messages=user("Is ice cold?"), extra_body=fields)
+    result = client.generate(user("Is ice cold?"), Choice(["yes", "no"]), choice_probabilities=True)
+    assert reply.choices[0].choice_probabilities == pytest.approx(result.choice_probabilities, abs=1e-3)
+
+
 def test_a_stream_joins_to_the_whole_reply_and_a_seed_repeats_it(client):
     options = {"max_tokens": 24, "seed": 3}
     with client.stream(user("A story?"), JsonSchema(STORY), **options) as stream:

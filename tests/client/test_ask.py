@@ -80,7 +80,7 @@ def test_the_standard_librarys_typed_dict_is_taken(tiny_client):
     assert all({"at"} <= row.keys() <= {"at", "note"} for row in rows)
 
 
-@pytest.mark.parametrize("pattern", ["[a-c]{3}|x", "^ab?$", "(?i)q{2}", r"(?<! )z", r"(\d)-\1"])
+@pytest.mark.parametrize("pattern", ["[a-c]{3}|x", "^ab?$", "(?i)q{2}", r"(?<! )z", r"([ab])-\1"])
 def test_a_regex_keeps_its_meaning(tiny_client, pattern):
     assert re.fullmatch(pattern, tiny_client.ask("Go", Regex(pattern)))
 
@@ -143,9 +143,9 @@ def test_a_source_that_is_missing_needless_or_too_long_is_refused(tiny_client):
         tiny_client.ask("Go", Booking, quote_from="a" * 200_001)
 
 
-def test_an_unlikely_optional_value_is_left_out_unless_a_validator_needs_it(tiny_client):
+def test_an_unlikely_value_is_left_out_unless_a_validator_needs_it(tiny_client):
     class Guess(BaseModel):
-        code: Annotated[str, Field(pattern="^[a-z]{12}$")] | None = None
+        code: Annotated[str, Field(pattern="^[a-z]{12}$")] | None
 
     class Needed(Guess):
         @model_validator(mode="after")
@@ -153,12 +153,23 @@ def test_an_unlikely_optional_value_is_left_out_unless_a_validator_needs_it(tiny
             assert self.code
             return self
 
+    def filled(wanted):
+        written = tiny_client.ask_many(prompts, wanted, confidence=True)
+        written = [each for each in written if not isinstance(each, AnswerError)]
+        return [each.value.code for each in written if json.loads(each.result.text)["code"]]
+
     prompts = [f"Code {number}" for number in range(24)]
-    written = tiny_client.ask_many(prompts, Guess, min_confidence=0)
-    filled = [prompt for prompt, each in zip(prompts, written, strict=True) if each.code]
-    assert filled
-    assert tiny_client.ask_many(filled, Guess) == [Guess()] * len(filled)
-    assert tiny_client.ask(filled[0], Needed).code
+    assert set(filled(Guess)) == {None}
+    assert all(map(bool, kept := filled(Needed))) and kept
+    assert any(each.code for each in tiny_client.ask_many(prompts, Guess, min_confidence=0))
+
+
+def test_an_optional_key_is_left_out_and_a_required_one_never(tiny_client):
+    digits = {"type": "string", "pattern": "^[0-9]{9}$"}
+    schema = {"type": "object", "properties": dict.fromkeys("abcd", digits), "required": ["d"]}
+    answers = tiny_client.ask_many([*"12345678"], JsonSchema(schema), confidence=True)
+    assert any(len(json.loads(each.result.text)) > 1 for each in answers)
+    assert all(each.value.keys() == each.field_confidence.keys() == {"d"} for each in answers)
 
 
 def test_a_validators_refusal_holds_the_text(tiny_client):

@@ -10,8 +10,8 @@ import guiderail
 IMPORTED = {
     "guiderail": "AsyncClient BudgetError Choice Client Constraint ConstraintError Cursor Grammar "
     "GuiderailError Index JsonSchema Limits Regex ServiceError StoreError StructuralTag TokenError "
-    "ToolCalls Vocabulary VocabularyError compile fill_masks",
-    "guiderail.client": "Alternative AsyncClient AsyncStream Chunk Client FinishReason Model Result "
+    "ToolCalls Vocabulary VocabularyError compile fill_masks Answer AnswerError Quote local",
+    "guiderail.client": "Alternative Answer AsyncClient AsyncStream Chunk Client FinishReason Model Result "
     "Settings Stream TokenScore ToolCall",
     "guiderail.cli": "main",
     "guiderail.constraints": "Choice Constraint Grammar JsonSchema Regex StructuralTag",

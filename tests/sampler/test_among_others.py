@@ -13,6 +13,7 @@ from guiderail import Choice, ConstraintError, JsonSchema, Regex
 from guiderail.index.cursor import Cursor
 from guiderail.index.engine import Engine
 from guiderail.index.memory import TooSlow
+from sampler_service.backends.builtin.forward.attention import PackedStep
 from sampler_service.backends.builtin.forward.head import Head
 from sampler_service.backends.builtin.forward.runner import PackedRunner
 from sampler_service.backends.builtin.mover import Mover
@@ -250,15 +251,13 @@ def test_a_drain_lets_requests_end_and_then_fails_the_rest(random_model):
 
 
 @pytest.mark.parametrize("fault", ["raises", "nan"])
-def test_a_failed_forward_pass_fails_only_its_requests(random_model, caplog, fault):
+def test_a_failed_forward_pass_fails_only_its_requests(random_model, caplog, monkeypatch, fault):
     [cursed] = random_model.tokenizer.encode(" secret")
 
-    def spoil(module, inputs, output):
-        if not isinstance(module, torch.nn.Embedding) or module.num_embeddings < 50_000:
-            return None
-        if fault == "raises" and cursed in inputs[0]:
+    def spoil(step, layer, query, key, *rest, attend=PackedStep.attend):
+        if fault == "raises" and cursed in step.tokens:
             raise torch.OutOfMemoryError("no memory")
-        return output.masked_fill((inputs[0] == cursed)[..., None], torch.nan)
+        return attend(step, layer, query, key.masked_fill((step.tokens == cursed)[:, None], torch.nan), *rest)
 
     async def run():
         with pytest.raises(GenerationError):
@@ -269,7 +268,8 @@ def test_a_failed_forward_pass_fails_only_its_requests(random_model, caplog, fau
 
     with Rig(random_model) as rig:
         expected = [rig.one(prompt, max_tokens=6, seed=1).text for prompt in ("A", "B c d e f g h i j")]
-        with torch.nn.modules.module.register_module_forward_hook(spoil), caplog.at_level(logging.DEBUG):
+        monkeypatch.setattr(PackedStep, "attend", spoil)
+        with caplog.at_level(logging.DEBUG):
             assert asyncio.run(run()) == expected
     assert not any("secret" in str(vars(record)) for record in caplog.records)
 

@@ -114,7 +114,7 @@ def test_a_row_that_is_sent_back_to_the_queue_keeps_its_draft(rig, small_model):
 
 
 def test_guesses_that_keep_failing_are_no_longer_fed(rig):
-    [(tokens, _)], _, fed = run(rig, "A", Regex("([α-ε]){150}"), max_tokens=300, temperature=5, seed=0)
+    [(tokens, _)], _, fed = run(rig, "A", Regex("[a-z ]{900}"), max_tokens=950, temperature=5, seed=0)
     assert fed < 1.3 * len(tokens)
 
 

@@ -23,7 +23,8 @@ _OMISSIONS, _NULLS = " Leave out what is not known.", " Use null for what is not
 _UNSHOWN = "title", "$schema", "$id", "$comment", "discriminator", "x-quote"
 _SPELLINGS = {"date": "YYYY-MM-DD", "time": "hh:mm:ssZ", "date-time": "YYYY-MM-DDThh:mm:ssZ"}
 _MOST_SHOWN_OPTIONS = 200
-_SEES_START = re.compile(r"(?:(?<!\[)|(?<=\\\[))\^|\\[AB]|\(\?(?:<[=!]|[a-zA-Z]+\))")  # or sets flags for all
+# What looks back at the start or sets flags; and what may be refused, by a position that a lead would shift.
+_UNLEADABLE = re.compile(r"(?:(?<!\[)|(?<=\\\[))\^|\\[AB1-9]|\(\?(?!:|P<)|[*+?}]\+")
 
 
 class Notes(NamedTuple):
@@ -89,7 +90,7 @@ def lead_for(pattern: str) -> str:
             re.compile(pattern)
     except (re.error, OverflowError, RecursionError):
         return ""
-    return "" if _SEES_START.search(pattern) else "Answer: "
+    return "" if _UNLEADABLE.search(pattern) else "Answer: "
 
 
 def _trimmed(part: Schema) -> Schema:
