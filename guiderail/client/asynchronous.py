@@ -15,7 +15,6 @@ from guiderail.client.asking.question import (
     DEFAULT_CONCURRENCY,
     Question,
     Value,
-    as_outcome,
     at_least_one,
     items_of,
 )
@@ -153,7 +152,7 @@ class AsyncClient(Connection):
                 try:
                     outcomes[place] = await self._answer(question, *item)
                 except (GuiderailError, TypeError) as error:
-                    outcomes[place] = as_outcome(error)
+                    outcomes[place] = question.outcome(error)
 
         await self.model(timeout=question.timeout)
         workers = [asyncio.create_task(work()) for _ in range(at_least_one(concurrency))]
@@ -165,8 +164,8 @@ class AsyncClient(Connection):
         return outcomes
 
     async def _answer(self, question: Question, prompt: Prompt, source: str | None) -> Any:
-        start = partial(self._stub.Generate, question.request(prompt, source))
-        return question.read(await _call(start, self._attempts(Event(), question.timeout)))
+        request, attempts = question.request(prompt, source), self._attempts(Event(), question.timeout)
+        return question.read(request, await _call(partial(self._stub.Generate, request), attempts))
 
     async def generate(
         self, prompt: Prompt, constraint: ConstraintLike = None, **settings: Unpack[Settings]

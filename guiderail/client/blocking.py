@@ -16,7 +16,6 @@ from guiderail.client.asking.question import (
     Item,
     Question,
     Value,
-    as_outcome,
     at_least_one,
     items_of,
 )
@@ -159,8 +158,8 @@ class Client(Connection):
         """
         source = settings.pop("quote_from", None)
         question = Question(wanted, settings, is_scored=confidence, has_source=source is not None)
-        start = partial(self._stub.Generate, question.request(prompt, source))
-        return question.read(call_with_retries(start, self._attempts(Event(), question.timeout)))
+        request, attempts = question.request(prompt, source), self._attempts(Event(), question.timeout)
+        return question.read(request, call_with_retries(partial(self._stub.Generate, request), attempts))
 
     def ask_many(
         self,
@@ -179,21 +178,25 @@ class Client(Connection):
         question = Question(wanted, settings, is_scored=confidence, has_source=quote_from is not None)
         items = items_of(prompts, quote_from)
         self.model(timeout=question.timeout)  # so that a sampler that is not there fails once
-        return [*self._answers(question, items, concurrency)]
+        return [*self._answers(question, items, concurrency, question.read)]
 
     def _answers(
-        self, question: Question, items: Iterable[Item | GuiderailError], concurrency: int
+        self,
+        question: Question,
+        items: Iterable[Item | GuiderailError],
+        concurrency: int,
+        read: Callable[..., Any],
     ) -> Generator[Any, None, None]:
         """Yield each item's outcome in order, reading only a little ahead. Closing it cancels the rest."""
         pending: deque[tuple[Future[Any], _Call]] = deque()
 
         def answer(item: Item | GuiderailError, call: _Call) -> Any:
+            if isinstance(item, GuiderailError):
+                return item
             try:
-                return (
-                    item if isinstance(item, GuiderailError) else question.read(call(question.request(*item)))
-                )
+                return read(request := question.request(*item), call(request))
             except (GuiderailError, TypeError) as error:
-                return as_outcome(error)
+                return question.outcome(error)
 
         with ThreadPoolExecutor(at_least_one(concurrency), "ask") as threads:
             try:

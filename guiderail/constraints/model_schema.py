@@ -103,6 +103,14 @@ class _Generator(GenerateJsonSchema):
                 ) from None
         return written
 
+    def chain_schema(self, schema: Any) -> JsonSchemaValue:
+        """Pydantic checks a `Quote`'s pattern in a later step, and describes only the first."""
+        written = super().chain_schema(schema)
+        for step in schema["steps"][1:] if written.get("x-quote") else ():
+            if "pattern" in (inner := step.get("schema", step)):
+                written["pattern"] = self.str_schema(inner)["pattern"]
+        return written
+
     def tagged_union_schema(self, schema: Any) -> JsonSchemaValue:
         written = super().tagged_union_schema(schema)
         paths = schema["discriminator"]

@@ -10,13 +10,14 @@ SOURCE_KEY = "guiderail_quotes"  # in Pydantic's validation context: the quotes 
 
 def locate(piece: str, source: str) -> tuple[int, int]:
     """Return where `source` first has `piece` as whole words, or else at all. Raises `ValueError`."""
-    start = first = source.index(piece)
-    while piece and start >= 0:
-        end = start + len(piece)
-        if not any(re.fullmatch(r"\w\w", source[max(at - 1, 0) : at + 1]) for at in (start, end)):
-            return start, end
-        start = source.find(piece, start + 1)
-    return first, first + len(piece)
+    start, text = source.index(piece), re.escape(piece)
+    if piece:
+        # The piece comes first, so that the search is for a literal.
+        before = rf"(?<!\w{text})" if re.match(r"\w", piece) else ""
+        after = r"(?!\w)" if re.match(r"\w", piece[-1]) else ""
+        if found := re.compile(text + after + before).search(source, start):
+            start = found.start()
+    return start, start + len(piece)
 
 
 class Quote(str):

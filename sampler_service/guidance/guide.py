@@ -121,7 +121,8 @@ class Guide:
             return None
         cursor = self._cursor
         with suppress(TooSlow), nullcontext() if cursor is None else cursor.briefly(_DRAFT_SECONDS):
-            return self._drafter.draft(cursor, self._transcript.room - 1, worth)
+            room = min(self._transcript.room, self._prepared.max_tokens)  # a thought's may pass the context
+            return self._drafter.draft(cursor, room - 1, worth)
         return None
 
     def apply(self, move: Move) -> None:
@@ -184,5 +185,7 @@ class Guide:
         self.is_done = True
         index, quotes = self._prepared.index, []
         if isinstance(index, QuotingIndex):
-            quotes = [QuoteSpan(each, *locate(each, index.source)) for each in index.pieces(self._taken)]
+            pieces = index.pieces(self._taken)
+            spans = {each: QuoteSpan(each, *locate(each, index.source)) for each in set(pieces)}
+            quotes = [spans[each] for each in pieces]
         self._transcript.close(reason, self._forced, self._is_narrowed, tuple(quotes))

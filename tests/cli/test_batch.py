@@ -45,6 +45,7 @@ def cells(path, separator=","):
     [
         (CLEAN, []),
         (codecs.BOM_UTF8 + SEMICOLONS.encode(), []),
+        ("Text\n" + CLEAN, []),
         ("sep=;\r\n" + SEMICOLONS, []),
         ('"Mail, by day";\r\n;\r\n' + SEMICOLONS + ";\r\n\r\n", []),
         (CLEAN.replace("id,text", " id , text ,,"), []),
@@ -68,6 +69,7 @@ def test_a_column_is_found_in_any_letter_case_and_alone_keeps_its_commas(batch):
     [
         ("Title\nid;body\n1;x\n", "in.csv", "no column 'text'; it has 'id', 'body'"),
         ('{"body": 1}\n', "in.jsonl", "no column 'text'; it has 'body'"),
+        ("id,type\n1,image\n2,text\n3,image\n", "in.csv", "no column 'text'; it has 'id', 'type'"),
         ("text,text\na,b\n", "in.csv", "2 columns named 'text'"),
         (CLEAN + "3,a,b\n", "in.csv", "line 5, has 3 cells"),
         (CLEAN + '3,"open\n4,x\n', "in.csv", "line 5, is not CSV"),
@@ -82,6 +84,19 @@ def test_a_fault_is_named_before_any_work(batch, tmp_path, data, name, cause):
     status, said = batch(data, name=name)
     assert (status, [each.name for each in tmp_path.iterdir()]) == (2, [name])
     assert cause in said
+
+
+def test_the_input_comes_back_as_it_was(batch, tmp_path):
+    batch("id,text\n1,  indented\n", output="spaces.jsonl")
+    assert lines("spaces.jsonl")[0]["text"] == "  indented"
+    batch('{"text": "a", "n": 12345678901234567.25}\n')
+    assert "12345678901234567.25" in (tmp_path / "out.jsonl").read_text()
+
+
+@pytest.mark.parametrize("flags", [["--top-p", "5"], ["--max-tokens", "1"], ["--quote-from", "notes.txt"]])
+def test_a_bad_setting_marks_no_row(batch, tmp_path, flags):
+    assert batch(CLEAN, *flags)[0] == 2
+    assert [each.name for each in tmp_path.iterdir()] == ["in.csv"]
 
 
 def test_a_failed_row_has_its_error_and_the_rest_their_answers(batch):
@@ -116,7 +131,7 @@ def test_a_schema_with_quotes_and_confidence(batch):
         assert row["field_confidence"] == {"word": row["confidence"]}
 
 
-@pytest.mark.parametrize("output", ["out.jsonl", "out.csv"])
+@pytest.mark.parametrize("output", ["out.jsonl", "out.tsv"])
 def test_an_output_that_is_cut_anywhere_is_finished_as_it_was(batch, tmp_path, output):
     batch(CLEAN, output=output)
     whole = (tmp_path / output).read_bytes()

@@ -17,6 +17,7 @@ from pydantic import BaseModel, Field, TypeAdapter, field_validator, model_valid
 from guiderail import (
     AnswerError,
     AsyncClient,
+    BudgetError,
     Choice,
     Client,
     ConstraintError,
@@ -29,6 +30,8 @@ from guiderail import (
 )
 from guiderail.client.asking.question import Question
 from harness.services import wait_until
+
+pytestmark = pytest.mark.filterwarnings("ignore:a reply was ended early")
 
 SOURCE = 'Zoë said "two nights"\nin C:\\Lisbon 🙂, from 3 May.'
 Short = Annotated[str, Field(max_length=6)]
@@ -132,6 +135,11 @@ def test_a_quote_is_a_piece_of_the_source_and_knows_where(tiny_client):
     assert SOURCE[result.parsed.guest.start :].startswith(result.quotes[0])
 
 
+def test_a_quote_keeps_to_its_pattern(tiny_client):
+    wanted = Annotated[Quote, Field(pattern=r"^\d [A-Z][a-z]{2}$")]
+    assert tiny_client.ask("Go", wanted, quote_from=SOURCE) == "3 May"
+
+
 def test_a_source_that_is_missing_needless_or_too_long_is_refused(tiny_client):
     with pytest.raises(ConstraintError, match="quote_from is needed"):
         tiny_client.ask("Go", Booking)
@@ -169,7 +177,8 @@ def test_an_optional_key_is_left_out_and_a_required_one_never(tiny_client):
     schema = {"type": "object", "properties": dict.fromkeys("abcd", digits), "required": ["d"]}
     answers = tiny_client.ask_many([*"12345678"], JsonSchema(schema), confidence=True)
     assert any(len(json.loads(each.result.text)) > 1 for each in answers)
-    assert all(each.value.keys() == each.field_confidence.keys() == {"d"} for each in answers)
+    assert all(each.value.keys() == {"d"} for each in answers)
+    assert all(each.field_confidence.keys() == json.loads(each.result.text).keys() for each in answers)
 
 
 def test_a_validators_refusal_holds_the_text(tiny_client):
@@ -244,6 +253,12 @@ def test_a_thousand_items_all_come_back(tiny_client):
 def test_a_fault_of_every_item_is_raised_once(tiny_sampler):
     with pytest.raises(ConstraintError, match="position"):
         both_ask_many(tiny_sampler, ["Go"] * 100, Regex("a("))
+    with pytest.raises(ServiceError, match="top_p must be"):
+        both_ask_many(tiny_sampler, ["Go"] * 100, bool, top_p=5)
+    with pytest.raises(BudgetError):
+        both_ask_many(tiny_sampler, ["Go"] * 100, Point, max_tokens=1)
+    with pytest.raises(ConstraintError, match="min_confidence needs"):
+        both_ask_many(tiny_sampler, ["Go"], Point, min_confidence=0.5)
     with pytest.raises(ValueError, match="1 sources for 2 prompts"):
         both_ask_many(tiny_sampler, ["a", "b"], Quote, quote_from=["a"])
     with Client(tiny_sampler.address) as client, pytest.raises(TypeError, match="call ask"):
@@ -260,7 +275,7 @@ def test_leaving_a_batch_cancels_what_is_running(tiny_sampler, tiny_client):
 
     before = tiny_sampler.metric("guiderail_sampler_requests_total", outcome="cancelled")
     with pytest.raises(KeyboardInterrupt):
-        next(tiny_client._answers(question, items(), 3))
+        next(tiny_client._answers(question, items(), 3, question.read))
     wait_until(
         lambda: tiny_sampler.metric("guiderail_sampler_requests_total", outcome="cancelled") == before + 3
     )

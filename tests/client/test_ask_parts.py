@@ -10,6 +10,8 @@ import pytest
 from guiderail.client import Alternative, TokenScore
 from guiderail.client.asking import schemas
 from guiderail.client.asking.fields import Chances, Field
+from guiderail.client.asking.guesses import Guesses
+from guiderail.constraints.quote import locate
 
 NAMED = {"properties": {"a": {"type": "integer"}}}
 
@@ -42,6 +44,34 @@ def test_a_schema_that_closing_could_change_is_left_open(schema):
 
 def test_a_schema_that_refers_to_its_own_root_is_not_wrapped():
     assert schemas.wrapped({"type": "array", "items": {"$ref": "#"}}) is None
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "least"),
+    [
+        ("text", "Oslo", 0.1),
+        ("text", "Paris", 0.5),
+        ("text", "A long summary, in the model's very own words", 0),
+        ("text", "The city's name.", math.inf),
+        ("kind", "an invoice", 0.1),
+        ("count", 24, 0),
+    ],
+)
+def test_what_counts_as_a_guess(key, value, least):
+    properties = {
+        "text": {"type": "string", "description": "The city's name"},
+        "kind": {"enum": ["an invoice"]},
+        "count": {"type": "integer", "default": 1},
+    }
+    guesses = Guesses({"description": "An invoice.", "properties": properties}, None)
+    assert guesses.least_for((key,), value, False, "to oslo, please") == least
+
+
+@pytest.mark.parametrize(
+    ("piece", "start"), [("in", 7), ("i", 1), ("n in", 5), (" ", 6), ("", 0), ("a.", 10)]
+)
+def test_a_quote_is_placed_as_whole_words_if_it_can_be(piece, start):
+    assert locate(piece, "Linden in a.") == (start, start + len(piece))
 
 
 def test_values_are_found_and_left_out_and_the_rest_keep_their_spelling():

@@ -104,6 +104,14 @@ def test_sampled_frequencies_with_drafts_match_the_masked_distribution(rig, refe
     assert statistic < 24.3  # chi-squared with 7 degrees of freedom, at 0.001
 
 
+def test_a_draft_in_a_thought_stays_within_the_context(small_model, monkeypatch):
+    rooms = []
+    monkeypatch.setattr(Drafter, "draft", lambda _, cursor, room, worth: rooms.append(room))
+    with Rig(small_model) as rig:
+        rig.one("a b a b a", Regex("[ab]"), max_tokens=2, reasoning=Reasoning("\n", 8), temperature=0)
+    assert max(rooms) == 1
+
+
 def test_a_row_that_is_sent_back_to_the_queue_keeps_its_draft(rig, small_model):
     options = {"n": 4, "max_tokens": 80, "seed": 1, "temperature": 0.7}
     with Rig(small_model, kv_cache_mb=5, prefill_chunk=20) as tight:

@@ -32,7 +32,7 @@ from guiderail.service.exits import Exit, InputError
 from guiderail.service.flags import FlagParser, whole_number
 
 if TYPE_CHECKING:
-    from guiderail.client import Client
+    from guiderail.client import Answer, Client
     from guiderail.client.asking.question import Item, Question
 
 _PLACE = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
@@ -47,7 +47,17 @@ _SETTINGS = (
     "reason",
     "min_confidence",
 )
-_JOB = *_SETTINGS, "prompt", "system", "quote_from", "confidence", "encoding"
+_JOB = (
+    *_SETTINGS,
+    "prompt",
+    "system",
+    "quote_from",
+    "confidence",
+    "encoding",
+    "revision",
+    "tool_format",
+    "backend",
+)
 _ROW_FAULTS = (
     "INVALID_ARGUMENT",
     "INTERNAL",
@@ -107,12 +117,12 @@ def _item(row: Row, args: argparse.Namespace, columns: dict[str, str]) -> Item |
     )
 
 
-def _added(answer: Any, with_confidence: bool) -> Row:
+def _added(answer: Answer[Any] | GuiderailError, with_confidence: bool) -> Row:
     if isinstance(answer, ServiceError) and answer.code not in _ROW_FAULTS:
         raise answer
     if isinstance(answer, GuiderailError):
         return {"error": str(answer)}
-    value = answer.value if with_confidence else answer
+    value = answer.value
     if isinstance(value, list) and value and isinstance(value[0], Call):
         value = [{"name": call.name, "arguments": call.arguments} for call in value]
     added = {"answer": value}
@@ -128,7 +138,9 @@ def _answer(client: Client, question: Question, rows: Rows, output: Output, args
     named = _columns_in(args.prompt) + _columns_in(args.quote_from)
     columns = {name: matching(name, rows.columns)[0] for name in named}
     asked, written = tee(islice(rows, output.done, None))
-    answers = client._answers(question, (_item(row, args, columns) for row in asked), args.concurrency)
+    answers = client._answers(
+        question, (_item(row, args, columns) for row in asked), args.concurrency, question.answer
+    )
     pause = 0.2 if sys.stderr.isatty() else 10
     with closing(answers), tqdm(total=rows.total, initial=output.done, unit="row", mininterval=pause) as bar:
         for answer, row in zip(answers, written, strict=True):
@@ -136,6 +148,10 @@ def _answer(client: Client, question: Question, rows: Rows, output: Output, args
             output.begin()
             output.write(row, added)
             bar.update()
+            if not isinstance(answer, GuiderailError) and answer.result.budget_narrowed:
+                bar.write(
+                    f"Row {output.done:,} was ended early to fit; --max-tokens allows more.", sys.stderr
+                )
 
 
 def run(args: argparse.Namespace) -> Exit:
@@ -144,6 +160,8 @@ def run(args: argparse.Namespace) -> Exit:
     args.tools, constraint = tools_from(args), constraint_from(args)
     if not _columns_in(args.prompt):
         raise InputError("--prompt names no column, so every row would get one answer: write it as {name}")
+    if args.quote_from is not None and not _columns_in(args.quote_from):
+        raise InputError("--quote-from names no column: write it as {name}")
     if args.reason and not (constraint or args.tools):
         raise InputError("--reason goes with a constraint")
     settings = {name: getattr(args, name) for name in _SETTINGS}

@@ -17,7 +17,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from guiderail.cli.batch.rows import JSON_LINES, Row, Rows, unused
+from guiderail.cli.batch.rows import JSON_LINES, Line, Row, Rows, unused
 from guiderail.cli.terminal import note
 from guiderail.service.exits import InputError
 
@@ -122,7 +122,7 @@ class Output:
 
     def _has_error(self, record: bytes) -> bool:
         if self._separator:
-            return not record.rstrip().endswith(self._separator.encode())
+            return not record.rstrip(b"\r\n").endswith(self._separator.encode())
         try:
             return "error" in json.loads(record)
         except ValueError:
@@ -146,6 +146,10 @@ class Output:
     def _record(self, row: Row, added: Row) -> bytes:
         if self._separator:
             return self._cells([*map(row.get, self._names), *map(added.get, self._added)])
+        if isinstance(row, Line) and row and row.keys().isdisjoint(self._added):
+            return (row.text[:-1] + ", " * bool(added) + as_text(added)[1:] + "\n").encode(
+                errors="backslashreplace"
+            )
         named = {self._names[name]: value for name, value in row.items()}
         return (as_text(named | added) + "\n").encode(errors="backslashreplace")
 

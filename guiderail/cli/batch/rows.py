@@ -28,6 +28,14 @@ _HEADER_WITHIN = 50  # rows
 _LONGEST_CELL = 2**24
 
 
+class Line(Row):
+    """A row of JSON Lines, and its `text`, whose numbers may have more digits than a float."""
+
+    def __init__(self, row: Row, text: str) -> None:
+        super().__init__(row)
+        self.text = text
+
+
 def unused(name: str, taken: Collection[str]) -> str:
     return next(each for n in count(1) if (each := name if n == 1 else f"{name}_{n}") not in taken)
 
@@ -53,7 +61,7 @@ class Rows:
             raise InputError(f"{path} is not a file" if path.exists() else f"there is no file {path}")
         self.path, self._encoding = path, encoding
         self.columns: list[str] = []
-        self.separator, self.total = ",", 0
+        self.separator, self.total, self._is_padded = ",", 0, True
         first = next((line.lstrip() for line in self._lines() if line.strip()), None)
         if first is None:
             raise InputError(f"{path} is empty")
@@ -116,7 +124,7 @@ class Rows:
                 ) from None
             if not isinstance(row, dict):
                 raise InputError(f"{place} is not a JSON object: each line must be one")
-            yield row
+            yield Line(row, line.strip())
 
     def _survey_table(self, wanted: Collection[str]) -> None:
         header = self._find_header(wanted)
@@ -140,17 +148,20 @@ class Rows:
         found = []
         for separator in _SEPARATORS:
             with suppress(csv.Error):
+                widest = 0  # a header has more names than any title above it, and no data row has
                 for skipped, (number, cells) in enumerate(islice(self._records(separator), _HEADER_WITHIN)):
                     names = [cell.strip() for cell in cells]
-                    width = sum(map(bool, names))
-                    if all(matching(name, names) for name in wanted):
-                        found.append(((True, -number, len(names)), separator, number, skipped, names))
-                        break
-                    found.append(((False, min(width, 2), -number), separator, number, skipped, names))
+                    if (width := sum(map(bool, names))) > widest:
+                        has_all = all(matching(name, names) for name in wanted)
+                        rank = has_all, min(width, 2), -number, len(names)
+                        found.append((rank, separator, number, skipped, names))
+                        widest = width
         if not found:
             raise InputError(f"{self.path} has no header that can be read: look for a stray double quote")
         (is_found, *_), self.separator, self._header_line, skipped, header = max(found, key=lambda f: f[0])
         self._separator = self.separator if len(header) > 1 else _NO_SEPARATOR
+        line = next(islice(self._lines(), self._header_line - 1, None))
+        self._is_padded = f"{self.separator} " in line
         if skipped and is_found:
             note(f"The header of {self.path} is in line {self._header_line}; what is above it is left out.")
         return header
@@ -165,7 +176,7 @@ class Rows:
         """Yield each row after the one at `first_line` that is not empty, and the line that it starts in."""
         csv.field_size_limit(_LONGEST_CELL)
         lines = islice(self._lines(), before := max(first_line - 1, 0), None)
-        reader = csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=True)
+        reader = csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=self._is_padded)
         start = before + 1
         try:
             for cells in reader:

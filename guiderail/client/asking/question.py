@@ -12,13 +12,15 @@ from typing import Any, Generic, TypeAlias, TypeVar, cast
 
 from guiderail.client.asking import schemas
 from guiderail.client.asking.fields import ALTERNATIVES, Chances, Field, Path
+from guiderail.client.asking.guesses import Guesses
 from guiderail.client.asking.wording import Notes, lead_for, notes_on
 from guiderail.client.requests import Prompt, Settings, build_request
 from guiderail.client.results import FinishReason, Result, read_result
 from guiderail.constraints import Choice, Constraint, JsonSchema, Regex, ShapedReply
 from guiderail.constraints.quote import SOURCE_KEY
 from guiderail.constraints.schema_text import dump_schema, parse_json
-from guiderail.errors import AnswerError, ConstraintError, GuiderailError
+from guiderail.constraints.serialization import mentions
+from guiderail.errors import AnswerError, BudgetError, ConstraintError, GuiderailError, ServiceError
 from guiderail.limits import DEFAULT_LIMITS
 from guiderail.v1.sampler_pb2 import GenerateRequest, GenerateResponse
 
@@ -27,9 +29,6 @@ Item: TypeAlias = tuple[Prompt, str | None]  # with its source
 
 DEFAULT_CONCURRENCY = 64
 _MAX_TOKENS, _REASONING_TOKENS = 1024, 512
-# Small models fill optional fields with guesses. Under these confidences, far more are wrong than right.
-_LEAST_FOR_QUOTES, _LEAST_FOR_OTHERS = 0.2, 0.1
-_LONGEST_GUESS = 40  # bytes; longer text in the model's own words is unlikely for its length alone
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,8 @@ class Answer(Generic[Value]):
 
     Attributes:
         confidence: The probability of the whole value.
-        field_confidence: That of each field, by its path: "city", or "items.0.price".
+        field_confidence: That of each field, by its path: "city", or "items.0.price". For one that was
+            left out as a guess, it is the probability that the guess was wrong.
         result: The reply, with its text, reasoning and counts.
     """
 
@@ -57,9 +57,9 @@ class Question:
         given: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
         self.timeout: float | None = given.get("timeout")
         self._reasons = given.pop("reason", False)
-        self._least: float | None = given.pop("min_confidence", 0 if given.get("temperature") else None)
-        if self._least is not None and not 0 <= self._least <= 1:
-            raise ValueError(f"min_confidence must be from 0 to 1, not {self._least}")
+        least = given.pop("min_confidence", 0 if given.get("temperature") else None)
+        if "choice_probabilities" in given:
+            raise TypeError("choice_probabilities is for generate: ask takes confidence=True")
         self._constraint: Constraint | None = wanted if isinstance(wanted, Constraint) else None
         self._schema: Any = None
         self._is_wrapped = self._is_plain = self._has_quotes = False
@@ -84,8 +84,8 @@ class Question:
             defaults |= {"reasoning_marker": marker, "reasoning_tokens": _REASONING_TOKENS}
         elif self._reasons:
             raise ValueError("reason=True needs a type other than str, whose reply is free text already")
-        self._gives_answer = is_scored
-        self._is_scored = is_scored or self._may_prune()
+        self._guesses = self._guesses_under(least)
+        self._gives_answer, self._is_scored = is_scored, is_scored or self._guesses is not None
         if self._is_scored:
             given["top_logprobs"] = max(given.get("top_logprobs", 0), ALTERNATIVES)
         self._settings = cast(Settings, defaults | given)
@@ -98,30 +98,42 @@ class Question:
         request.default_max_tokens = _MAX_TOKENS
         return request
 
-    def _require_source(self, is_given: bool) -> None:
-        if self._has_quotes and not is_given:
-            raise ConstraintError('the type has a Quote, or a string with "x-quote", so quote_from is needed')
-        if is_given and self._is_plain and not (self._has_quotes or self._settings.get("tools")):
-            raise ConstraintError('quote_from needs a type with a Quote, or a string with "x-quote"')
-
-    def read(self, response: GenerateResponse) -> Any:
+    def read(self, request: GenerateRequest, response: GenerateResponse) -> Any:
         """Return the value, or if it `is_scored` the `Answer`. Raises `AnswerError`."""
-        answer = self._answer(read_result(response.samples[0], self._constraint))
+        answer = self.answer(request, response)
+        if answer.result.budget_narrowed:
+            warnings.warn("a reply was ended early to fit its budget; max_tokens allows more", stacklevel=3)
         return answer if self._gives_answer else answer.value
 
-    def _answer(self, result: Result) -> Answer[Any]:
+    def answer(self, request: GenerateRequest, response: GenerateResponse) -> Answer[Any]:
+        result = read_result(response.samples[0], self._constraint)
         if result.finish_reason == FinishReason.LENGTH:
             raise AnswerError("the reply was cut off at max_tokens", text=result.text)
-        if result.budget_narrowed and "max_tokens" not in self._settings:
-            warnings.warn("a reply was ended early to fit its budget; max_tokens allows more", stacklevel=4)
         if self._schema is not None and not result.tool_calls:
-            return self._read_json(result)
+            return self._read_json(
+                result, "\n".join(each.content for each in request.messages if each.role != "system")
+            )
         value = (
             result.parsed
             if isinstance(self._constraint, ShapedReply)
             else result.calls or result.text.removeprefix(self._lead)
         )
         return Answer(value, Chances(result).whole(), {}, result)
+
+    def outcome(self, error: Exception) -> GuiderailError:
+        """Return one item's failure. Raise it if it is the constraint's or a setting's, and so all items'."""
+        subject = str(error).partition(" ")[0]
+        if (
+            (isinstance(error, BudgetError) and not self._has_quotes)
+            or (isinstance(error, ConstraintError) and (error.pointer, error.position) != (None, None))
+            or (isinstance(error, ServiceError) and subject in Settings.__optional_keys__ - {"quote_from"})
+        ):
+            raise error
+        if isinstance(error, GuiderailError):
+            return error
+        failure = GuiderailError(f"the prompt cannot be sent: {error}")
+        failure.__cause__ = error
+        return failure
 
     def _take_schema(self, wanted: JsonSchema) -> None:
         self._validate: Callable[..., Any] = lambda text, context: json.loads(text)
@@ -139,40 +151,50 @@ class Question:
         self._schema, self._is_wrapped = outer or schema, outer is not None
         parts = [*schemas.parts(self._schema)]
         self._has_quotes = any(part.get("x-quote") is True for part in parts)
-        self._descriptions = {
-            str(part["description"]).strip(".").casefold() for part in parts if "description" in part
-        }
         # In the schema's order, a model that begins with a later key has lost the optional ones before it.
         has_optional = any(map(schemas.optional_keys, parts))
         self._constraint = replace(wanted, schema=self._schema, any_order=wanted.any_order or has_optional)
         self._notes = notes_on(self._schema, is_wrapped=self._is_wrapped, reasons=self._reasons)
 
-    def _may_prune(self) -> bool:
-        if not self._is_plain or self._least == 0:
-            return False
-        return any(
-            schemas.optional_keys(part) or schemas.is_nullable(part) for part in schemas.parts(self._schema)
-        )
+    def _guesses_under(self, least: float | None) -> Guesses | None:
+        if least is not None and not 0 <= least <= 1:
+            raise ValueError(f"min_confidence must be from 0 to 1, not {least}")
+        if least != 0 and self._is_plain and Guesses.may_be_in(self._schema):
+            return Guesses(self._schema, least)
+        if least:
+            raise ConstraintError("min_confidence needs a type with a field that can be left out, or be null")
+        return None
 
-    def _read_json(self, result: Result) -> Answer[Any]:
+    def _require_source(self, is_given: bool) -> None:
+        if self._has_quotes and not is_given:
+            raise ConstraintError('the type has a Quote, or a string with "x-quote", so quote_from is needed')
+        may_quote = self._settings.get("tools") or (
+            self._constraint and mentions(self._constraint, "x-quote")
+        )
+        if is_given and not may_quote:
+            raise ConstraintError('quote_from needs a type with a Quote, or a string with "x-quote"')
+
+    def _read_json(self, result: Result, prompt: str) -> Answer[Any]:
         text, root = result.text, Field.read(result.text)
         root = root.inner[0] if self._is_wrapped else root
         chances: dict[Path, float] = {}
         changes: dict[Path, str | None] = {}
         if self._is_scored:
-            scores = Chances(result)
+            scores, guesses, prompt = Chances(result), self._guesses, prompt.casefold()
             for leaf in root.leaves():
-                own = schemas.at(self._schema, leaf.path) if self._is_plain else []
-                is_quote = text[leaf.start] == '"' and any(each.get("x-quote") is True for each in own)
-                chances[leaf.path] = scores.of(leaf, is_quote=is_quote)
-                if own and chances[leaf.path] < self._least_for(text[leaf.start : leaf.end], is_quote):
-                    changes |= self._without(leaf.path)
+                path, value = leaf.path, json.loads(text[leaf.start : leaf.end])
+                own = schemas.at(self._schema, path) if self._is_plain and isinstance(value, str) else []
+                is_quote = any(each.get("x-quote") is True for each in own)
+                chances[path] = scores.of(leaf, is_quote=is_quote)
+                if guesses and chances[path] < guesses.least_for(path, value, is_quote, prompt):
+                    changes |= guesses.without(path)
 
         def answer(changes: dict[Path, str | None]) -> Answer[Any]:
             value = self._validate(root.written(text, changes), context={SOURCE_KEY: result.quotes})
-            kept = {path[self._is_wrapped :]: each for path, each in chances.items() if path not in changes}
-            named = {".".join(map(str, path)): chance for path, chance in kept.items() if path}
-            return Answer(value, math.prod(kept.values(), start=1.0), named, result)
+            own = {path: 1 - chance if path in changes else chance for path, chance in chances.items()}
+            named = {".".join(map(str, path[self._is_wrapped :])): chance for path, chance in own.items()}
+            whole = math.prod(own.values(), start=1.0)
+            return Answer(value, whole, {path: chance for path, chance in named.items() if path}, result)
 
         if changes:
             with suppress(Exception):  # a validator may need what was left out
@@ -181,28 +203,6 @@ class Question:
             return answer({})
         except Exception as error:  # a validator may raise anything
             raise AnswerError(f"the reply {text[:300]!r} is refused: {error}", text=text) from error
-
-    def _least_for(self, value: str, is_quote: bool) -> float:
-        if value == "null":
-            return 0
-        if value.strip('".').casefold() in self._descriptions and not is_quote:
-            return 0 if self._least == 0 else math.inf
-        if self._least is not None:
-            return self._least
-        return _LEAST_FOR_QUOTES if is_quote else _LEAST_FOR_OTHERS * (len(value.encode()) <= _LONGEST_GUESS)
-
-    def _without(self, path: Path) -> dict[Path, str | None]:
-        """Return the change that leaves a member out or makes it null, if the schema allows either."""
-        if not path or isinstance(name := path[-1], int):
-            return {}
-        holders = schemas.at(self._schema, path[:-1])
-        declared = [each["properties"][name] for each in holders if name in each.get("properties", {})]
-        if declared and not any(name in each.get("required", ()) for each in holders):
-            return {path: None}
-        takes_null = [
-            any(map(schemas.is_nullable, schemas.branches(each, self._schema))) for each in declared
-        ]
-        return {path: "null"} if takes_null and all(takes_null) else {}
 
 
 def items_of(prompts: Iterable[Prompt], sources: str | Iterable[str] | None) -> list[Item]:
@@ -213,17 +213,6 @@ def items_of(prompts: Iterable[Prompt], sources: str | Iterable[str] | None) -> 
     if len(own) != len(prompts):
         raise ValueError(f"quote_from has {len(own)} sources for {len(prompts)} prompts")
     return [*zip(prompts, own, strict=True)]
-
-
-def as_outcome(error: Exception) -> GuiderailError:
-    """Return one item's failure, or raise it if it is the constraint's, and so every item's."""
-    if isinstance(error, ConstraintError) and (error.pointer, error.position) != (None, None):
-        raise error
-    if isinstance(error, GuiderailError):
-        return error
-    failure = GuiderailError(f"the prompt cannot be sent: {error}")
-    failure.__cause__ = error
-    return failure
 
 
 def at_least_one(concurrency: int) -> int:

@@ -80,7 +80,7 @@ def fit_model(settings: ModelSettings, module: Any, *, is_dense: bool = False) -
 
 
 def _load_module(settings: ModelSettings, device: str, dtype: torch.dtype | None) -> Any:
-    """With no `dtype`, it is for the fast path, and its weights are as they are stored."""
+    """With no `dtype`, it is for the fast path, and its weights are as its configuration has them."""
     loaders: Any = transformers
     if not sys.stderr.isatty():
         loaders.utils.logging.disable_progress_bar()
@@ -93,7 +93,10 @@ def _load_module(settings: ModelSettings, device: str, dtype: torch.dtype | None
         has_vision = config.model_type == "mistral3"  # transformers has no class for its text alone
         loader = loaders.AutoModelForImageTextToText if has_vision else loaders.AutoModelForCausalLM
         module = loader.from_pretrained(
-            name, dtype=dtype or "auto", device_map=device, **source_options(settings)
+            name,
+            dtype=dtype or _DTYPES.get(settings.dtype) or "auto",
+            device_map=device,
+            **source_options(settings),
         )
         if has_vision:
             del module.model.vision_tower, module.model.multi_modal_projector

@@ -70,7 +70,9 @@ class DenseBody:
         # Copies, as the originals may be pages of the model's file.
         self._embedding, output = body.embed_tokens.weight.clone(), module.get_output_embeddings().weight
         table = self._embedding if output is body.embed_tokens.weight else output.clone()
-        self.head = Head(len(table), table.device, pack(table, None), table)
+        self.head = Head(
+            len(table), table.device, pack(table, None), table, is_rounded=pack is not pack_finely
+        )
 
     def __call__(self, step: PackedStep, keep: Tensor) -> Tensor:
         heads, turned, width = self._heads, self._heads + self._groups, self._width

@@ -21,17 +21,21 @@ from sampler_service.backends.builtin.forward.probe import Probe
 
 @dataclass(frozen=True)
 class Head:
-    """`whole` multiplies by all of `weight`, which may be of a narrower type than the features."""
+    """`whole` multiplies by all of `weight`, which may be of a narrower type than the features.
+
+    If it `is_rounded`, a part of `weight` would give other logits, and so make a text depend on its batch.
+    """
 
     width: int
     device: torch.device
     whole: Product | None = None
     weight: Tensor | None = None
     bias: Tensor | None = None
+    is_rounded: bool = False
 
     @property
     def can_restrict(self) -> bool:
-        return self.weight is not None
+        return self.weight is not None and not self.is_rounded
 
     def logits(self, features: Tensor, only: Tensor | None = None) -> Tensor:
         """Return new float32 logits [rows, width]. Given `only`, those of other ids are -inf."""
