@@ -27,7 +27,7 @@ ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^(?:<!-- (?P<note>[^\n]*?) -->\n+)?```(?P<kind>\w*)\n(?P<code>.*?)^```$", re.M | re.S)
 COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)", re.M)
 OPTIONAL_PROGRAMS = ("curl", "grpcurl", "node")
-REAL_MODEL_PAGES = {"generation.md", "python.md"}
+REAL_MODEL_PAGES = {"README.md", "generation.md", "python.md"}
 
 
 def blocks(page):
@@ -57,6 +57,7 @@ def run_command(command, address):
     )
     expected = re.search(r"# exit (\d+)$", command)
     assert done.returncode == int(expected[1] if expected else 0), f"{command}\n{done.stdout}{done.stderr}"
+    return done.stdout
 
 
 @pytest.mark.parametrize(("page", "fixture"), RUNS, ids=lambda value: getattr(value, "name", value))
@@ -85,3 +86,11 @@ def test_the_examples_run(page, fixture, request, tmp_path, monkeypatch):
                     run_command(command, sampler.address)
     if missing:
         lacking(f"{' and '.join(sorted(missing))}; the page's other examples passed")
+
+
+@pytest.mark.slow
+def test_the_readmes_commands_print_what_it_shows(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    [code] = [code for _, kind, _, code in blocks(ROOT / "README.md") if kind == "console"]
+    [command] = COMMAND.findall(code)
+    assert f"$ {command}\n{run_command(command, address='')}" == code

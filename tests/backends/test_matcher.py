@@ -75,6 +75,8 @@ class Run:
         row = np.full(word_count(len(VOCABULARY)), -1, np.int32)
         self.matcher.close_reasoning(row[None])
         free = CLOSE if rng.random() < 0.05 else [0] * rng.randint(1, self.drafts + 1)
+        draft = self.matcher.fitted_to_closing([0, 0])
+        assert draft == ([0, 0] if row[0] == -1 else [])
         self._append(free if row[0] == -1 else unpack(row).tolist())
         self.state.reasoning_ended = self.output[-2:] == CLOSE
 

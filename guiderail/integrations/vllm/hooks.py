@@ -131,7 +131,9 @@ def _take_over(manager: Any, matchers: Matchers) -> None:
 
     def filter_draft(request: Any, draft: list[int]) -> Any:
         state = request.structured_output_request
-        if not draft and state is not None and state.reasoning_ended is not False:
+        if state is not None and state.reasoning_ended is False:
+            draft = state.grammar.fitted_to_closing(draft)
+        elif state is not None and not draft:
             draft = state.grammar.forced_tokens()
         return own_filter(request, draft)
 

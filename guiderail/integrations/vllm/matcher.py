@@ -94,6 +94,11 @@ class Matcher:
             row.fill(0)
             _set(row, [token], True)
 
+    def fitted_to_closing(self, draft: list[int]) -> list[int]:
+        """Cut a draft where it leaves those masks. vLLM counts on a draft's fitting its masks."""
+        pairs = enumerate(zip(draft, self._budget.closing() if self._budget else (), strict=False))
+        return draft[: next((at for at, (drafted, due) in pairs if drafted != due), None)]
+
     def rollback(self, num_tokens: int) -> None:
         for _ in range(num_tokens):
             self._places.pop()
