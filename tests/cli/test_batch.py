@@ -99,6 +99,10 @@ def test_a_bad_setting_marks_no_row(batch, tmp_path, flags):
     assert [each.name for each in tmp_path.iterdir()] == ["in.csv"]
 
 
+def test_a_header_alone_gives_an_empty_output(batch):
+    assert (batch("id,text\n")[0], lines()) == (0, [])
+
+
 def test_a_failed_row_has_its_error_and_the_rest_their_answers(batch):
     data = "id,text,answer\n1,,a\n2," + "long " * 9000 + ",b\n3,fine,c\n"
     status, said = batch(data)

@@ -66,8 +66,8 @@ class Output:
             self._resume()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        if not self._file.tell():
+    def __exit__(self, *raised: object) -> None:
+        if raised[0] is not None and not self._file.tell():
             self._path.unlink()
         self._file.close()
 

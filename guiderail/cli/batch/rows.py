@@ -82,7 +82,9 @@ class Rows:
         try:
             with self.path.open(encoding=self._encoding, errors="surrogateescape", newline="") as file:
                 for number, line in enumerate(file, 1):
-                    if "\0" in line or line.encode(errors="ignore") != line.encode(errors="replace"):
+                    if "\0" in line:
+                        raise InputError(f"{self.path}, line {number}, has a NUL: remove it, or {advice}")
+                    if line.encode(errors="ignore") != line.encode(errors="replace"):
                         raise InputError(f"{self.path}, line {number}, is not {self._encoding}: {advice}")
                     yield line.lstrip("\ufeff")
         except UnicodeError as error:
