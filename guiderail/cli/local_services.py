@@ -21,6 +21,7 @@ from guiderail.service.flags import (
     limits_from,
     whole_number,
 )
+from guiderail.service.processes import spell_flags
 
 if TYPE_CHECKING:
     from guiderail.client import Client, Model
@@ -66,8 +67,7 @@ def add_sampling_flags(parser: argparse.ArgumentParser, *, max_tokens: int, temp
 
 def pass_on(args: argparse.Namespace, names: Iterable[str]) -> list[str]:
     """Spell those of the parent's flags that are set, for a child."""
-    values = {name.replace("_", "-"): getattr(args, name) for name in names}
-    return [f"--{name}={value}" for name, value in values.items() if value is not None]
+    return spell_flags({name: getattr(args, name) for name in names})
 
 
 def _refuse_early(constraint: Constraint | None) -> None:

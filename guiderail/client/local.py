@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import json
 import os
 import secrets
 import weakref
-from collections.abc import Mapping
 from contextlib import ExitStack
 
 from guiderail.client.asynchronous import AsyncClient
 from guiderail.client.blocking import Client
 from guiderail.errors import ServiceError
 from guiderail.service.extras import require_sampler_extra
-from guiderail.service.processes import load_sampler, start_indexer
+from guiderail.service.processes import load_sampler, spell_flags, start_indexer
 
 
 def local(model: str | os.PathLike[str] | None = None, **flags: object) -> LocalClient:
@@ -30,14 +28,6 @@ def local(model: str | os.PathLike[str] | None = None, **flags: object) -> Local
     return LocalClient({"model": model, **flags})
 
 
-def _spelled(flags: Mapping[str, object]) -> list[str]:
-    return [
-        f"--{name.replace('_', '-')}={json.dumps(value) if isinstance(value, dict) else value}"
-        for name, value in flags.items()
-        if value is not None
-    ]
-
-
 def _end(services: ExitStack, owner: int) -> None:
     if os.getpid() == owner:  # and not a fork of it
         services.close()
@@ -48,10 +38,10 @@ class LocalClient(Client):
         self._token = token = secrets.token_urlsafe()  # these services are this client's alone
         level = flags.pop("log_level", None) or os.environ.get("GUIDERAIL_LOG_LEVEL") or "warning"
         shared = {"log_format": "text", "log_level": level, "drain_seconds": 0}
-        indexer_flags = _spelled(shared | {"data_dir": flags.pop("data_dir", None)})
+        indexer_flags = spell_flags(shared | {"data_dir": flags.pop("data_dir", None)})
         with ExitStack() as services:
             indexer = services.enter_context(start_indexer(indexer_flags, token))
-            self._sampler = load_sampler(_spelled(shared | flags), token, indexer, token)
+            self._sampler = load_sampler(spell_flags(shared | flags), token, indexer, token)
             services.callback(self._sampler.kill)  # it has nothing to save, and torch takes seconds to unload
             super().__init__(self._sampler.address, token=token, timeout=None)
             self._end = weakref.finalize(self, _end, services.pop_all(), os.getpid())

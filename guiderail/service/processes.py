@@ -130,6 +130,15 @@ def child_environment(**tokens: str | None) -> dict[str, str]:
     return inherited | {name: token for name, token in tokens.items() if token is not None}
 
 
+def spell_flags(flags: Mapping[str, object]) -> list[str]:
+    """Return a child's arguments for those that are not None."""
+    return [
+        f"--{name.replace('_', '-')}={json.dumps(value) if isinstance(value, dict) else value}"
+        for name, value in flags.items()
+        if value is not None
+    ]
+
+
 def start_indexer(flags: Iterable[str], token: str | None) -> ServiceProcess:
     return ServiceProcess("indexer", list(flags), child_environment(GUIDERAIL_TOKEN=token))
 
