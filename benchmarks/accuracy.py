@@ -18,6 +18,7 @@ from contextlib import ExitStack
 from itertools import product
 
 import numpy as np
+import openai
 
 from benchmarks.masks.report import table
 from benchmarks.tasks import TASKS, rows
@@ -56,6 +57,7 @@ def invented(own_rows, outcomes):
     found = [
         text.lower() not in row["text"].lower()
         for row, outcome in zip(own_rows, outcomes, strict=True)
+        if outcome.value is not None
         for text in (outcome.value.values() if isinstance(outcome.value, dict) else [outcome.value])
     ]
     return f"{100 * np.mean(found):.0f}" if found else ""
@@ -87,6 +89,7 @@ def run(name, clients, arguments):
             with_interval(*score),
             "" if score is first else with_interval(score[0] - first[0], score[1] - first[1], "+"),
             f"{np.mean([each.tokens for each in own]):.0f}",
+            str(sum(each.value is None for each in own)),
             invented(own_rows, own) if name in ("slots", "passages") else "",
             auc(task, own_rows, own),
         ]
@@ -106,7 +109,7 @@ def main():
     parser.add_argument("--choosing", action="store_true")
     parser.add_argument("--answers", type=argparse.FileType("w"), metavar="FILE", help="for every answer")
     arguments = parser.parse_args()
-    header = ["task", "way", "score", "gain", "tokens", "invented, %", "AUC"]
+    header = ["task", "way", "score", "gain", "tokens", "no answer", "invented, %", "AUC"]
     for model in arguments.model or [GRANITE, SMOLLM2_360M]:
         with ExitStack() as stack:
             indexer = stack.enter_context(start_indexer(stack.enter_context(tempfile.TemporaryDirectory())))
@@ -114,6 +117,7 @@ def main():
             for dtype in arguments.dtype or ["auto"]:
                 sampler = start_sampler(f"--indexer={indexer.address}", f"--dtype={dtype}", model=model)
                 clients[dtype] = stack.enter_context(stack.enter_context(sampler).client(timeout=None))
+                clients[dtype].openai = openai.OpenAI(base_url=sampler.http_url, api_key="none", timeout=None)
                 assert (clients[dtype].model().dtype == "int8") == (dtype == "int8")
             print(f"\n{model}\n\n{table(header, [])}")
             for name in arguments.task or TASKS:

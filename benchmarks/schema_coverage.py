@@ -1,6 +1,6 @@
 """Replay MaskBench's schemas token by token, and rank the causes of the misses.
 
-A schema is right when it compiles, every valid instance passes and every invalid one is stopped. Each token
+Schemas are read with `exact=True`, as their instances were judged by the standard. A schema is right when it compiles, every valid instance passes and every invalid one is stopped. Each token
 is looked up in the mask before the cursor takes it. Exits with 1 if an invalid instance passes or anything
 crashes.
 
@@ -50,7 +50,9 @@ class Replay:
     def verdict(self, row):
         """Return the cause of a miss and its details, or None if the schema is right."""
         try:
-            index = guiderail.compile(JsonSchema(row["schema"], any_order=self.any_order), self.vocabulary)
+            index = guiderail.compile(
+                JsonSchema(row["schema"], any_order=self.any_order, exact=True), self.vocabulary
+            )
         except ConstraintError as error:
             keyword = re.match(r'"([^"]*)" at ', str(error))
             return f"refused: {error.limit or (keyword[1] if keyword else 'nothing matches')}", str(error)
@@ -66,7 +68,7 @@ class Replay:
     def cause(self, schema, data, stop):
         if not self.any_order:
             with contextlib.suppress(ConstraintError):
-                index = guiderail.compile(JsonSchema(schema, any_order=True), self.vocabulary)
+                index = guiderail.compile(JsonSchema(schema, any_order=True, exact=True), self.vocabulary)
                 if self.stop(index, data) is None:
                     return "property order"
         return "a number's spelling" if re.search(r"[:,\[] ?-?[\d.e+-]+[,\]}]*$", stop) else "other"

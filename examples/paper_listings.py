@@ -52,7 +52,9 @@ def main() -> None:
     with services as address, Client(address) as client:
         for prompt, pattern in LISTINGS:
             unguided = client.generate(prompt, max_tokens=MAX_TOKENS, seed=args.seed)
-            guided = client.generate(prompt, Regex(pattern), max_tokens=MAX_TOKENS, seed=args.seed)
+            guided = client.generate(
+                prompt, Regex(pattern), max_tokens=MAX_TOKENS, finish_in_budget=True, seed=args.seed
+            )
             print(f"prompt:   {prompt!r}\nregex:    {pattern}")
             print(f"unguided: {unguided.text!r}\nguided:   {guided.text!r}\n")
 

@@ -47,7 +47,7 @@ class BudgetError(ConstraintError):
 
 
 class AnswerError(GuiderailError, ValueError):
-    """The reply to `ask`, which is `text`, was cut off, or one of the type's own validators refused it."""
+    """A reply, which is `text`, was cut off, or one of the type's own validators refused it."""
 
     def __init__(self, message: str, *, text: str = "") -> None:
         super().__init__(message)

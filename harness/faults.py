@@ -76,7 +76,13 @@ def send(client, number):
     rng = random.Random(number)
     kind = rng.choices(["good", "bad", "cancelled"], [70, 15, 15])[0]
     constraint, judge = good_constraint(24 + number if rng.random() < 1 / 3 else rng.randrange(24))
-    settings = {"max_tokens": 12, "temperature": 1.5, "seed": number, "timeout": HANG_SECONDS}
+    settings = {
+        "max_tokens": 12,
+        "finish_in_budget": True,
+        "temperature": 1.5,
+        "seed": number,
+        "timeout": HANG_SECONDS,
+    }
     if kind == "bad" and rng.random() < 0.2:
         settings["temperature"] = float("nan")
     elif kind == "bad":

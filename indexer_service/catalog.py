@@ -97,7 +97,6 @@ class Catalog:
         if automaton_id is None or automaton is None:
             return None
         self._tally.add("compile_cache_hits")
-        vocabulary = self.store.indexed_under(vocabulary, Automaton.from_bytes(automaton))
         name = index_name(vocabulary.fingerprint, automaton_id)
         record = self.store.index(name)
         if record is None:

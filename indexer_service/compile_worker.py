@@ -7,6 +7,7 @@ At the cap on time there is no answer: the system ends the process with SIGPROF,
 from __future__ import annotations
 
 import json
+import logging
 import os
 import resource
 import signal
@@ -56,6 +57,7 @@ def _answer(request: bytes, limits: Limits) -> tuple[dict[str, Any], bytes]:
 
 def main() -> None:
     connection, (limit_values, max_bytes, max_seconds) = connect()
+    logging.disable()  # this process shares the indexer's stderr, whose lines are all in the log's format
     limits = Limits(**json.loads(limit_values))
     for constraint in _WARM_UP:
         with suppress(Exception):  # a fault here shows when a request meets it

@@ -18,6 +18,7 @@ from guiderail.limits import Limits
 from guiderail.service.masks import PIECE_BYTES, batch_to_proto, in_pieces
 from guiderail.service.messages import constraint_from_proto
 from guiderail.store import records
+from guiderail.store.revisions import compiler_revision
 from guiderail.store.snapshot import snapshot_pieces
 from guiderail.v1 import indexer_pb2 as pb
 from guiderail.v1.indexer_pb2_grpc import IndexerServiceServicer
@@ -109,6 +110,7 @@ class Servicer(IndexerServiceServicer):
             start=batch_to_proto([compiled.start]),
             min_tokens=compiled.record.min_tokens,
             cached=compiled.cached,
+            compiler_revision=compiler_revision(constraint),
         )
 
     async def _compile(self, constraint: Constraint, fingerprint: str) -> Compiled:
@@ -209,12 +211,12 @@ class Servicer(IndexerServiceServicer):
     async def ExportSnapshot(
         self, request: pb.ExportSnapshotRequest, context: Any
     ) -> AsyncIterator[pb.ExportSnapshotResponse]:
-        def both_forms(fingerprint: str) -> list[str]:
-            vocabulary = self._catalog.vocabulary(_hex(fingerprint, "vocabulary_fingerprint"))
-            return [fingerprint, vocabulary.without_controls.fingerprint]
-
-        named = request.vocabulary_fingerprint
-        fingerprints = await _run(self._listings, both_forms, named) if named else []
+        fingerprints = []
+        if request.vocabulary_fingerprint:
+            fingerprints = [_hex(request.vocabulary_fingerprint, "vocabulary_fingerprint")]
+            await _run(
+                self._listings, self._catalog.vocabulary, *fingerprints
+            )  # which refuses an unknown one
         pieces = in_pieces(snapshot_pieces(self._store, fingerprints))
         while piece := await _run(self._listings, next, pieces, None):
             yield pb.ExportSnapshotResponse(data=piece)

@@ -109,11 +109,12 @@ class Presence(IntEnum):
     OPTIONAL = 0  # at most once
     REQUIRED = 1  # exactly once
     REPEATABLE = 2  # any number of times
+    LEADING = 3  # exactly once, and before every member that is listed after it
 
 
 @dataclass(slots=True, eq=False)
 class Unordered:
-    """Members in any order, with `separator` between them. No member may match the empty text.
+    """Members in any order that their `Presence` allows, with `separator` between them. None may be empty.
 
     The members seen so far are part of the run-time state, so no subset is built up front.
 

@@ -42,6 +42,7 @@ EXITING = 2  # It ends the whole grammar, and no state stops there.
 GREEDY = 3  # What follows is dropped if a terminal that was under way here comes to match a longer text.
 COMMITTING = 4  # It ends a lazy terminal, and all other terminals that are under way are dropped.
 CONTESTED = 5  # As GREEDY. A terminal may take what must follow it, so no cost in the automaton is sure.
+TRAPPING = 6  # As CONTESTED, and it may take all that can follow, so a state may have no way to finish.
 
 # Offsets of operands from their opcode.
 LEAST, MOST, EXIT, CHOOSER = 1, 2, 3, 4

@@ -44,7 +44,10 @@ def add_constraint_flags(parser: argparse.ArgumentParser, *, required: bool) -> 
         "--tools", action=_Once, metavar="FILE", help="a list of OpenAI's tools: a file, - or the JSON"
     )
     group.add_argument("--tool-choice", metavar="C", help="auto (the default), required, or a tool's name")
-    group.add_argument("--any-order", action="store_true", help="allow a schema's properties in any order")
+    group.add_argument("--any-order", action="store_true", help="let required properties come in any order")
+    group.add_argument(
+        "--exact", action="store_true", help="allow keys that a schema does not mention, and ignore nullable"
+    )
     group.add_argument("--compact", action="store_true", help="allow no whitespace between JSON's tokens")
     group.add_argument(
         "--longest-match", action="store_true", help="make a grammar's terminals take all that they can"
@@ -95,9 +98,9 @@ def constraint_from(args: argparse.Namespace) -> Constraint | None:
         raise InputError("--longest-match goes with --grammar")
     if args.json_schema is not None:
         args.source = _read_json_text(args.json_schema, "{")
-        return JsonSchema(args.source.text, any_order=args.any_order, compact=args.compact)
-    if args.any_order or args.compact:
-        raise InputError("--any-order and --compact go with --json-schema")
+        return JsonSchema(args.source.text, any_order=args.any_order, compact=args.compact, exact=args.exact)
+    if args.any_order or args.compact or args.exact:
+        raise InputError("--any-order, --compact and --exact go with --json-schema")
     if args.structural_tag is not None:
         args.source = _read_json_text(args.structural_tag, "{")
         return StructuralTag(args.source.text)

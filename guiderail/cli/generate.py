@@ -1,4 +1,5 @@
 """Generate text that matches a constraint. The text goes to stdout, and all else to stderr.
+If the text is cut off, the exit status is 1.
 
 Without --address, this starts the indexer and the sampler, and stops them afterwards. To load the model
 only once, run `guiderail serve` and pass its address.
@@ -27,7 +28,7 @@ from guiderail.cli.constraint_flags import (
 from guiderail.cli.files import read_text
 from guiderail.cli.terminal import add_json_flag, note, print_json, write_text
 from guiderail.constraints import Constraint, JsonSchema
-from guiderail.errors import ServiceError
+from guiderail.errors import AnswerError, ServiceError
 from guiderail.service.exits import Exit, InputError
 from guiderail.service.flags import FlagParser
 
@@ -40,11 +41,10 @@ def add_arguments(parser: FlagParser) -> None:
     add = parser.add_argument
     add("prompt", metavar="PROMPT", help="the prompt, or - to read it from stdin")
     add("--raw", action="store_true", help="continue the prompt as it stands, without the chat template")
-    add("--schema-in-prompt", action="store_true", help="show the model the schema and its descriptions")
     add_quote_flag(parser)
     add_json_flag(parser)
     add_constraint_flags(parser, required=False)
-    local_services.add_sampling_flags(parser, max_tokens=256, temperature=1)
+    local_services.add_sampling_flags(parser, temperature=1)
 
 
 def _generate(
@@ -54,15 +54,10 @@ def _generate(
     chunks = client.stream(
         [{"role": "user", "content": prompt}] if as_chat else prompt,
         constraint,
-        max_tokens=args.max_tokens,
-        seed=args.seed,
-        temperature=args.temperature,
-        top_k=args.top_k,
-        top_p=args.top_p,
-        schema_in_prompt=args.schema_in_prompt,
         tools=args.tools,
         tool_choice=args.tool_choice,
         quote_from=args.quote_from,
+        **{name: getattr(args, name) for name in local_services.SAMPLING_FLAGS},
     )
     result = None
     with chunks:
@@ -89,12 +84,14 @@ def run(args: argparse.Namespace) -> Exit:
     args.quote_from = quote_source(args)
     with local_services.sampler_client(args, constraint) as (client, model):
         result = _generate(client, model, prompt, constraint, args)
-    calls = [{"name": call.name, "arguments": call.arguments} for call in result.calls]
+    is_cut = result.finish_reason == "length"
+    calls = [] if is_cut else [{"name": call.name, "arguments": call.arguments} for call in result.calls]
     if args.json:
         names = (
             "text",
             "token_ids",
             "finish_reason",
+            "cut_by",
             "prompt_tokens",
             "completion_tokens",
             "budget_narrowed",
@@ -108,6 +105,11 @@ def run(args: argparse.Namespace) -> Exit:
     else:
         for call in calls:
             print_json(call)
-    if result.finish_reason == "length":
-        note(f"The text was cut off after {result.completion_tokens} tokens; --max-tokens allows more.")
+    if result.budget_narrowed:
+        note("The text was changed to fit; --max-tokens allows more.")
+    try:
+        result.require_finished()
+    except AnswerError as error:
+        note(f"No whole answer: {error}.")
+        return Exit.NO
     return Exit.OK

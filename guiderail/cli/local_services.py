@@ -26,6 +26,10 @@ from guiderail.service.processes import spell_flags
 if TYPE_CHECKING:
     from guiderail.client import Client, Model
 
+SAMPLING_FLAGS = (
+    *("max_tokens", "finish_in_budget", "stop_loops", "schema_in_prompt"),
+    *("seed", "temperature", "top_k", "top_p"),
+)
 MODEL_FLAGS = ("model", "revision", "device", "dtype", "tool_format", "backend", "backend_options")
 
 
@@ -53,10 +57,24 @@ def add_sampler_flags(parser: FlagParser) -> None:
     parser.apply_variables()
 
 
-def add_sampling_flags(parser: argparse.ArgumentParser, *, max_tokens: int, temperature: int) -> None:
-    """The numbers are the defaults, for the help."""
+def add_sampling_flags(parser: argparse.ArgumentParser, *, temperature: int) -> None:
+    """`temperature` is the default, for the help. A flag that is not given is None."""
     add = parser.add_argument_group("generation").add_argument
-    add("--max-tokens", type=whole_number(1), metavar="N", help=f"default: {max_tokens}, or what is needed")
+    add(
+        "--max-tokens",
+        type=whole_number(1),
+        metavar="N",
+        help="cut a reply off here (default: the rest of the context)",
+    )
+    add(
+        "--finish-in-budget",
+        action="store_const",
+        const=True,
+        help="squeeze a whole match into --max-tokens, which can change its values",
+    )
+    switch = argparse.BooleanOptionalAction
+    add("--stop-loops", action=switch, help="cut off a reply that only repeats itself (default: on)")
+    add("--schema-in-prompt", action=switch, help="show the model the schema (default: on, in a chat)")
     add("--seed", type=int, metavar="S", help="the same seed gives the same text")
     add(
         "--temperature", type=float, metavar="T", help=f"0 takes the likeliest token (default: {temperature})"

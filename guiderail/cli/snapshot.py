@@ -4,7 +4,7 @@ The file has one JSON object a line (or is one JSON array of them), each with on
 
   {"regex": "[0-9]{4}"}
   {"choice": ["yes", "no"]}
-  {"json_schema": {"type": "object"}, "any_order": false, "compact": false}
+  {"json_schema": {"type": "object"}, "any_order": false, "compact": false, "exact": false}
   {"grammar": "start: \\"a\\"+", "longest_match": false}
   {"structural_tag": {"type": "const_string", "value": "a"}}
   {"tools": [{"name": "now"}], "tool_choice": "auto", "parallel_tool_calls": true}
@@ -181,12 +181,13 @@ def _save(store: Store, constraint: Constraint, index: Index, most_states: int) 
 
 def _read(path: str) -> list[Entry]:
     from guiderail.constraints.serialization import preview_of
+    from guiderail.store.migration import current_sources
     from guiderail.store.snapshot import is_snapshot, open_snapshot
     from guiderail.store.store import Store
 
     if is_snapshot(path) or (Path(path) / "store.mdb").exists():
         with closing(open_snapshot(path) if is_snapshot(path) else Store.open(path)) as store:
-            found = [Entry(f"{path}: {preview_of(each)}", each) for each in store.constraints()]
+            found = [Entry(f"{path}: {preview_of(each)}", each) for each in current_sources(store)]
     else:
         found = read_constraint_list(path)
     if not found:
@@ -203,18 +204,14 @@ def _export(args: argparse.Namespace) -> None:
     from guiderail.store.snapshot import publish
     from guiderail.v1 import indexer_pb2, indexer_pb2_grpc
 
-    indexer, vocabulary = Peer("indexer", args.from_indexer, client_access_from(args)), None
+    indexer, fingerprint = Peer("indexer", args.from_indexer, client_access_from(args)), ""
     if args.model is not None:
         from guiderail.vocabulary.vocabulary import Vocabulary
 
-        vocabulary = Vocabulary.from_pretrained(args.model, revision=args.revision)
+        fingerprint = Vocabulary.from_pretrained(args.model, revision=args.revision).fingerprint
 
     def export(**options: Any) -> None:
-        request = indexer_pb2.ExportSnapshotRequest()
-        if vocabulary is not None:
-            held = stub.Describe(indexer_pb2.DescribeRequest(), **options).vocabulary_fingerprints
-            own, earlier = vocabulary.fingerprint, vocabulary.without_controls.fingerprint
-            request.vocabulary_fingerprint = earlier if own not in held and earlier in held else own
+        request = indexer_pb2.ExportSnapshotRequest(vocabulary_fingerprint=fingerprint)
         replies = tqdm(stub.ExportSnapshot(request, **options), "exporting", unit="MiB", disable=args.json)
         publish((reply.data for reply in replies), args.output)
 

@@ -165,7 +165,7 @@ class AsyncClient(Connection):
 
     async def _answer(self, question: Question, prompt: Prompt, source: str | None) -> Any:
         request, attempts = question.request(prompt, source), self._attempts(Event(), question.timeout)
-        return question.read(request, await _call(partial(self._stub.Generate, request), attempts))
+        return question.read(await _call(partial(self._stub.Generate, request), attempts))
 
     async def generate(
         self, prompt: Prompt, constraint: ConstraintLike = None, **settings: Unpack[Settings]

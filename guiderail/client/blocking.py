@@ -151,15 +151,15 @@ class Client(Connection):
             prompt: The user's message, or a whole chat.
             confidence: Return an `Answer`, with the value's probability and each field's.
             settings: Those of `generate`; `reason=True`, to let the model answer in its own words first; and
-                `min_confidence`, under which an optional field is left out as a guess.
+                `min_confidence`, under which an optional field is left out.
 
         Raises:
-            AnswerError: One of the type's own validators refused the reply.
+            AnswerError: The reply was cut off, or one of the type's own validators refused it.
         """
         source = settings.pop("quote_from", None)
         question = Question(wanted, settings, is_scored=confidence, has_source=source is not None)
         request, attempts = question.request(prompt, source), self._attempts(Event(), question.timeout)
-        return question.read(request, call_with_retries(partial(self._stub.Generate, request), attempts))
+        return question.read(call_with_retries(partial(self._stub.Generate, request), attempts))
 
     def ask_many(
         self,
@@ -194,7 +194,7 @@ class Client(Connection):
             if isinstance(item, GuiderailError):
                 return item
             try:
-                return read(request := question.request(*item), call(request))
+                return read(call(question.request(*item)))
             except (GuiderailError, TypeError) as error:
                 return question.outcome(error)
 

@@ -36,6 +36,7 @@ class Settings(TypedDict, total=False):
     seed: int | None
     stop: str | Sequence[str] | None
     finish_in_budget: bool | None
+    stop_loops: bool | None
     reasoning_marker: str | None
     reasoning_tokens: int | None
     token_healing: bool | None
@@ -50,6 +51,7 @@ class Settings(TypedDict, total=False):
     chat_template_kwargs: Mapping[str, Any] | None
     thinking_token_budget: int | None
     quote_from: str | None
+    cache_salt: str | None
     timeout: float | None
 
 

@@ -15,7 +15,7 @@ import jiter
 
 from guiderail.constraints import Constraint, JsonSchema, ShapedReply
 from guiderail.constraints.quote import SOURCE_KEY, Quote
-from guiderail.errors import GuiderailError
+from guiderail.errors import AnswerError, GuiderailError
 from guiderail.replies.reader import Call, decoded_arguments, read_whole
 from guiderail.replies.shape import Shape
 from guiderail.v1 import sampler_pb2
@@ -23,7 +23,7 @@ from guiderail.v1 import sampler_pb2
 
 class FinishReason(StrEnum):
     STOP = "stop"  # guided text is a complete match
-    LENGTH = "length"  # cut off at max_tokens
+    LENGTH = "length"  # cut off by the limit that `cut_by` names
     STOP_STRING = "stop_string"
     TOOL_CALLS = "tool_calls"
 
@@ -96,6 +96,18 @@ class Result(_Passage):
     budget_narrowed: bool
     choice_probabilities: dict[str, float]
     quotes: list[Quote] = field(default_factory=list)
+    cut_by: str = ""
+    reasoning_cut: bool = False
+
+    def require_finished(self) -> None:
+        """Raise `AnswerError`, which has the text and names the limit, if the reply was cut off."""
+        if self.finish_reason != FinishReason.LENGTH:
+            return
+        cause = f"at the limit {self.cut_by}" if self.cut_by else "at a limit"
+        if self.cut_by == "stop_loops":
+            cause = "by stop_loops, as it only repeated itself"
+        text = self.text + "".join(call.arguments for call in self.tool_calls) or self.reasoning
+        raise AnswerError(f"the reply was cut off after {self.completion_tokens} tokens, {cause}", text=text)
 
     @cached_property
     def parsed(self) -> Any:
@@ -103,13 +115,12 @@ class Result(_Passage):
 
         It is made on first use, so a class's own validator that fails does not lose the text.
         """
+        self.require_finished()
         if isinstance(self._constraint, ShapedReply):
             return read_whole(Shape.from_json(self._constraint.text), self.text)
         schema = self._schema()
         if self.tool_calls:
             raise GuiderailError("the reply has calls in place of JSON")
-        if self.finish_reason != FinishReason.STOP:
-            raise GuiderailError("the output was cut off at max_tokens, so it is not whole JSON")
         validate = getattr(schema, "model_validate_json", json.loads)
         if self.quotes and validate is not json.loads:
             return validate(self.text, context={SOURCE_KEY: self.quotes})
@@ -117,7 +128,8 @@ class Result(_Passage):
 
     @cached_property
     def calls(self) -> list[Call]:
-        """The calls, with their arguments as dicts. It raises for one that was cut off."""
+        """The calls, with their arguments as dicts. It raises if the reply was cut off."""
+        self.require_finished()
         if isinstance(self._constraint, ShapedReply):
             return list(self.parsed.calls)
         return [
@@ -241,6 +253,8 @@ def read_result(sample: sampler_pb2.Sample, constraint: Constraint | None) -> Re
         completion_tokens=finish.completion_tokens,
         reasoning_tokens=finish.reasoning_tokens,
         forced_tokens=finish.forced_tokens,
+        cut_by=finish.cut_by,
+        reasoning_cut=finish.reasoning_cut,
         budget_narrowed=finish.budget_narrowed,
         choice_probabilities={score.option: score.probability for score in finish.options},
         quotes=[Quote.at(each.text, each.start) for each in finish.quotes],

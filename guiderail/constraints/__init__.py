@@ -67,13 +67,16 @@ class JsonSchema:
     """JSON that is valid under a schema: a dict, a boolean, JSON text or a Pydantic class.
 
     Attributes:
-        any_order: Allow an object's properties in any order, not only the schema's.
+        any_order: Let required properties come in any order too, not only in the schema's.
         compact: Allow no whitespace between JSON's tokens.
+        exact: Read the schema to the letter of the standard. Objects then take keys that it does not mention,
+            and `nullable` means nothing.
     """
 
     schema: dict[str, Any] | bool | str | type
     any_order: bool = False
     compact: bool = False
+    exact: bool = False
 
     @property
     def text(self) -> str:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import hashlib
 import json
 import re
+from dataclasses import replace
 from typing import Any
 
 from guiderail.constraints import (
@@ -25,7 +26,7 @@ from guiderail.errors import ConstraintError
 from guiderail.limits import Limits
 
 _KINDS = ("regex", "choice", "json_schema", "grammar", "structural_tag", "reply")
-_OPTIONS = {"json_schema": ("any_order", "compact"), "grammar": ("longest_match",)}
+_OPTIONS = {"json_schema": ("any_order", "compact", "exact"), "grammar": ("longest_match",)}
 _PREVIEW_LENGTH = 80
 _ESCAPED_ASCII = re.compile(r"\\+u(00[2-7][0-9A-Fa-f])")
 _PROSE = re.compile(
@@ -45,8 +46,8 @@ def source_of(constraint: Constraint) -> dict[str, Any]:
         case Grammar():  # with no key for the option, as stores have always named it
             return {"grammar": constraint.text}
         case JsonSchema():
-            options = {name: bool(getattr(constraint, name)) for name in _OPTIONS["json_schema"]}
-            return {"json_schema": constraint.text, **options}
+            options = {"any_order": bool(constraint.any_order), "compact": bool(constraint.compact)}
+            return {"json_schema": constraint.text, **options} | ({"exact": True} if constraint.exact else {})
         case StructuralTag():
             return {"structural_tag": constraint.text}
         case ShapedReply():
@@ -81,7 +82,7 @@ def constraint_of(source: object) -> Constraint:
 def as_text(constraint: Constraint) -> Constraint:
     """The same constraint with any JSON written out, once. It is then hashable, and its order counts."""
     if isinstance(constraint, JsonSchema):
-        return JsonSchema(constraint.text, any_order=constraint.any_order, compact=constraint.compact)
+        return replace(constraint, schema=constraint.text)
     return StructuralTag(constraint.text) if isinstance(constraint, StructuralTag) else constraint
 
 

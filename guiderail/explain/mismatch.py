@@ -165,6 +165,8 @@ def _hint(schema: JsonSchema, text: str, limits: Limits, quote_from: str | None)
     try:
         if not schema.any_order and matches(replace(schema, any_order=True), text):
             return "only the order of properties differs from the schema's, which --any-order allows"
+        if not schema.exact and matches(replace(schema, exact=True, any_order=True), text):
+            return "an object has a key that its schema does not mention, which --exact allows"
         respelled = json.dumps(json.loads(text), ensure_ascii=False, separators=(",", ":"))
         if matches(schema, respelled):
             return "the same value matches when it is written compactly: only its spelling is not generated"

@@ -167,6 +167,11 @@ class Cursor:
         return self._remaining is not None and self._remaining <= self._engine.horizons.get(self._handle, 0)
 
     @property
+    def need(self) -> int:
+        """For the services: a number of tokens in which the text can be finished."""
+        return self._attempt(lambda engine, handle: engine.need(handle))
+
+    @property
     def state_key(self) -> bytes:
         """The state's name in every process, for the services. The budget is no part of it."""
         return self._engine.key_of(self._handle)

@@ -59,7 +59,8 @@ class Engine:
         horizons: For some of those states, a budget above which the mask holds as it is.
         moves: Each move made so far, but by EOS, and the handle that it led to.
         is_direct: Whether a kernel alone can answer for a mask or a move: it is not shared, or doubtful.
-        is_doubtful: Whether the vocabulary has some character that it needs only within longer tokens.
+        is_doubtful: Whether the kernels may reach a state with no way to finish. Either the vocabulary has
+            a character that it needs only within longer tokens, or a terminal can take all that follows it.
         splits: Whether it has a grammar whose names can touch.
         computed: How many masks `mask` has had to compute.
     """
@@ -91,14 +92,14 @@ class Engine:
         self._narrowed: dict[tuple[int, int], tuple[int, int]] = {}  # by stand-in and budget
 
         cost = memory.run(entries.link)
-        self.is_doubtful = bool(memory.numbers[SLOTS["is_doubtful"]])
+        pauses, lacks_characters = memory.numbers[SLOTS["pauses"]], memory.numbers[SLOTS["is_doubtful"]]
+        self.is_doubtful = bool(lacks_characters or pauses >> op.TRAPPING)
         self.is_direct = table is None and not self.is_doubtful
-        pauses = memory.numbers[SLOTS["pauses"]]
         self.splits = bool(pauses >> op.SPLITTING & 1) and not self.is_doubtful
         if limits.max_match_length < cost < (UNSURE if self.is_doubtful else DEAD):
             raise limits.exceeded("max_match_length", "the length of the shortest match")
         self.start = memory.run(entries.advance, NONE, 0)
-        if self.start == NONE or (self.is_doubtful and self.need(self.start) >= NEVER):
+        if self.start == NONE or (lacks_characters and self.need(self.start) >= NEVER):
             if self._search.has_given_up:
                 raise ConstraintError(
                     "the constraint needs characters that this vocabulary has only within longer tokens, and "

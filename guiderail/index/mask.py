@@ -48,6 +48,10 @@ def unpack(words: NDArray[np.int32]) -> NDArray[np.intp]:
     return np.flatnonzero(np.unpackbits(words.view(np.uint8), bitorder="little").view(np.bool_))
 
 
+def has_token(words: MaskWords, token_id: int) -> bool:
+    return bool(words[token_id >> 5] >> (token_id & 31) & 1)
+
+
 def is_few(words: MaskWords) -> bool:
     """Whether a mask allows so few tokens that it pays to work on those alone."""
     return int(np.bitwise_count(words.view(np.uint32)).sum()) * _FEW_SHARE <= 32 * len(words)

@@ -2,7 +2,8 @@
 
 It also settles *doubtful* states. Most vocabularies can spell each of their characters alone, so a state
 that is alive by characters is alive by tokens. In one whose only "4" is in "42", that is not so, and a
-breadth-first search over tokens decides: slower, but exact.
+breadth-first search over tokens decides: slower, but exact. The same search keeps a text out of a terminal
+that, taking the longest match, would take all that must follow it.
 """
 
 from __future__ import annotations

@@ -82,5 +82,7 @@ class ArgumentTypes:
             else:
                 continue
             found &= names | {"integer"} if "number" in names else names
+        if schema.get("nullable") is True:
+            found |= {"null"}
         self._known[id(schema)] = found
         return found

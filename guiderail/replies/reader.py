@@ -58,12 +58,15 @@ class Reader:
     Attributes:
         thought_start: Where the thought starts, past its marker, in characters; None until it has.
         answer_start: Where what follows any thought starts; None until that is known.
+        in_thought: The thought has begun, and its closing marker has not come.
+        calls_read: How many calls have all their arguments.
         in_free_text: The text so far stops in free text, which could have gone on.
         fault: What was expected, and where, if the text has left the format. The rest is then not read.
     """
 
     def __init__(self, shape: Shape) -> None:
-        self.in_free_text = False
+        self.in_thought = self.in_free_text = False
+        self.calls_read = 0
         self.thought_start: int | None = None
         self.answer_start: int | None = None
         self.fault: tuple[str, int] | None = None
@@ -141,13 +144,13 @@ class Reader:
         if opening is None or not self._may_think:
             return
         scanner.skip(len(opening))
-        self.thought_start, self._trims_start = scanner.position, True
+        self.thought_start, self._trims_start, self.in_thought = scanner.position, True, True
         send = self._send if thought.is_verbatim else self._send_trimmed
         closes = [thought.close] if thought.close else []
         if (yield from scanner.until(closes, partial(send, Part.THOUGHT))) is None and closes:
             scanner.is_parted = False
             yield from scanner.until(closes, lambda text: None)
-        self._space, self._trims_start, scanner.is_parted = "", False, False
+        self._space, self._trims_start, scanner.is_parted, self.in_thought = "", False, False, False
         yield from scanner.take([thought.close + thought.gap, thought.close])
 
     def _text(self) -> Reading[None]:
@@ -183,6 +186,7 @@ class Reader:
             yield from Arguments(self._scanner, calls.style, tool, partial(self._send, Part.ARGUMENTS)).read(
                 afterwards
             )
+            self.calls_read += 1
             options = named(calls.nexts) | {calls.last: None}
 
     def _choose(self, options: dict[str, Tool | None]) -> Reading[Tool | None]:

@@ -39,10 +39,13 @@ class Shape:
 
     @property
     def may_go_on(self) -> bool:
-        """Whether text, and calls again, may follow the calls. It takes a marker that closes them."""
+        """Whether text, and calls again, may follow the calls. It takes a marker that closes them.
+
+        With a cap on calls the reply ends after them, or a call past the cap would come out as text.
+        """
         calls = self.calls
         is_free = self.answer is None and not self.offer.is_required and not self.format.text_opens
-        return calls is not None and is_free and self.offer.most > 1 and calls.last.endswith((">", "]"))
+        return calls is not None and is_free and self.offer.most is None and calls.last.endswith((">", "]"))
 
     def call_starts(self) -> dict[str, str]:
         """Return the texts that show a reply with no free text to be a call, each with its lead."""

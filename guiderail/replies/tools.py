@@ -12,7 +12,6 @@ from guiderail.errors import ConstraintError
 from guiderail.limits import DEFAULT_LIMITS
 
 MOST_TOOLS = 128
-MOST_CALLS = 16  # in one reply
 INPUT = "input"  # a custom tool's one argument
 
 _LONGEST_NAME = 128
@@ -58,12 +57,12 @@ class Tool:
 
 @dataclass(frozen=True)
 class Offer:
-    """The tools that the model is told of, and the calls that it may make."""
+    """The tools that the model is told of, and the calls that it may make: any number, or `most`."""
 
     tools: tuple[Tool, ...] = ()
     names: tuple[str, ...] = ()
     is_required: bool = False
-    most: int = MOST_CALLS
+    most: int | None = None
 
     @property
     def callable(self) -> list[Tool]:
@@ -175,7 +174,7 @@ def read_offer(tools: object, choice: object = "auto", parallel: bool = True) ->
         return Offer()
     if missing := [name for name in names or ["a tool"] if name not in by_name]:
         raise _fault("/tool_choice", f"it asks for {missing[0][:_LONGEST_NAME]}, which is not in tools")
-    most = MOST_CALLS if parallel and mode != "one" else 1
+    most = None if parallel and mode != "one" else 1
     return Offer(tuple(by_name.values()), tuple(dict.fromkeys(names)), mode != "auto", most)
 
 

@@ -9,7 +9,7 @@ from guiderail.errors import GuiderailError, ServiceError
 EXIT_HELP = """\
 exit status:
   0  done
-  1  the answer is no: a text does not match, a row failed, or a store is damaged
+  1  the answer is no: a text does not match or was cut off, a row failed, or a store is damaged
   2  bad input: a flag, a file, a constraint, a request or a model
   3  a service or the system failed"""
 

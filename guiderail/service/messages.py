@@ -28,7 +28,10 @@ def constraint_to_proto(constraint: Constraint) -> constraint_pb2.Constraint:
             return constraint_pb2.Constraint(grammar=constraint.text)
         case JsonSchema():
             schema = constraint_pb2.JsonSchema(
-                text=constraint.text, any_order=constraint.any_order, compact=constraint.compact
+                text=constraint.text,
+                any_order=constraint.any_order,
+                compact=constraint.compact,
+                exact=constraint.exact,
             )
             return constraint_pb2.Constraint(json_schema=schema)
         case StructuralTag():
@@ -51,7 +54,9 @@ def constraint_from_proto(message: constraint_pb2.Constraint) -> Constraint:
             return Grammar(message.longest_match_grammar, longest_match=True)
         case "json_schema":
             schema = message.json_schema
-            return JsonSchema(schema.text, any_order=schema.any_order, compact=schema.compact)
+            return JsonSchema(
+                schema.text, any_order=schema.any_order, compact=schema.compact, exact=schema.exact
+            )
         case "structural_tag":
             return StructuralTag(message.structural_tag)
         case "reply":

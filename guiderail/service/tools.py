@@ -28,7 +28,7 @@ def offer_to_proto(offer: Offer, request: wire.GenerateRequest) -> None:
             wire.TOOL_MODE_REQUIRED if offer.is_required else wire.TOOL_MODE_UNSPECIFIED
         )
         request.tool_choice.names.extend(offer.names)
-        request.parallel_tool_calls = offer.most > 1
+        request.parallel_tool_calls = offer.most is None
 
 
 def offer_from_proto(request: wire.GenerateRequest) -> Offer:

@@ -33,7 +33,7 @@ class StoredMasks:
     """An index's `MaskTable` in a store."""
 
     def __init__(self, store: Store, vocabulary: Vocabulary, automaton: Automaton) -> None:
-        self.name = index_name(store.indexed_under(vocabulary, automaton).fingerprint, automaton.id)
+        self.name = index_name(vocabulary.fingerprint, automaton.id)
         self._store = store
         self._vocabulary_size = len(vocabulary)
 

@@ -104,6 +104,10 @@ class ConstraintRecord:
     kind: str
     revision: int
 
+    @property
+    def is_current(self) -> bool:
+        return self.revision == revisions.COMPILER_REVISIONS.get(self.kind)
+
 
 @dataclass(frozen=True)
 class IndexRecord:

@@ -12,29 +12,23 @@ goes with eviction, while the automata are used as before. Read it as `revisions
 """
 
 from guiderail.constraints import Constraint
-from guiderail.constraints.serialization import kind_of, mentions
+from guiderail.constraints.serialization import kind_of
 
-MASK_REVISION = 1
+MASK_REVISION = 2
 
 # What is stored or sent with no revision has this one.
 FIRST_MASK_REVISION = 1
 
+# Released files have numbers above 1,000 too, so these stay below that.
 COMPILER_REVISIONS = {
     "regex": 1,
     "choice": 1,
-    "json_schema": 1,
-    "grammar": 2,
-    "structural_tag": 1,
-    "reply": 1,
+    "json_schema": 2,
+    "grammar": 3,
+    "structural_tag": 2,
+    "reply": 2,
 }
-
-# What a sampler still takes from a snapshot, as it may have no indexer to compile it again. Revision 1 of
-# grammars has no pauses, so it is slow where names can touch, and takes POSIX classes for plain characters.
-STILL_SERVED = {("grammar", 1)}
-
-# Earlier compilers took "x-quote" for an annotation. Only the constraints that have it need compiling again.
-_QUOTING = 1000
 
 
 def compiler_revision(constraint: Constraint) -> int:
-    return COMPILER_REVISIONS[kind_of(constraint)] + _QUOTING * mentions(constraint, "x-quote")
+    return COMPILER_REVISIONS[kind_of(constraint)]

@@ -25,6 +25,7 @@ from guiderail.errors import StoreError
 from guiderail.store import records
 from guiderail.store.database import Database
 from guiderail.store.folder import refuse_newer
+from guiderail.store.migration import migration_command
 from guiderail.store.store import Store
 
 if TYPE_CHECKING:
@@ -119,11 +120,12 @@ def file_version(path: str | os.PathLike[str]) -> object:
 def require_vocabulary(snapshot: Store, path: str | os.PathLike[str], vocabulary: Vocabulary) -> None:
     """Refuse a snapshot that was made for another tokenizer."""
     held = snapshot.fingerprints()
-    if vocabulary.fingerprint not in held and vocabulary.without_controls.fingerprint not in held:
+    if vocabulary.fingerprint not in held:
         raise StoreError(
-            f"the snapshot {os.fspath(path)} is for another tokenizer: it holds the vocabulary "
+            f"the snapshot {os.fspath(path)} is for another tokenizer, or from an earlier release: it holds "
+            "the vocabulary "
             f"{', '.join(name[:12] for name in held) or '(none)'}, and this one is "
-            f"{vocabulary.fingerprint[:12]}; build it again with `guiderail snapshot --model` and this model"
+            f"{vocabulary.fingerprint[:12]}; build it again for this model with {migration_command(path)}"
         )
 
 

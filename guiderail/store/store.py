@@ -22,15 +22,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from guiderail.constraints import Constraint
-from guiderail.constraints.serialization import digest_of, kind_of, mentions, preview_of
+from guiderail.constraints.serialization import digest_of, kind_of, preview_of
 from guiderail.errors import StoreError
 from guiderail.store import eviction, records, revisions
 from guiderail.store.database import Database, LiveDatabase, Records
 from guiderail.store.records import ConstraintRecord, IndexRecord, StateMask, index_name, short_digest
-from guiderail.store.revisions import STILL_SERVED, compiler_revision
+from guiderail.store.revisions import compiler_revision
 
 if TYPE_CHECKING:
-    from guiderail.automata.automaton import Automaton
     from guiderail.index.index import Index
     from guiderail.vocabulary.vocabulary import Vocabulary
 
@@ -42,6 +41,7 @@ _EVICT_FROM, _EVICT_TO = 0.75, 0.6
 _EVICT_IN_BACKGROUND_BYTES, _WAIT_FROM = 32 * 2**20, 0.85
 
 _decode_index = partial(records.decode_fields, IndexRecord)
+_decode_constraint = partial(records.decode_fields, ConstraintRecord)
 
 
 @lru_cache(maxsize=2)
@@ -112,17 +112,17 @@ class Store:
 
     def compiled(self, constraint: Constraint) -> ConstraintRecord | None:
         """The constraint's record, of whichever revision."""
-        key = records.CONSTRAINT + digest_of(constraint)
-        return self.database.get(key, partial(records.decode_fields, ConstraintRecord))
+        return self.database.get(records.CONSTRAINT + digest_of(constraint), _decode_constraint)
 
-    def automaton_id(self, constraint: Constraint, *, or_older: bool = False) -> str | None:
-        """What the constraint compiled to, if this release's compiler would agree, `or_older` ones may."""
+    def automaton_id(self, constraint: Constraint) -> str | None:
+        """What the constraint compiled to, if this release's compiler would agree."""
         record = self.compiled(constraint)
-        if record is None:
-            return None
-        is_served = or_older and (record.kind, record.revision) in STILL_SERVED
-        is_served = is_served and not mentions(constraint, "x-quote")
-        return record.automaton_id if is_served or record.revision == compiler_revision(constraint) else None
+        return record.automaton_id if record and record.is_current else None
+
+    def has_outdated_constraints(self) -> bool:
+        """Whether another revision of the compiler made any of its automata."""
+        found = (self.database.get(key, _decode_constraint) for key in self.database.keys(records.CONSTRAINT))
+        return any(record and not record.is_current for record in found)
 
     def automaton(self, automaton_id: str) -> bytes | None:
         def decode(payload: bytes) -> bytes:
@@ -140,14 +140,6 @@ class Store:
 
     def index(self, name: bytes) -> IndexRecord | None:
         return self.database.get(records.INDEX + name, _decode_index)
-
-    def indexed_under(self, vocabulary: Vocabulary, automaton: Automaton) -> Vocabulary:
-        """Return `vocabulary`, or its form from before control tokens if that has the same masks here."""
-        if automaton.has_tokens or self.index(index_name(vocabulary.fingerprint, automaton.id)):
-            return vocabulary
-        earlier = vocabulary.without_controls
-        is_stored = self.index(index_name(earlier.fingerprint, automaton.id)) is not None
-        return earlier if is_stored and earlier.texts == vocabulary.texts else vocabulary
 
     def indexes(self) -> Iterator[tuple[bytes, IndexRecord]]:
         """Each index once, by the name that these kernels give it. One that only others filled is empty."""

@@ -67,9 +67,9 @@ def _free_text(shape: Shape, calls: _Calls | None, ending: Expression, limits: L
     last = text.until({word: Either(options) for word, options in exits.items()}, may_end=True)
     if not going_on:
         return last
-    # No call follows the most that there may be, and so `last` has only those that end the reply.
+    # `last` has only the calls that end the reply.
     earlier = text.until({word: Either(going_on.get(word, [])) for word in exits})
-    return Concat((Repeat(earlier, 0, shape.offer.most), last))
+    return Concat((Repeat(earlier), last))
 
 
 class _Calls:
@@ -106,18 +106,19 @@ class _Calls:
     def _later(self, is_final: bool) -> Expression:
         return Either([self._call(head, is_final) for head in self._nexts])
 
+    def _more(self, others: int) -> Expression:
+        """Return as many later calls as the cap leaves room for, beside so many `others`."""
+        return Repeat(self._later(False), 0, None if self._most is None else self._most - others)
+
     def run(self, first: str) -> Expression:
         """Return calls in a row, after which the reply may go on."""
-        more = Repeat(self._later(False), 0, self._most - 1)
-        return Concat((self._call(first, False), more, _filled(self.format.last)))
+        return Concat((self._call(first, False), self._more(1), _filled(self.format.last)))
 
     def final_run(self, first: str) -> Expression:
         """Return calls in a row whose last ends the reply."""
         if not any(map(self._is_final, self._tools)):
             return NOTHING
-        several = Concat(
-            (self._call(first, False), Repeat(self._later(False), 0, self._most - 2), self._later(True))
-        )
+        several = Concat((self._call(first, False), self._more(2), self._later(True)))
         return Concat((Either((self._call(first, True), several)), _filled(self.format.last)))
 
     def last_of_reply(self, first: str, ending: Expression) -> Expression:

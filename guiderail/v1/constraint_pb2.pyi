@@ -107,22 +107,28 @@ class JsonSchema(_message.Message):
     TEXT_FIELD_NUMBER: _builtins.int
     ANY_ORDER_FIELD_NUMBER: _builtins.int
     COMPACT_FIELD_NUMBER: _builtins.int
+    EXACT_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     """The schema as JSON text. It is text, not a Struct, because the order of properties matters."""
     any_order: _builtins.bool
-    """Allow an object's properties in any order, not only the schema's."""
+    """Let required properties come in any order too, not only in the schema's."""
     compact: _builtins.bool
     """Allow no whitespace between JSON's tokens."""
+    exact: _builtins.bool
+    """Read the schema to the letter of the standard. Objects then take keys that it does not mention, and
+    `nullable` means nothing.
+    """
     def __init__(
         self,
         *,
         text: _builtins.str = ...,
         any_order: _builtins.bool = ...,
         compact: _builtins.bool = ...,
+        exact: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["any_order", b"any_order", "compact", b"compact", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["any_order", b"any_order", "compact", b"compact", "exact", b"exact", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -194,15 +194,20 @@ class CompileResponse(_message.Message):
     START_FIELD_NUMBER: _builtins.int
     MIN_TOKENS_FIELD_NUMBER: _builtins.int
     CACHED_FIELD_NUMBER: _builtins.int
+    COMPILER_REVISION_FIELD_NUMBER: _builtins.int
     automaton: _builtins.bytes
     """The automaton's bytes, if they are under 1 MiB. Otherwise empty: call GetAutomaton."""
     min_tokens: _builtins.int
     """The smallest `max_tokens` within which a match is sure to be complete."""
     cached: _builtins.bool
     """Whether the automaton came from the store, with no compile."""
+    compiler_revision: _builtins.int
+    """The revision of the compiler for this kind of constraint; 0 means 1. Another revision may give the
+    constraint another meaning, so a sampler refuses it.
+    """
     @_builtins.property
     def index(self) -> Global___IndexId:
-        """The index to ask for masks. One from an earlier release may have another fingerprint than the request."""
+        """The index to ask for masks."""
 
     @_builtins.property
     def start(self) -> Global___MaskBatch:
@@ -216,10 +221,11 @@ class CompileResponse(_message.Message):
         start: Global___MaskBatch | None = ...,
         min_tokens: _builtins.int = ...,
         cached: _builtins.bool = ...,
+        compiler_revision: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["index", b"index", "start", b"start"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["automaton", b"automaton", "cached", b"cached", "index", b"index", "min_tokens", b"min_tokens", "start", b"start"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["automaton", b"automaton", "cached", b"cached", "compiler_revision", b"compiler_revision", "index", b"index", "min_tokens", b"min_tokens", "start", b"start"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -55,7 +55,7 @@ class _FinishReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FinishRe
     FINISH_REASON_STOP: _FinishReason.ValueType  # 1
     """The model or the constraint ended the text. Guided text is a complete match."""
     FINISH_REASON_LENGTH: _FinishReason.ValueType  # 2
-    """The text was cut off at `max_tokens`. Guided text is not a complete match."""
+    """The sample was cut off by the limit that `cut_by` names. It is unfinished, even if its text matches."""
     FINISH_REASON_STOP_STRING: _FinishReason.ValueType  # 3
     """Free text reached one of the request's stop strings."""
     FINISH_REASON_TOOL_CALLS: _FinishReason.ValueType  # 4
@@ -69,7 +69,7 @@ FINISH_REASON_UNSPECIFIED: FinishReason.ValueType  # 0
 FINISH_REASON_STOP: FinishReason.ValueType  # 1
 """The model or the constraint ended the text. Guided text is a complete match."""
 FINISH_REASON_LENGTH: FinishReason.ValueType  # 2
-"""The text was cut off at `max_tokens`. Guided text is not a complete match."""
+"""The sample was cut off by the limit that `cut_by` names. It is unfinished, even if its text matches."""
 FINISH_REASON_STOP_STRING: FinishReason.ValueType  # 3
 """Free text reached one of the request's stop strings."""
 FINISH_REASON_TOOL_CALLS: FinishReason.ValueType  # 4
@@ -106,17 +106,20 @@ class GenerateRequest(_message.Message):
     THINKING_TOKEN_BUDGET_FIELD_NUMBER: _builtins.int
     QUOTE_FROM_FIELD_NUMBER: _builtins.int
     DEFAULT_MAX_TOKENS_FIELD_NUMBER: _builtins.int
+    STOP_LOOPS_FIELD_NUMBER: _builtins.int
+    CACHE_SALT_FIELD_NUMBER: _builtins.int
     prompt: _builtins.str
     """Text to continue as it stands, with no chat template."""
     max_tokens: _builtins.int
-    """Most tokens in each sample, EOS and `reasoning` aside. Default: 256, or more if the constraint needs it;
-    with `tools`, or where the model's own thought comes before the constraint, the rest of the context.
+    """Most tokens in each sample, `reasoning` aside. A sample that reaches it is cut off, and a number in which
+    no match fits is refused. Default: the rest of the context.
     """
     n: _builtins.int
     """Number of independent samples, which share the prompt's work. Default: 1."""
     finish_in_budget: _builtins.bool
-    """Steer so that the text is a complete match within `max_tokens`, and refuse at once a budget that is
-    too small. If false, the text may be cut off. Default: true.
+    """Steer so that the text is a complete match within `max_tokens`. That can shorten or change its values,
+    which `Finish.budget_narrowed` then reports. Default: the text is cut off. If it is set to false, the
+    text is cut off even where `max_tokens` has room for no match, which is otherwise refused.
     """
     token_healing: _builtins.bool
     """Let the first token take over the end of `prompt`, such as a trailing space. The text that comes back
@@ -125,7 +128,7 @@ class GenerateRequest(_message.Message):
     jump_forward: _builtins.bool
     """Feed text that the constraint forces in one pass, without sampling it. Default: true."""
     schema_in_prompt: _builtins.bool
-    """Show the model the JSON Schema, with its descriptions. Needs `messages`."""
+    """Show the model the JSON Schema, with its descriptions. Default: true for `messages` that do not have it."""
     logprobs: _builtins.bool
     """Return a TokenScore for each token."""
     top_logprobs: _builtins.int
@@ -143,9 +146,13 @@ class GenerateRequest(_message.Message):
     shown to the model, so the prompt should hold it too. It is never stored.
     """
     default_max_tokens: _builtins.int
-    """Takes the place of 256 where `max_tokens` is unset. Unlike `max_tokens`, it is lowered to what the context
-    has room for, and raised to what the constraint needs.
+    """Takes the place of an unset `max_tokens`. Unlike that, it is lowered to what the context has room for,
+    and raised to what the constraint needs.
     """
+    stop_loops: _builtins.bool
+    """Cut off a sample that only repeats itself, unless `finish_in_budget` is to finish it. Default: true."""
+    cache_salt: _builtins.str
+    """Only requests with the same salt share cached prompts. Give each user or tenant a secret one."""
     @_builtins.property
     def messages(self) -> _containers.RepeatedCompositeFieldContainer[Global___ChatMessage]:
         """A chat to answer, through the model's chat template. Give this or `prompt`."""
@@ -190,7 +197,7 @@ class GenerateRequest(_message.Message):
         reasoning: Global___Reasoning | None = ...,
         token_healing: _builtins.bool | None = ...,
         jump_forward: _builtins.bool | None = ...,
-        schema_in_prompt: _builtins.bool = ...,
+        schema_in_prompt: _builtins.bool | None = ...,
         logprobs: _builtins.bool = ...,
         top_logprobs: _builtins.int = ...,
         choice_probabilities: _builtins.bool = ...,
@@ -201,10 +208,12 @@ class GenerateRequest(_message.Message):
         thinking_token_budget: _builtins.int | None = ...,
         quote_from: _builtins.str | None = ...,
         default_max_tokens: _builtins.int | None = ...,
+        stop_loops: _builtins.bool | None = ...,
+        cache_salt: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_default_max_tokens", b"_default_max_tokens", "_finish_in_budget", b"_finish_in_budget", "_jump_forward", b"_jump_forward", "_max_tokens", b"_max_tokens", "_n", b"_n", "_parallel_tool_calls", b"_parallel_tool_calls", "_prompt", b"_prompt", "_quote_from", b"_quote_from", "_thinking_token_budget", b"_thinking_token_budget", "_token_healing", b"_token_healing", "constraint", b"constraint", "default_max_tokens", b"default_max_tokens", "finish_in_budget", b"finish_in_budget", "jump_forward", b"jump_forward", "max_tokens", b"max_tokens", "n", b"n", "parallel_tool_calls", b"parallel_tool_calls", "prompt", b"prompt", "quote_from", b"quote_from", "reasoning", b"reasoning", "sampling", b"sampling", "thinking_token_budget", b"thinking_token_budget", "token_healing", b"token_healing", "tool_choice", b"tool_choice"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_default_max_tokens", b"_default_max_tokens", "_finish_in_budget", b"_finish_in_budget", "_jump_forward", b"_jump_forward", "_max_tokens", b"_max_tokens", "_n", b"_n", "_parallel_tool_calls", b"_parallel_tool_calls", "_prompt", b"_prompt", "_quote_from", b"_quote_from", "_schema_in_prompt", b"_schema_in_prompt", "_stop_loops", b"_stop_loops", "_thinking_token_budget", b"_thinking_token_budget", "_token_healing", b"_token_healing", "constraint", b"constraint", "default_max_tokens", b"default_max_tokens", "finish_in_budget", b"finish_in_budget", "jump_forward", b"jump_forward", "max_tokens", b"max_tokens", "n", b"n", "parallel_tool_calls", b"parallel_tool_calls", "prompt", b"prompt", "quote_from", b"quote_from", "reasoning", b"reasoning", "sampling", b"sampling", "schema_in_prompt", b"schema_in_prompt", "stop_loops", b"stop_loops", "thinking_token_budget", b"thinking_token_budget", "token_healing", b"token_healing", "tool_choice", b"tool_choice"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_default_max_tokens", b"_default_max_tokens", "_finish_in_budget", b"_finish_in_budget", "_jump_forward", b"_jump_forward", "_max_tokens", b"_max_tokens", "_n", b"_n", "_parallel_tool_calls", b"_parallel_tool_calls", "_prompt", b"_prompt", "_quote_from", b"_quote_from", "_thinking_token_budget", b"_thinking_token_budget", "_token_healing", b"_token_healing", "chat_template_kwargs", b"chat_template_kwargs", "choice_probabilities", b"choice_probabilities", "constraint", b"constraint", "default_max_tokens", b"default_max_tokens", "finish_in_budget", b"finish_in_budget", "jump_forward", b"jump_forward", "logprobs", b"logprobs", "max_tokens", b"max_tokens", "messages", b"messages", "n", b"n", "parallel_tool_calls", b"parallel_tool_calls", "prompt", b"prompt", "quote_from", b"quote_from", "reasoning", b"reasoning", "sampling", b"sampling", "schema_in_prompt", b"schema_in_prompt", "stop", b"stop", "thinking_token_budget", b"thinking_token_budget", "token_healing", b"token_healing", "tool_choice", b"tool_choice", "tools", b"tools", "top_logprobs", b"top_logprobs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_default_max_tokens", b"_default_max_tokens", "_finish_in_budget", b"_finish_in_budget", "_jump_forward", b"_jump_forward", "_max_tokens", b"_max_tokens", "_n", b"_n", "_parallel_tool_calls", b"_parallel_tool_calls", "_prompt", b"_prompt", "_quote_from", b"_quote_from", "_schema_in_prompt", b"_schema_in_prompt", "_stop_loops", b"_stop_loops", "_thinking_token_budget", b"_thinking_token_budget", "_token_healing", b"_token_healing", "cache_salt", b"cache_salt", "chat_template_kwargs", b"chat_template_kwargs", "choice_probabilities", b"choice_probabilities", "constraint", b"constraint", "default_max_tokens", b"default_max_tokens", "finish_in_budget", b"finish_in_budget", "jump_forward", b"jump_forward", "logprobs", b"logprobs", "max_tokens", b"max_tokens", "messages", b"messages", "n", b"n", "parallel_tool_calls", b"parallel_tool_calls", "prompt", b"prompt", "quote_from", b"quote_from", "reasoning", b"reasoning", "sampling", b"sampling", "schema_in_prompt", b"schema_in_prompt", "stop", b"stop", "stop_loops", b"stop_loops", "thinking_token_budget", b"thinking_token_budget", "token_healing", b"token_healing", "tool_choice", b"tool_choice", "tools", b"tools", "top_logprobs", b"top_logprobs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__default_max_tokens: _TypeAlias = _typing.Literal["default_max_tokens"]  # noqa: Y015
     _WhichOneofArgType__default_max_tokens: _TypeAlias = _typing.Literal["_default_max_tokens", b"_default_max_tokens"]  # noqa: Y015
@@ -222,6 +231,10 @@ class GenerateRequest(_message.Message):
     _WhichOneofArgType__prompt: _TypeAlias = _typing.Literal["_prompt", b"_prompt"]  # noqa: Y015
     _WhichOneofReturnType__quote_from: _TypeAlias = _typing.Literal["quote_from"]  # noqa: Y015
     _WhichOneofArgType__quote_from: _TypeAlias = _typing.Literal["_quote_from", b"_quote_from"]  # noqa: Y015
+    _WhichOneofReturnType__schema_in_prompt: _TypeAlias = _typing.Literal["schema_in_prompt"]  # noqa: Y015
+    _WhichOneofArgType__schema_in_prompt: _TypeAlias = _typing.Literal["_schema_in_prompt", b"_schema_in_prompt"]  # noqa: Y015
+    _WhichOneofReturnType__stop_loops: _TypeAlias = _typing.Literal["stop_loops"]  # noqa: Y015
+    _WhichOneofArgType__stop_loops: _TypeAlias = _typing.Literal["_stop_loops", b"_stop_loops"]  # noqa: Y015
     _WhichOneofReturnType__thinking_token_budget: _TypeAlias = _typing.Literal["thinking_token_budget"]  # noqa: Y015
     _WhichOneofArgType__thinking_token_budget: _TypeAlias = _typing.Literal["_thinking_token_budget", b"_thinking_token_budget"]  # noqa: Y015
     _WhichOneofReturnType__token_healing: _TypeAlias = _typing.Literal["token_healing"]  # noqa: Y015
@@ -242,6 +255,10 @@ class GenerateRequest(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__prompt) -> _WhichOneofReturnType__prompt | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__quote_from) -> _WhichOneofReturnType__quote_from | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__schema_in_prompt) -> _WhichOneofReturnType__schema_in_prompt | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__stop_loops) -> _WhichOneofReturnType__stop_loops | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__thinking_token_budget) -> _WhichOneofReturnType__thinking_token_budget | None: ...
     @_typing.overload
@@ -486,7 +503,7 @@ Global___Sampling: _TypeAlias = Sampling  # noqa: Y015
 
 @_typing.final
 class Reasoning(_message.Message):
-    """Free text before the answer. It ends at the marker, at an EOS, or at its own `max_tokens`."""
+    """Free text before the answer. It ends at the marker, at an EOS, or at any `max_tokens` of its own."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -495,7 +512,7 @@ class Reasoning(_message.Message):
     marker: _builtins.str
     """Text that ends the reasoning, such as "</think>". It is in neither part of the sample."""
     max_tokens: _builtins.int
-    """Most tokens of reasoning. Default: 256."""
+    """Close the reasoning after this many tokens, and go on to the answer. Default: it is never closed early."""
     def __init__(
         self,
         *,
@@ -646,12 +663,14 @@ class Finish(_message.Message):
     BUDGET_NARROWED_FIELD_NUMBER: _builtins.int
     OPTIONS_FIELD_NUMBER: _builtins.int
     QUOTES_FIELD_NUMBER: _builtins.int
+    CUT_BY_FIELD_NUMBER: _builtins.int
+    REASONING_CUT_FIELD_NUMBER: _builtins.int
     reason: Global___FinishReason.ValueType
     """Why it ended."""
     prompt_tokens: _builtins.int
     """Tokens in the prompt, after the chat template."""
     cached_tokens: _builtins.int
-    """Of `prompt_tokens`, those whose work was reused."""
+    """Of `prompt_tokens`, those whose work was reused. It is 0 below 1,024, and then a multiple of 128."""
     completion_tokens: _builtins.int
     """Tokens in the reasoning and the answer."""
     reasoning_tokens: _builtins.int
@@ -659,7 +678,11 @@ class Finish(_message.Message):
     forced_tokens: _builtins.int
     """Of `completion_tokens`, those that were forced and so not sampled."""
     budget_narrowed: _builtins.bool
-    """At some step, `max_tokens` ruled out a token that the constraint allowed."""
+    """Under `finish_in_budget`, the budget refused a token that the model chose, so the text is not what it meant."""
+    cut_by: _builtins.str
+    """With FINISH_REASON_LENGTH, the limit: "max_tokens", "max_context", "max_output_tokens" or "stop_loops"."""
+    reasoning_cut: _builtins.bool
+    """The reasoning was closed at `Reasoning.max_tokens` or `thinking_token_budget`, and not by the model."""
     @_builtins.property
     def options(self) -> _containers.RepeatedCompositeFieldContainer[Global___OptionScore]:
         """On request, every option of the Choice."""
@@ -680,10 +703,12 @@ class Finish(_message.Message):
         budget_narrowed: _builtins.bool = ...,
         options: _abc.Iterable[Global___OptionScore] | None = ...,
         quotes: _abc.Iterable[Global___QuoteSpan] | None = ...,
+        cut_by: _builtins.str = ...,
+        reasoning_cut: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget_narrowed", b"budget_narrowed", "cached_tokens", b"cached_tokens", "completion_tokens", b"completion_tokens", "forced_tokens", b"forced_tokens", "options", b"options", "prompt_tokens", b"prompt_tokens", "quotes", b"quotes", "reason", b"reason", "reasoning_tokens", b"reasoning_tokens"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget_narrowed", b"budget_narrowed", "cached_tokens", b"cached_tokens", "completion_tokens", b"completion_tokens", "cut_by", b"cut_by", "forced_tokens", b"forced_tokens", "options", b"options", "prompt_tokens", b"prompt_tokens", "quotes", b"quotes", "reason", b"reason", "reasoning_cut", b"reasoning_cut", "reasoning_tokens", b"reasoning_tokens"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -118,11 +118,6 @@ class Vocabulary:
         """A hash of all its content: equal vocabularies share stored masks, and no others do."""
         return hashlib.sha256(self.to_bytes()).hexdigest()
 
-    @cached_property
-    def without_controls(self) -> Vocabulary:
-        """What stores have in its place if they were written before vocabularies had control tokens."""
-        return Vocabulary(self.tokens, self.eos_ids) if self.controls else self
-
     def spelling(self, token_id: int) -> bytes:
         """Return a token's bytes, or else the spelling of a special one."""
         return self.tokens[token_id] or self.controls.get(token_id, "").encode(errors="replace")

@@ -10,7 +10,7 @@ from enum import Enum
 class FinishReason(Enum):
     STOP = "stop"  # the model or the constraint ended the text; guided text is a complete match
     STOP_STRING = "stop_string"  # free text reached one of the request's stop strings
-    LENGTH = "length"  # cut off at max_tokens; guided text may not be a complete match
+    LENGTH = "length"  # cut off by a limit, which `Finish.cut_by` names; the reply is unfinished
     TOOL_CALLS = "tool_calls"  # the reply has calls, each whole and valid
 
 
@@ -54,13 +54,23 @@ class Finish:
 
     reason: FinishReason
     prompt_tokens: int
-    cached_tokens: int = 0  # of the prompt's, those that another sample had fed already
+    reused_tokens: int = 0  # of the prompt's, those that another sample had fed already
     completion_tokens: int = 0  # in all of the sample's chunks
     reasoning_tokens: int = 0  # of those, the ones in the thought
     forced_tokens: int = 0  # of those, the ones jumped over
-    budget_narrowed: bool = False  # the budget changed what was allowed at some step
+    cut_by: str = ""  # with LENGTH: max_tokens, max_context, max_output_tokens or stop_loops
+    reasoning_cut: bool = False  # the thought was closed at the count that the request gave it
+    budget_narrowed: bool = False  # under `finish_in_budget`, the budget refused a token that the model chose
     options: tuple[OptionScore, ...] = ()
     quotes: tuple[QuoteSpan, ...] = ()
+
+    @property
+    def cached_tokens(self) -> int:
+        """What a caller is told of `reused_tokens`. An exact count would give away another's prompt.
+
+        It is rounded down as at OpenAI: to nothing below 1,024, and then to a multiple of 128.
+        """
+        return 0 if self.reused_tokens < 1024 else self.reused_tokens // 128 * 128
 
 
 @dataclass(frozen=True)

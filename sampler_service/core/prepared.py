@@ -18,8 +18,18 @@ class Healing:
 
     candidates: MaskWords  # the tokens that start with its bytes
     allowed: MaskWords  # those of them whose rest may start the output
-    budget_narrowed: bool
+    fitting: MaskWords | None  # those of them that `finish_in_budget` leaves, if it removes any
     rest_of: Callable[[int], list[int]]  # what a candidate adds to the output, in tokens of its own
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The most tokens in a reply. `answer` and `whole` differ only if reasoning comes before the answer."""
+
+    answer: int
+    whole: int
+    context: int  # what the prompt leaves of the context
+    is_given: bool  # whether the caller chose `answer`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,8 +39,7 @@ class Prepared:
     request: Request
     prompt: list[int]  # whole, before healing
     healing: Healing | None
-    max_tokens: int
-    uncounted: int  # of those, the ones that were added for a call's markers
+    budget: Budget
     index: Index | None  # None for free text
     free_mask: MaskWords  # for free text, every id that the tokenizer has: not the logits' padding
     endless_mask: MaskWords  # the same, less those that would end the text

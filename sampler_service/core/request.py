@@ -15,7 +15,6 @@ from guiderail.constraints import Choice, Constraint, JsonSchema, ShapedReply, S
 from guiderail.replies.tools import INPUT, Offer
 from sampler_service.core.errors import RequestError
 
-DEFAULT_MAX_TOKENS = 256
 MAX_TOP_LOGPROBS = 20
 MAX_STOP_STRINGS = 16
 MAX_MARKER_SIZE = 256  # characters in a marker or a stop string
@@ -109,12 +108,12 @@ class Sampling:
 class Reasoning:
     """Free text first, and then always the answer.
 
-    The free text ends at `marker`, at an EOS, or after `max_tokens` tokens, which the request's own
-    `max_tokens` does not count. If the model did not write the marker, it is written for it.
+    The free text ends at `marker`, at an EOS, or after any `max_tokens` tokens. The request's own
+    `max_tokens` does not count it. If the model did not write the marker, it is written for it.
     """
 
     marker: str | None = None
-    max_tokens: int = DEFAULT_MAX_TOKENS
+    max_tokens: int | None = None
 
     def __post_init__(self) -> None:
         if self.marker is not None:
@@ -136,13 +135,11 @@ class Request:
     constraint: Constraint | None = field(default=None, repr=False)
     sampling: Sampling = Sampling()
     n: int = 1
-    max_tokens: int | None = (
-        None  # None: the default or what the constraint needs, within the model's context
-    )
-    default_max_tokens: int | None = None  # None: 256. With tools or a thought, it is all the room
-    spares_markers: bool = False  # a budget with room for a required call's arguments only is not refused
+    max_tokens: int | None = None  # None: the rest of the context
+    default_max_tokens: int | None = None  # in place of an unset `max_tokens`, if the context has room for it
     min_tokens: int = 0  # before free text may end
-    finish_in_budget: bool = True
+    finish_in_budget: bool | None = None  # None: as False, but a limit in which no match fits is refused
+    stop_loops: bool = True  # end a reply that only repeats itself
     stop: tuple[str, ...] = field(default=(), repr=False)
     stop_token_ids: tuple[int, ...] = ()
     skip_special_tokens: bool = True  # those that no constraint names
@@ -150,11 +147,13 @@ class Request:
     thinking_token_budget: int | None = None  # for the model's own thought, within `max_tokens`
     token_healing: bool | None = None  # None: on when a constraint directly follows a raw prompt
     jump_forward: bool = True
-    schema_in_prompt: bool = False
+    schema_in_prompt: bool | None = None  # None: in a chat whose messages do not have the schema already
+    schema_description: str = field(default="", repr=False)  # what the answer is for, shown with the schema
     logprobs: bool = False  # a `TokenScore` for each token
     top_logprobs: int = 0  # this many alternatives in each; implies `logprobs`
     choice_probabilities: bool = False
     quote_from: str | None = field(default=None, repr=False)  # what strings with "x-quote" are pieces of
+    cache_salt: str = field(default="", repr=False)  # only requests with one salt share cached prefixes
     id: str = ""  # for logs; requests that share one also share a turn in the batch
 
     def __post_init__(self) -> None:
@@ -174,7 +173,10 @@ class Request:
     @property
     def prompt_size(self) -> int:
         """Characters in all that goes into the prompt."""
-        texts = [json.dumps(self.template_variables) if self.template_variables else ""]
+        texts = [
+            json.dumps(self.template_variables) if self.template_variables else "",
+            self.schema_description,
+        ]
         for message in self.messages:
             texts += [message.role, message.content, message.tool_call_id, message.reasoning]
             texts += [call.name + call.arguments + call.id for call in message.tool_calls]

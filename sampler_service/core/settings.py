@@ -33,7 +33,7 @@ class SamplerLimits:
 
     max_prompt_size: int = setting(1_000_000, "characters in a prompt, or in all messages and tools")
     max_context: int = setting(32_768, "tokens in a prompt and its output, if the model allows as many")
-    max_output_tokens: int = setting(16_384, "tokens that max_tokens, or reasoning, may ask for")
+    max_output_tokens: int = setting(16_384, "tokens in a reply, and in any reasoning before it")
     max_samples: int = setting(256, "samples that n may ask for")
     max_scored_options: int = setting(256, "options of a choice whose probabilities are asked for")
     max_queue: int = setting(512, "samples that wait for a compile or for a row of the batch")
@@ -55,7 +55,7 @@ class SamplerLimits:
         self.require("max_output_tokens", request.max_tokens or 0, "max_tokens", "max_tokens")
         if request.reasoning is not None:
             name = "reasoning.max_tokens"
-            self.require("max_output_tokens", request.reasoning.max_tokens, name, name)
+            self.require("max_output_tokens", request.reasoning.max_tokens or 0, name, name)
         if request.choice_probabilities and isinstance(request.constraint, Choice):
             count = len(request.constraint.options)
             self.require("max_scored_options", count, "the number of options", "choice_probabilities")

@@ -94,7 +94,7 @@ class Stream:
                 self._events.put_nowait(chunk)
                 if chunk.finish is not None:
                     self._unfinished -= 1
-                    metrics.tokens.labels("cached").inc(chunk.finish.cached_tokens)
+                    metrics.tokens.labels("cached").inc(chunk.finish.reused_tokens)
                     metrics.tokens.labels("forced").inc(chunk.finish.forced_tokens)
             if not self._unfinished:
                 metrics.request_seconds.observe(now - self._arrived)

@@ -24,7 +24,7 @@ from cachetools import LRUCache
 
 from guiderail.errors import ConstraintError
 from guiderail.index.cursor import Cursor
-from guiderail.index.mask import MaskWords
+from guiderail.index.mask import MaskWords, has_token
 from guiderail.index.memory import TooSlow
 from sampler_service.core.prepared import Prepared
 from sampler_service.guidance.copies import Copier, Trail
@@ -124,7 +124,7 @@ class Drafter:
         guesses, place = self._guesses(spot, self._trail, self._field)
         self._trail = self._trail._replace(place=place)
         for guess in guesses:
-            if mask[guess.token >> 5] >> (guess.token & 31) & 1:  # if it was masked, it was not proved wrong
+            if has_token(mask, guess.token):  # if it was masked, it was not proved wrong
                 self._habits.count(guess, guess.token == token)
         spelling = self._vocabulary.spelling(token)
         if spot is not FREE and _IS_MARKS(spelling) and (spot.is_few or spelling.strip(b" ,:")):

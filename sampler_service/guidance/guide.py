@@ -9,6 +9,10 @@
 A *move* takes the cursor past the chosen token, jumps over any forced text, and finds the next mask. That
 usually takes microseconds, but an ambiguous grammar can make it take seconds. So a back end that must not
 wait has it in two halves: `find_move`, which changes nothing and can run on any thread, and `apply`.
+
+A limit never changes a mask: it cuts the reply off. Even under `finish_in_budget`, the model chooses as if
+there were no limit, until it first chooses a token that does not fit. `take` then refuses that token, and
+from there on the masks are the budget's.
 """
 
 from __future__ import annotations
@@ -22,24 +26,27 @@ import numpy as np
 from guiderail.constraints.quote import locate
 from guiderail.index.cursor import Cursor
 from guiderail.index.index import QuotingIndex
-from guiderail.index.mask import MaskWords
+from guiderail.index.mask import MaskWords, has_token
 from guiderail.index.memory import TooSlow
 from sampler_service.core.events import FinishReason, QuoteSpan, TokenScore
 from sampler_service.core.metrics import MASKS
 from sampler_service.core.prepared import Prepared
 from sampler_service.guidance.drafts import FREE, Draft, Drafter, Habits, Spot, jump, spot_of
+from sampler_service.guidance.loops import SPAN, Loops
 from sampler_service.text.transcript import Transcript
 
 _KNOWN, _COMPUTED = MASKS.labels("cache"), MASKS.labels("computed")
 _DRAFT_SECONDS = 0.01
+_AMPLE = 2**30  # as a budget
 
 
 class Move(NamedTuple):
     cursor: Cursor
     forced: list[int]
     mask: MaskWords | None  # None if the output ends here
-    is_narrowed: bool = False  # the mask, by the budget
+    fitting: MaskWords | None = None  # the part of the mask that the budget leaves, if it is not all
     spot: Spot = FREE
+    is_loop: bool = False
 
 
 class Guide:
@@ -48,6 +55,7 @@ class Guide:
     Attributes:
         mask: The tokens that may be chosen now, unless it `is_moving` or `is_done`.
         healing: Until the first token is chosen, how that replaces the prompt's last.
+        is_narrowed: The budget has refused a token that the model chose.
     """
 
     def __init__(self, prepared: Prepared, transcript: Transcript, habits: Habits | None = None) -> None:
@@ -55,7 +63,7 @@ class Guide:
         request, index = prepared.request, prepared.index
         self.healing = prepared.healing
         self.mask = prepared.free_mask
-        self.is_moving = self.is_done = False
+        self.is_moving = self.is_done = self.is_narrowed = False
         self._prepared, self._transcript = prepared, transcript
         budget = transcript.room if request.finish_in_budget else None
         self._cursor = None if index is None else index.cursor(budget)
@@ -65,14 +73,30 @@ class Guide:
         self._taken: list[int] = []  # by the cursor
         self._wrote_eos = False
         self._forced = 0
-        self._is_narrowed = self.healing is not None and self.healing.budget_narrowed
+        self._fitting: MaskWords | None = None
+        # A caller who asks for a whole match within the budget gets one, even from a model that loops.
+        self._loops = Loops(prepared) if request.stop_loops and (budget is None or index is None) else None
+        self._is_repeating = False
         if self.healing is None:
             self._go_on()
         else:
-            self.mask = self.healing.allowed
+            self.mask, self._fitting = self.healing.allowed, self.healing.fitting
+
+    def fits(self, token: int) -> bool:
+        """Whether the budget allows a token from `mask`."""
+        return self._fitting is None or has_token(self._fitting, token)
 
     def take(self, token: int, score: TokenScore | None = None) -> list[int]:
-        """Go on by a token from `mask`. Return it if the model is to read it."""
+        """Go on by a token from `mask`. Return it if the model is to read it.
+
+        If the token does not fit the budget, `mask` is narrowed instead, and another token is due.
+        """
+        if self._fitting is not None and not self.fits(token):
+            if self._transcript.room > 0:
+                self.mask, self._fitting, self.is_narrowed = self._fitting, None, True
+            else:
+                self._run_out()
+            return []
         is_eos = token in self._prepared.vocabulary.eos_ids
         if self._drafter and not self.healing:
             self._drafter.learn(self._spot, token, self.mask)
@@ -80,6 +104,7 @@ class Guide:
             self._finish(FinishReason.STOP)
             return []
         self._unread = [token] if self.healing is None else self.healing.rest_of(token)
+        del self._unread[self._transcript.room :]  # a healed token's rest may be past the limit
         self.healing = None
         is_read = all([self._transcript.write(each) for each in self._unread])  # noqa: C419 (write them all)
         if is_read:
@@ -88,6 +113,8 @@ class Guide:
                 self._drafter.add(self._unread)
             if score is not None:
                 self._add_scores(score)
+            if self._loops:
+                self._loops.add(self._unread)
         self._go_on()
         return [token] if is_read else []
 
@@ -108,12 +135,25 @@ class Guide:
             for token in self._unread:
                 cursor.follow(token)
             cursor.grant(room)
+            if self._is_repeating and not (cursor.is_exhausted or _is_nearing_end(cursor)):
+                return Move(cursor, [], None, is_loop=True)
             forced = jump(cursor, prepared.encode, room) if jumps else []
-            if cursor.is_exhausted or len(forced) >= room:
+            if cursor.is_exhausted or (len(forced) >= room and not self.may_look_past_budget):
                 return Move(cursor, forced, None)
-            mask = self._mask_of(cursor)
-            is_narrowed = not self._is_narrowed and cursor.is_near_end and cursor.budget_narrows
-            return Move(cursor, forced, mask, is_narrowed, spot_of(cursor) if self._drafter else FREE)
+            mask, fitting = self._mask_of(cursor), None
+            if not self.is_narrowed and cursor.is_near_end and cursor.budget_narrows:
+                unlimited = cursor.copy()
+                unlimited.grant(_AMPLE)
+                mask, fitting = self._mask_of(unlimited), mask
+            return Move(cursor, forced, mask, fitting, spot_of(cursor) if self._drafter else FREE)
+
+    @property
+    def may_look_past_budget(self) -> bool:
+        """Whether, when the budget is spent, one more token is chosen to see if the model would end there."""
+        transcript, prepared = self._transcript, self._prepared
+        has_place = transcript.length + transcript.room < prepared.budget.context
+        is_budgeted = bool(prepared.request.finish_in_budget) and self._cursor is not None
+        return is_budgeted and has_place and not self.is_narrowed
 
     def draft(self, worth: float) -> Draft | None:
         """Guess what comes next, if a pass that is saved is `worth` as much as feeding so many tokens."""
@@ -121,8 +161,7 @@ class Guide:
             return None
         cursor = self._cursor
         with suppress(TooSlow), nullcontext() if cursor is None else cursor.briefly(_DRAFT_SECONDS):
-            room = min(self._transcript.room, self._prepared.max_tokens)  # a thought's may pass the context
-            return self._drafter.draft(cursor, room - 1, worth)
+            return self._drafter.draft(cursor, self._transcript.room - 1, worth)
         return None
 
     def apply(self, move: Move) -> None:
@@ -135,18 +174,20 @@ class Guide:
             transcript.write(token)
         if self._drafter and move.forced:
             self._drafter.add(move.forced, is_forced=True)
+        if self._loops:
+            self._loops.add(move.forced)
+        self._is_repeating = False
         self.is_moving = transcript.room != room
         if self.is_moving:
             return
         if move.cursor.is_exhausted or (self._is_complete and self._wrote_eos and not move.forced):
             self._finish(FinishReason.STOP)
+        elif move.is_loop:
+            self._finish(FinishReason.LENGTH, "stop_loops")
         elif move.mask is None:
-            is_whole = self._prepared.request.finish_in_budget and not transcript.is_cut_off
-            self._is_narrowed |= is_whole
-            self._finish(FinishReason.STOP if is_whole else FinishReason.LENGTH)
+            self._run_out()
         else:
-            self.mask = move.mask
-            self._is_narrowed |= move.is_narrowed
+            self.mask, self._fitting = move.mask, move.fitting
 
     @property
     def _is_complete(self) -> bool:
@@ -169,17 +210,29 @@ class Guide:
 
     def _go_on(self) -> None:
         prepared, transcript = self._prepared, self._transcript
+        may_end = transcript.length >= prepared.request.min_tokens
+        if self._loops and may_end and not transcript.is_in_counted_thought:
+            self._is_repeating = self._loops.has_found_one()
         if transcript.has_stopped:
             self._finish(FinishReason.STOP_STRING)
         elif self._cursor is not None:
             self.is_moving = True
         elif transcript.room <= 0:
-            self._finish(FinishReason.LENGTH)
+            self._finish(FinishReason.LENGTH, transcript.limit)
+        elif self._is_repeating:
+            self._finish(FinishReason.LENGTH, "stop_loops")
         else:
-            may_end = transcript.length >= prepared.request.min_tokens
             self.mask = prepared.free_mask if may_end else prepared.endless_mask
 
-    def _finish(self, reason: FinishReason) -> None:
+    def _run_out(self) -> None:
+        """End a guided reply that has no room left, and could have gone on."""
+        if self._prepared.request.finish_in_budget and not self._transcript.is_cut_off:
+            self.is_narrowed = True
+            self._finish(FinishReason.STOP)
+        else:
+            self._finish(FinishReason.LENGTH, self._transcript.limit)
+
+    def _finish(self, reason: FinishReason, cut_by: str = "") -> None:
         if reason is FinishReason.STOP and not self._is_complete:
             raise RuntimeError("a mask let the output end before its match was complete")
         self.is_done = True
@@ -188,4 +241,11 @@ class Guide:
             pieces = index.pieces(self._taken)
             spans = {each: QuoteSpan(each, *locate(each, index.source)) for each in set(pieces)}
             quotes = [spans[each] for each in pieces]
-        self._transcript.close(reason, self._forced, self._is_narrowed, tuple(quotes))
+        self._transcript.close(reason, self._forced, self.is_narrowed, tuple(quotes), cut_by)
+
+
+def _is_nearing_end(cursor: Cursor) -> bool:
+    """Whether the last `SPAN` tokens were progress, as they are in a list that `minItems` makes long."""
+    earlier = cursor.copy()
+    earlier.rollback(SPAN)
+    return cursor.need < earlier.need

@@ -24,9 +24,10 @@ from guiderail.service.access import ClientAccess
 from guiderail.service.channels import open_channel
 from guiderail.service.logs import request_id
 from guiderail.service.masks import batch_from_proto, in_pieces
-from guiderail.service.messages import constraint_to_proto
+from guiderail.service.messages import constraint_from_proto, constraint_to_proto
 from guiderail.service.status import from_rpc_error
 from guiderail.store.records import StateMask
+from guiderail.store.revisions import compiler_revision
 from guiderail.v1 import indexer_pb2 as wire
 from guiderail.v1.indexer_pb2_grpc import IndexerServiceStub
 from guiderail.vocabulary.vocabulary import Vocabulary
@@ -111,6 +112,9 @@ class IndexerSource:
 
     def _compile(self, request: wire.CompileRequest, deadline: float) -> Compiled:
         reply = self._stub.Compile(request, **self._options(deadline))
+        if (reply.compiler_revision or 1) != compiler_revision(constraint_from_proto(request.constraint)):
+            message = "the indexer's release gives this constraint another meaning: upgrade both services"
+            raise ServiceError(message, code="UNAVAILABLE")
         automaton_id = reply.index.automaton_id
         automaton = Automaton.from_bytes(reply.automaton or self._download(automaton_id, deadline))
         if automaton.id != automaton_id:

@@ -13,6 +13,7 @@ import threading
 from guiderail.automata.automaton import Automaton
 from guiderail.constraints import Constraint
 from guiderail.errors import ServiceError, StoreError
+from guiderail.store.migration import migration_command
 from guiderail.store.records import index_name
 from guiderail.store.snapshot import file_version, open_snapshot, require_vocabulary
 from guiderail.store.store import Store
@@ -38,27 +39,34 @@ class SnapshotSource:
             data = self._automaton(constraint)
         if data is not None:
             automaton = Automaton.from_bytes(data)
-            fingerprint = self.snapshot.indexed_under(self.vocabulary, automaton).fingerprint
-            name = index_name(fingerprint, automaton.id)
+            name = index_name(self.vocabulary.fingerprint, automaton.id)
             return Compiled(automaton, lambda after: self.snapshot.state_page(name, after, PAGE_STATES))
         reason = "the sampler's snapshot lacks this constraint"
-        if self.snapshot.compiled(constraint) is not None:
-            reason = "the sampler's snapshot has this constraint from another revision of the compiler"
-        remedy = "build the snapshot again with it, or start the sampler with --indexer"
-        raise ServiceError(f"{reason}, and there is no indexer; {remedy}", code="FAILED_PRECONDITION")
+        remedy = "build the snapshot again with it"
+        if self._is_outdated:
+            reason += ", or has it from another revision of the compiler"
+            remedy = f"migrate the snapshot with {migration_command('OLD')}"
+        message = f"{reason}, and there is no indexer; {remedy}, or start the sampler with --indexer"
+        raise ServiceError(message, code="FAILED_PRECONDITION")
 
     def close(self) -> None:
         self.snapshot.close()
 
     def _automaton(self, constraint: Constraint) -> bytes | None:
         snapshot = self.snapshot
-        automaton_id = snapshot.automaton_id(constraint, or_older=True)
+        automaton_id = snapshot.automaton_id(constraint)
         return snapshot.automaton(automaton_id) if automaton_id else None
 
     def _load(self) -> Store:
         self._version = file_version(self._path)
         snapshot = open_snapshot(self._path)
         require_vocabulary(snapshot, self._path, self.vocabulary)
+        self._is_outdated = snapshot.has_outdated_constraints()
+        if self._is_outdated:
+            remedy = migration_command(self._path)
+            log.warning(
+                "the snapshot has automata of another release, which are not served", extra={"run": remedy}
+            )
         return snapshot
 
     def _reload_if_replaced(self) -> None:

@@ -2,7 +2,7 @@
 
 The model's own template does the work, and is given each chat in a form that it takes. What it has no place
 for (tools, earlier calls, their results, a system turn) goes into plain turns. A model with no template gets
-a transcript of "User:" and "Assistant:" lines.
+a transcript of "User:" and "Assistant:" lines. All of the caller's text goes through `PlainText` first.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import groupby, takewhile
@@ -18,13 +18,14 @@ from typing import Any
 
 from transformers.utils.chat_template_utils import render_jinja_template
 
-from guiderail.constraints import JsonSchema
 from guiderail.replies.derive import Derived
 from guiderail.replies.known import HERMES, KIMI
 from guiderail.replies.template import Call, Template, Turn
 from guiderail.replies.tools import Tool
 from sampler_service.core.errors import RequestError
 from sampler_service.core.request import Message, Request, ToolCall
+from sampler_service.text.plain import PlainText
+from sampler_service.text.schema_prompt import notes_for
 
 # These are the renderer's own arguments.
 _NOT_VARIABLES = {
@@ -37,7 +38,9 @@ _SHORT_ID = re.compile("[0-9A-Za-z]{9}")
 class ChatFormat:
     """`derived` is how the model writes its replies."""
 
-    def __init__(self, tokenizer: Any, tool_format: str = "") -> None:
+    def __init__(self, tokenizer: Any, tool_format: str = "", controls: Iterable[str] = ()) -> None:
+        """`controls` are the spellings of the model's control tokens."""
+        self._plain = PlainText(controls)
         self.has_template = bool(tokenizer.chat_template)
         source = tokenizer.get_chat_template(tools=[{}]) if self.has_template else ""
         special = tokenizer.special_tokens_map
@@ -57,13 +60,15 @@ class ChatFormat:
             raise RequestError(
                 f"chat_template_kwargs cannot set {min(reserved)}", field="chat_template_kwargs"
             )
-        notes = []
-        if tools and not self._template.shows_tools:
-            notes, tools = [self._tool_instructions(tools)], ()
-        if request.schema_in_prompt and isinstance(request.constraint, JsonSchema):
-            schema = _as_written(request.constraint.text)
-            notes.append(f"Reply with JSON that is valid under this JSON Schema:\n{schema}")
-        messages = _instructed(request.messages, notes)
+        plain, notes = self._plain, notes_for(request)
+        functions, instructions = [plain(tool.as_function()) for tool in tools], ""
+        if functions and not self._template.shows_tools:
+            functions, instructions = [], self._tool_instructions(functions)
+        messages = _instructed(
+            [*map(self._plain_message, request.messages)],
+            [instructions, plain(notes.system)],
+            plain(notes.user),
+        )
         if not self.has_template:
             lines = "\n".join(f"{turn['role'].title()}: {turn['content']}" for turn in self._turns(messages))
             return (
@@ -73,10 +78,10 @@ class ChatFormat:
             )
         render = partial(
             self._template.render,
-            tools=[tool.as_function() for tool in tools] or None,
+            tools=functions or None,
             add_generation_prompt=request.add_generation_prompt,
             continue_final_message=request.continue_final_message,
-            **request.template_variables,
+            **plain(dict(request.template_variables)),
         )
         try:
             return render(self._turns(messages))
@@ -86,6 +91,13 @@ class ChatFormat:
             return render(_alternating(self._turns([replace(each, reasoning="") for each in messages])))
         except Exception:
             raise RequestError(refusal, field="messages") from None
+
+    def _plain_message(self, message: Message) -> Message:
+        """A call's arguments are marked once they are parsed, as JSON's escapes could hide a spelling."""
+        plain = self._plain
+        calls = tuple(replace(call, name=plain(call.name), id=plain(call.id)) for call in message.tool_calls)
+        content, call_id, reasoning = map(plain, (message.content, message.tool_call_id, message.reasoning))
+        return Message(message.role, content, calls, call_id, reasoning)
 
     def _turns(self, messages: Sequence[Message]) -> list[Turn]:
         template = self._template
@@ -97,7 +109,7 @@ class ChatFormat:
             calls: list[Call] = []
             for call in message.tool_calls:
                 ids[call.id] = call.name, self._call_id(call, len(ids))
-                calls.append((*ids[call.id], _parse(call.arguments or "{}", call.arguments)))
+                calls.append((*ids[call.id], self._arguments(call)))
             if message.role == "tool":
                 turns.append(
                     self._result(message.content, *ids.get(message.tool_call_id, ("", message.tool_call_id)))
@@ -109,6 +121,15 @@ class ChatFormat:
                     {"role": message.role.replace("developer", "system"), "content": message.content}
                 )
         return turns if template.shows_system or not self.has_template else _fold_system(turns)
+
+    def _arguments(self, call: ToolCall) -> Any:
+        """Return them as a value, or as text if they are not JSON."""
+        try:
+            value = json.loads(call.arguments or "{}")
+            json.dumps(value, ensure_ascii=False).encode()  # an escape may have spelled a lone surrogate
+            return self._plain(value)
+        except (ValueError, RecursionError):
+            return self._plain(call.arguments)
 
     def _call_id(self, call: ToolCall, number: int) -> str:
         if self._calls == KIMI:
@@ -133,8 +154,8 @@ class ChatFormat:
             return {"role": "tool", "name": name, "tool_call_id": call_id, "content": content}
         return {"role": "user", "content": f"<tool_response>\n{content}\n</tool_response>"}
 
-    def _tool_instructions(self, tools: Sequence[Tool]) -> str:
-        listed = "\n".join(json.dumps(tool.as_function()["function"], ensure_ascii=False) for tool in tools)
+    def _tool_instructions(self, functions: Sequence[dict[str, Any]]) -> str:
+        listed = "\n".join(json.dumps(each["function"], ensure_ascii=False) for each in functions)
         example = self._calls.write([("<its name>", "0", {"<argument>": "<value>"})])
         example = example.replace('"<its name>"', "<its name>").replace(
             '{"<argument>": "<value>"}', "<a JSON object>"
@@ -142,30 +163,15 @@ class ChatFormat:
         return f"You can call these functions:\n{listed}\nTo call one, write:\n{example}"
 
 
-def _parse(text: str, fallback: Any) -> Any:
-    try:
-        value = json.loads(text)
-        json.dumps(value, ensure_ascii=False).encode()  # an escape may have spelled a lone surrogate
-    except (ValueError, RecursionError):
-        return fallback
-    return value
-
-
-def _as_written(schema: str) -> str:
-    """The schema with its non-ASCII text readable, not escaped."""
-    value = _parse(schema, None)
-    return schema if value is None else json.dumps(value, ensure_ascii=False)
-
-
-def _instructed(messages: Sequence[Message], notes: list[str]) -> Sequence[Message]:
-    """Add `notes` to the system turn."""
-    if not notes:
+def _instructed(messages: list[Message], system_notes: list[str], user_note: str) -> list[Message]:
+    """Add notes to the system's turn, and to the user's if that is the last."""
+    if user_note and messages[-1].role == "user":
+        messages = [*messages[:-1], replace(messages[-1], content=f"{messages[-1].content}\n\n{user_note}")]
+    if not any(system_notes):
         return messages
     has_system = messages[0].role in ("system", "developer")
-    return [
-        Message("system", "\n\n".join([messages[0].content] * has_system + notes)),
-        *messages[has_system:],
-    ]
+    texts = [messages[0].content] * has_system + [*filter(None, system_notes)]
+    return [Message("system", "\n\n".join(texts)), *messages[has_system:]]
 
 
 def _one_call_a_turn(messages: Sequence[Message]) -> Iterator[Message]:

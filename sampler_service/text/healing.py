@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 
 from guiderail.index.cursor import Cursor
 from guiderail.index.index import Index
-from guiderail.index.mask import pack
+from guiderail.index.mask import MaskWords, pack
 from sampler_service.core.prepared import Healing
 from sampler_service.text.tokenizer import Tokenizer
 
@@ -46,42 +46,39 @@ class Healer:
         self._tokenizer = tokenizer
         self._sorted = sorted(tokenizer.ids)
         self._trie = lru_cache(_KEPT_PREFIXES)(self._build_trie)
-        self._known: WeakKeyDictionary[Index, dict[tuple[bytes, int, bool], Healing | None]]
-        self._known = WeakKeyDictionary()
+        self._known: WeakKeyDictionary[Index, dict[tuple[bytes, int | None], MaskWords]] = WeakKeyDictionary()
         self._trie(b" ")  # by far the largest
 
-    def heal(self, last_token: int, index: Index | None, max_tokens: int, in_budget: bool) -> Healing | None:
-        """Return the first step's masks, or None if no other token could replace `last_token`."""
+    def heal(self, last_token: int, index: Index | None, budget: int | None) -> Healing | None:
+        """Return the first step's masks, or None if no other token could replace `last_token`.
+
+        `budget` is given if the text is to be finished within it.
+        """
         tokens = self._tokenizer.vocabulary.texts
         prefix = tokens[last_token] if last_token < len(tokens) else None
         if prefix is None:
             return None
-        if index is None:
-            return self._work_out(prefix, None, max_tokens, in_budget)
-        # A budget that is the rest of the context differs with each prompt, and seldom changes anything.
-        if max_tokens > _AMPLE >= index.min_tokens:
-            healing = self.heal(last_token, index, _AMPLE, in_budget)
-            if healing is not None and not healing.budget_narrowed:
-                return healing
-        known, key = self._known.setdefault(index, {}), (prefix, max_tokens, in_budget)
-        try:
-            return known[key]
-        except KeyError:
+        allowed = fitting = self._allowed(prefix, index, None)
+        if np.bitwise_count(allowed.view(np.uint32)).sum() < 2:
+            return None
+        if budget is not None and index is not None:
+            # A budget that is the rest of the context differs with each prompt, and seldom changes anything.
+            is_ample = budget > _AMPLE >= index.min_tokens
+            if not (is_ample and np.array_equal(self._allowed(prefix, index, _AMPLE), allowed)):
+                fitting = self._allowed(prefix, index, budget)
+        narrower = None if np.array_equal(fitting, allowed) else fitting
+        return Healing(self._trie(prefix)[1], allowed, narrower, partial(self._rest_of, prefix))
+
+    def _allowed(self, prefix: bytes, index: Index | None, budget: int | None) -> MaskWords:
+        known = {} if index is None else self._known.setdefault(index, {})
+        mask = known.get((prefix, budget))
+        if mask is None:
             if len(known) >= _KEPT_FOR_AN_INDEX:
                 known.clear()
-            healing = known[key] = self._work_out(prefix, index, max_tokens, in_budget)
-            return healing
-
-    def _work_out(self, prefix: bytes, index: Index | None, most: int, in_budget: bool) -> Healing | None:
-        root, candidates = self._trie(prefix)
-        free = None if index is None else index.cursor()
-        bound = index.cursor(most) if index is not None and in_budget else None
-        allowed: list[int] = []
-        narrowed = _collect(root, free, bound, most, allowed)
-        if len(allowed) < 2:
-            return None
-        mask = pack(np.array(allowed), len(self._tokenizer.vocabulary))
-        return Healing(candidates, mask, narrowed, partial(self._rest_of, prefix))
+            allowed: list[int] = []
+            _collect(self._trie(prefix)[0], None if index is None else index.cursor(budget), allowed)
+            mask = known[prefix, budget] = pack(np.array(allowed), len(self._tokenizer.vocabulary))
+        return mask
 
     def _rest_of(self, prefix: bytes, token: int) -> list[int]:
         return self._tokenizer.longest_match(self._tokenizer.vocabulary.decode([token])[len(prefix) :])
@@ -100,24 +97,21 @@ class Healer:
         return root, pack(np.array(ids), len(tokenizer.vocabulary))
 
 
-def _collect(node: _Node, free: Cursor | None, bound: Cursor | None, most: int, allowed: list[int]) -> bool:
-    """Add the candidates that both cursors can reach. Return whether `bound` stopped any."""
+def _collect(node: _Node, cursor: Cursor | None, allowed: list[int]) -> None:
+    """Add the candidates that the cursor can reach, or with no cursor all of them."""
     allowed += node.candidates
-    cursors = [cursor for cursor in (free, bound) if cursor is not None]
-    narrowed = False
-    tokens: Iterable[int] = node.children if most else ()
-    if most and free is not None and len(node.children) > _WORTH_A_MASK:
-        tokens = node.children.keys() & free.allowed_ids()
+    tokens: Iterable[int] = node.children
+    if cursor is not None and len(node.children) > _WORTH_A_MASK:
+        tokens = node.children.keys() & cursor.allowed_ids()
     for token in tokens:
         child = node.children[token]
-        if cursors and not cursors[-1].allows(token):
-            narrowed = narrowed or (bound is not None and cursors[0].allows(token))
+        if cursor is None:
+            _collect(child, None, allowed)
+        elif not cursor.allows(token):
+            continue
         elif not child.children:
             allowed += child.candidates
         else:
-            for cursor in cursors:
-                cursor.advance(token)
-            narrowed |= _collect(child, free, bound, most - 1, allowed)
-            for cursor in cursors:
-                cursor.rollback(1)
-    return narrowed
+            cursor.advance(token)
+            _collect(child, cursor, allowed)
+            cursor.rollback(1)

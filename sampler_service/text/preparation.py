@@ -9,19 +9,20 @@ from functools import cache
 import numpy as np
 
 from guiderail.constraints import Choice
-from guiderail.errors import BudgetError, ConstraintError
+from guiderail.errors import ConstraintError
 from guiderail.index.index import NO_SOURCE, Index
 from guiderail.index.mask import pack
 from guiderail.replies.format import ReplyFormat
-from guiderail.replies.shape import Shape
 from sampler_service.core.backend import Model
 from sampler_service.core.errors import RequestError
-from sampler_service.core.prepared import Healing, Prepared
-from sampler_service.core.request import DEFAULT_MAX_TOKENS, Request
+from sampler_service.core.prepared import Budget, Healing, Prepared
+from sampler_service.core.request import Request
 from sampler_service.core.settings import SamplerLimits
 from sampler_service.masks.cache import IndexCache
+from sampler_service.text.budget import budget_for
 from sampler_service.text.chat import ChatFormat
 from sampler_service.text.healing import Healer
+from sampler_service.text.schema_prompt import notes_for
 from sampler_service.text.shaping import Shaped, Shaper
 from sampler_service.text.tokenizer import Tokenizer
 
@@ -45,7 +46,7 @@ class Preparer:
     def __init__(
         self, model: Model, indexes: IndexCache, limits: SamplerLimits, tool_format: str = ""
     ) -> None:
-        self.chat = ChatFormat(model.tokenizer, tool_format)
+        self.chat = ChatFormat(model.tokenizer, tool_format, model.vocabulary.controls.values())
         self.tokenizer = Tokenizer(model.tokenizer.backend_tokenizer, model.vocabulary)
         self._model, self._indexes, self._limits = model, indexes, limits
         self._healer = Healer(self.tokenizer)
@@ -65,9 +66,8 @@ class Preparer:
         shaped = shaper.around(text if isinstance(text, str) else "")
         prompt = list(text) if isinstance(text, tuple) else self._encode_prompt(request, shaped.prompt)
         index, needed = self._framed(request, shaped, index)
-        uncounted = self._spared(request, shaped.shape, needed)
-        max_tokens = self._budget(request, shaped, needed, len(prompt), uncounted)
-        healing = self._heal(request, prompt, index, max_tokens)
+        budget = self._budget(request, shaped, needed, len(prompt))
+        healing = self._heal(request, prompt, index, budget.answer)
         option_start = len(prompt) - (healing is not None)
         shown_ids: Container[int] = vocabulary.controls
         if index is None and request.skip_special_tokens:
@@ -77,8 +77,7 @@ class Preparer:
             request=request,
             prompt=prompt,
             healing=healing,
-            max_tokens=max_tokens,
-            uncounted=uncounted,
+            budget=budget,
             index=index,
             free_mask=self._free_mask,
             endless_mask=self._free_mask & ~ending,
@@ -121,13 +120,23 @@ class Preparer:
         counted = _quoting(request, counted)
         return whole, 0 if counted is None else counted.min_tokens
 
+    def _budget(self, request: Request, shaped: Shaped, needed: int, prompt: int) -> Budget:
+        context = self._model.context_length
+        try:
+            return budget_for(request, shaped.shape.thought, needed, prompt, context, self._limits)
+        except RequestError as error:
+            if error.limit != "max_context" or not any(notes_for(request)):
+                raise
+            message = f"{error}; the prompt has the schema in it, unless schema_in_prompt is false"
+            raise RequestError(message, field=error.field, limit=error.limit) from None
+
     def _heal(self, request: Request, prompt: list[int], index: Index | None, most: int) -> Healing | None:
         heals = request.token_healing
         if heals is None:
             heals = index is not None and isinstance(request.prompt, str) and request.reasoning is None
         if not heals or len(prompt) < 2:  # the model needs a token to start from
             return None
-        return self._healer.heal(prompt[-1], index, most, request.finish_in_budget)
+        return self._healer.heal(prompt[-1], index, most if request.finish_in_budget else None)
 
     def _find_marker_ids(self, format: ReplyFormat) -> set[int]:
         markers, controls = format.markers(), self._model.vocabulary.controls
@@ -149,42 +158,6 @@ class Preparer:
             message = f"the prompt has the token {max(prompt)}, which the tokenizer knows but the model lacks"
             raise RequestError(message, field="prompt")
         return prompt
-
-    def _spared(self, request: Request, shape: Shape, needed: int) -> int:
-        """Return the tokens of a call's markers, if the budget was sized without them and is too small."""
-        if not (request.spares_markers and shape.calls and (request.max_tokens or needed) < needed):
-            return 0
-        frames = [shape.calls.write([(name, "0", {})]) for name in shape.offer.names]
-        spared = max(len(self.tokenizer.encode_prompt(text, add_special_tokens=False)) - 1 for text in frames)
-        return spared if request.finish_in_budget and needed <= (request.max_tokens or 0) + spared else 0
-
-    def _budget(self, request: Request, shaped: Shaped, needed: int, prompt: int, uncounted: int) -> int:
-        """Return `max_tokens`, for a prompt of so many tokens."""
-        taken, thought = prompt, shaped.shape.thought
-        if request.reasoning is not None and thought is not None:
-            markers = thought.open + thought.close + thought.gap
-            taken += request.reasoning.max_tokens + len(markers.encode())  # the model may spell them out
-        room, max_tokens = (
-            self._model.context_length - taken,
-            request.max_tokens and request.max_tokens + uncounted,
-        )
-        least = max(needed, 1) if request.finish_in_budget else 1
-        if max_tokens is not None and max_tokens < least:
-            message = f"max_tokens = {max_tokens} is too few to be sure of a whole match: {needed} would do"
-            raise BudgetError(message, needed=needed)
-        self._limits.require("max_output_tokens", least, "the shortest match's length", "max_tokens")
-        if max_tokens is None:
-            is_open_ended = shaped.shape.calls or (shaped.frame and thought and not thought.is_apart)
-            wanted = room if is_open_ended else max(request.default_max_tokens or DEFAULT_MAX_TOKENS, needed)
-            max_tokens = max(min(wanted, room, self._limits.max_output_tokens), least)
-        if max_tokens > room:
-            reasoning = f", {taken - prompt} for reasoning" if taken > prompt else ""
-            message = (
-                f"{prompt} tokens of prompt{reasoning} and {max_tokens} of output are past "
-                f"the limit max_context = {self._model.context_length}"
-            )
-            raise RequestError(message, field="prompt" if room < least else "max_tokens", limit="max_context")
-        return max_tokens
 
     def _encode_options(self, request: Request, prompt: list[int], start: int) -> dict[str, list[int]]:
         if not (request.choice_probabilities and isinstance(request.constraint, Choice)):

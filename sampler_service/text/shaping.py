@@ -73,7 +73,11 @@ class Shaper:
         if not self._offer.names and (has_answer or not format.text_opens):
             format = replace(format, ends=())
         shape = Shape(format=format, thought=thought, offer=self._offer, answer="" if has_answer else None)
-        is_guided = has_answer or self._offer.names or (thought and thought.most_tokens is not None)
+        is_guided = (
+            has_answer
+            or self._offer.names
+            or (thought and (thought.is_apart or thought.most_tokens is not None))
+        )
         return Shaped(
             prompt, shape, Frame(thought, openings) if is_guided and (thought or openings) else None
         )

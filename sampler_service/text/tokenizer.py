@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import tokenizers
+from tokenizers import normalizers
 
 from guiderail.vocabulary.trie import trie_of
 from guiderail.vocabulary.vocabulary import Vocabulary, longest_match
+from sampler_service.text.plain import MARK
 
 
 class Tokenizer:
@@ -14,6 +16,8 @@ class Tokenizer:
     def __init__(self, tokenizer: tokenizers.Tokenizer, vocabulary: Vocabulary) -> None:
         tokenizer.no_truncation()
         tokenizer.no_padding()
+        own = [] if tokenizer.normalizer is None else [tokenizer.normalizer]
+        tokenizer.normalizer = normalizers.Sequence([normalizers.Replace(MARK, ""), *own])
         self._tokenizer = tokenizer
         self.vocabulary = vocabulary
         trie = trie_of(vocabulary)
@@ -21,10 +25,19 @@ class Tokenizer:
         self.known_ids = sorted({i for i in tokenizer.get_vocab().values() if i < len(vocabulary)})
 
     def encode_prompt(self, text: str, *, add_special_tokens: bool) -> list[int]:
-        # The batch call releases the GIL, so a long prompt does not stop the step loop.
-        ids: list[int] = self._tokenizer.encode_batch_fast([text], add_special_tokens=add_special_tokens)[
-            0
-        ].ids
+        """A control token's spelling becomes that token, unless `PlainText` has marked it."""
+        # The batch calls release the GIL, so a long prompt does not stop the step loop.
+        encode = self._tokenizer.encode_batch if MARK in text else self._tokenizer.encode_batch_fast
+        [encoded] = encode([text], add_special_tokens=add_special_tokens)
+        if MARK not in text:
+            return list(encoded.ids)
+        # Some tokenizers look for control tokens after normalizing, or have them among their pieces.
+        ids: list[int] = []
+        for token, (start, end) in zip(encoded.ids, encoded.offsets, strict=True):
+            if token in self.vocabulary.controls and MARK in text[start : end + len(MARK)]:
+                ids += self.longest_match(text[start:end].replace(MARK, "").encode())
+            else:
+                ids.append(token)
         return ids
 
     def encode(self, data: bytes) -> list[int]:

@@ -9,7 +9,6 @@ import codecs
 from collections import deque
 from dataclasses import replace
 from enum import Enum, auto
-from secrets import token_hex
 
 from guiderail.replies.reader import Part, Piece, Reader
 from sampler_service.core.events import (
@@ -22,15 +21,14 @@ from sampler_service.core.events import (
     TokenScore,
 )
 from sampler_service.core.prepared import Prepared
+from sampler_service.text.calls import Calls
 from sampler_service.text.stops import StopFilter
-
-_BOUNDLESS = 2**30  # the room while a thought has a budget of its own
 
 
 class _Owner(Enum):
     THOUGHT = auto()
     ANSWER = auto()
-    NEITHER = auto()  # a marker that is written around a thought with a budget of its own
+    NEITHER = auto()  # a marker that is written around a thought that `max_tokens` does not count
 
 
 class Transcript:
@@ -43,16 +41,18 @@ class Transcript:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")  # only free text can be invalid
         self._stops = StopFilter(prepared.request.stop)
         thought = prepared.shape.thought
-        self._own_budget = thought.most_tokens if thought and thought.is_apart else None
-        self._is_closing = False  # the thought with a budget of its own is over, but for its marker
+        self._is_apart = thought is not None and thought.is_apart  # `max_tokens` does not count the thought
+        self._thought_limit = thought.most_tokens if thought else None
+        self._thought_length = 0  # in tokens, after any opening marker
+        self._is_closing = False  # a thought that is apart is over, but for its marker
+        self._is_thought_cut = False
         self._characters = 0
         self._counts = dict.fromkeys(_Owner, 0)
         self._undecided: list[tuple[int, int, int]] = []  # tokens, with the characters before and after each
         self._unsent: list[tuple[int, _Owner]] = []
         self._scores: deque[TokenScore] = deque()
         self._chunks: list[Chunk] = []
-        self._calls = 0
-        self._is_custom = False  # the last call
+        self._calls = Calls(prepared.shape.offer.tools)
         self._finish: Finish | None = None
 
     @property
@@ -62,22 +62,35 @@ class Transcript:
     @property
     def room(self) -> int:
         """How many more tokens the budget allows."""
-        if self._own_budget is None:
-            return self._prepared.max_tokens - self.length
+        budget = self._prepared.budget
         if self._reader.answer_start is None:
-            return _BOUNDLESS - self.length
-        return self._prepared.max_tokens - self._counts[_Owner.ANSWER]
+            return budget.whole - self.length
+        return max(min(budget.whole - self.length, budget.answer - self._counts[_Owner.ANSWER]), 0)
+
+    @property
+    def limit(self) -> str:
+        """The name of the limit that leaves no more `room`."""
+        budget = self._prepared.budget
+        counted = self._counts[_Owner.ANSWER] if self._is_apart else self.length
+        if budget.is_given and counted >= budget.answer:
+            return "max_tokens"
+        return "max_context" if self.length >= budget.context else "max_output_tokens"
+
+    @property
+    def is_in_counted_thought(self) -> bool:
+        """Whether a thought is open that will be closed at a count, if the model does not close it."""
+        return self._reader.in_thought and self._thought_limit is not None
 
     @property
     def is_cut_off(self) -> bool:
         """Whether the text, if it ends here, ends in the middle of free text."""
-        return self._reader.in_free_text and not self._calls
+        return self._reader.in_free_text and not self._calls.count
 
     def write(self, token: int) -> bool:
         """Add a token, and return whether the model is to read it."""
         prepared, reader = self._prepared, self._reader
         vocabulary = prepared.vocabulary
-        if self._own_budget is not None and reader.answer_start is None and token in vocabulary.eos_ids:
+        if self._is_apart and reader.answer_start is None and token in vocabulary.eos_ids:
             self._end_thought()
             return False
         data = vocabulary.spelling(token)
@@ -92,9 +105,10 @@ class Transcript:
         self._undecided.append((token, self._characters, self._characters + len(text)))
         self._characters += len(text)
         self._take(reader.feed(text, is_control=is_control))
-        if self._counts[_Owner.THOUGHT] == self._own_budget and not self._is_closing:
-            self._is_closing = True
-            if prepared.shape.thought is not None and not prepared.shape.thought.close:
+        if self._thought_length == self._thought_limit and not self._is_closing:
+            self._is_thought_cut |= reader.in_thought
+            self._is_closing = self._is_apart
+            if self._is_apart and prepared.shape.thought is not None and not prepared.shape.thought.close:
                 self._end_thought()
         return True
 
@@ -110,24 +124,34 @@ class Transcript:
         forced_tokens: int = 0,
         budget_narrowed: bool = False,
         quotes: tuple[QuoteSpan, ...] = (),
+        cut_by: str = "",
     ) -> None:
         """End the sample, so that the next `flush` gives its last chunk."""
-        self._take(self._reader.feed(self._decoder.decode(b"", final=True)) + self._reader.close())
+        pieces = self._reader.feed(self._decoder.decode(b"", final=True))
+        whole_calls, rest = self._reader.calls_read, self._reader.close()
+        if reason is FinishReason.LENGTH:  # the reader takes the text's end for the end of a call
+            rest = [piece for piece in rest if piece.part in (Part.TEXT, Part.THOUGHT)]
+            self._reader.calls_read = whole_calls
+        self._take(pieces + rest)
         self._add_text(self._stops.close())
         if reason is FinishReason.STOP and self._prepared.index is not None and self._reader.fault:
             raise RuntimeError(f"a complete reply could not be read: {self._reader.fault}")
         thought, answer = self._counts[_Owner.THOUGHT], self._counts[_Owner.ANSWER]
         self._finish = Finish(
-            reason=FinishReason.TOOL_CALLS if self._calls and reason is not FinishReason.LENGTH else reason,
+            reason=FinishReason.TOOL_CALLS
+            if self._calls.count and reason is not FinishReason.LENGTH
+            else reason,
             prompt_tokens=len(self._prepared.prompt),
-            completion_tokens=max(thought + answer - self._prepared.uncounted, 0),
+            completion_tokens=thought + answer,
             reasoning_tokens=thought,
             forced_tokens=forced_tokens,
+            cut_by=cut_by,
+            reasoning_cut=self._is_thought_cut,
             budget_narrowed=budget_narrowed,
             quotes=quotes,
         )
 
-    def flush(self, cached_tokens: int = 0, options: tuple[OptionScore, ...] = ()) -> list[Chunk]:
+    def flush(self, reused_tokens: int = 0, options: tuple[OptionScore, ...] = ()) -> list[Chunk]:
         """Return what has not been sent. Call it only when every token that is to have a score has it."""
         chunks, self._chunks = self._chunks, []
         scores = [self._scores.popleft() for _ in self._unsent] if self._scores else []
@@ -146,7 +170,7 @@ class Transcript:
                 )
         self._unsent = []
         if (finish := self._finish) is not None:
-            counted = replace(finish, cached_tokens=min(cached_tokens, finish.prompt_tokens), options=options)
+            counted = replace(finish, reused_tokens=min(reused_tokens, finish.prompt_tokens), options=options)
             last = chunks.pop() if chunks and not chunks[-1].is_reasoning else Chunk(sample=self._number)
             chunks.append(replace(last, finish=counted))
         return chunks
@@ -162,25 +186,23 @@ class Transcript:
                 self.has_stopped |= self._stops.has_stopped
             elif part is Part.THOUGHT:
                 self._add(Chunk(sample=self._number, text=text, is_reasoning=True))
-            elif not self.has_stopped:
-                self._add_call(part, text)
+            elif self.has_stopped:
+                continue
+            elif part is Part.NAME:
+                self._add_text(self._stops.close())
+                self._add_calls(self._calls.begin(text))
+            else:
+                self._add_calls(self._calls.add_arguments(text))
+        self._add_calls(self._calls.end(self._reader.calls_read))
         self._decide()
 
     def _add_text(self, text: str) -> None:
         if text:
             self._add(Chunk(sample=self._number, text=text))
 
-    def _add_call(self, part: Part, text: str) -> None:
-        if part is Part.NAME:
-            self._add_text(self._stops.close())
-            self._calls += 1
-            self._is_custom = any(
-                tool.name == text and tool.syntax for tool in self._prepared.shape.offer.tools
-            )
-            piece = CallPiece(self._calls - 1, self._is_custom, id=f"call_{token_hex(12)}", name=text)
-        else:
-            piece = CallPiece(self._calls - 1, self._is_custom, arguments=text)
-        self._add(Chunk(sample=self._number, call=piece))
+    def _add_calls(self, pieces: list[CallPiece]) -> None:
+        for piece in pieces:
+            self._add(Chunk(sample=self._number, call=piece))
 
     def _add(self, chunk: Chunk) -> None:
         """Add a chunk, as more of the last one if that is of the same part."""
@@ -203,10 +225,10 @@ class Transcript:
             owner = _Owner.THOUGHT
             if answer_start is not None and (after > answer_start or before >= answer_start):
                 owner = _Owner.ANSWER
-            elif self._own_budget is not None and (
-                self._is_closing or before < (thought_start or 0) >= after
-            ):
-                owner = _Owner.NEITHER
+            elif self._is_closing or before < (thought_start or 0) >= after:
+                owner = _Owner.NEITHER if self._is_apart else _Owner.THOUGHT
+            else:
+                self._thought_length += 1
             self._counts[owner] += 1
             self._unsent.append((token, owner))
         self._undecided = []

@@ -22,14 +22,23 @@ def as_format(schema):
     return {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
 
 
-def assert_six_valid_replies_in_18_tokens(api, model):
+def assert_six_valid_replies_in_18_tokens(api, model, in_budget):
+    """`in_budget` is how this server is asked for `finish_in_budget`. Unasked, it cuts the replies off."""
     asked = user("Write a long story about a lighthouse, as JSON.")
+    reasons = set()
     for seed in range(6):
-        reply = api.chat.completions.create(
-            model=model, messages=asked, response_format=as_format(STORY), max_tokens=18, seed=seed
-        )
+        body = {
+            "model": model,
+            "messages": asked,
+            "response_format": as_format(STORY),
+            "max_tokens": 18,
+            "seed": seed,
+        }
+        reasons.add(api.chat.completions.create(**body).choices[0].finish_reason)
+        reply = api.chat.completions.create(**body, extra_body=in_budget)
         jsonschema.validate(json.loads(reply.choices[0].message.content), STORY)
         assert (reply.choices[0].finish_reason, reply.usage.completion_tokens <= 18) == ("stop", True)
+    assert "length" in reasons
 
 
 def assert_calls_a_tool(api, model):

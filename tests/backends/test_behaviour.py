@@ -31,7 +31,7 @@ def reference(client):
 
 
 def test_six_valid_replies_of_six_in_18_tokens(api):
-    promises.assert_six_valid_replies_in_18_tokens(api, "any")
+    promises.assert_six_valid_replies_in_18_tokens(api, "any", {"finish_in_budget": True})
 
 
 def test_a_tool_call(api):
@@ -48,7 +48,9 @@ def test_every_kind_of_constraint_holds_within_its_budget(client):
         (StructuralTag(tag), lambda text: re.fullmatch("<n>[0-9]+</n>", text)),
         (JsonSchema(unique), lambda text: sorted(json.loads(text)) == [1, 2, 3]),
     ]:
-        for result in client.generate_many(user("Go on."), constraint, n=3, max_tokens=14, seed=0):
+        for result in client.generate_many(
+            user("Go on."), constraint, n=3, max_tokens=14, finish_in_budget=True, seed=0
+        ):
             assert holds(result.text)
             assert (result.finish_reason, result.completion_tokens <= 14) == ("stop", True)
 
@@ -58,13 +60,15 @@ def test_quotes_are_pieces_of_the_requests_source(client, api):
     schema = {"type": "array", "items": {"type": "string", "x-quote": True, "minLength": 2}, "minItems": 2}
     asked = {"messages": user(f"Quote this: {source}"), "response_format": promises.as_format(schema)}
     reply = api.chat.completions.create(
-        model="any", **asked, max_tokens=20, extra_body={"quote_from": source}
+        model="any", **asked, max_tokens=20, extra_body={"quote_from": source, "finish_in_budget": True}
     )
     [choice] = reply.choices
     assert [source[each["start"] : each["end"]] for each in choice.quotes] == json.loads(
         choice.message.content
     )
-    answer = client.ask(source, JsonSchema(schema), quote_from=source, confidence=True, max_tokens=20)
+    answer = client.ask(
+        source, JsonSchema(schema), quote_from=source, confidence=True, max_tokens=20, finish_in_budget=True
+    )
     assert [source[each.start : each.end] for each in answer.result.quotes] == answer.value
     assert 0 < answer.field_confidence["0"] <= 1
 
@@ -82,7 +86,7 @@ def test_choice_probabilities_are_the_same_over_http(client, api):
 
 
 def test_a_stream_joins_to_the_whole_reply_and_a_seed_repeats_it(client):
-    options = {"max_tokens": 24, "seed": 3}
+    options = {"max_tokens": 24, "finish_in_budget": True, "seed": 3}
     with client.stream(user("A story?"), JsonSchema(STORY), **options) as stream:
         chunks = list(stream)
     whole = client.generate(user("A story?"), JsonSchema(STORY), **options)
@@ -141,9 +145,12 @@ def test_a_prompt_that_ends_in_a_space_is_healed(client):
 @pytest.mark.parametrize("marker", [None, "\nAnswer:"])
 def test_reasoning_has_a_budget_of_its_own(client, marker):
     options = {"reasoning_tokens": 6, "reasoning_marker": marker, "max_tokens": 14, "seed": 0}
-    result = client.generate("Once upon a time, there was", JsonSchema(STORY), **options)
+    result = client.generate(
+        "Once upon a time, there was", JsonSchema(STORY), finish_in_budget=True, **options
+    )
     assert json.loads(result.text).keys() == {"title", "story"}
     assert 0 < result.reasoning_tokens <= 6
+    assert result.reasoning_cut == (result.reasoning_tokens == 6)
 
 
 def test_http_sampling_fields_are_honoured(api, reference):

@@ -16,7 +16,7 @@ from guiderail.integrations.vllm import hooks
 from guiderail.integrations.vllm.brief import compile_briefly
 from guiderail.integrations.vllm.budget import AMPLE, Budget
 from guiderail.integrations.vllm.matcher import Matcher
-from guiderail.integrations.vllm.requests import check_request, constraint_of
+from guiderail.integrations.vllm.requests import check_request, constraint_of, is_asked_for
 
 PIECES = [b"a", b"b", b"ab", b"1", b"-", b"-x-", b"x", b"(", b")"]
 EOS, OTHER_EOS, CLOSE = 9, 10, [11, 12]
@@ -144,17 +144,36 @@ def asked(**fields):
     return Bag(**unset | fields)
 
 
+def sampling(extra_args=None, **fields):
+    return Bag(structured_outputs=asked(**fields), extra_args=extra_args)
+
+
 def test_each_of_vllms_fields_becomes_a_constraint_or_is_refused():
-    assert constraint_of(asked(regex="")) == Regex("")
-    assert constraint_of(asked(json_object=True)) == JsonSchema({"type": "object"})
-    assert constraint_of(asked(json={}, disable_any_whitespace=True)) == JsonSchema({}, compact=True)
+    assert constraint_of(sampling(regex="")) == Regex("")
+    assert constraint_of(sampling(json_object=True)) == JsonSchema({"type": "object"})
+    assert constraint_of(sampling(json={}, disable_any_whitespace=True)) == JsonSchema({}, compact=True)
     for fields in ({"json_object": False}, {"json": {}, "whitespace_pattern": " ?"}):
         with pytest.raises(ConstraintError, match=[*fields][-1]):
-            constraint_of(asked(**fields))
+            constraint_of(sampling(**fields))
     for name in ("stop", "min_tokens", "ignore_eos"):
-        sampling = {"stop": [], "min_tokens": 0, "ignore_eos": False, name: 1}
+        fields = {"stop": [], "min_tokens": 0, "ignore_eos": False, name: 1}
         with pytest.raises(ConstraintError, match=name):
-            check_request(Bag(structured_outputs=asked(regex="a"), **sampling))
+            check_request(Bag(structured_outputs=asked(regex="a"), extra_args=None, **fields))
+
+
+def test_switches_come_from_vllm_xargs_in_any_of_its_types():
+    for value, meaning in [
+        (True, True),
+        (1, True),
+        ("true", True),
+        (0, False),
+        ("False", False),
+        (None, None),
+    ]:
+        assert is_asked_for(sampling({"finish_in_budget": value}), "finish_in_budget") is meaning
+    assert constraint_of(sampling({"exact": 1}, json={})) == JsonSchema({}, exact=True)
+    with pytest.raises(ConstraintError, match="exact must be true or false"):
+        constraint_of(sampling({"exact": "maybe"}, json={}))
 
 
 def test_only_what_is_sure_to_be_quick_compiles_in_vllms_process():

@@ -42,6 +42,9 @@ def api_of(server):
     return openai.OpenAI(base_url=server.http_url, api_key="none", max_retries=0)
 
 
+IN_BUDGET = {"vllm_xargs": {"finish_in_budget": True}}
+
+
 def ask(server, outputs, prompt="Go on.", extra=None, **options):
     body = {"structured_outputs": outputs, **(extra or {})}
     with api_of(server) as api:
@@ -64,7 +67,7 @@ class TestPlain:
             yield running
 
     def test_six_valid_replies_of_six_in_18_tokens(self, server):
-        promises.assert_six_valid_replies_in_18_tokens(api_of(server), SMOLLM2)
+        promises.assert_six_valid_replies_in_18_tokens(api_of(server), SMOLLM2, IN_BUDGET)
 
     def test_a_tool_call(self, server):
         promises.assert_calls_a_tool(api_of(server), SMOLLM2)
@@ -90,7 +93,7 @@ class TestPlain:
                 lambda text: re.fullmatch("<n>[0-9]+</n>", text),
             ),
         ]:
-            for choice in ask(server, outputs, n=3, max_tokens=14, seed=0):
+            for choice in ask(server, outputs, n=3, max_tokens=14, seed=0, extra=IN_BUDGET):
                 assert (choice.finish_reason, bool(holds(choice.message.content))) == ("stop", True), choice
 
     @pytest.mark.parametrize(
@@ -138,7 +141,9 @@ class TestPlain:
         }
         with vllm_serve(SMOLLM2, speculative_config=drafts) as jumping:
             for most in (22, 60):
-                [choice] = ask(jumping, {"json": RECORD}, temperature=0, max_tokens=most + 10)
+                [choice] = ask(
+                    jumping, {"json": RECORD}, temperature=0, max_tokens=most + 10, extra=IN_BUDGET
+                )
                 jsonschema.validate(json.loads(choice.message.content), json.loads(json.dumps(RECORD)))
             drafted = jumping.metric("vllm:spec_decode_num_draft_tokens_total")
             assert jumping.metric("vllm:spec_decode_num_accepted_tokens_total") == drafted > 10
@@ -175,14 +180,16 @@ def test_with_reasoning_speculation_a_snapshot_and_an_indexer(tmp_path, shared_i
     with vllm_serve(model, environment=variables, **options) as server:
         before, thoughts = compiles(), set()
         for sampling in ({"temperature": 0}, {"n": 48, "seed": 0}):
-            for choice in ask(server, None, response_format=as_format(STORY), max_tokens=40, **sampling):
+            for choice in ask(
+                server, None, response_format=as_format(STORY), max_tokens=40, extra=IN_BUDGET, **sampling
+            ):
                 assert choice.finish_reason == "stop"
                 jsonschema.validate(json.loads(choice.message.content), STORY)
                 thoughts.add(choice.message.reasoning or "")
         assert len(thoughts) > 2
         assert (server.metric("vllm:spec_decode_num_accepted_tokens_total") > 0) == can_speculate()
         assert compiles() == before
-        [choice] = ask(server, {"regex": "[0-9]{3}"}, max_tokens=20)
+        [choice] = ask(server, {"regex": "[0-9]{3}"}, max_tokens=20, extra=IN_BUDGET)
         assert (choice.message.content.isdigit(), compiles() > before) == (True, True)
 
 

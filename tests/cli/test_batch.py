@@ -3,8 +3,11 @@
 import codecs
 import csv
 import json
+import re
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -114,12 +117,111 @@ def test_a_failed_row_has_its_error_and_the_rest_their_answers(batch):
 
 
 def test_text_in_a_cell_stays_text(batch):
-    texts = ["=1+1", "+49 30", "@home", "-x", "\t=2", "-1,5", "a=b"]
+    texts = ["=1+1", "+49 30", "@home", "-x", "-1,5", "a=b"]
     data = "\n".join(json.dumps({"text": text, "=n": -2}) for text in texts)
     batch(data, output="out.csv", asked=["--prompt", "{text}", "--choice", "=A1"])
     header, *rows = cells("out.csv")
     assert header == ["text", "'=n", "answer", "error"]
-    assert rows == [["'" * (at < 5) + text, "-2", "'=A1", ""] for at, text in enumerate(texts)]
+    assert rows == [["'" * (at < 4) + text, "-2", "'=A1", ""] for at, text in enumerate(texts)]
+
+
+@pytest.mark.parametrize(("separator", "output"), [(",", "out.csv"), (";", "out.csv"), (",", "out.tsv")])
+def test_no_cell_is_a_formula_under_any_separator(batch, separator, output):
+    texts = [f"a{mark}{gap}{sign}SUM(1)" for mark in ",;\t|\n" for gap in ("", " ", '"') for sign in "=+-@"]
+    answer = {"list": ["x", "=1", -2, -1.5e-7], "text": "a;=1,@b"}
+    with open("table", "w", newline="") as file:
+        csv.writer(file, delimiter=separator).writerows([["id", "text"], *enumerate(["\t=2", *texts])])
+    asked = ["--prompt", "{text}", "--json-schema", json.dumps({"const": answer})]
+    assert batch(Path("table").read_bytes(), output=output, asked=asked)[0] == 0
+    for assumed in ",;\t|":
+        for cell in (cell.strip(' "') for row in cells(output, assumed) for cell in row):
+            assert not cell.startswith(tuple("=+-@")) or re.fullmatch(r"-[\d.e-]+]?", cell), (assumed, cell)
+    _, _, *rows = cells(output, "\t" if output == "out.tsv" else separator)
+    assert [(text.replace("'", ""), json.loads(cell)) for _, text, cell, _ in rows] == [
+        (text, answer) for text in texts
+    ]
+
+
+EDITS = {
+    "a stray quote in a row": lambda text: text.replace("mail 1", 'mail "1'),
+    "a stray quote in an answer": lambda text: re.sub("(yes|no)", r'"\1', text, count=1),
+    "a stray quote in the last answer": lambda text: re.sub("(?s)(.*)(yes|no)", r'\1"\2', text),
+    "the same, with LF": lambda text: re.sub("(yes|no)", r'"\1', text, count=1).replace("\r", ""),
+    "a stray quote at the start": lambda text: '"' + text,
+    "a note at the end": lambda text: text + "checked by Ann",
+    "the end typed over": lambda text: re.sub("(?s)(.*)(yes|no).*", r"\1perhaps", text),
+    "a corrected answer, and no last line end": lambda text: re.sub(
+        "(?s)(.*)(yes|no)", r"\1maybe", text
+    ).rstrip(),
+    "a row deleted": lambda text: re.sub(".*mail 1.*\n", "", text),
+}
+
+
+@pytest.mark.parametrize("is_half_done", [False, True])
+@pytest.mark.parametrize("output", ["out.csv", "out.jsonl"])
+@pytest.mark.parametrize("edit", EDITS)
+def test_an_edited_output_is_never_shortened_or_overwritten(batch, tmp_path, edit, output, is_half_done):
+    data = "id,text\n" + "".join(f"{number},mail {number}\n" for number in range(6))
+    batch(data, output=output)
+    kept = (tmp_path / output).read_bytes().splitlines(keepends=True)[: 4 if is_half_done else None]
+    edited = EDITS[edit](b"".join(kept).decode()).encode()
+    (tmp_path / output).write_bytes(edited)
+    status, said = batch(data, output=output)
+    after = (tmp_path / output).read_bytes()
+    if status == 0:
+        assert after.startswith(edited) and after.count(b"mail") == 6
+    else:
+        assert (status, after, "changed" in said) == (2, edited, True)
+    assert status == 0 or not edit.startswith("a corrected answer")
+
+
+def test_a_write_that_failed_half_way_is_made_again_even_with_another_answer(batch, tmp_path):
+    batch(CLEAN)
+    first, second = (tmp_path / "out.jsonl").read_text().splitlines(keepends=True)
+    (tmp_path / "out.jsonl").write_text(first + second.partition('"answer"')[0] + '"answer": "ma')
+    job = tmp_path / "out.jsonl.job"
+    job.write_text(json.dumps(json.loads(job.read_text()) | {"rows": 1}))
+    assert (batch(CLEAN)[0], (tmp_path / "out.jsonl").read_text()) == (0, first + second)
+
+
+def test_what_min_confidence_leaves_out_and_a_narrowed_budget_get_columns(batch):
+    schema = {
+        "type": "object",
+        "properties": {key: {"type": "string", "pattern": "^[0-9]{9}$"} for key in "abcd"},
+        "required": ["d"],
+    }
+    asked = ["--prompt", "{text}", "--json-schema", json.dumps(schema)]
+    data = "text\n" + "".join(f"mail {number}\n" for number in range(12))
+    assert batch(data, "--min-confidence=0.5", "--finish-in-budget", asked=asked)[0] == 0
+    assert all(([*row["answer"]], row["budget_narrowed"]) == (["d"], False) for row in lines())
+    assert {len(each["value"]) for row in lines() for each in row["left_out"].values()} == {9}
+
+
+@pytest.mark.parametrize("output", ["out.csv", "out.jsonl"])
+def test_a_batch_that_an_earlier_release_began_goes_on_with_its_columns(batch, tiny_model, tmp_path, output):
+    """Its job has no columns, its cells are escaped by an older rule, and its last row is torn."""
+    shutil.copytree(Path(__file__).parents[1] / "formats" / "v1-batch", tmp_path, dirs_exist_ok=True)
+    job = tmp_path / f"{output}.job"
+    job.write_text(json.dumps(json.loads(job.read_text()) | {"model": tiny_model}))
+    begun = (tmp_path / output).read_bytes().rpartition(b"\n")[0]
+    asked = ["--prompt", "{text}", "--json-schema", "schema.json", "--confidence", "--min-confidence=0.5"]
+    assert batch((tmp_path / "in.csv").read_bytes(), output=output, asked=asked)[0] == 0
+    assert (tmp_path / output).read_bytes().startswith(begun)
+    columns = ["id", "text", "answer", "confidence", "field_confidence"]
+    if output == "out.csv":
+        assert [[row[0], len(row)] for row in cells(output)] == [[name, 6] for name in ["id", *"12345"]]
+    else:
+        assert [(row["id"], [*row]) for row in lines()] == [(number, columns) for number in "12345"]
+
+
+def test_a_begun_batch_keeps_its_model_when_none_is_named(tiny_model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("in.csv").write_text(CLEAN)
+    command = ["batch", "in.csv", "--output", "out.jsonl", "--data-dir", "data", *ASKED]
+    assert main([*command, "--model", tiny_model]) == 0
+    whole = Path("out.jsonl").read_text()
+    Path("out.jsonl").write_text(whole.splitlines(keepends=True)[0])
+    assert (main(command), Path("out.jsonl").read_text()) == (0, whole)
 
 
 def test_a_schema_with_quotes_and_confidence(batch):

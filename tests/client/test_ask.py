@@ -31,8 +31,6 @@ from guiderail import (
 from guiderail.client.asking.question import Question
 from harness.services import wait_until
 
-pytestmark = pytest.mark.filterwarnings("ignore:a reply was ended early")
-
 SOURCE = 'Zoë said "two nights"\nin C:\\Lisbon 🙂, from 3 May.'
 Short = Annotated[str, Field(max_length=6)]
 Digit = Annotated[int, Field(ge=0, le=9)]
@@ -73,12 +71,14 @@ class Booking(BaseModel):
     ids=str,
 )
 def test_the_answer_is_a_value_of_the_type(tiny_client, wanted):
-    value = tiny_client.ask("Say something.", wanted, max_tokens=40)
+    value = tiny_client.ask("Say something.", wanted, max_tokens=40, finish_in_budget=True)
     assert TypeAdapter(wanted).validate_python(value, strict=True) == value
 
 
 def test_the_standard_librarys_typed_dict_is_taken(tiny_client):
-    rows = tiny_client.ask("Go", Annotated[list[Row], Field(min_length=2)], max_tokens=60)
+    rows = tiny_client.ask(
+        "Go", Annotated[list[Row], Field(min_length=2)], max_tokens=60, finish_in_budget=True
+    )
     assert len(rows) >= 2
     assert all({"at"} <= row.keys() <= {"at", "note"} for row in rows)
 
@@ -103,25 +103,12 @@ def request_for(wanted, prompt="Go", **settings):
     return Question(wanted, settings, is_scored=False, has_source=False).request(prompt, None)
 
 
-def test_the_model_is_told_the_fields_but_not_in_a_form_to_copy():
-    class Order(BaseModel):
-        buyer: str = Field(description="Who paid")
-        count: int | None = Field(None, description="How many")
-
-    chat = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hi"}]
-    system, user = request_for(Order, chat).messages
-    assert system.content.startswith("Be brief.\n\nbuyer means: Who paid\n")
-    assert json.loads(system.content.rpartition("\n")[2])["properties"] == {
-        "buyer": {"type": "string"},
-        "count": {"type": ["integer", "null"], "description": "How many"},
-    }
-    assert (user.content, chat[0]["content"]) == ("Hi", "Be brief.")
-    assert len(request_for(Order, schema_in_prompt=False).messages) == 1
-
-
-def test_keys_take_any_order_only_where_the_schemas_could_lose_one():
-    assert request_for(Tree).constraint.json_schema.any_order
-    assert not request_for(Point).constraint.json_schema.any_order
+def test_the_prompt_is_sent_as_it_is_for_the_sampler_to_add_the_schema():
+    for wanted in (Tree, Literal["a", "b"], Regex("[0-9]+")):
+        request = request_for(wanted, "Hi")
+        assert [(each.role, each.content) for each in request.messages] == [("user", "Hi")]
+        assert not request.HasField("schema_in_prompt")
+    assert request_for(Tree, schema_in_prompt=False).HasField("schema_in_prompt")
 
 
 def test_a_quote_is_a_piece_of_the_source_and_knows_where(tiny_client):
@@ -151,7 +138,7 @@ def test_a_source_that_is_missing_needless_or_too_long_is_refused(tiny_client):
         tiny_client.ask("Go", Booking, quote_from="a" * 200_001)
 
 
-def test_an_unlikely_value_is_left_out_unless_a_validator_needs_it(tiny_client):
+def test_an_unlikely_value_is_left_out_only_on_request_and_unless_a_validator_needs_it(tiny_client):
     class Guess(BaseModel):
         code: Annotated[str, Field(pattern="^[a-z]{12}$")] | None
 
@@ -161,24 +148,31 @@ def test_an_unlikely_value_is_left_out_unless_a_validator_needs_it(tiny_client):
             assert self.code
             return self
 
-    def filled(wanted):
-        written = tiny_client.ask_many(prompts, wanted, confidence=True)
+    def filled(wanted, **settings):
+        written = tiny_client.ask_many(prompts, wanted, confidence=True, **settings)
         written = [each for each in written if not isinstance(each, AnswerError)]
         return [each.value.code for each in written if json.loads(each.result.text)["code"]]
 
     prompts = [f"Code {number}" for number in range(24)]
-    assert set(filled(Guess)) == {None}
-    assert all(map(bool, kept := filled(Needed))) and kept
-    assert any(each.code for each in tiny_client.ask_many(prompts, Guess, min_confidence=0))
+    assert all(kept := filled(Guess)) and kept
+    assert set(filled(Guess, min_confidence=0.1)) == {None}
+    assert filled(Needed, min_confidence=0.1)
+    assert all(filled(Needed, min_confidence=0.1))
 
 
 def test_an_optional_key_is_left_out_and_a_required_one_never(tiny_client):
     digits = {"type": "string", "pattern": "^[0-9]{9}$"}
     schema = {"type": "object", "properties": dict.fromkeys("abcd", digits), "required": ["d"]}
-    answers = tiny_client.ask_many([*"12345678"], JsonSchema(schema), confidence=True)
-    assert any(len(json.loads(each.result.text)) > 1 for each in answers)
-    assert all(each.value.keys() == {"d"} for each in answers)
-    assert all(each.field_confidence.keys() == json.loads(each.result.text).keys() for each in answers)
+    answers = tiny_client.ask_many([*"12345678"], JsonSchema(schema), confidence=True, min_confidence=0.1)
+    assert any(each.left_out for each in answers)
+    for each in answers:
+        written = json.loads(each.result.text)
+        assert each.value.keys() == {"d"}
+        assert each.value | {path: left.value for path, left in each.left_out.items()} == written
+        assert each.field_confidence.keys() == written.keys()
+        assert all(
+            left.confidence == each.field_confidence[path] < 0.1 for path, left in each.left_out.items()
+        )
 
 
 def test_a_validators_refusal_holds_the_text(tiny_client):
@@ -195,11 +189,11 @@ def test_a_validators_refusal_holds_the_text(tiny_client):
 
 
 def test_a_reply_that_runs_out_of_tokens_never_passes_in_silence(tiny_client):
-    with pytest.raises(AnswerError, match="cut off") as caught:
+    with pytest.raises(AnswerError, match="at the limit max_tokens") as caught:
         tiny_client.ask("Go", str, max_tokens=3)
     assert caught.value.text
     nearly_full = " a" * (tiny_client.model().context_length - 150)
-    with pytest.warns(UserWarning, match="ended early"):
+    with pytest.raises(AnswerError, match="max_context"):
         tiny_client.ask(nearly_full, Regex("[a-z ]+~"))
 
 

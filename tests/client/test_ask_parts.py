@@ -4,67 +4,16 @@ import json
 import math
 from types import SimpleNamespace
 
-import jsonschema
 import pytest
 
 from guiderail.client import Alternative, TokenScore
-from guiderail.client.asking import schemas
 from guiderail.client.asking.fields import Chances, Field
-from guiderail.client.asking.guesses import Guesses
+from guiderail.client.asking.wrapping import wrapped
 from guiderail.constraints.quote import locate
-
-NAMED = {"properties": {"a": {"type": "integer"}}}
-
-
-def test_objects_are_closed_at_any_depth_unless_they_say_otherwise():
-    schema = {
-        "properties": {
-            "list": {"items": {"$ref": "#/$defs/N"}},
-            "open": NAMED | {"additionalProperties": True},
-        }
-    }
-    is_valid = jsonschema.Draft202012Validator(schemas.closed(schema | {"$defs": {"N": NAMED}})).is_valid
-    values = [{"list": [{"a": 1}], "open": {"b": 1}}, {"b": 1}, {"list": [{"b": 1}]}]
-    assert [*map(is_valid, values)] == [True, False, False]
-
-
-@pytest.mark.parametrize(
-    "schema",
-    [
-        {"oneOf": [NAMED, {"properties": {"b": {}}}]},
-        {"allOf": [NAMED, {"properties": {"b": {}}}]},
-        NAMED | {"required": ["b"]},
-        NAMED | {"anyOf": [{"properties": {"b": {}}}]},
-        {"items": NAMED | {"minProperties": 2}},
-    ],
-)
-def test_a_schema_that_closing_could_change_is_left_open(schema):
-    assert schemas.closed(schema) == schema
 
 
 def test_a_schema_that_refers_to_its_own_root_is_not_wrapped():
-    assert schemas.wrapped({"type": "array", "items": {"$ref": "#"}}) is None
-
-
-@pytest.mark.parametrize(
-    ("key", "value", "least"),
-    [
-        ("text", "Oslo", 0.1),
-        ("text", "Paris", 0.5),
-        ("text", "A long summary, in the model's very own words", 0),
-        ("text", "The city's name.", math.inf),
-        ("kind", "an invoice", 0.1),
-        ("count", 24, 0),
-    ],
-)
-def test_what_counts_as_a_guess(key, value, least):
-    properties = {
-        "text": {"type": "string", "description": "The city's name"},
-        "kind": {"enum": ["an invoice"]},
-        "count": {"type": "integer", "default": 1},
-    }
-    guesses = Guesses({"description": "An invoice.", "properties": properties}, None)
-    assert guesses.least_for((key,), value, False, "to oslo, please") == least
+    assert wrapped({"type": "array", "items": {"$ref": "#"}}) is None
 
 
 @pytest.mark.parametrize(

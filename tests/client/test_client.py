@@ -112,7 +112,9 @@ def test_cut_off_output_says_so_and_is_not_parsed(tiny_client):
 def test_a_small_budget_is_refused_with_one_that_works(tiny_client):
     with pytest.raises(BudgetError) as refusal:
         tiny_client.generate("JSON:", Trip, max_tokens=3)
-    result = tiny_client.generate("JSON:", Trip, max_tokens=refusal.value.needed, seed=1)
+    result = tiny_client.generate(
+        "JSON:", Trip, max_tokens=refusal.value.needed, finish_in_budget=True, seed=1
+    )
     assert isinstance(result.parsed, Trip) and result.budget_narrowed
 
 

@@ -120,7 +120,7 @@ def test_check_as_json(run, flags, text, position, found, expected):
         ('{"name":"a","age":151}', "/age"),
         ('{"name":"a","age":"10"}', "/age"),
         ('{"name":"a","age":5}', "/age"),
-        ('{"name":"a","age":15,"x":1}', ""),
+        ('{"name":"a","age":15,"x":1}', "/x"),
         ('{"name":"a","age":15}}', ""),
     ],
 )

@@ -57,10 +57,18 @@ PAUSE_CASES = [
     (Grammar(NAMES.replace("NAME NAME", "<tool_call> NAME NAME")), "<tool_call>ab", "ab"),
     (JsonSchema('{"type": "array", "items": {"type": "integer"}, "uniqueItems": true}'), "[4, 42]", "[4, 4]"),
 ]
+# Automata with a leading member, and with a terminal that can trap a text; and a source that is `exact`.
+LOOSE = '{"properties": {"a": {"const": 1}, "b": {"const": 2}, "c": {"const": 3}}, "required": ["b", "c"]}'
+ORDER_CASES = [
+    (JsonSchema(LOOSE), '{"b":2,"a":1,"c":3}', '{"c":3,"b":2}'),
+    (JsonSchema(LOOSE, exact=True), '{"b":2,"c":3,"d":4}', '{"b":2}'),
+    (Grammar('start: /[a-z]+/ "end" | "1"', longest_match=True), "1", "aend"),
+]
 FIXTURES = {
     "v1": (VOCABULARY, CASES),
     "v1-tokens": (CONTROLLED, TOKEN_CASES),
     "v1-pauses": (CONTROLLED, PAUSE_CASES),
+    "v1-order": (CONTROLLED, ORDER_CASES),
 }
 
 

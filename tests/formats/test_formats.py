@@ -9,19 +9,23 @@ from pathlib import Path
 
 import pytest
 
-from guiderail import Index, Vocabulary
+from guiderail import Choice, Index, Regex, ServiceError, StoreError, Vocabulary
 from guiderail.automata.automaton import Automaton
+from guiderail.cli import main
+from guiderail.compiler import build_automaton
 from guiderail.store.audit import audit
+from guiderail.store.migration import current_sources
 from guiderail.store.records import FORMAT_VERSION, decode_words, index_name
 from guiderail.store.revisions import MASK_REVISION
 from guiderail.store.snapshot import open_snapshot
 from guiderail.store.store import Store
 from sampler_service.masks.snapshot import SnapshotSource
-from tests.formats.make_fixtures import CASES, CONTROLLED, FIXTURES, VOCABULARY, write_fixtures
+from tests.formats.make_fixtures import CONTROLLED, FIXTURES, write_fixtures
 from tests.replies.families import takes
+from tests.sampler.scripted import tokenizer_of
 
 HERE = Path(__file__).parent
-MASK_REVISIONS = {"v1": 1, "v1-tokens": 1, "v1-pauses": 1}
+MASK_REVISIONS = {"v1": 1, "v1-tokens": 1, "v1-pauses": 1, "v1-order": 2}
 
 
 @pytest.mark.parametrize("fixture", sorted({*FIXTURES, f"v{FORMAT_VERSION}"}))
@@ -35,7 +39,8 @@ def test_a_released_file_opens_whole(tmp_path, fixture, kind):
     )
     with closing(opened) as store:
         assert audit(store).damaged == []
-        assert set(store.constraints()) == {constraint for constraint, _, _ in cases}
+        stored = dict(zip(current_sources(store), store.constraints(), strict=True))
+        assert set(stored) == {constraint for constraint, _, _ in cases}
         vocabulary = store.vocabulary(written.fingerprint)
         assert (vocabulary.tokens, vocabulary.eos_ids, vocabulary.controls) == (
             written.tokens,
@@ -43,7 +48,7 @@ def test_a_released_file_opens_whole(tmp_path, fixture, kind):
             written.controls,
         )
         for constraint, accepted, rejected in cases:
-            automaton_id = store.compiled(constraint).automaton_id
+            automaton_id = store.compiled(stored[constraint]).automaton_id
             index = Index(Automaton.from_bytes(store.automaton(automaton_id)), vocabulary)
             assert takes(index, accepted)
             assert not takes(index, rejected)
@@ -64,22 +69,36 @@ def test_a_released_file_opens_whole(tmp_path, fixture, kind):
             }
 
 
-@pytest.mark.parametrize("controls", [CONTROLLED.controls, {259: "yes"}], ids=["special", "once text"])
-def test_a_snapshot_from_before_control_tokens_serves_the_same_tokenizer(controls):
-    """Its masks are used unless they allow a token that is now no text."""
-    vocabulary = Vocabulary.from_tokens(VOCABULARY.tokens, VOCABULARY.eos_ids, controls)
-    with closing(SnapshotSource(HERE / "v1" / "constraints.snapshot", vocabulary)) as source:
-        for constraint, _, _ in CASES:
-            compiled = source.open(constraint)
-            index = Index(compiled.automaton, vocabulary)
-            stored = [
-                decode_words(state.encoded, len(vocabulary)).tolist()
-                for state in compiled.page(b"")[0]
-                if state.key == index.start_key
-            ]
-            assert stored == [index.mask_for(index.start_key).words.tolist()] * (
-                259 not in controls and MASK_REVISIONS["v1"] == MASK_REVISION
-            )
+@pytest.mark.parametrize("fixture", ["v1", "v1-tokens", "v1-pauses"])
+def test_an_automaton_of_an_earlier_meaning_is_not_served_and_the_error_names_the_migration(fixture):
+    vocabulary, cases = FIXTURES[fixture]
+    with closing(SnapshotSource(HERE / fixture / "constraints.snapshot", vocabulary)) as source:
+        for constraint, accepted, _ in cases:
+            if isinstance(constraint, Regex | Choice):
+                assert takes(Index(source.open(constraint).automaton, vocabulary), accepted)
+                continue
+            with pytest.raises(ServiceError, match="guiderail snapshot OLD --model"):
+                source.open(constraint)
+
+
+def test_a_snapshot_from_before_control_tokens_names_the_migration():
+    with pytest.raises(StoreError, match=r"guiderail snapshot \S+constraints.snapshot --model"):
+        SnapshotSource(HERE / "v1" / "constraints.snapshot", CONTROLLED)
+
+
+@pytest.mark.parametrize("fixture", FIXTURES)
+@pytest.mark.parametrize("name", ["store", "constraints.snapshot"])
+def test_the_migration_gives_every_constraint_its_meaning_of_today(tmp_path, fixture, name):
+    old, new = shutil.copytree(HERE / fixture, tmp_path / "old") / name, tmp_path / "new.snapshot"
+    tokenizer_of("qwen3").save_pretrained(model := tmp_path / "model")
+    assert main(["snapshot", str(old), "--model", str(model), "--output", str(new), "--fill-states=8"]) == 0
+    vocabulary = Vocabulary.from_pretrained(model)
+    with closing(SnapshotSource(new, vocabulary)) as source:
+        for constraint, accepted, rejected in FIXTURES[fixture][1]:
+            automaton = source.open(constraint).automaton
+            assert automaton.id == build_automaton(constraint).id
+            index = Index(automaton, CONTROLLED)  # an automaton serves every vocabulary
+            assert [takes(index, text) for text in (accepted, rejected)] == [True, False]
 
 
 @pytest.mark.slow

@@ -87,6 +87,7 @@ def test_a_hub_id_is_the_models_name(chat_api):
 
 def test_parse_with_a_pydantic_model(api):
     asked = {"model": MODEL, "messages": QUESTION, "response_format": City, "max_completion_tokens": 60}
+    asked["extra_body"] = {"finish_in_budget": True}
     assert all(isinstance(c.message.parsed, City) for c in api.chat.completions.parse(**asked, n=2).choices)
     with api.chat.completions.stream(**asked) as stream:
         assert isinstance(stream.get_final_completion().choices[0].message.parsed, City)
@@ -117,7 +118,7 @@ def test_parse_with_a_pydantic_model(api):
     ],
 )
 def test_each_constraint_field_is_honoured(api, fields, pattern):
-    choice = ask(api, extra_body=fields).choices[0]
+    choice = ask(api, extra_body=fields | {"finish_in_budget": True}).choices[0]
     assert re.fullmatch(pattern, choice.message.content)
     assert choice.finish_reason == "stop"
 
@@ -278,6 +279,7 @@ def test_fields_that_steer_a_real_models_text(chat_api, smollm2):
 
 def test_with_no_max_tokens_a_reply_may_fill_the_context(api, smollm2):
     fields = {"logit_bias": {smollm2.tokens.index(b"a"): 100}, "guided_regex": "(a1234567890){1,28}"}
+    fields["stop_loops"] = False
     assert ask(api, max_tokens=None, extra_body=fields).usage.completion_tokens == 11 * 28
 
 
@@ -301,3 +303,23 @@ def test_users_text_stays_out_of_the_log(api, tiny_sampler):
         api.models.retrieve("secret", extra_headers={"x-request-id": "mine"})
     wait_until(lambda: any(event.get("request_id") == "mine" for event in tiny_sampler.events("request")))
     assert "secret" not in tiny_sampler.log() and "Traceback" not in tiny_sampler.log()
+
+
+def test_cached_tokens_are_rounded_and_partitioned(api):
+    def cached(text, **fields):
+        body = {"model": MODEL, "messages": [{"role": "user", "content": text}], "max_tokens": 1}
+        return api.chat.completions.create(
+            **body, extra_body=fields
+        ).usage.prompt_tokens_details.cached_tokens
+
+    assert [cached("The code is 4711. " * 20) for _ in range(2)] == [0, 0]
+    long = "word " * 1200
+    for name in ("user", "prompt_cache_key", "cache_salt", "safety_identifier"):
+        assert [cached(long, **{name: owner}) for owner in ("ann", "ann", "bob")] == [0, 1152, 0]
+
+
+def test_exact_goes_beside_any_order(api):
+    schema = {"const": None, "type": "string", "nullable": True}
+    assert ask(api, extra_body={"structured_outputs": {"json": schema}}).choices[0].message.content == "null"
+    with pytest.raises(openai.BadRequestError, match="no value is valid"):
+        ask(api, extra_body={"structured_outputs": {"json": schema, "exact": True}})

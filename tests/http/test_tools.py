@@ -94,9 +94,16 @@ def test_several_calls_in_one_reply_unless_that_is_turned_off(chat_api):
 
 
 def test_required_always_calls_within_the_budget(api):
-    answer = ask(api, [said("Hello!")], tool_choice="required", n=3, temperature=1.5, seed=1, max_tokens=20)
+    options = {
+        "n": 3,
+        "temperature": 1.5,
+        "seed": 1,
+        "max_tokens": 32,
+        "extra_body": {"finish_in_budget": True},
+    }
+    answer = ask(api, [said("Hello!")], tool_choice="required", **options)
     assert all(checked_calls(choice) for choice in answer.choices) and len(answer.choices) == 3
-    assert answer.usage.completion_tokens <= 3 * 20
+    assert 3 * 28 <= answer.usage.completion_tokens <= 3 * 32  # the shortest call takes 28, with its markers
 
 
 DICE = {"type": "function", "function": {"name": "Dice"}}

@@ -128,7 +128,10 @@ def _graph_texts(node, known):
 
 def _unordered_texts(node, known):
     members = [(_texts(member, known), presence) for member, presence in node.members]
-    required = {number for number, (_, presence) in enumerate(members) if presence == Presence.REQUIRED}
+    leading = {number for number, (_, presence) in enumerate(members) if presence == Presence.LEADING}
+    required = leading | {
+        number for number, (_, presence) in enumerate(members) if presence == Presence.REQUIRED
+    }
     separator, texts = _texts(node.separator, known), set()
     pending = [((), {""})]
     for order, so_far in pending:
@@ -138,6 +141,7 @@ def _unordered_texts(node, known):
             if (
                 so_far
                 and len(order) != node.most
+                and all(earlier in order for earlier in leading if earlier < number)
                 and (number not in order or presence == Presence.REPEATABLE)
             ):
                 pending.append(

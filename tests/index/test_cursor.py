@@ -172,8 +172,8 @@ def test_an_index_is_weighed_by_the_tables_that_it_has_grown():
     ("grammar", "text", "limit"),
     [
         ('start: "(" start? ")"', "(" * 100, {"max_stack_depth": 50}),
-        ('start: start start | "a"', "a" * 100, {"max_state_size": 50}),
-        ('start: start start | "a"', "a" * 200, {"max_step_work": 1000}),
+        ('start: start start start | "a" | "aa"', "a" * 100, {"max_state_size": 50}),
+        ('start: start start start | "a" | "aa"', "a" * 200, {"max_step_work": 1000}),
     ],
 )
 def test_a_run_time_limit_fails_one_cursor_by_name(grammar, text, limit):

@@ -64,7 +64,7 @@ def try_damaged_automata(source, rounds, limits):
     rng, outcomes = random.Random(0), Counter()
     for _ in range(rounds):
         automaton, vocabulary = source(rng)
-        for _ in range(6):
+        for _ in range(7):
             try:
                 wander(
                     Index(Automaton.from_bytes(damage(rng, automaton.to_bytes())), vocabulary, limits), rng

@@ -99,8 +99,11 @@ def test_a_constraint_that_the_snapshot_lacks_is_refused_or_goes_to_the_indexer(
     with over_snapshot(path, BYTES) as cache:
         error = refusal(cache, Regex("lacking"))
         assert (error.code, "lacks this constraint" in str(error)) == ("FAILED_PRECONDITION", True)
-        monkeypatch.setitem(revisions.COMPILER_REVISIONS, "regex", 1000)
-        assert "another revision" in str(refusal(cache, WORDS))
+    monkeypatch.setitem(revisions.COMPILER_REVISIONS, "regex", 1000)
+    with closing(IndexCache(BYTES, [IndexerSource(indexer.address, BYTES, ClientAccess())])) as cache:
+        assert "upgrade both services" in str(refusal(cache, WORDS))
+    with over_snapshot(path, BYTES) as cache:
+        assert "guiderail snapshot OLD" in str(refusal(cache, WORDS))
 
 
 def test_a_snapshot_can_be_replaced_under_a_running_cache(tmp_path, caplog):

@@ -19,7 +19,8 @@ def _moves_are_never_slow_by_the_clock(monkeypatch):
 
 @cache
 def _load(name):
-    return load_model(ModelSettings(model=name, device="cpu"))
+    """Load on a GPU where there is one. Tests compare tokens, so the arithmetic is always float32."""
+    return load_model(ModelSettings(model=name, dtype="float32"))
 
 
 @pytest.fixture(scope="session")

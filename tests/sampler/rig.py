@@ -19,6 +19,8 @@ from tests.mask_sources import CompilingSource
 GPT2 = "distilbert/distilgpt2"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+
 # `small_model` is a random one and, in the slow tests, distilgpt2. This leaves out the first.
 real_weights = pytest.mark.parametrize(
     "model_name", [pytest.param(GPT2, marks=pytest.mark.slow)], indirect=True

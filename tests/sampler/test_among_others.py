@@ -51,8 +51,31 @@ def test_samples_and_requests_share_one_prefill(random_model):
         results = rig.samples(system + "Wrens?", n=8, max_tokens=1, seed=0)
         length = results[0].finish.prompt_tokens
         assert rig.metric("tokens_total", kind="fed") == length + 7
-        assert [result.finish.cached_tokens for result in results] == [0] + [length - 1] * 7
-        assert rig.one(system + "Owls?", max_tokens=1).finish.cached_tokens >= length - 4
+        assert [result.finish.reused_tokens for result in results] == [0] + [length - 1] * 7
+        assert rig.one(system + "Owls?", max_tokens=1).finish.reused_tokens >= length - 4
+
+
+def test_a_prompt_is_reused_only_under_its_own_salt(random_model):
+    secret = "The code of the safe, which nobody else may learn, is 4711. " * 3
+    with Rig(random_model) as rig:
+
+        def reused(salt):
+            return rig.one(secret, max_tokens=1, cache_salt=salt).finish.reused_tokens
+
+        async def reused_while_it_runs(salt):
+            with await rig.sampler.submit(
+                ask(secret, cache_salt="running", **ENDLESS | {"max_tokens": 900})
+            ) as stream:
+                await anext(stream)
+                return (await rig.results(ask(secret, max_tokens=1, cache_salt=salt)))[0].finish.reused_tokens
+
+        assert [reused("ann") > 0, reused("ann") > 0, reused("bob") > 0, reused("") > 0] == [
+            False,
+            True,
+            False,
+            False,
+        ]
+        assert [asyncio.run(reused_while_it_runs(salt)) > 0 for salt in ("eve", "running")] == [False, True]
 
 
 def test_a_request_that_waits_holds_up_no_other(random_model):

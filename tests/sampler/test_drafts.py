@@ -109,7 +109,9 @@ def test_a_draft_in_a_thought_stays_within_the_context(small_model, monkeypatch)
     monkeypatch.setattr(Drafter, "draft", lambda _, cursor, room, worth: rooms.append(room))
     with Rig(small_model) as rig:
         rig.one("a b a b a", Regex("[ab]"), max_tokens=2, reasoning=Reasoning("\n", 8), temperature=0)
-    assert max(rooms) == 1
+    assert (
+        max(rooms) == 8 + 1 + 2 - 1
+    )  # the thought, its marker and the answer, less the token that is sampled
 
 
 def test_a_row_that_is_sent_back_to_the_queue_keeps_its_draft(rig, small_model):

@@ -33,7 +33,13 @@ def logprobs_of(reference, prompt_ids, ids):
 
 def test_output_is_whole_within_the_budget_and_says_that_it_was_narrowed(rig):
     results = rig.samples(
-        "A story as JSON: ", JsonSchema(STORY), n=12, max_tokens=16, temperature=1.5, seed=0
+        "A story as JSON: ",
+        JsonSchema(STORY),
+        n=12,
+        max_tokens=16,
+        finish_in_budget=True,
+        temperature=1.5,
+        seed=0,
     )
     for result in results:
         jsonschema.validate(json.loads(result.text), STORY)
@@ -55,7 +61,9 @@ def test_without_the_budget_a_cut_off_output_says_so(rig):
 def test_a_budget_too_small_is_refused_with_one_that_does(rig):
     with pytest.raises(BudgetError, match="would do") as refusal:
         rig.one("JSON:", JsonSchema(STORY), max_tokens=2)
-    result = rig.one("JSON:", JsonSchema(STORY), max_tokens=refusal.value.needed, seed=0)
+    result = rig.one(
+        "JSON:", JsonSchema(STORY), max_tokens=refusal.value.needed, finish_in_budget=True, seed=0
+    )
     jsonschema.validate(json.loads(result.text), STORY)
 
 
@@ -109,7 +117,7 @@ def test_healing_reads_a_trailing_space_as_the_start_of_the_next_word(rig):
 @pytest.mark.parametrize("pattern", [r"\s*([Yy]es|[Nn]o|[Nn]ever|[Aa]lways)", r"[^\n]{2,9}", "[a-z]{7}"])
 def test_healed_text_still_matches_within_the_budget(rig, prompt, pattern):
     for result in rig.samples(
-        prompt, Regex(pattern), n=4, max_tokens=7, temperature=2, seed=0, logprobs=True
+        prompt, Regex(pattern), n=4, max_tokens=7, finish_in_budget=True, temperature=2, seed=0, logprobs=True
     ):
         assert re.fullmatch(pattern, result.text)
         assert rig.model.vocabulary.decode(result.token_ids).decode() == result.text

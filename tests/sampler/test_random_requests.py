@@ -102,7 +102,7 @@ def test_a_model_that_repeats_itself_still_writes_unique_items(tmp_path, item, j
     model = load_model(ModelSettings(model=save_model(tmp_path, 50_257, (1, 11, 16))))  # `"`, `,` and `1`
     repeating = {"type": "array", "items": item, "minItems": 4}
     unique = repeating | {"uniqueItems": True}
-    options = {"n": 4, "seed": 0, "max_tokens": 40, "jump_forward": jump_forward}
+    options = {"n": 4, "seed": 0, "max_tokens": 40, "finish_in_budget": True, "jump_forward": jump_forward}
     with Rig(model) as rig:
         plain, watched = (
             [

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache
 
 import jsonschema
@@ -76,11 +77,13 @@ def test_a_thought_may_be_left_out_or_turned_off(scripted):
 
 
 @pytest.mark.parametrize("family", THINKERS)
-def test_an_endless_thought_is_closed_in_time_for_a_whole_answer(scripted, family):
+def test_an_endless_thought_is_cut_off_unless_the_caller_asks_for_a_whole_answer(scripted, family):
     rig, endless = scripted(family), written(family, [OSLO], thought="and on " * 60)
-    answered = rig.wanting(endless, JsonSchema(RAIN), max_tokens=70)
+    cut = rig.wanting(endless, JsonSchema(RAIN), max_tokens=70)
+    assert (cut.text, cut.finish.reason, cut.finish.cut_by) == ("", FinishReason.LENGTH, "max_tokens")
+    answered = rig.wanting(endless, JsonSchema(RAIN), max_tokens=70, finish_in_budget=True)
     jsonschema.validate(json.loads(answered.text), RAIN)
-    called = rig.wanting(endless, None, WEATHER, "required", max_tokens=170)
+    called = rig.wanting(endless, None, WEATHER, "required", max_tokens=170, finish_in_budget=True)
     [(_, arguments)] = calls_of(called)
     jsonschema.validate(arguments, WEATHER[0]["function"]["parameters"])
     for result, budget in [(answered, 70), (called, 170)]:
@@ -145,3 +148,41 @@ def test_later_turns_hold_every_call_and_result_in_order(family, tmp_path):
     for order in (["Be brief.", "Two cities?", *cities, "8 degrees"], ["Bergen", "7 degrees", "warmer?"]):
         assert sorted(order, key=text.index) == order
     assert "<tool_response>" in chat._template.source or "<tool_response>" not in text
+
+
+@pytest.mark.parametrize("choice", ["auto", "required"])
+def test_a_reply_has_as_many_calls_as_the_model_writes(scripted, choice):
+    calls = [("get_weather", {"days": 1 + number % 5, "city": f"C{number}"}) for number in range(20)]
+    result = scripted("qwen3").wanting(written("qwen3", calls), None, WEATHER, choice, max_tokens=None)
+    assert (calls_of(result), result.text, result.finish.reason) == (calls, "", FinishReason.TOOL_CALLS)
+
+
+def test_a_call_past_the_callers_cap_does_not_come_out_as_text(scripted):
+    offer = replace(read_offer(WEATHER), most=2)
+    result = scripted("qwen3").wanting(written("qwen3", [OSLO] * 3), offer=offer)
+    assert (calls_of(result), result.text) == ([OSLO] * 2, "")
+
+
+@pytest.mark.parametrize("family", ["qwen3", "qwen3_5_think", "glm4moe", "gemma4", "lfm2_2_5"])
+@pytest.mark.parametrize("is_custom", [False, True])
+def test_a_call_that_is_cut_off_never_looks_whole(scripted, family, is_custom):
+    tools = [{"type": "custom", "name": "run"}] if is_custom else WEATHER
+    call = ("run", {"input": "rm a/b"}) if is_custom else ("get_weather", {"city": "Oslo", "days": 2})
+    rig, text = scripted(family), written(family, [call])
+    whole = rig.wanting(text, None, tools)
+    [expected] = whole.calls
+    for most in range(1, whole.finish.completion_tokens):
+        cut = rig.wanting(text, None, tools, max_tokens=most, finish_in_budget=False)
+        assert cut.finish.reason is FinishReason.LENGTH
+        for each in cut.calls:
+            if each.arguments != expected.arguments:
+                assert not is_custom and each.arguments
+                with pytest.raises(ValueError):
+                    json.loads(each.arguments)
+
+
+def test_nullable_arguments_may_be_null_where_values_have_no_quotes(scripted):
+    parameters = {"type": "object", "properties": {"days": {"type": "integer", "nullable": True}}}
+    text = written("qwen3_5_think", [("plan", {"days": None})])
+    result = scripted("qwen3_5_think").wanting(text, None, [{"name": "plan", "parameters": parameters}])
+    assert calls_of(result) == [("plan", {"days": None})]

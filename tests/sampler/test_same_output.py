@@ -11,7 +11,7 @@ from guiderail import Choice, JsonSchema, Regex
 from sampler_service.backends.builtin.model import load_model
 from sampler_service.core.events import Result
 from sampler_service.core.settings import ModelSettings
-from tests.sampler.rig import GPT2, SMOLLM2, Rig, ask, real_weights
+from tests.sampler.rig import GPT2, SMOLLM2, Rig, ask, needs_gpu, real_weights
 
 PERSON = JsonSchema(
     {
@@ -55,9 +55,8 @@ def generate_with_plain_mask(module, tokenizer, vocabulary, prompt, constraint, 
         ("random", "cpu"),
         pytest.param(GPT2, "cpu", marks=pytest.mark.slow),
         pytest.param(SMOLLM2, "cpu", marks=pytest.mark.slow),
-        pytest.param(
-            SMOLLM2, "cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-        ),
+        pytest.param("random", "cuda", marks=needs_gpu),
+        pytest.param(SMOLLM2, "cuda", marks=[needs_gpu, pytest.mark.slow]),
     ],
 )
 def test_greedy_output_is_that_of_transformers(name, device, random_folder):
@@ -141,7 +140,9 @@ def test_sampled_frequencies_match_the_masked_distribution(rig, reference):
     assert sorted(ids) == cursor.allowed_ids()
     logits = module(**tokenizer(prompt, return_tensors="pt")).logits[0, -1, ids]
     expected = (logits / 0.8).softmax(-1) * 256
-    results = rig.samples(prompt, Choice(words), n=256, max_tokens=1, temperature=0.8, seed=0)
+    results = rig.samples(
+        prompt, Choice(words), n=256, max_tokens=1, finish_in_budget=True, temperature=0.8, seed=0
+    )
     counts = torch.tensor([sum(result.text == word for result in results) for word in words])
     assert counts.sum() == 256
     assert ((counts - expected) ** 2 / expected).sum() < 18.5  # chi-squared, 4 degrees of freedom, p = 0.001

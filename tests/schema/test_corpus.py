@@ -36,7 +36,7 @@ def suite_files():
 def accepted(group, any_order):
     """Return the verdict on each of a group's tests. A refused schema accepts nothing."""
     try:
-        index = index_of(JsonSchema(group["schema"], any_order=any_order))
+        index = index_of(JsonSchema(group["schema"], any_order=any_order, exact=True))
     except ConstraintError:
         return [False] * len(group["tests"])
     texts = [json.dumps(test["data"], ensure_ascii=False) for test in group["tests"]]
@@ -75,7 +75,9 @@ def test_real_schemas_stop_invalid_instances_and_give_valid_walks(any_order):
     compiled = 0
     for row in rows:
         try:
-            index = guiderail.compile(JsonSchema(row["schema"], any_order=any_order), JSON_PIECES)
+            index = guiderail.compile(
+                JsonSchema(row["schema"], any_order=any_order, exact=any_order), JSON_PIECES
+            )
         except ConstraintError:
             continue
         compiled += 1

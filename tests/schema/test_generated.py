@@ -28,7 +28,9 @@ def test_verdicts_and_walks(seed):
         }
         for any_order in (False, True):
             try:
-                index = guiderail.compile(JsonSchema(schema, any_order=any_order), JSON_PIECES)
+                index = guiderail.compile(
+                    JsonSchema(schema, any_order=any_order, exact=any_order), JSON_PIECES
+                )
             except ConstraintError as error:
                 refused += not says_nothing_is_valid(error) or any(verdicts.values())
                 continue

@@ -2,7 +2,6 @@
 
 import datetime
 import enum
-import itertools
 import json
 import random
 import uuid
@@ -113,7 +112,7 @@ EXAMPLES = {
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_examples(name, any_order):
     schema, good, bad = EXAMPLES[name]
-    index = index_of(JsonSchema(schema, any_order=any_order))
+    index = index_of(JsonSchema(schema, any_order=any_order, exact=True))
     for text in good + bad:
         assert accepts(index, text) == (text in good), text
         assert len(text) > 500 or is_valid(schema, text) == (text in good), text
@@ -125,16 +124,6 @@ def test_reported_faults(row, any_order):
     index = index_of(JsonSchema(row["constraint"], any_order=any_order))
     assert [text for text in row["accept"] if not accepts(index, text)] == []
     assert [text for text in row["reject"] if accepts(index, text)] == []
-
-
-def test_order_is_the_schemas_unless_any_order():
-    schema = {"properties": {"z": INTEGER}, "allOf": [{"properties": {"a": INTEGER}}], "required": ["m", "a"]}
-    ordered, unordered = index_of(JsonSchema(schema)), index_of(JsonSchema(schema, any_order=True))
-    for keys in itertools.permutations("zamx"):
-        text = json.dumps(dict.fromkeys(keys, 1))
-        assert accepts(ordered, text) == (keys == tuple("zamx"))
-        assert accepts(unordered, text)
-    assert not accepts(unordered, '{"a":1,"m":1,"a":1}')
 
 
 def test_any_order_builds_no_subsets():
@@ -150,7 +139,7 @@ def test_any_order_builds_no_subsets():
 @pytest.mark.parametrize("schema", [{"type": "object"}, {"properties": {"a": {"items": {"minimum": 0}}}}])
 def test_whitespace(schema):
     value = {"a": [1, {"b": []}, {}], "c": None}
-    spaced, compact = index_of(JsonSchema(schema)), index_of(JsonSchema(schema, compact=True))
+    spaced, compact = [index_of(JsonSchema(schema, compact=compact, exact=True)) for compact in (False, True)]
     for layout in [{}, {"indent": 2}, {"indent": 4}, {"indent": "\t"}, {"indent": 0}]:
         assert accepts(spaced, json.dumps(value, **layout))
         assert not accepts(compact, json.dumps(value, **layout))

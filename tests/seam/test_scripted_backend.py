@@ -34,7 +34,12 @@ def test_grpc(sampler):
         assert client.generate(wanting("Hello there")).text == "Hello there"
         assert client.generate(wanting("one, two"), stop=[","]).text == "one"
         assert client.generate(wanting('{"city": "Oslo"}'), JsonSchema(CITY)).text == '{"city": "Oslo"}'
-        cut = client.generate(wanting('{"city": "' + "very " * 50 + 'far"}'), JsonSchema(CITY), max_tokens=9)
+        cut = client.generate(
+            wanting('{"city": "' + "very " * 50 + 'far"}'),
+            JsonSchema(CITY),
+            max_tokens=9,
+            finish_in_budget=True,
+        )
         assert (json.loads(cut.text)["city"][:4], cut.budget_narrowed) == ("very", True)
         with client.stream(wanting("no digits"), Regex("[0-9]{3}")) as stream:
             assert "".join(chunk.text for chunk in stream) == "000"

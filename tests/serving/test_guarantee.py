@@ -42,7 +42,9 @@ def client(sampler):
 
 @pytest.mark.parametrize(("prompt", "pattern"), LISTINGS)
 def test_the_listings_of_section_3_1(client, prompt, pattern):
-    for result in client.generate_many(prompt, Regex(pattern), n=4, max_tokens=MAX_TOKENS, seed=0):
+    for result in client.generate_many(
+        prompt, Regex(pattern), n=4, max_tokens=MAX_TOKENS, finish_in_budget=True, seed=0
+    ):
         assert re.fullmatch(pattern, result.text)
         assert result.finish_reason == "stop" and len(result.token_ids) <= MAX_TOKENS
 
@@ -57,7 +59,9 @@ def test_the_example_runs_them_guided_beside_unguided(sampler):
 
 
 def test_200_of_200_samples_of_a_recursive_model_validate(client):
-    results = client.generate_many("JSON:", Part, n=200, max_tokens=48, temperature=1.5, seed=0)
+    results = client.generate_many(
+        "JSON:", Part, n=200, max_tokens=48, finish_in_budget=True, temperature=1.5, seed=0
+    )
     parts = [Part.model_validate_json(result.text) for result in results]
     assert len(parts) == 200 and all(result.finish_reason == "stop" for result in results)
     assert any(part.parts for part in parts)

@@ -192,7 +192,8 @@ def test_a_declared_terminal_matches_nothing_as_in_lark_with_no_post_lexer(caplo
     for text, verdict in verdicts(grammar, short_texts("ab:; ", 4)).items():
         with nullcontext() if verdict else pytest.raises(lark.UnexpectedInput):
             parser.parse(text)
-    assert "only declares '_IN', '_OUT'" in caplog.text
+    assert "line 2 uses a terminal that is only declared" in caplog.text
+    assert "_IN" not in caplog.text
 
 
 def test_an_import_opens_no_file_of_the_users(tmp_path, monkeypatch):

@@ -1,7 +1,7 @@
 """Ask a question of each row of a CSV or JSON Lines file.
 
 The output has the input's rows in order, each with its `answer` or an `error`. If the command is stopped, run
-it again, and it goes on where it was. Replies are greedy, and the model is told a schema's fields.
+it again, and it goes on where it was. Replies are greedy, and one that is cut off is an error.
 
 examples:
   guiderail batch mail.csv --output out.csv --prompt 'Is {text} spam?' --choice yes --choice no
@@ -22,7 +22,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from guiderail.cli import local_services
-from guiderail.cli.batch.output import Output, as_text
+from guiderail.cli.batch.cells import as_text
+from guiderail.cli.batch.output import Output
 from guiderail.cli.batch.rows import Row, Rows, matching
 from guiderail.cli.constraint_flags import add_constraint_flags, constraint_from, tools_from
 from guiderail.cli.terminal import note
@@ -36,17 +37,7 @@ if TYPE_CHECKING:
     from guiderail.client.asking.question import Item, Question
 
 _PLACE = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
-_SETTINGS = (
-    "max_tokens",
-    "seed",
-    "temperature",
-    "top_k",
-    "top_p",
-    "tools",
-    "tool_choice",
-    "reason",
-    "min_confidence",
-)
+_SETTINGS = (*local_services.SAMPLING_FLAGS, "tools", "tool_choice", "reason", "min_confidence")
 _JOB = (
     *_SETTINGS,
     "prompt",
@@ -57,6 +48,7 @@ _JOB = (
     "revision",
     "tool_format",
     "backend",
+    "exact",
 )
 _ROW_FAULTS = (
     "INVALID_ARGUMENT",
@@ -78,7 +70,7 @@ def add_arguments(parser: FlagParser) -> None:
         "--min-confidence",
         type=_probability,
         metavar="P",
-        help="leave out optional fields that are less likely",
+        help="move optional fields that are less likely to the column left_out",
     )
     add("--encoding", metavar="E", default="utf-8", help="the input's (default: %(default)s)")
     add(
@@ -89,7 +81,7 @@ def add_arguments(parser: FlagParser) -> None:
         help="rows asked at once (default: %(default)s)",
     )
     add_constraint_flags(parser, required=False)
-    local_services.add_sampling_flags(parser, max_tokens=1024, temperature=0)
+    local_services.add_sampling_flags(parser, temperature=0)
 
 
 def _probability(text: str) -> float:
@@ -117,7 +109,8 @@ def _item(row: Row, args: argparse.Namespace, columns: dict[str, str]) -> Item |
     )
 
 
-def _added(answer: Answer[Any] | GuiderailError, with_confidence: bool) -> Row:
+def _added(answer: Answer[Any] | GuiderailError) -> Row:
+    """Return every column that a row could gain. The output takes those that it has."""
     if isinstance(answer, ServiceError) and answer.code not in _ROW_FAULTS:
         raise answer
     if isinstance(answer, GuiderailError):
@@ -125,11 +118,16 @@ def _added(answer: Answer[Any] | GuiderailError, with_confidence: bool) -> Row:
     value = answer.value
     if isinstance(value, list) and value and isinstance(value[0], Call):
         value = [{"name": call.name, "arguments": call.arguments} for call in value]
-    added = {"answer": value}
-    if with_confidence:
-        fields = {path: round(chance, 4) for path, chance in answer.field_confidence.items()}
-        added |= {"confidence": round(answer.confidence, 4), "field_confidence": fields}
-    return added
+    return {
+        "answer": value,
+        "confidence": round(answer.confidence, 4),
+        "field_confidence": {path: round(chance, 4) for path, chance in answer.field_confidence.items()},
+        "left_out": {
+            path: {"value": each.value, "confidence": round(each.confidence, 4)}
+            for path, each in answer.left_out.items()
+        },
+        "budget_narrowed": answer.result.budget_narrowed,
+    }
 
 
 def _answer(client: Client, question: Question, rows: Rows, output: Output, args: argparse.Namespace) -> None:
@@ -144,14 +142,8 @@ def _answer(client: Client, question: Question, rows: Rows, output: Output, args
     pause = 0.2 if sys.stderr.isatty() else 10
     with closing(answers), tqdm(total=rows.total, initial=output.done, unit="row", mininterval=pause) as bar:
         for answer, row in zip(answers, written, strict=True):
-            added = _added(answer, args.confidence)
-            output.begin()
-            output.write(row, added)
+            output.write(row, _added(answer))
             bar.update()
-            if not isinstance(answer, GuiderailError) and answer.result.budget_narrowed:
-                bar.write(
-                    f"Row {output.done:,} was ended early to fit; --max-tokens allows more.", sys.stderr
-                )
 
 
 def run(args: argparse.Namespace) -> Exit:
@@ -171,17 +163,27 @@ def run(args: argparse.Namespace) -> Exit:
     rows = Rows(args.input, args.encoding, _columns_in(args.prompt) + _columns_in(args.quote_from))
     with args.input.open("rb") as file:
         job = {"input": hashlib.file_digest(file, "sha256").hexdigest()}
-    job["constraint"] = as_text(constraint and [type(constraint).__name__, *dataclasses.astuple(constraint)])
+    fields = dataclasses.asdict(constraint) if constraint else {}
+    fields.pop("exact", None)  # it is among the flags
+    job["constraint"] = as_text(constraint and [type(constraint).__name__, *fields.values()])
     job |= {f"--{name.replace('_', '-')}": getattr(args, name) for name in _JOB}
-    added = ["answer", *["confidence", "field_confidence"] * args.confidence, "error"]
+    optional = {
+        "confidence": args.confidence,
+        "field_confidence": args.confidence,
+        "left_out": args.min_confidence,
+        "budget_narrowed": args.finish_in_budget,
+    }
+    added = ["answer", *[name for name, is_wanted in optional.items() if is_wanted], "error"]
 
     with Output(args.output, rows, added, job) as output:
-        output.require_same({"model": args.model} if args.model else {})
+        output.job.require_same({"model": args.model} if args.model else {})
+        if not args.address:  # a batch keeps its model, whatever the default has become
+            args.model = output.job.begun.get("model", args.model)
         if output.done:
             note(f"{args.output} has {output.done:,} of the {rows.total:,} rows already.")
         if output.done < rows.total:
             with local_services.sampler_client(args, constraint) as (client, model):
-                output.require_same({"model": model.name, "dtype": model.dtype})
+                output.job.require_same({"model": model.name, "dtype": model.dtype})
                 _answer(client, question, rows, output, args)
         output.begin()
     note(f"{args.output} has all {output.done:,} rows, {output.failed:,} of them with an error.")

@@ -1,8 +1,8 @@
-"""The output file, which is also the record of what is done.
+"""The output file, which is also the record of what is done. What someone has typed into it is never lost.
 
-Rows are appended in order, each in one write. To resume, the file is read beside the input: each whole record
-must start with its row's columns, and a torn last one is cut off. `OUT.job` says which input and settings it
-is for, and is written before any row.
+Rows are appended in order, each in one write. To resume, the file is read beside the input, and each record
+must have its row's columns. The only bytes that are ever removed are those of a last record whose own write
+failed half way. If the job says that it was written whole, it is completed only if it has not been changed.
 """
 
 from __future__ import annotations
@@ -12,21 +12,17 @@ import csv
 import fcntl
 import io
 import json
-import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
+from guiderail.cli.batch.cells import as_text, is_cell_of, line_of
+from guiderail.cli.batch.job import Job, refusal
 from guiderail.cli.batch.rows import JSON_LINES, Line, Row, Rows, unused
 from guiderail.cli.terminal import note
 from guiderail.service.exits import InputError
 
 _TABLES = (".csv", ".tsv")
-_IS_FORMULA = re.compile(r"(?!-[\d.,]+\Z)(?:\s*[-=+@＝＋－＠]|[\t\r\n])").match
-
-
-def as_text(value: Any) -> str:
-    return "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 class Output:
@@ -34,23 +30,24 @@ class Output:
 
     Attributes:
         done: The rows that the file has, of which `failed` have an error.
+        job: What the file is the output of.
     """
 
-    def __init__(self, path: Path, rows: Rows, added: list[str], job: Mapping[str, Any]) -> None:
-        """`added` names the columns after the input's, and ends with "error"."""
+    job: Job
+
+    def __init__(self, path: Path, rows: Rows, added: list[str], facts: Mapping[str, Any]) -> None:
+        """`added` names the columns after the input's, and ends with "error". A begun file keeps its own."""
         suffix = path.suffix.lower()
         if suffix not in _TABLES + JSON_LINES[:2]:
             raise InputError(f"--output must end in .jsonl, .csv or .tsv, which {path} does not")
         if path.exists() and (path.samefile(rows.path) or not path.is_file()):
             raise InputError(f"--output must be a file other than the input, which {path} is not")
         self.done = self.failed = 0
-        self._path, self._job_path, self._job = path, Path(f"{path}.job"), dict(job)
-        self._rows, self._added = rows, added
+        self._path, self._rows, self._added, self._facts = path, rows, added, facts
         self._separator = {".csv": rows.separator.replace("\t", ","), ".tsv": "\t"}.get(suffix)
         self._names = {name: name for name in rows.columns}
-        for name in self._names.keys() & added:
-            self._names[name] = unused(f"input_{name}", rows.columns)
-            note(f"The input's own column {name!r} is written as {self._names[name]!r}.")
+        self._due = b""  # what must be written before the next record
+        self._unfinished = b""  # the start of the next record, if the file ends with one
         try:
             self._file = path.open("a+b")
         except OSError as error:
@@ -61,36 +58,46 @@ class Output:
             fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise InputError(f"another guiderail batch is writing {self._path}") from None
-        if self._file.tell():
-            self.require_same(self._job)
-            self._resume()
+        self.job = Job(self._path, is_begun=self._file.tell() > 0)
+        self.job.require_same(self._facts)
+        if begun := self.job.begun:
+            first_columns = [
+                "answer",
+                *["confidence", "field_confidence"] * bool(begun.get("--confidence")),
+                "error",
+            ]
+            self._added = begun.get("columns", first_columns)
+        for name in self._names.keys() & self._added:
+            self._names[name] = unused(f"input_{name}", self._rows.columns)
+            note(f"The input's own column {name!r} is written as {self._names[name]!r}.")
+        self._resume()
         return self
 
     def __exit__(self, *raised: object) -> None:
-        if raised[0] is not None and not self._file.tell():
+        if raised[0] is not None and not self._file.seek(0, io.SEEK_END):
             self._path.unlink()
         self._file.close()
 
-    def require_same(self, facts: Mapping[str, Any]) -> None:
-        """Refuse to add to rows that were made with other `facts`."""
-        self._job |= facts
-        if not self._file.tell():
-            return
-        try:
-            before = dict(json.loads(self._job_path.read_bytes()))
-        except (OSError, ValueError, TypeError):
-            raise self._refusal(f"exists, and no {self._job_path.name} says how it was made") from None
-        if changed := [name for name, value in facts.items() if before.get(name, value) != value]:
-            raise self._refusal(f"was begun with another {' and '.join(changed)}")
-
     def begin(self) -> None:
+        """Write what comes before the next record, such as the header."""
         if not self._file.tell():
-            self._job_path.write_text(json.dumps(self._job, indent=2) + "\n")
-            self._append(self._header())
+            self.job.save(self._added, 0)
+        self._append(self._due)
+        self._due = b""
 
     def write(self, row: Row, added: Row) -> None:
-        self._append(self._record(row, added))
+        self.begin()
+        record = self._record(row, {name: added[name] for name in self._added if name in added})
+        if not record.startswith(self._unfinished):
+            has_more_lines = b"\n" in self._unfinished[len(self._start(row)) :]
+            if has_more_lines or self.job.begun.get("rows", 0) > self.done:
+                raise self._changed()
+            self._file.truncate(self._file.tell() - len(self._unfinished))
+            self._unfinished = b""
+        self._append(record[len(self._unfinished) :])
+        self._unfinished = b""
         self.done, self.failed = self.done + 1, self.failed + ("error" in added)
+        self.job.save(self._added, self.done)
 
     def _append(self, data: bytes) -> None:
         self._file.write(data)
@@ -98,66 +105,88 @@ class Output:
 
     def _resume(self) -> None:
         self._file.seek(0)
-        records, rows, end = self._whole_records(), iter(self._rows), 0
-        if header := self._header():
-            end = len(first := next(records, b""))
-            if first not in (header, b""):
-                raise self._refusal("has had its header changed")
-        for record in records:
-            row = next(rows, None)
-            if row is None or not record.startswith(self._start(row)):
-                raise self._refusal(f"has been changed at row {self.done + 1}")
-            self.done, self.failed = self.done + 1, self.failed + self._has_error(record)
-            end += len(record)
-        self._file.truncate(end)
-        self._file.seek(end)
-
-    def _whole_records(self) -> Iterator[bytes]:
-        record = b""
-        for line in self._file:
-            record += line
-            if line.endswith(b"\n") and not (self._separator and record.count(b'"') % 2):
-                yield record
-                record = b""
-
-    def _has_error(self, record: bytes) -> bool:
+        records, rows = self._records(), iter(self._rows)
         if self._separator:
-            return not record.rstrip(b"\r\n").endswith(self._separator.encode())
+            names, first = [*self._names.values(), *self._added], next(records, b"")
+            header = codecs.BOM_UTF8 + line_of(
+                names, self._separator
+            )  # the mark tells Excel that it is UTF-8
+            if header.startswith(first):
+                self._due = header[len(first) :]
+            elif not (
+                first.endswith(b"\n") and self._cells_after(names, first.removeprefix(codecs.BOM_UTF8)) == []
+            ):
+                raise refusal(self._path, "has had its header changed")
+        for record in records:
+            if (row := next(rows, None)) is None:
+                raise self._changed()
+            has_failed = self._has_failed(row, record)
+            if has_failed is not None:
+                self.done, self.failed = self.done + 1, self.failed + has_failed
+                if not record.endswith(b"\n"):  # an editor may drop the last line's end
+                    self._due = b"\r\n" if self._separator and not record.endswith(b"\r") else b"\n"
+            elif self._may_be_unfinished(row, record):
+                self._unfinished = record
+            else:
+                raise self._changed()
+
+    def _records(self) -> Iterator[bytes]:
+        """Yield each record. The last may lack its end, and after a stray quote it is all the rest."""
+        lines: list[bytes] = []
+        quotes = 0
+        for line in self._file:
+            lines.append(line)
+            quotes += line.count(b'"') if self._separator else 0
+            if quotes % 2 == 0:
+                yield b"".join(lines)
+                lines = []
+        if lines:
+            yield b"".join(lines)
+
+    def _has_failed(self, row: Row, record: bytes) -> bool | None:
+        """Return whether a record has an error, or None if it is not a whole record of this row."""
+        if self._separator:
+            added = self._cells_after([*map(row.get, self._names)], record)
+            if added is None or len(added) != len(self._added):
+                return None
+            return None if added[-1] and not record.endswith(b"\n") else bool(added[-1])
         try:
-            return "error" in json.loads(record)
+            return "error" in json.loads(record) if record.startswith(self._start(row)) else None
         except ValueError:
-            raise self._refusal(f"has been changed at row {self.done + 1}") from None
+            return None
 
-    def _refusal(self, fault: str) -> InputError:
-        return InputError(f"{self._path} {fault}, so it is not resumed: delete it, or name another --output")
+    def _cells_after(self, values: list[Any], record: bytes) -> list[str] | None:
+        """Return the record's other cells, if it is CSV and starts with these values."""
+        try:
+            [cells] = csv.reader(
+                io.StringIO(record.decode(), newline=""), delimiter=self._separator or ",", strict=True
+            )
+        except (csv.Error, ValueError):
+            return None
+        is_same = len(cells) >= len(values) and all(map(is_cell_of, values, cells))
+        return cells[len(values) :] if is_same else None
 
-    def _header(self) -> bytes:
-        """The mark tells Excel that the file is UTF-8."""
-        return (
-            codecs.BOM_UTF8 + self._cells([*self._names.values(), *self._added]) if self._separator else b""
-        )
+    def _may_be_unfinished(self, row: Row, record: bytes) -> bool:
+        """Whether a write of this row's record could have stopped here."""
+        start = self._start(row)
+        is_open = self._separator and record.count(b'"') % 2
+        has_ended = b"\r\n" in record[len(start) :] or (record.endswith(b"\n") and not is_open)
+        return start.startswith(record[: len(start)]) and not has_ended
+
+    def _changed(self) -> InputError:
+        return refusal(self._path, f"has been changed at row {self.done + 1}")
 
     def _start(self, row: Row) -> bytes:
         """What the row's record starts with, whatever its answer."""
         if self._separator:
-            return self._cells([*map(row.get, self._names), ""]).removesuffix(b"\r\n")
+            return line_of([*map(row.get, self._names), ""], self._separator).removesuffix(b"\r\n")
         return self._record(row, {}).removesuffix(b"}\n")
 
     def _record(self, row: Row, added: Row) -> bytes:
         if self._separator:
-            return self._cells([*map(row.get, self._names), *map(added.get, self._added)])
+            return line_of([*map(row.get, self._names), *map(added.get, self._added)], self._separator)
         if isinstance(row, Line) and row and row.keys().isdisjoint(self._added):
-            return (row.text[:-1] + ", " * bool(added) + as_text(added)[1:] + "\n").encode(
-                errors="backslashreplace"
-            )
-        named = {self._names[name]: value for name, value in row.items()}
-        return (as_text(named | added) + "\n").encode(errors="backslashreplace")
-
-    def _cells(self, values: Iterable[Any]) -> bytes:
-        """An apostrophe keeps a spreadsheet from running text as a formula."""
-        texts = [
-            "'" + value if isinstance(value, str) and _IS_FORMULA(value) else as_text(value)
-            for value in values
-        ]
-        csv.writer(line := io.StringIO(), delimiter=self._separator or ",").writerow(texts)
-        return line.getvalue().encode(errors="backslashreplace")
+            text = row.text[:-1] + ", " * bool(added) + as_text(added)[1:]
+        else:
+            text = as_text({self._names[name]: value for name, value in row.items()} | added)
+        return (text + "\n").encode(errors="backslashreplace")

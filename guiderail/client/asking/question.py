@@ -1,22 +1,20 @@
-"""A type and its settings, which can be asked of many prompts. `benchmarks.accuracy` chose each default."""
+"""A type and its settings, which can be asked of many prompts."""
 
 from __future__ import annotations
 
 import json
 import math
-import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, TypeAlias, TypeVar, cast
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar, cast
 
-from guiderail.client.asking import schemas
 from guiderail.client.asking.fields import ALTERNATIVES, Chances, Field, Path
-from guiderail.client.asking.guesses import Guesses
-from guiderail.client.asking.wording import Notes, lead_for, notes_on
+from guiderail.client.asking.leaving_out import may_leave_out, without
+from guiderail.client.asking.wrapping import lead_for, wrapped
 from guiderail.client.requests import Prompt, Settings, build_request
-from guiderail.client.results import FinishReason, Result, read_result
-from guiderail.constraints import Choice, Constraint, JsonSchema, Regex, ShapedReply
+from guiderail.client.results import Result, read_result
+from guiderail.constraints import Choice, Constraint, JsonSchema, Regex, ShapedReply, subschemas
 from guiderail.constraints.quote import SOURCE_KEY
 from guiderail.constraints.schema_text import dump_schema, parse_json
 from guiderail.constraints.serialization import mentions
@@ -28,7 +26,13 @@ Value = TypeVar("Value")
 Item: TypeAlias = tuple[Prompt, str | None]  # with its source
 
 DEFAULT_CONCURRENCY = 64
-_MAX_TOKENS, _REASONING_TOKENS = 1024, 512
+
+
+class LeftOut(NamedTuple):
+    """A value that the model wrote, and that `min_confidence` took out of the answer."""
+
+    value: Any
+    confidence: float
 
 
 @dataclass(frozen=True)
@@ -37,8 +41,8 @@ class Answer(Generic[Value]):
 
     Attributes:
         confidence: The probability of the whole value.
-        field_confidence: That of each field, by its path: "city", or "items.0.price". For one that was
-            left out as a guess, it is the probability that the guess was wrong.
+        field_confidence: That of each field that the model wrote, by its path: "city", or "items.0.price".
+        left_out: The fields that were under `min_confidence`, by their paths.
         result: The reply, with its text, reasoning and counts.
     """
 
@@ -46,6 +50,7 @@ class Answer(Generic[Value]):
     confidence: float
     field_confidence: dict[str, float]
     result: Result = field(repr=False)
+    left_out: dict[str, LeftOut] = field(default_factory=dict)
 
 
 class Question:
@@ -56,36 +61,35 @@ class Question:
     ) -> None:
         given: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
         self.timeout: float | None = given.get("timeout")
-        self._reasons = given.pop("reason", False)
-        least = given.pop("min_confidence", 0 if given.get("temperature") else None)
+        reasons, self._least = given.pop("reason", False), given.pop("min_confidence", 0)
         if "choice_probabilities" in given:
             raise TypeError("choice_probabilities is for generate: ask takes confidence=True")
         self._constraint: Constraint | None = wanted if isinstance(wanted, Constraint) else None
         self._schema: Any = None
         self._is_wrapped = self._is_plain = self._has_quotes = False
-        self._notes, self._lead = Notes(), ""
+        self._lead = ""
         if isinstance(wanted, Choice):
             self._take_schema(JsonSchema({"enum": [*wanted.options]}))
         elif isinstance(wanted, JsonSchema):
             self._take_schema(wanted)
-        elif isinstance(wanted, Regex) and not self._reasons:
-            self._notes, self._lead = Notes(user="Reply with only the answer."), lead_for(wanted.pattern)
+        elif isinstance(wanted, Regex) and not reasons:
+            self._lead = lead_for(wanted.pattern)
             self._constraint = Regex(f"{self._lead}(?:{wanted.pattern})") if self._lead else wanted
         elif isinstance(wanted, str | dict | bool):
             raise ConstraintError("ask takes a type or a constraint: for a schema, pass JsonSchema(schema)")
         elif self._constraint is None and wanted is not str:
             self._take_schema(JsonSchema(wanted))
-        if not given.pop("schema_in_prompt", True):
-            self._notes = Notes()
+        if self._schema is None:
+            given.pop("schema_in_prompt", None)
 
         defaults: dict[str, Any] = {"temperature": 0}
-        if self._reasons and (self._constraint or given.get("tools")):
+        if reasons and (self._constraint or given.get("tools")):
             marker = "\n\nThe final answer" + ", in JSON" * (self._schema is not None) + ":\n"
-            defaults |= {"reasoning_marker": marker, "reasoning_tokens": _REASONING_TOKENS}
-        elif self._reasons:
+            defaults["reasoning_marker"] = marker
+        elif reasons:
             raise ValueError("reason=True needs a type other than str, whose reply is free text already")
-        self._guesses = self._guesses_under(least)
-        self._gives_answer, self._is_scored = is_scored, is_scored or self._guesses is not None
+        self._check_least()
+        self._gives_answer, self._is_scored = is_scored, is_scored or self._least > 0
         if self._is_scored:
             given["top_logprobs"] = max(given.get("top_logprobs", 0), ALTERNATIVES)
         self._settings = cast(Settings, defaults | given)
@@ -93,26 +97,22 @@ class Question:
         self.request("?", None)  # which refuses a bad keyword
 
     def request(self, prompt: Prompt, source: str | None) -> GenerateRequest:
-        settings = self._settings | {"quote_from": source}
-        request = build_request(self._notes.added_to(prompt), self._constraint, 1, settings)
-        request.default_max_tokens = _MAX_TOKENS
-        return request
+        if isinstance(prompt, str):
+            prompt = [{"role": "user", "content": prompt}] * bool(prompt)
+        elif not isinstance(prompt, Sequence):
+            raise TypeError(f"a prompt is text or a list of messages, not {type(prompt).__name__}")
+        return build_request(prompt, self._constraint, 1, self._settings | {"quote_from": source})
 
-    def read(self, request: GenerateRequest, response: GenerateResponse) -> Any:
+    def read(self, response: GenerateResponse) -> Any:
         """Return the value, or if it `is_scored` the `Answer`. Raises `AnswerError`."""
-        answer = self.answer(request, response)
-        if answer.result.budget_narrowed:
-            warnings.warn("a reply was ended early to fit its budget; max_tokens allows more", stacklevel=3)
+        answer = self.answer(response)
         return answer if self._gives_answer else answer.value
 
-    def answer(self, request: GenerateRequest, response: GenerateResponse) -> Answer[Any]:
+    def answer(self, response: GenerateResponse) -> Answer[Any]:
         result = read_result(response.samples[0], self._constraint)
-        if result.finish_reason == FinishReason.LENGTH:
-            raise AnswerError("the reply was cut off at max_tokens", text=result.text)
+        result.require_finished()
         if self._schema is not None and not result.tool_calls:
-            return self._read_json(
-                result, "\n".join(each.content for each in request.messages if each.role != "system")
-            )
+            return self._read_json(result)
         value = (
             result.parsed
             if isinstance(self._constraint, ShapedReply)
@@ -146,24 +146,16 @@ class Question:
             self._validate, text = adapter.validate_json, dump_schema(written, DEFAULT_LIMITS)
         schema = parse_json(text)
         dump_schema(schema, DEFAULT_LIMITS)  # which refuses one too deep to walk
-        schema = schemas.closed(schema)
-        outer, self._is_plain = schemas.wrapped(schema), schemas.is_plain(schema)
+        outer, self._is_plain = wrapped(schema), subschemas.is_plain(schema)
         self._schema, self._is_wrapped = outer or schema, outer is not None
-        parts = [*schemas.parts(self._schema)]
-        self._has_quotes = any(part.get("x-quote") is True for part in parts)
-        # In the schema's order, a model that begins with a later key has lost the optional ones before it.
-        has_optional = any(map(schemas.optional_keys, parts))
-        self._constraint = replace(wanted, schema=self._schema, any_order=wanted.any_order or has_optional)
-        self._notes = notes_on(self._schema, is_wrapped=self._is_wrapped, reasons=self._reasons)
+        self._has_quotes = any(part.get("x-quote") is True for part in subschemas.parts(self._schema))
+        self._constraint = replace(wanted, schema=self._schema)
 
-    def _guesses_under(self, least: float | None) -> Guesses | None:
-        if least is not None and not 0 <= least <= 1:
-            raise ValueError(f"min_confidence must be from 0 to 1, not {least}")
-        if least != 0 and self._is_plain and Guesses.may_be_in(self._schema):
-            return Guesses(self._schema, least)
-        if least:
+    def _check_least(self) -> None:
+        if not 0 <= self._least <= 1:
+            raise ValueError(f"min_confidence must be from 0 to 1, not {self._least}")
+        if self._least and not (self._is_plain and may_leave_out(self._schema)):
             raise ConstraintError("min_confidence needs a type with a field that can be left out, or be null")
-        return None
 
     def _require_source(self, is_given: bool) -> None:
         if self._has_quotes and not is_given:
@@ -174,27 +166,29 @@ class Question:
         if is_given and not may_quote:
             raise ConstraintError('quote_from needs a type with a Quote, or a string with "x-quote"')
 
-    def _read_json(self, result: Result, prompt: str) -> Answer[Any]:
+    def _read_json(self, result: Result) -> Answer[Any]:
         text, root = result.text, Field.read(result.text)
         root = root.inner[0] if self._is_wrapped else root
-        chances: dict[Path, float] = {}
+        written: dict[Path, LeftOut] = {}
         changes: dict[Path, str | None] = {}
         if self._is_scored:
-            scores, guesses, prompt = Chances(result), self._guesses, prompt.casefold()
+            scores = Chances(result)
             for leaf in root.leaves():
                 path, value = leaf.path, json.loads(text[leaf.start : leaf.end])
-                own = schemas.at(self._schema, path) if self._is_plain and isinstance(value, str) else []
-                is_quote = any(each.get("x-quote") is True for each in own)
-                chances[path] = scores.of(leaf, is_quote=is_quote)
-                if guesses and chances[path] < guesses.least_for(path, value, is_quote, prompt):
-                    changes |= guesses.without(path)
+                own = subschemas.at(self._schema, path) if self._is_plain and isinstance(value, str) else []
+                chance = scores.of(leaf, is_quote=any(each.get("x-quote") is True for each in own))
+                written[path] = LeftOut(value, chance)
+                if value is not None and chance < self._least:
+                    changes |= without(self._schema, path)
 
         def answer(changes: dict[Path, str | None]) -> Answer[Any]:
             value = self._validate(root.written(text, changes), context={SOURCE_KEY: result.quotes})
-            own = {path: 1 - chance if path in changes else chance for path, chance in chances.items()}
-            named = {".".join(map(str, path[self._is_wrapped :])): chance for path, chance in own.items()}
-            whole = math.prod(own.values(), start=1.0)
-            return Answer(value, whole, {path: chance for path, chance in named.items() if path}, result)
+            names = {path: ".".join(map(str, path[self._is_wrapped :])) for path in written}
+            whole = math.prod(
+                (written[path].confidence for path in written if path not in changes), start=1.0
+            )
+            fields = {name: written[path].confidence for path, name in names.items() if name}
+            return Answer(value, whole, fields, result, {names[path]: written[path] for path in changes})
 
         if changes:
             with suppress(Exception):  # a validator may need what was left out

@@ -229,8 +229,8 @@ def _draft_callers(t: Tables, start: int, stop: int, count: int) -> tuple[int, b
         while NONE != waiting < end and t.items[waiting].tag == rule:
             _, after, counter, below = get(t.items, waiting)
             # In `e: e "+" e`, the last `e` has the first one's left recursion too, so need not name the
-            # stack that it came from. Without pauses it does, as the keys of stored masks are spelled so.
-            is_own = t.pauses != 0 and callee == rule == t.places[after].rule
+            # stack that it came from.
+            is_own = callee == rule == t.places[after].rule
             below = stack if below == FRESH and not is_own else below
             count = _draft(t, count, Item(callee, after, counter, below))
             waiting += 1

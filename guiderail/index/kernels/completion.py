@@ -12,8 +12,8 @@ from guiderail.automata import opcodes as op
 from guiderail.index.kernels.bits import int64
 from guiderail.index.kernels.classes import cheapest, utf8_length
 from guiderail.index.kernels.costs import (
-    REQUIRED,
     cheapest_member,
+    is_required,
     least_turns,
     may_take,
     member_cost,
@@ -129,7 +129,7 @@ def _plan_member(t: Tables, depth: int, member: int) -> int:
             frame.passed += 1
         is_seen = frame.passed < seen.count and items[seen.start + frame.passed].position == member
         if not is_seen and member != frame.begun:
-            if code[member + op.PRESENCE] == REQUIRED or member_cost(t, member) < frame.dearest:
+            if is_required(t, member) or member_cost(t, member) < frame.dearest:
                 return member
             if frame.spare > 0 and member_cost(t, member) == frame.dearest:
                 frame.spare -= 1
@@ -149,7 +149,7 @@ def _plan_set(t: Tables, depth: int, begun: int, is_in_separator: bool) -> None:
     frame.dearest = sums.dearest if frame.spare > 0 else NONE
     while frame.spare > 0 and member != code[header + op.EXIT]:
         is_counted = member == begun or member_cost(t, member) < frame.dearest
-        if is_counted and code[member + op.PRESENCE] != REQUIRED and occurrences(t, seen, member) == 0:
+        if is_counted and not is_required(t, member) and occurrences(t, seen, member) == 0:
             frame.spare -= 1
         member = code[member + op.NEXT_MEMBER]
     frame.member = _plan_member(t, depth, first)

@@ -11,7 +11,7 @@ from guiderail.index.kernels.bits import mix
 from guiderail.index.kernels.jit import inlined, kernel
 from guiderail.index.kernels.tables import DEAD, NONE, ROOT, UNSURE, Tables
 
-OPTIONAL, REQUIRED, REPEATABLE = 0, 1, 2  # the values of `Presence`
+OPTIONAL, REQUIRED, REPEATABLE, LEADING = 0, 1, 2, 3  # the values of `Presence`
 
 
 @inlined
@@ -45,6 +45,12 @@ def member_cost(t: Tables, member: int) -> int:
     return int(t.places[member + op.MEMBER_WIDTH].cost)
 
 
+@inlined
+def is_required(t: Tables, member: int) -> bool:
+    presence = t.code[member + op.PRESENCE]
+    return presence in (REQUIRED, LEADING)
+
+
 @kernel
 def occurrences(t: Tables, seen: int, member: int) -> int:
     row = t.rows[seen]
@@ -68,11 +74,7 @@ def _cheapest_optional(t: Tables, header: int, seen: int, above: int) -> tuple[i
     while member != t.code[header + op.EXIT]:
         t.effort -= 1
         cost = member_cost(t, member)
-        if (
-            above < cost <= least
-            and t.code[member + op.PRESENCE] != REQUIRED
-            and occurrences(t, seen, member) == 0
-        ):
+        if above < cost <= least and not is_required(t, member) and occurrences(t, seen, member) == 0:
             least, count = cost, 1 + count * (cost == least)
         member = t.code[member + op.NEXT_MEMBER]
     return least, count
@@ -92,13 +94,16 @@ def tally(t: Tables, header: int, seen: int) -> int:
         return slot
     sums.header, sums.seen, sums.short = header, seen, code[header + op.LEAST]
     sums.total = sums.required = sums.cost = sums.dearest = 0
+    sums.barrier = code[header + op.EXIT]
     member = int(code[header + op.CHOOSER]) + 1
     while member != code[header + op.EXIT]:
         t.effort -= 1
         count = occurrences(t, seen, member)
         sums.total += count
         sums.short -= count > 0
-        if count == 0 and code[member + op.PRESENCE] == REQUIRED:
+        if count == 0 and code[member + op.PRESENCE] == LEADING:
+            sums.barrier = min(sums.barrier, member)
+        if count == 0 and is_required(t, member):
             sums.required += 1
             sums.cost = plus(sums.cost, member_cost(t, member))
         member = code[member + op.NEXT_MEMBER]
@@ -114,7 +119,7 @@ def tally(t: Tables, header: int, seen: int) -> int:
 def missing_members(t: Tables, header: int, seen: int, adding: int) -> tuple[int, int]:
     """Return the cost and the number of the members that a SET needs, at its cheapest, after `adding`.
 
-    The cost is DEAD if `adding` may not come next. It may be NONE.
+    The cost is DEAD if the SET has no room for `adding`, which may be NONE.
     """
     sums = t.tallies[tally(t, header, seen)]
     total, required, short, saved = sums.total, sums.required, sums.short, 0
@@ -124,10 +129,9 @@ def missing_members(t: Tables, header: int, seen: int, adding: int) -> tuple[int
             return DEAD, 0
         total += 1
         if not is_seen:
-            required, short = required - (presence == REQUIRED), short - 1
-            saved = (
-                member_cost(t, adding) if presence == REQUIRED else min(member_cost(t, adding), sums.dearest)
-            )
+            is_needed, saved = is_required(t, adding), member_cost(t, adding)
+            required, short = required - is_needed, short - 1
+            saved = saved if is_needed else min(saved, sums.dearest)
     count = max(required, short)
     if total + count > most_members(t, header):
         return DEAD, count
@@ -136,6 +140,8 @@ def missing_members(t: Tables, header: int, seen: int, adding: int) -> tuple[int
 
 @inlined
 def may_take(t: Tables, header: int, seen: int, member: int) -> bool:
+    if member > t.tallies[tally(t, header, seen)].barrier:
+        return False
     cost, _ = missing_members(t, header, seen, member)
     return cost < DEAD
 

@@ -107,7 +107,7 @@ def settle_heads(t: Tables) -> None:
     if len(t.covers) == 0:
         raise Malformed("only its formats 3 and 4 have pauses")
     t.commits = t.pauses >> op.COMMITTING & 1
-    t.is_contested = t.pauses >> op.CONTESTED & 1
+    t.is_contested = t.pauses >> op.CONTESTED != 0
     t.trusts_open &= not t.commits
     forget_covers(t)
     clear_heads(t)

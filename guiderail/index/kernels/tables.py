@@ -89,8 +89,9 @@ SLICE = _record(
     "",
 )
 # A SET with some members seen: their occurrences; how many required and how many distinct ones are missing;
-# the least that those cost; and the cost of the dearest optional member among them.
-TALLY = _record("total required short cost dearest", "header seen")
+# the least that those cost; the cost of the dearest optional member among them; and the position of the first
+# leading member that is missing, past which no member may be taken yet.
+TALLY = _record("total required short cost dearest barrier", "header seen")
 BRANCH = _record("handle", "node")
 # `byte` is what it reads next, or else BREAK, or BYTES more than a token's id.
 PLAN = _record("need handle", "byte after sibling")

@@ -75,7 +75,7 @@ def _region_after(t: Tables, position: int, region: int) -> int:
         if code[region + op.CHOOSER] == position and code[position + 1] == op.MEMBER:
             return region
     elif word == op.MEMBER and opener == op.SET:
-        if 0 <= code[region + op.CHOOSER] < position and 0 <= code[position + op.PRESENCE] <= 2:
+        if 0 <= code[region + op.CHOOSER] < position and 0 <= code[position + op.PRESENCE] <= 3:
             return position
     elif word == op.MARK and opener == op.MEMBER and code[region + op.NEXT_MEMBER] == position + 1:
         header = int(t.places[region].region)
@@ -161,7 +161,7 @@ def check_operands(t: Tables) -> None:
                 raise Malformed("a span's count fits its register")
             t.shortest_span = min(t.shortest_span, code[position + op.MOST])
         elif word == op.PAUSE:
-            if not (0 <= code[position + op.KIND] <= op.CONTESTED and code[position + op.CHARGE] >= 0):
+            if not (0 <= code[position + op.KIND] <= op.TRAPPING and code[position + op.CHARGE] >= 0):
                 raise Malformed("a PAUSE has a known kind, and a charge")
             t.pauses |= 1 << code[position + op.KIND]
         elif word == op.SET:

@@ -15,11 +15,22 @@ def check_request(sampling_params: Any) -> None:
     for name in ("stop", "min_tokens", "ignore_eos"):
         if getattr(sampling_params, name):
             raise ConstraintError(f"{name} {_CUT_SHORT}: it cannot go with a constraint")
-    constraint_of(sampling_params.structured_outputs)
+    is_asked_for(sampling_params, "finish_in_budget")
+    constraint_of(sampling_params)
 
 
-def constraint_of(asked: Any) -> Constraint:
-    """`asked` is vLLM's `StructuredOutputsParams`, which has exactly one kind set."""
+def is_asked_for(sampling_params: Any, name: str) -> bool | None:
+    """Read a switch from the request's `vllm_xargs`, where it may be a number or text. None is unset."""
+    if (value := (sampling_params.extra_args or {}).get(name)) is None:
+        return None
+    if (spelled := str(value).lower()) not in ("true", "1", "false", "0"):
+        raise ConstraintError(f"vllm_xargs.{name} must be true or false, not {str(value)[:40]!r}")
+    return spelled in ("true", "1")
+
+
+def constraint_of(sampling_params: Any) -> Constraint:
+    asked = sampling_params.structured_outputs  # it has exactly one kind set
+    options = {name: bool(is_asked_for(sampling_params, name)) for name in ("any_order", "exact")}
     if asked.disable_additional_properties:
         message = 'disable_additional_properties is not supported: say "additionalProperties": false'
         raise ConstraintError(message)
@@ -27,9 +38,11 @@ def constraint_of(asked: Any) -> Constraint:
         raise ConstraintError('whitespace_pattern can only be "", for none; by default whitespace is bounded')
     compact = asked.disable_any_whitespace or asked.whitespace_pattern == ""
     if asked.json is not None or asked.json_object:
-        return JsonSchema({"type": "object"} if asked.json is None else asked.json, compact=compact)
-    if compact:
-        raise ConstraintError("the options for whitespace go with a JSON Schema")
+        return JsonSchema(
+            {"type": "object"} if asked.json is None else asked.json, compact=compact, **options
+        )
+    if compact or any(options.values()):
+        raise ConstraintError("exact, any_order and the options for whitespace go with a JSON Schema")
     kinds: dict[str, Any] = {
         "regex": Regex,
         "choice": Choice,

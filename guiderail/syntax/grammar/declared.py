@@ -22,8 +22,10 @@ def report_declared(source: Source, uses: Mapping[str, int], start: Rule) -> Non
         if not _can_end(start):
             advice = "it matches no text, and the grammar has no match without it, so define it"
             raise source.error(f"{quoted(name)} is only declared", position, advice)
-        names = ", ".join(map(quoted, list(uses)[:5]))
-        log.warning("the grammar only declares %s, so alternatives that need them are never written", names)
+        line = source.text.count("\n", 0, position) + 1  # a log never has a caller's own text
+        log.warning(
+            "line %d uses a terminal that is only declared, so that alternative is never written", line
+        )
         return
 
 

@@ -21,6 +21,7 @@ from guiderail.automata.algebra.extent import Extents
 from guiderail.automata.algebra.neighbours import overlap, within
 from guiderail.automata.charset import CharSet
 from guiderail.automata.expression import Concat, Either, Expression, Graph, Pause, Rule
+from guiderail.syntax.grammar.whitespace import with_bounded_whitespace
 
 _NO_BAN = CharSet()
 
@@ -86,7 +87,7 @@ class Gaps:
         key = bans, edges is self._edges
         if key not in self._gaps:
             graph = Graph(edges, [self._bans[ban] for ban in bans])
-            body = Language.of(graph, self._work.limits, self._work).graph()
+            body = with_bounded_whitespace(Language.of(graph, self._work.limits, self._work))
             self._gaps[key] = Rule(Concat((body, self._pause)) if self._pause else body, "%ignore")
         return self._gaps[key]
 

@@ -86,9 +86,12 @@ class _Lowering:
     def _greedy(self, start: Rule, ignored: list[Expression]) -> Expression:
         pauses = Pauses(op.GREEDY, self._kinds, self._outlines, self._work)
         gap = pauses.greedy_gap(ignored)
-        warning = Pause(op.CONTESTED) if Touching(start).is_contested(ignored) else ""
+        touching, warning = Touching(start), list[Expression]()
+        if touching.is_contested(ignored):
+            plain = [one for one in self._expressions.values() if one not in self._outlines]
+            warning = [Pause(op.TRAPPING if touching.may_trap(plain, self._source.limits) else op.CONTESTED)]
         self._fill(lambda terminals: Concat((pauses.ended(terminals), gap)))
-        return Concat((gap, start, warning, EXIT))
+        return Concat((gap, start, *warning, EXIT))
 
     def _with_gaps(self, start: Rule, ignored: list[Expression]) -> Expression:
         splits = Touching(start).splitting_loops() is not None

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from guiderail.automata import opcodes as op
-from guiderail.automata.algebra import Work
+from guiderail.automata.algebra import Language, Work
 from guiderail.automata.algebra.extent import Extents
 from guiderail.automata.charset import CharSet
 from guiderail.automata.expression import Concat, Expression, Graph, Pause, Repeat, Rule
 from guiderail.syntax.grammar.ignored import either
 from guiderail.syntax.grammar.touching import TERMINAL, Touching, is_broad
+from guiderail.syntax.grammar.whitespace import MOST_WHITESPACE, can_be_blank, with_bounded_whitespace
 
 EXIT = Pause(op.EXITING)
 _LONGEST_WORD, _MANY_WORDS = 100, 50
@@ -36,7 +37,7 @@ class Pauses:
         work: Work,
     ) -> None:
         self._kind, self._kinds, self._outlines = kind, kinds, outlines
-        self._extents = Extents(work)
+        self._work, self._extents = work, Extents(work)
         self._rules: dict[Expression, Rule] = {}
         self._charge = int(kind == op.GREEDY)
 
@@ -59,11 +60,32 @@ class Pauses:
         return either([Concat((either(words), Pause(self._kind, self._charge)))] * bool(words) + others)
 
     def greedy_gap(self, ignored: Sequence[Expression]) -> Expression:
-        """Return any run of ignored terminals. From now on, each terminal is charged for the shortest."""
+        """Return a run of ignored terminals. From now on, each terminal is charged for the shortest."""
         if not ignored:
             return ""
         self._charge = int(max(1, min(_LONGEST_WORD, *[self._extents[one].narrowest for one in ignored])))
-        return Rule(Repeat(Rule(Concat((either(ignored), Pause(op.GREEDY))), TERMINAL)), "%ignore")
+        work = self._work
+        runs, singles, comments = list[Expression](), list[Expression](), list[Expression]()
+        for terminal in ignored:
+            language = Language.of(terminal, work.limits, work)
+            if not can_be_blank(language):
+                comments.append(with_bounded_whitespace(language))
+            else:
+                (runs if language.longest is None else singles).append(terminal)
+        # A terminal such as /\s+/ never follows itself, as it takes all that it can. One such as " " does.
+        blank: Expression = ""
+        if runs:
+            merged = Language.of(Repeat(either(runs), 1), work.limits, work)
+            blank = Repeat(_ignored_terminal([with_bounded_whitespace(merged)]), 0, 1)
+        if singles:
+            blank = Concat((blank, Repeat(Concat((_ignored_terminal(singles), blank)), 0, MOST_WHITESPACE)))
+        if comments:
+            blank = Concat((blank, Repeat(Concat((_ignored_terminal(comments), blank)))))
+        return Rule(blank, "%ignore")
+
+
+def _ignored_terminal(options: Sequence[Expression]) -> Rule:
+    return Rule(Concat((either(options), Pause(op.GREEDY))), TERMINAL)
 
 
 def with_words_merged(terminals: list[Expression]) -> list[Expression]:

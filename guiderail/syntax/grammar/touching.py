@@ -7,15 +7,19 @@ of its own, and the automaton needs pauses. With the longest match, the name tak
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import reduce
 from graphlib import CycleError, TopologicalSorter
-from operator import or_
+from operator import and_, or_
 from string import ascii_letters
 from typing import NamedTuple
 
+from guiderail.automata.algebra import Language
 from guiderail.automata.charset import CharSet
 from guiderail.automata.expression import Concat, Either, Expression, Graph, Repeat, Rule
+from guiderail.errors import ConstraintError
+from guiderail.limits import Limits
 
 TERMINAL = "%terminal"  # the name of each rule that is one
 _WIDE = 128  # the one bit for all characters past ASCII
@@ -41,6 +45,20 @@ def _bits(label: Expression) -> int:
         else []
     )
     return reduce(or_, [(2 << min(last, _WIDE)) - (1 << min(first, _WIDE)) for first, last in spans], 0)
+
+
+def _always_taken(terminal: Language) -> int:
+    """Return the characters that, after some start of a terminal, lengthen it wherever it goes on to end."""
+    taken = [
+        reduce(or_, [_bits(label) for label, _ in row], 0) if state in terminal.accepting else -1
+        for state, row in enumerate(terminal.edges)
+    ]
+    before = None
+    while taken != before:
+        before = [*taken]
+        for state, row in reversed([*enumerate(terminal.edges)]):
+            taken[state] = reduce(and_, [taken[target] for _, target in row], taken[state])
+    return reduce(or_, taken)
 
 
 def _spells_words(bits: int) -> bool:
@@ -76,6 +94,7 @@ class Touching:
         )
         self._traits: dict[Expression, _Traits] = defaultdict(_Traits)
         self._separators = 0
+        self._always_taken: dict[Expression, int] = {}
         self._holders: dict[Expression, list[Expression]] = defaultdict(list)
         for node in self._nodes:
             for part in _parts(node):
@@ -97,6 +116,17 @@ class Touching:
         gaps._settle()
         self._separators = gaps._traits[gaps._nodes[0]].first
         return any(more & first for more, first in self._joins(True))
+
+    def may_trap(self, terminals: Iterable[Expression], limits: Limits) -> bool:
+        """Whether a terminal could take all that may follow it, however the text goes on.
+
+        Ask it after `is_contested`. `terminals` are those that are nothing but text.
+        """
+        for terminal in terminals:
+            with suppress(ConstraintError):  # one too large to look into is taken at its worst
+                self._always_taken[terminal] = _always_taken(Language.of(terminal, limits))
+        self._traits.clear()
+        return any(first and not first & ~more for more, first in self._joins(True))
 
     def _settle(self) -> None:
         waiting = dict.fromkeys(reversed(self._nodes))
@@ -135,6 +165,8 @@ class Touching:
                 traits.first,
                 traits.more | traits.first * goes_on,
             )
+        if node in self._always_taken:
+            traits = traits._replace(more=self._always_taken[node])
         is_parted = isinstance(node, Rule) and node.name == TERMINAL and self._separators & ~traits.more
         return traits._replace(more=0) if is_parted else traits
 

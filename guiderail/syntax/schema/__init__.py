@@ -3,8 +3,8 @@
 1. Meaning. `reader` reads each subschema, when first needed, as a union of `cases`: a case is one JSON
    type, its constraints, and other cases that it excludes. `logic` intersects and negates these, and loses
    nothing.
-2. Syntax. `emit` writes each case as an expression. Only this stage narrows (the order of properties,
-   how numbers are written), and nothing is negated after it, so a narrowing cannot become a widening.
+2. Syntax. `emit` writes each case as an expression. Only this stage narrows (an object's keys and their
+   order, how numbers are written), and nothing is negated after it, so a narrowing cannot become a widening.
 """
 
 from __future__ import annotations
@@ -27,9 +27,11 @@ def parse_schema(
 ) -> Expression:
     """Return JSON texts that are valid under the schema. With `needs_value`, having none is an error."""
     try:
-        root, logic = read_schema(constraint.schema, limits)
+        root, logic = read_schema(constraint.schema, limits, is_exact=bool(constraint.exact))
         notation = COMPACT_JSON if constraint.compact else SPACED_JSON
-        emitter = ValueEmitter(logic, notation, any_order=bool(constraint.any_order))
+        emitter = ValueEmitter(
+            logic, notation, any_order=bool(constraint.any_order), closes=not constraint.exact
+        )
         expression = emitter.finish(partial(emitter.value, root))
         if needs_value and logic.is_empty(root):
             raise no_value_error(root, logic)

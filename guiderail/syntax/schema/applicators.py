@@ -15,6 +15,7 @@ from guiderail.syntax.schema.cases import (
     ALL_VALUES,
     ANYTHING,
     NO_VALUE,
+    TYPES,
     ArrayCase,
     Case,
     Items,
@@ -26,14 +27,40 @@ from guiderail.syntax.schema.dialects import APPLICATORS, DEPENDENCIES, REFERENC
 from guiderail.syntax.schema.keywords import Keywords
 
 _NOT_OBJECTS = [case for case in ALL_VALUES if case is not ALL_OBJECTS]
+_MOST_SIBLINGS = 32  # each object of an `anyOf` takes the keys of the others, so the work is quadratic
 
 
 def read_cases(keywords: Keywords, schema: Schema, annotated: bool = False) -> Sequence[Case]:
     """Return a subschema's cases. If `annotated`, their `sources` hold all that `unevaluated*` sees."""
     assert schema.raw is not None
-    present = keywords.keywords_in(schema.raw)
-    own = keywords.own_cases(schema.raw, present, schema.depth)
-    return own if present.isdisjoint(APPLICATORS) else _Application(keywords, schema, annotated).cases(own)
+    raw, present = schema.raw, keywords.keywords_in(schema.raw)
+    if keywords.is_only_reference(raw, present):
+        cases = _Application(keywords, schema, annotated).read(keywords.target(raw, "$ref"))
+    else:
+        cases = keywords.own_cases(raw, present, schema.depth)
+        if not present.isdisjoint(APPLICATORS):
+            cases = _Application(keywords, schema, annotated).cases(cases)
+    return [*cases, TYPES["null"]] if keywords.is_nullable(raw) else cases
+
+
+def _with_siblings(cases: list[Case]) -> list[Case]:
+    """Let the objects of one `anyOf` know of each other."""
+    objects = tuple([case for case in cases if isinstance(case, ObjectCase) and case.layers])
+    if not 1 < len(objects) <= _MOST_SIBLINGS:
+        return cases
+    return [
+        replace(case, siblings=case.siblings + objects)
+        if isinstance(case, ObjectCase) and case.layers
+        else case
+        for case in cases
+    ]
+
+
+def _naming(condition: Sequence[Case]) -> Sequence[Case]:
+    """Return all values, with a sibling that declares a condition's keys, so that closing keeps those."""
+    layers = [layer for case in condition if isinstance(case, ObjectCase) for layer in case.layers]
+    names = dict.fromkeys([name for layer in layers for name in layer.declared], ANYTHING)
+    return [*_NOT_OBJECTS, ObjectCase(siblings=(ObjectCase((Properties(names),)),))] if names else ALL_VALUES
 
 
 class _Application:
@@ -63,7 +90,7 @@ class _Application:
             cases = [self._close_array(case) if isinstance(case, ArrayCase) else case for case in cases]
         return cases
 
-    def _read(self, schema: Schema) -> Sequence[Case]:
+    def read(self, schema: Schema) -> Sequence[Case]:
         if not self.annotated or schema.raw is None:
             return self.logic.cases(schema)
         self.logic.spend(10)
@@ -76,17 +103,18 @@ class _Application:
         """Yield the unions that a keyword's values must all be in."""
         logic = self.logic
         if keyword in REFERENCES:
-            yield self._read(self.keywords.target(self.raw, keyword))
+            yield self.read(self.keywords.target(self.raw, keyword))
         elif keyword in DEPENDENCIES:
             yield from self._dependencies(keyword)
         elif keyword == "not":
             yield logic.without(ALL_VALUES, logic.cases(self._child("not")))
         elif keyword == "if":
-            yield self._conditional(self._read(self._child("if")), self._child("then"), self._child("else"))
+            condition = self.read(self._child("if"))
+            yield self._conditional(condition, self._child("then"), self._child("else"))
+            if not self.keywords.is_exact:
+                yield _naming(condition)
         elif keyword not in UNEVALUATED:
-            branches = [
-                self._read(branch) for branch in self.keywords.children(self.raw, keyword, self.depth)
-            ]
+            branches = [self.read(branch) for branch in self.keywords.children(self.raw, keyword, self.depth)]
             if not branches:
                 raise self.keywords.document.error(self.raw, keyword, "must hold at least one schema")
             if keyword == "allOf":
@@ -100,7 +128,7 @@ class _Application:
         if not self.annotated:
             if any(branch is ALL_VALUES for branch in branches):
                 return ALL_VALUES
-            return list(dict.fromkeys([case for branch in branches for case in branch]))
+            return _with_siblings(list(dict.fromkeys([case for branch in branches for case in branch])))
         cases: list[Case] = []
         for branch in branches:
             cases += self.logic.product([case for case in cases if case.sources], branch)
@@ -112,8 +140,8 @@ class _Application:
         if otherwise is ANYTHING and not self.annotated:
             # As an exclusion it multiplies nothing until the keywords around it can rule combinations out.
             return logic.without(ALL_VALUES, logic.without(condition, logic.cases(then)))
-        holding = logic.product(condition, self._read(then))
-        return [*holding, *logic.without(self._read(otherwise), condition)]
+        holding = logic.product(condition, self.read(then))
+        return [*holding, *logic.without(self.read(otherwise), condition)]
 
     def _dependencies(self, keyword: str) -> Iterator[Sequence[Case]]:
         keywords = self.keywords
@@ -160,6 +188,5 @@ class _Application:
             length = max(length, len(source[prefix]) if prefix else 0)
             if "contains" in present and self.keywords.document.dialect_of(source) is Dialect.Y2020:
                 allowed.append(self.keywords.child(source, "contains", self.depth))
-        any_allowed = self.logic.negation(self.logic.all_of(map(self.logic.negation, allowed)))
-        closed.layers += (Items((ANYTHING,) * length, any_allowed),)
+        closed.layers += (Items((ANYTHING,) * length, self.logic.any_of(allowed)),)
         return closed

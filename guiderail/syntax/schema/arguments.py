@@ -12,11 +12,11 @@ from guiderail.replies.argument_types import ArgumentTypes
 from guiderail.replies.format import Style
 from guiderail.replies.tools import Tool
 from guiderail.syntax.schema.cases import TYPE_SCHEMAS, ObjectCase, Schema
+from guiderail.syntax.schema.closing import all_closed, closed
 from guiderail.syntax.schema.emit.notation import notation_of
 from guiderail.syntax.schema.emit.punctuation import WHITESPACE
 from guiderail.syntax.schema.emit.tags import TagEmitter
 from guiderail.syntax.schema.emit.values import ValueEmitter
-from guiderail.syntax.schema.objects import closed
 from guiderail.syntax.schema.reader import read_schema
 from guiderail.syntax.schema.solver import Solver
 
@@ -58,7 +58,7 @@ def parse_arguments(tool: Tool, style: Style, text: Expression | None, limits: L
     root, logic = read_schema(parameters | {"type": "object"}, limits)  # typed, it is no envelope
     if logic.is_empty(root):
         raise ConstraintError("no arguments are valid under this schema", pointer="")
-    own_keys_only = [closed(case, even_if_bare=True) for case in _flat_objects(root, logic)]
+    own_keys_only = [closed(case, logic, even_if_bare=True) for case in _flat_objects(root, logic)]
     if own_keys_only and logic.is_empty(Schema(own_keys_only)):
         problem = "no arguments are valid that have only the keys it names: allow additionalProperties"
         raise ConstraintError(problem, pointer="")
@@ -74,8 +74,11 @@ def parse_arguments(tool: Tool, style: Style, text: Expression | None, limits: L
 
 
 def _objects(root: Schema, emitter: ValueEmitter, even_if_bare: bool) -> list[Expression]:
-    cases = _flat_objects(root, emitter.logic)
-    return [emitted for case in cases for emitted in emitter.objects(case, even_if_bare=even_if_bare)]
+    logic = emitter.logic
+    cases = _flat_objects(root, logic)
+    if even_if_bare:
+        return emitter.objects([closed(case, logic, even_if_bare=True) for case in cases])
+    return emitter.objects(all_closed(cases, logic))
 
 
 def _flat_objects(root: Schema, logic: Solver) -> list[ObjectCase]:

@@ -226,13 +226,18 @@ class Properties:
 
 @dataclass(slots=True, eq=False)
 class ObjectCase(Case):
-    """Objects that obey every one of `layers`, whose order is the order of their properties."""
+    """Objects that obey every one of `layers`, whose order is the order of their properties.
+
+    `siblings` are the objects of the `anyOf` unions that it came from. They constrain nothing, but
+    `closing` keeps their keys.
+    """
 
     layers: tuple[Properties, ...] = ()
     required: dict[str, None] = field(default_factory=dict)
     least: int = 0
     most: float = inf
     constant: Hashable = None
+    siblings: tuple[ObjectCase, ...] = ()
 
     def _meet(self, other: ObjectCase) -> ObjectCase | None:
         least, most = max(self.least, other.least), min(self.most, other.most)
@@ -241,9 +246,8 @@ class ObjectCase(Case):
             return None
         if self.constant and other.constant and self.constant != other.constant:
             return None
-        return ObjectCase(
-            _union(self.layers, other.layers), required, least, most, self.constant or other.constant
-        )
+        layers, siblings = _union(self.layers, other.layers), _union(self.siblings, other.siblings)
+        return ObjectCase(layers, required, least, most, self.constant or other.constant, siblings)
 
 
 ALL_WORDS = WordCase(dict.fromkeys(["null", "true", "false"]))

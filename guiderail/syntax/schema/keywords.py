@@ -45,9 +45,14 @@ _WORDS = {None: "null", True: "true", False: "false"}
 
 
 class Keywords:
-    """The subschemas of one document, and what each asks for by itself."""
+    """The subschemas of one document, and what each asks for by itself.
 
-    def __init__(self, logic: Logic) -> None:
+    Attributes:
+        is_exact: The schema is read to the letter of the standard, in which `nullable` means nothing.
+    """
+
+    def __init__(self, logic: Logic, is_exact: bool) -> None:
+        self.is_exact = is_exact
         self.document = document = logic.document
         self.logic = logic
         self._limits = logic.limits
@@ -60,6 +65,14 @@ class Keywords:
 
     def keywords_in(self, raw: Raw) -> frozenset[str]:
         return (self._keywords or KEYWORDS[self.document.dialect_of(raw)]).intersection(raw)
+
+    def is_nullable(self, raw: Raw) -> bool:
+        """OpenAPI 3.0's keyword allows null, whatever the rest of its subschema says."""
+        return raw.get("nullable") is True and not self.is_exact
+
+    def is_only_reference(self, raw: Raw, present: frozenset[str]) -> bool:
+        """Up to draft 7, the keywords beside a `$ref` are ignored."""
+        return "$ref" in present and (len(present) == 1 or self.document.dialect_of(raw) <= Dialect.SEVEN)
 
     def child(self, holder: Any, key: str | int, depth: int) -> Schema:
         """Return the subschema `holder[key]`, unread."""
@@ -80,9 +93,10 @@ class Keywords:
         hops = 0
         while isinstance(raw, dict):
             present = self._keywords.intersection(raw) if self._keywords else self.keywords_in(raw)
-            if len(present) == 1 and type(name := raw.get("type")) is str and name in TYPE_SCHEMAS:
+            name, adds_null = raw.get("type"), "nullable" in raw and self.is_nullable(raw)
+            if len(present) == 1 and type(name) is str and name in TYPE_SCHEMAS and not adds_null:
                 return TYPE_SCHEMAS[name]
-            if "$ref" in present and (len(present) == 1 or self.document.dialect_of(raw) <= Dialect.SEVEN):
+            if "$ref" in present and self.is_only_reference(raw, present) and not adds_null:
                 hops += 1
                 if hops > self._limits.max_nesting:
                     what = 'a "$ref" chain, or a cycle that consumes nothing,'

@@ -95,6 +95,9 @@ class Logic(ABC):
             found = self._intersections[key] = NO_VALUE if is_contradiction else Schema(parts=key)
         return found
 
+    def any_of(self, schemas: Iterable[Schema]) -> Schema:
+        return self.negation(self.all_of(map(self.negation, schemas)))
+
     def negation(self, schema: Schema) -> Schema:
         if schema is ANYTHING or schema is NO_VALUE:
             return NO_VALUE if schema is ANYTHING else ANYTHING

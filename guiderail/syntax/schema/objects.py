@@ -18,9 +18,6 @@ from guiderail.syntax.schema.cases import (
 from guiderail.syntax.schema.logic import Logic
 
 _MOST_SPLIT_CONDITIONS = 5
-_ABOUT_OTHER_KEYS = frozenset(
-    ["additionalProperties", "patternProperties", "propertyNames", "unevaluatedProperties"]
-)
 
 
 def value_of(case: ObjectCase, name: str, logic: Logic) -> Schema:
@@ -116,22 +113,6 @@ def flat_conditions(case: ObjectCase, logic: Logic) -> tuple[ObjectCase, ...]:
 def _is_about_names(case: ObjectCase) -> bool:
     """Whether an object can fail the case only at a member that it names."""
     return case.sure and not (case.minus or case.least or case.most != inf or limits_other_keys(case))
-
-
-def closed(case: ObjectCase, *, even_if_bare: bool) -> ObjectCase:
-    """Return the case with none but its named members, unless its schema speaks of others or needs them."""
-    naming = [*case.layers, *[layer for other in case.minus for layer in other.layers if layer.is_breach]]
-    names = dict.fromkeys([*[name for layer in naming for name in layer.declared], *case.required])
-    is_bare = not any(layer.declared for layer in case.layers)
-    if (
-        (is_bare and not even_if_bare)
-        or case.least > len(names)
-        or any(_ABOUT_OTHER_KEYS & raw.keys() for raw in case.sources)
-    ):
-        return case
-    if len(case.layers) == 1 and len(case.layers[0].declared) == len(names):
-        return replace(case, layers=(replace(case.layers[0], additional=NO_VALUE),))
-    return replace(case, layers=(*case.layers, Properties(dict.fromkeys(names, ANYTHING), (), NO_VALUE)))
 
 
 def limits_other_keys(case: ObjectCase) -> bool:

@@ -10,8 +10,8 @@ from guiderail.syntax.schema.keywords import Keywords
 from guiderail.syntax.schema.solver import Solver
 
 
-def read_schema(source: object, limits: Limits) -> tuple[Schema, Solver]:
+def read_schema(source: object, limits: Limits, *, is_exact: bool = False) -> tuple[Schema, Solver]:
     """Return the root, and the logic that it and its subschemas belong to."""
     logic = Solver(Document(source, limits), limits, lambda schema: read_cases(keywords, schema))
-    keywords: Keywords = Keywords(logic)
+    keywords: Keywords = Keywords(logic, is_exact)
     return keywords.root(), logic

@@ -98,6 +98,8 @@ def _finish(finish: Finish) -> wire.Finish:
         completion_tokens=finish.completion_tokens,
         reasoning_tokens=finish.reasoning_tokens,
         forced_tokens=finish.forced_tokens,
+        cut_by=finish.cut_by,
+        reasoning_cut=finish.reasoning_cut,
         budget_narrowed=finish.budget_narrowed,
         options=[
             wire.OptionScore(option=score.option, probability=score.probability, logprob=score.logprob)

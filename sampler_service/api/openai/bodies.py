@@ -21,8 +21,8 @@ from sampler_service.core.errors import RequestError
 
 # Fields that cannot change the text.
 _WITHOUT_EFFECT = {
-    *("user", "metadata", "store", "service_tier", "safety_identifier", "prediction"),
-    *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention", "guided_decoding_backend"),
+    *("metadata", "store", "service_tier", "prediction"),
+    *("prompt_cache_options", "prompt_cache_retention", "guided_decoding_backend"),
     *("request_id", "session_id", "stream_interval"),
 }
 _MEDIA = "image_url", "image", "input_image", "input_audio", "audio_url", "video_url", "file", "input_file"
@@ -79,6 +79,7 @@ class StructuredOutputs(Fields):
     disable_additional_properties: Literal[False] = False
     disable_fallback: bool = False  # there is none
     any_order: bool = False
+    exact: bool = False
     longest_match: bool = False
 
 
@@ -137,9 +138,15 @@ class Body(Fields):
     guided_grammar: str | None = None
     structural_tag: Any = None
     guided_whitespace_pattern: str | None = None
-    finish_in_budget: bool = True
+    finish_in_budget: bool | None = None
+    stop_loops: bool = True
     quote_from: str | None = None
     choice_probabilities: bool = False
+    # Requests share cached prompts only if they agree in all of these.
+    user: str = ""
+    safety_identifier: str = ""
+    prompt_cache_key: str = ""
+    cache_salt: str = ""
 
     @model_validator(mode="before")
     @classmethod
@@ -208,7 +215,7 @@ class ChattingBody(Body):
     tool_choice: Any = "auto"
     parallel_tool_calls: bool = True
     top_logprobs: int = 0
-    schema_in_prompt: bool = False
+    schema_in_prompt: bool | None = None
     chat_template_kwargs: dict[str, Any] = {}
     include_reasoning: bool = True
     thinking_token_budget: int | None = None

@@ -92,7 +92,6 @@ def _request(body: ChatBody) -> Request:
         documents,
         messages=tuple(map(_message, body.messages)),
         max_tokens=next(iter(budgets), None),
-        spares_markers=True,
         logprobs=body.logprobs,
         add_generation_prompt=not body.continue_final_message
         if body.add_generation_prompt is None

@@ -71,9 +71,9 @@ def constraint_of(body: Body) -> Constraint | None:
     if kind is JsonSchema:
         if not isinstance(source, dict | bool | str):
             raise RequestError(f"{given[0]} must be a JSON Schema: an object, or its text", field=given[0])
-        return JsonSchema(source, any_order=options.any_order, compact=compact)
-    if compact or options.any_order:
-        message = "the options for whitespace and order go with a JSON Schema"
+        return JsonSchema(source, any_order=options.any_order, compact=compact, exact=options.exact)
+    if compact or options.any_order or options.exact:
+        message = "exact, and the options for whitespace and order, go with a JSON Schema"
         raise RequestError(message, field="structured_outputs")
     if options.longest_match and isinstance(source, str):
         return Grammar(source, longest_match=True)

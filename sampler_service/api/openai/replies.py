@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import sys
+import json
 import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -19,7 +19,7 @@ from sampler_service.api.openai.constraints import constraint_of
 from sampler_service.api.openai.sending import GeneratedResponse, Json, SendEvent, run_together
 from sampler_service.core.errors import RequestError
 from sampler_service.core.events import Alternative, Chunk, Finish, FinishReason, TokenScore
-from sampler_service.core.request import DEFAULT_MAX_TOKENS, Reasoning, Request, Sampling
+from sampler_service.core.request import Reasoning, Request, Sampling
 from sampler_service.core.sampler import Sampler
 
 _LEAST_LOGPROB = -9999.0  # OpenAI's stand-in for minus infinity, which JSON cannot spell
@@ -42,10 +42,16 @@ def request_for(body: Body, **fields: Any) -> Request:
         finish_in_budget=body.finish_in_budget,
         quote_from=body.quote_from,
         choice_probabilities=body.choice_probabilities,
-        default_max_tokens=sys.maxsize,
+        stop_loops=body.stop_loops,
+        cache_salt=_cache_salt(body),
         id=request_id.get(),
         **fields,
     )
+
+
+def _cache_salt(body: Body) -> str:
+    owners = [body.user, body.safety_identifier, body.prompt_cache_key]
+    return json.dumps([body.cache_salt, *owners]) if any(owners) else body.cache_salt
 
 
 def chat_request(body: ChattingBody, effort: str | None, variables: Json, **fields: Any) -> Request:
@@ -54,8 +60,8 @@ def chat_request(body: ChattingBody, effort: str | None, variables: Json, **fiel
         variables = variables | {"reasoning_effort": effort, "enable_thinking": effort != "none"}
     reasoning = None
     if body.reasoning_marker is not None or body.reasoning_tokens is not None:
-        tokens = DEFAULT_MAX_TOKENS if body.reasoning_tokens is None else body.reasoning_tokens
-        reasoning = Reasoning(body.reasoning_marker, tokens)
+        reasoning = Reasoning(body.reasoning_marker, body.reasoning_tokens)
+    named_schema = body.response_format.json_schema
     return request_for(
         body,
         offer=_offer(body),
@@ -63,6 +69,7 @@ def chat_request(body: ChattingBody, effort: str | None, variables: Json, **fiel
         reasoning=reasoning,
         thinking_token_budget=body.thinking_token_budget,
         schema_in_prompt=body.schema_in_prompt,
+        schema_description=named_schema.description if named_schema else "",
         top_logprobs=body.top_logprobs,
         **fields,
     )
@@ -150,6 +157,8 @@ def own_fields(finish: Finish) -> Json:
     asked = {
         "choice_probabilities": {score.option: score.probability for score in finish.options},
         "quotes": [*map(vars, finish.quotes)],
+        "cut_by": finish.cut_by,
+        "reasoning_cut": finish.reasoning_cut,
     }
     return {"budget_narrowed": finish.budget_narrowed} | {name: each for name, each in asked.items() if each}
 

@@ -161,8 +161,7 @@ def respond(sampler: Sampler, body: ResponsesBody) -> Response:
         max_tokens=body.max_output_tokens,
         logprobs=LOGPROBS in body.include,
     )
-    most = min(request.offer.most, body.max_tool_calls or request.offer.most)
-    request = replace(request, offer=replace(request.offer, most=most))
+    request = replace(request, offer=replace(request.offer, most=request.offer.most or body.max_tool_calls))
     output, numbers = _Output(body, sampler.model.name), count()
 
     async def produce(send_event: SendEvent) -> Json | None:

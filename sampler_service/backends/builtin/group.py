@@ -83,10 +83,12 @@ class Group:
         alternatives = request.top_logprobs if request.logprobs or request.top_logprobs else None
         self.samples: dict[Sequence, Sample] = {}  # those that have more to send
         for number in range(request.n):
-            sequence = Sequence([*prepared.prompt], owner, alternatives)
+            sequence = Sequence([*prepared.prompt], owner, alternatives, salt=request.cache_salt)
             self.samples[sequence] = Sample(prepared, number, sequence, habits)
         self._options = {
-            text: Sequence(tokens, owner, alternatives=0, unscored=len(tokens) - prepared.option_start)
+            text: Sequence(
+                tokens, owner, 0, unscored=len(tokens) - prepared.option_start, salt=request.cache_salt
+            )
             for text, tokens in prepared.options.items()
         }
         self._logprobs = dict.fromkeys(self._options.values(), 0.0)

@@ -28,6 +28,7 @@ class Sequence:
     alternatives: int | None = None  # in each token's score; None if it wants no scores
     unscored: int = 0  # last tokens whose scores are still to come
     tentative: int = 0  # last tokens that are fed as a guess, until `extend` confirms or drops them
+    salt: str = ""  # only sequences with one salt share a cached prefix
 
     # The scheduler's.
     arrival: int = 0

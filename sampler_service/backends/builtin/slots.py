@@ -5,7 +5,8 @@ neighbours make a rectangle that one attention call can read. A longer one takes
 when it outgrows them. Nothing is reserved for tokens not yet made.
 
 Slots keep their tokens after their sequence has left. A new sequence copies the longest prefix that any
-hold, so `n` samples or a common system prompt cost one prefill.
+hold, so `n` samples or a common system prompt cost one prefill. It never copies from a sequence with another
+salt, so that callers can keep their prompts from showing in each other's speed.
 """
 
 from __future__ import annotations
@@ -31,7 +32,7 @@ class Slots:
         self.count, self.size = count, size
         self.holders: list[Sequence] = []  # in order of admission
         self._cache = cache
-        self._left: dict[int, list[int]] = {}  # what free slots still hold, by the first of them
+        self._left: dict[int, Sequence] = {}  # what free slots still hold, by the first of them
 
     @property
     def free(self) -> int:
@@ -40,7 +41,9 @@ class Slots:
     @property
     def tokens(self) -> int:
         """How many places are filled. Any thread may ask."""
-        return sum(holder.fed for holder in [*self.holders]) + sum(map(len, [*self._left.values()]))
+        return sum(holder.fed for holder in [*self.holders]) + sum(
+            len(each.tokens) for each in [*self._left.values()]
+        )
 
     def needed(self, sequence: Sequence) -> int:
         return -(-len(sequence.tokens) // self.size)
@@ -63,7 +66,7 @@ class Slots:
         if spoiled or not self._cache.shares_prefixes:
             self._cache.clear(self.places(sequence))
         else:
-            self._left[sequence.slots.start] = sequence.tokens[: sequence.fed]
+            self._left[sequence.slots.start] = Sequence(sequence.tokens[: sequence.fed], salt=sequence.salt)
         sequence.slots, sequence.fed = range(0), 0
 
     def wipe(self, sequence: Sequence) -> None:
@@ -76,7 +79,7 @@ class Slots:
         if not self._cache.shares_prefixes:
             return False
         wanted = sequence.first_read
-        coming = max((_common_length(sequence.tokens, o.tokens, wanted) for o in self.holders), default=0)
+        coming = max((_common_length(sequence, o, wanted) for o in self.holders), default=0)
         _, present = self._best_prefix(sequence, -1)
         return coming > present and (coming == wanted or coming - present >= _WORTH_WAITING)
 
@@ -100,25 +103,27 @@ class Slots:
         if source != slots.start and sequence.fed:
             self._cache.copy(source * self.size, slots.start * self.size, sequence.fed)
         sequence.slots = slots
-        self._left = {
-            first: tokens[: (slots.start - first) * self.size] if first < slots.start else tokens
-            for first, tokens in self._left.items()
-            if first not in slots
-        }
+        self._left = {first: left for first, left in self._left.items() if first not in slots}
+        for first, left in self._left.items():
+            if first < slots.start:
+                del left.tokens[(slots.start - first) * self.size :]
 
     def _best_prefix(self, sequence: Sequence, own: int) -> tuple[int, int]:
         """Return the slot that starts with the most of `sequence`, and how much. Its own wins a tie."""
         shared, wanted = {own: 0}, sequence.first_read
         if self._cache.shares_prefixes:
-            for first, tokens in self._left.items():
-                shared[first] = _common_length(sequence.tokens, tokens, wanted)
+            for first, left in self._left.items():
+                shared[first] = _common_length(sequence, left, wanted)
             for o in self.holders:
-                shared[o.slots.start] = _common_length(sequence.tokens, o.tokens, min(wanted, o.fed))
+                shared[o.slots.start] = _common_length(sequence, o, min(wanted, o.fed))
         return max(shared.items(), key=lambda item: item[1])
 
 
-def _common_length(first: list[int], second: list[int], most: int) -> int:
-    """The length of the common prefix, up to `most`. Bisects, as comparing slices is fast."""
+def _common_length(one: Sequence, other: Sequence, most: int) -> int:
+    """The length of the prefix that they may share, up to `most`. Bisects, as comparing slices is fast."""
+    if one.salt != other.salt:
+        return 0
+    first, second = one.tokens, other.tokens
     low, high = 0, min(most, len(first), len(second))
     while low < high:
         middle = (low + high + 1) // 2

@@ -16,7 +16,7 @@ from guiderail.index.index import ready_kernels
 from guiderail.index.mask import word_count
 from guiderail.integrations.vllm.budget import AMPLE, Budget
 from guiderail.integrations.vllm.matcher import Matcher
-from guiderail.integrations.vllm.requests import constraint_of
+from guiderail.integrations.vllm.requests import constraint_of, is_asked_for
 from guiderail.service.flags import FlagParser, add_limit_flags, limits_from, parse_flags
 from guiderail.service.parent import exit_with_parent
 from guiderail.vocabulary.vocabulary import Vocabulary
@@ -70,13 +70,17 @@ class Matchers:
             return matcher(cursor, vocabulary, vocabulary.eos_ids, may_stop_early=True)
         if request.resumable:  # vLLM would keep one turn's grammar for the next
             raise ConstraintError("a constraint cannot go with streaming input")
-        index = self._indexes.open(constraint_of(sampling.structured_outputs))
+        index = self._indexes.open(constraint_of(sampling))
         if (source := (sampling.extra_args or {}).get("quote_from")) is not None:  # from `vllm_xargs`
             index = index.quoting(source)
         stop_ids = {sampling.eos_token_id, *(sampling.stop_token_ids or ())} - {None}
         if (request.kv_transfer_params or {}).get("do_remote_decode"):  # a prefill, with `max_tokens` 1
             return matcher(index.cursor(), vocabulary, stop_ids)
-        budget = Budget(request, self._config, index.min_tokens)
+        finishes = is_asked_for(sampling, "finish_in_budget")
+        # A `Budget` refuses a `max_tokens` in which no match fits.
+        budget = None if finishes is False else Budget(request, self._config, index.min_tokens)
+        if not finishes:
+            return matcher(index.cursor(), vocabulary, stop_ids)
         return matcher(index.cursor(AMPLE), vocabulary, stop_ids, budget=budget)
 
     def allocate_token_bitmask(self, rows: int) -> Any:

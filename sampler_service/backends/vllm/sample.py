@@ -2,8 +2,8 @@
 
 vLLM's engine core masks each step with a cursor of its own. The sample's guide follows here, so it checks
 every token, and it decides what the text is and when it ends. Where it takes a turn that the engine cannot
-(after a healed token, or at the end of reasoning that has its own budget), a new request goes on from there,
-and finds the tokens so far in vLLM's prefix cache.
+(after a healed token, at the end of reasoning, or when `finish_in_budget` first refuses a token), a new
+request goes on from there, and finds the tokens so far in vLLM's prefix cache.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from uuid import uuid4
 import numpy as np
 
 from guiderail.index.memory import TooSlow
-from sampler_service.backends.vllm.scores import score_of, score_tokens
+from sampler_service.backends.vllm.scores import prompt_for, score_of, score_tokens
 from sampler_service.backends.vllm.start import KEY, Start
 from sampler_service.core.errors import GenerationError
 from sampler_service.core.events import OptionScore
@@ -52,16 +52,16 @@ class Sample:
         while not self._guide.is_done:
             await self._go_on(stream)
         if masked := self._masked_logprobs:
-            vocabulary, count = self._prepared.vocabulary, self._alternatives or 0
+            count = self._alternatives or 0
             for score in await score_tokens(
-                self._engine, self._tokens, len(masked), count, vocabulary, masked
+                self._engine, self._tokens, len(masked), count, self._prepared, masked
             ):
                 self._transcript.add_score(score)
         stream.send(self._transcript.flush(self._cached_tokens, options))
 
     async def _go_on(self, stream: Stream) -> None:
         """Make one request, and follow it for as long as the guide does."""
-        prompt, taken = {"prompt_token_ids": [*self._tokens]}, len(self._taken)
+        prompt, taken = prompt_for(self._tokens, self._prepared.request), len(self._taken)
         is_healing = self._guide.healing is not None
         priority = self._number if self._engine.vllm_config.scheduler_config.policy == "priority" else 0
         outputs = self._engine.generate(prompt, self._sampling_params(), uuid4().hex, priority=priority)
@@ -83,6 +83,9 @@ class Sample:
     async def _take(self, token: int, logprobs: Any) -> bool:
         """Return whether the guide goes on as the engine will."""
         guide, room, healing = self._guide, self._transcript.room, self._guide.healing
+        if not guide.fits(token):
+            guide.take(token)  # which refuses it
+            return False
         score = None
         if logprobs is not None and self._masked_logprobs is None:
             score = score_of(token, logprobs, self._alternatives or 0, self._prepared.vocabulary)
@@ -103,12 +106,15 @@ class Sample:
         vllm, prepared, room = import_module("vllm.sampling_params"), self._prepared, self._transcript.room
         request, sampling = prepared.request, prepared.request.sampling
         limits: dict[str, Any] = {
-            "max_tokens": min(room, self._engine.model_config.max_model_len - len(self._tokens))
+            "max_tokens": min(
+                room + self._guide.may_look_past_budget,
+                self._engine.model_config.max_model_len - len(self._tokens),
+            )
         }
         if self._guide.healing is not None:
             limits = {"max_tokens": 1, "extra_args": {KEY: self._guide.mask.tobytes()}}
         elif prepared.index is not None:
-            start = Start.of(prepared.index, self._taken, room if request.finish_in_budget else None)
+            start = Start.of(prepared.index, self._taken, room if self._guide.is_narrowed else None)
             limits["extra_args"] = {KEY: start._asdict()}
         else:
             limits["min_tokens"] = max(request.min_tokens - self._transcript.length, 0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,7 +14,14 @@ from uuid import uuid4
 from guiderail.vocabulary.vocabulary import Vocabulary
 from sampler_service.core.events import Alternative, OptionScore, TokenScore
 from sampler_service.core.prepared import Prepared
+from sampler_service.core.request import Request
 from sampler_service.text.choice_scores import score_options
+
+
+def prompt_for(tokens: list[int], request: Request) -> dict[str, Any]:
+    """Return vLLM's prompt. Its salt is a hash, as vLLM limits a salt's length and characters."""
+    salt = hashlib.sha256(request.cache_salt.encode(errors="surrogatepass")).hexdigest()
+    return {"prompt_token_ids": [*tokens]} | ({"cache_salt": salt} if request.cache_salt else {})
 
 
 def score_of(token: int, logprobs: dict[int, Any], alternatives: int, vocabulary: Vocabulary) -> TokenScore:
@@ -27,7 +35,7 @@ async def score_tokens(
     tokens: list[int],
     count: int,
     alternatives: int,
-    vocabulary: Vocabulary,
+    prepared: Prepared,
     masked: Sequence[float] = (),
 ) -> list[TokenScore]:
     """Score the last `count` tokens. `masked` are their log-probabilities among what their masks allowed."""
@@ -36,7 +44,8 @@ async def score_tokens(
     params = import_module("vllm").SamplingParams(
         max_tokens=1, prompt_logprobs=alternatives, detokenize=False
     )
-    outputs = [output async for output in engine.generate({"prompt_token_ids": tokens}, params, uuid4().hex)]
+    prompt, vocabulary = prompt_for(tokens, prepared.request), prepared.vocabulary
+    outputs = [output async for output in engine.generate(prompt, params, uuid4().hex)]
     found = zip(tokens[-count:], outputs[-1].prompt_logprobs[-count:], strict=True)
     scores = [score_of(token, logprobs, alternatives, vocabulary) for token, logprobs in found]
     for at, logprob in enumerate(masked):
@@ -51,7 +60,7 @@ async def score_choice(engine: Any, prepared: Prepared) -> tuple[OptionScore, ..
     async with asyncio.TaskGroup() as group:
         tasks = {
             text: group.create_task(
-                score_tokens(engine, tokens, len(tokens) - prepared.option_start, 0, prepared.vocabulary)
+                score_tokens(engine, tokens, len(tokens) - prepared.option_start, 0, prepared)
             )
             for text, tokens in prepared.options.items()
         }

@@ -33,7 +33,7 @@ MOST_ENUMERATED = 1000  # values of a range or a pattern that are listed to keep
 
 
 class Emitter(ABC):
-    """With `closes`, an object that names some properties has no others, unless its schema speaks of them."""
+    """With `closes`, objects take only the keys that their schemas mention: see `closing`."""
 
     def __init__(self, logic: Solver, notation: Notation, *, any_order: bool, closes: bool = False) -> None:
         self.logic = logic
@@ -56,7 +56,7 @@ class Emitter(ABC):
 
     def named_key(self, name: str) -> Expression:
         forms = [form.listed(name) for form in self.notation.keys]
-        if self.closes and forms == [NOTHING]:
+        if forms == [NOTHING]:
             problem = f"has the name {name[:60]!r}, which this model's format has no way to write"
             raise self.logic.document.error(self.logic.focus.raw, "properties", problem)
         return one_of(forms)

@@ -14,15 +14,19 @@ _DIGITS = {
 }
 DIGIT, NONZERO = _DIGITS[0, 9], _DIGITS[1, 9]
 
-_START, _WHOLE, _FRACTION = range(3)  # the last two: free of both bounds, before and inside the fraction
+# A model that loops on a fraction's digits has to move on after this many, not counting those of a bound.
+MOST_FRACTION_DIGITS = 100
+
+_START, _WHOLE, _FRACTION, _END = range(4)  # the middle two: free of both bounds, before and in the fraction
 
 
 def magnitudes(low: str, high: str | None, *, fractions: bool, most_digits: int | None) -> Graph:
     """Return the numbers from `low` to `high`, which are in plain decimal notation and in order.
 
-    With no `high`, there are at most `most_digits` digits before the point.
+    With no `high`, there are at most `most_digits` digits before the point. If `most_digits` is None, the
+    digits on neither side of the point are bounded, and the caller bounds the whole text.
     """
-    builder = _Builder(fractions)
+    builder = _Builder(fractions, is_bounded=most_digits is not None)
     low_whole, _, low_fraction = low.partition(".")
     high_whole, _, high_fraction = (high or "").partition(".")
     low_digits, high_digits = low_whole + low_fraction, high_whole + high_fraction
@@ -40,14 +44,18 @@ def magnitudes(low: str, high: str | None, *, fractions: bool, most_digits: int 
 
 
 class _Builder:
-    def __init__(self, fractions: bool) -> None:
-        self.fractions = fractions
+    def __init__(self, fractions: bool, is_bounded: bool) -> None:
+        self.fractions, self.is_bounded = fractions, is_bounded
         self.edges: list[list[tuple[Expression, int]]] = [[], []]
         self.accepting = [_WHOLE]
         if fractions:
             self.edges[_WHOLE].append((Concat((".", DIGIT)), _FRACTION))
-            self.edges.append([(DIGIT, _FRACTION)])
-            self.accepting.append(_FRACTION)
+            self.edges += [[(self.more(DIGIT), _END)], []]
+            self.accepting.append(_END)
+
+    def more(self, digit: Expression) -> Expression:
+        """Return the rest of a fraction, after its first free digit."""
+        return Repeat(digit, 0, MOST_FRACTION_DIGITS - 1 if self.is_bounded else None)
 
     def _new_state(self) -> int:
         self.edges.append([])
@@ -65,6 +73,9 @@ class _Builder:
             state = states[key]
             if place >= whole and not at_low:
                 self.accepting.append(state)
+            if place == last_place and self.fractions:  # it equals the upper bound, so only zeros follow
+                self.edges[state].append((self.more("0"), _END))
+                continue
             if place == whole:
                 if not self.fractions:
                     continue

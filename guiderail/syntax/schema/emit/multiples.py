@@ -62,7 +62,7 @@ def _with_point(value: Fraction) -> Expression:
     digits = str(int(value * 10**places)).rjust(places + 1, "0")
     if len(digits.strip("0")) > FLOAT_DIGITS:
         return Either(())
-    return Concat((f"{digits[:-places]}.{digits[-places:]}", Repeat("0")))
+    return Concat((f"{digits[:-places]}.{digits[-places:]}", Repeat("0", 0, FLOAT_DIGITS)))
 
 
 @lru_cache(maxsize=64)

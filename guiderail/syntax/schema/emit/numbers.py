@@ -19,7 +19,7 @@ from guiderail.automata.charset import CharSet
 from guiderail.automata.expression import NOTHING, Concat, Either, Expression, Graph, Repeat, Rule
 from guiderail.limits import Limits
 from guiderail.syntax.schema.cases import Bound, NumberCase
-from guiderail.syntax.schema.emit.magnitudes import DIGIT, NONZERO, magnitudes
+from guiderail.syntax.schema.emit.magnitudes import DIGIT, MOST_FRACTION_DIGITS, NONZERO, magnitudes
 from guiderail.syntax.schema.emit.multiples import multiples
 from guiderail.syntax.schema.patterns import Patterns
 from guiderail.syntax.schema.scalars import common_step, exact, multipliers
@@ -34,7 +34,7 @@ _PLAIN_EXPONENTS = range(-4, 16)  # where `repr` writes no exponent
 
 _E = CharSet.of("eE")
 _MINUS, _PLUS, _ZERO = Repeat("-", 0, 1), Repeat("+", 0, 1), Repeat("0", 0, 1)
-_FRACTION = Repeat(Concat((".", Repeat(DIGIT, 1))), 0, 1)
+_FRACTION = Repeat(Concat((".", Repeat(DIGIT, 1, MOST_FRACTION_DIGITS))), 0, 1)
 _WHOLE = Either(("0", Concat((NONZERO, Repeat(DIGIT, 0, MOST_DIGITS - 1)))))
 _SIGNED_E = Concat((_E, Repeat(CharSet.of("+-"), 0, 1)))
 _LONG_EXPONENT = magnitudes("100", str(_WIDEST_EXPONENT), fractions=False, most_digits=None)
@@ -118,7 +118,7 @@ def _integers(low: float, low_side: int, high: float, high_side: int, may_have_p
     whole = _signed(first, last, 0, _whole_magnitudes)
     if may_have_point:
         exact_range = _signed(max(first, -(2**53)), min(last, 2**53), 0, _whole_magnitudes)
-        whole = Either((whole, Concat((exact_range, ".", Repeat("0", 1)))))
+        whole = Either((whole, Concat((exact_range, ".", Repeat("0", 1, MOST_FRACTION_DIGITS)))))
     return Rule(whole, "integer")
 
 

@@ -1,4 +1,7 @@
-"""An object case as an expression: its named members in order and then its others, or all in any order.
+"""An object case as an expression.
+
+A member may come once every required member before it has. So required members keep the schema's order, and
+an optional one that a model passes over can still be written later. With `any_order`, no member waits.
 
 `json.loads` keeps the last of two members with one key. So a named key is never among the others, others
 count toward `minProperties` only where their keys surely differ, and none follows a member that escapes an
@@ -10,7 +13,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from enum import Enum, auto
 from functools import cached_property
-from itertools import islice
+from itertools import islice, takewhile
 from math import inf
 from string import ascii_lowercase, digits
 from typing import NamedTuple
@@ -44,10 +47,8 @@ def emit_object(case: ObjectCase, emitter: Emitter) -> Expression:
             if isinstance(key, StringCase) and key.is_quote:
                 raise emitter.logic.refusal(key, "x-quote", "is for values, and cannot be enforced on keys")
     layout = _Layout(Members(case, emitter.logic), emitter)
-    if case.minus or layout.least or case.most != inf:
-        members = layout.unordered_ways() if emitter.any_order else layout.diagram()
-    else:
-        members = layout.unordered() if emitter.any_order else layout.in_order()
+    is_plain = not (case.minus or layout.least) and case.most == inf
+    members = layout.plain() if is_plain else layout.unordered_ways()
     return Concat((emitter.marks.open_object, members, emitter.marks.close_object))
 
 
@@ -106,52 +107,27 @@ class _Layout:
         other = self._any_other()
         return other and Rule(other)
 
-    def in_order(self) -> Expression:
-        """With no exclusions and no counts. Members before the last required one bring their own commas."""
-        comma, required = self.emitter.marks.comma, self.case.required
-        head: list[Expression] = []
-        edges: list[list[tuple[Expression, int]]] = []
-        accepting = []
-        awaited = len(required)
-        for name, value in zip(self.members.names, self.members.values, strict=True):
-            is_required = name in required
-            if value is NO_VALUE and not is_required:
-                continue
-            parts = self._parts(name, value)
-            awaited -= is_required
-            state = len(edges)
-            if is_required and not edges:
-                head += (*parts, comma) if awaited else parts
-                if not awaited:
-                    edges.append([(comma, 1)])
-                    accepting.append(0)
-                continue
-            following = state + (1 if awaited else 2)
-            member = Concat((*parts, comma) if awaited else parts)
-            edges.append([(member, state + 1)] if is_required else [(member, state + 1), ("", following)])
-            if not awaited:
-                edges.append([(comma, following)])
-                accepting.append(state + 1)
-        other = self._any_other()
-        if other is not None:
-            edges += [[(other, len(edges) + 1)], [(comma, len(edges))]]
-            accepting.append(len(edges) - 1)
-        elif head and len(edges) == 1:
-            return Concat(head)
-        else:
-            edges.append([])
-        graph = Graph(edges, accepting)
-        return Concat((*head, graph)) if required else Either(("", graph))
+    def _presence(self, name: str) -> Presence:
+        if name not in self.case.required:
+            return Presence.OPTIONAL
+        return Presence.REQUIRED if self.emitter.any_order else Presence.LEADING
 
-    def unordered(self) -> Expression:
-        """With no exclusions and no counts."""
+    def plain(self) -> Expression:
+        """With no exclusions and no counts. The first members need no set while their order is fixed."""
+        comma = self.emitter.marks.comma
         members: list[Member] = [
-            (Concat(self._parts(name, value)), Presence(name in self.case.required))
+            (Concat(self._parts(name, value)), self._presence(name))
             for name, value in zip(self.members.names, self.members.values, strict=True)
+            if value is not NO_VALUE or name in self.case.required
         ]
         if (other := self._any_other()) is not None:
             members.append((other, Presence.REPEATABLE))
-        return Unordered(members, self.emitter.marks.comma)
+        fixed = [*takewhile(lambda member: member[1] is Presence.LEADING, members)]
+        if len(fixed) == len(members):
+            return Concat([part for member, _ in fixed for part in (comma, member)][1:])
+        head = fixed[:-1]  # the last stays in the set, so that a member follows each of these commas
+        parts = [part for member, _ in head for part in (member, comma)]
+        return Concat((*parts, Unordered(members[len(head) :], comma)))
 
     def diagram(self) -> Expression:
         """In order, remembering the live exclusions and the count."""
@@ -241,7 +217,7 @@ class _Layout:
         options = [] if is_whole else [self.diagram()]
         other = self._shared_other
         for named, live in paths[:MOST_UNORDERED_WAYS]:
-            lacking = self.least - sum(presence is Presence.REQUIRED for _, presence in named)
+            lacking = self.least - sum(presence is not Presence.OPTIONAL for _, presence in named)
             tails: list[list[Member]] = [[]]
             if other is not None:
                 tails = self._distinct_others if lacking > 1 else [[(other, Presence.REPEATABLE)]]
@@ -257,7 +233,7 @@ class _Layout:
     def _free_members(self) -> list[Member]:
         """Each named member, as it is once no exclusion is live."""
         return [
-            (self._named(place, value), Presence(name in self.case.required))
+            (self._named(place, value), self._presence(name))
             for place, (name, value) in enumerate(zip(self.members.names, self.members.values, strict=True))
         ]
 
@@ -279,5 +255,7 @@ class _Layout:
                 member = [self._named(place, value) for value in values if value is not None]
                 path = named if len(ways) == 1 else list(named)
                 if member:
-                    path.append((Either(member), Presence(None not in values)))
+                    presence = self._presence(self.members.names[place])
+                    is_needed = presence is Presence.OPTIONAL and None not in values
+                    path.append((Either(member), Presence.REQUIRED if is_needed else presence))
                 pending.append((place + 1, left, path))

@@ -18,13 +18,14 @@ from guiderail.syntax.schema.cases import (
     ScalarCase,
     StringCase,
 )
+from guiderail.syntax.schema.closing import all_closed
 from guiderail.syntax.schema.emit.arrays import emit_array
 from guiderail.syntax.schema.emit.emitter import Emitter
 from guiderail.syntax.schema.emit.forms import Form
 from guiderail.syntax.schema.emit.numbers import emit_number, number_texts
 from guiderail.syntax.schema.emit.objects import emit_object
 from guiderail.syntax.schema.emit.quotes import emit_quote
-from guiderail.syntax.schema.objects import closed, without_counts
+from guiderail.syntax.schema.objects import without_counts
 
 
 class ValueEmitter(Emitter):
@@ -34,6 +35,7 @@ class ValueEmitter(Emitter):
     def _union(self, cases: Sequence[Case]) -> Expression:
         logic = self.logic
         options: list[Expression] = []
+        objects: list[ObjectCase] = []
         for case in cases:
             for flat in logic.flatten(case):
                 if isinstance(flat, ScalarCase):
@@ -42,16 +44,19 @@ class ValueEmitter(Emitter):
                 elif flat is ALL_OBJECTS or flat is ALL_ARRAYS:
                     options.append(self._emitted[TYPE_SCHEMAS["object" if flat is ALL_OBJECTS else "array"]])
                 elif isinstance(flat, ObjectCase):
-                    options += self.objects(flat)
+                    objects.append(flat)
                 elif isinstance(flat, ArrayCase):
                     options += [emit_array(piece, self) for piece in arrays.pieces(flat, logic) if piece.sure]
+        if objects:
+            options += self.objects(all_closed(objects, logic) if self.closes else objects)
         return options[0] if len(options) == 1 else Either(list(dict.fromkeys(options)))
 
-    def objects(self, case: ObjectCase, *, even_if_bare: bool = False) -> list[Expression]:
-        """Emit a flat case. One that names no property is closed only if `even_if_bare`."""
-        case = closed(case, even_if_bare=even_if_bare) if self.closes else case
+    def objects(self, cases: Sequence[ObjectCase]) -> list[Expression]:
+        """Emit flat cases, with the keys that they have."""
         return [
-            emit_object(piece, self) for piece in (without_counts(case, self.logic) if case.minus else [case])
+            emit_object(piece, self)
+            for case in cases
+            for piece in (without_counts(case, self.logic) if case.minus else [case])
         ]
 
     def _scalars(self, case: ScalarCase) -> Sequence[Expression]:

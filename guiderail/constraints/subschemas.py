@@ -1,4 +1,4 @@
-"""A type's JSON Schema as `ask` enforces it."""
+"""Quick looks at a JSON Schema's usual parts, for prompts and for `ask`. The compiler reads it in full."""
 
 from __future__ import annotations
 
@@ -9,11 +9,9 @@ from urllib.parse import unquote
 
 Schema = dict[str, Any]
 
-ANSWER = "answer"
 _MAPS = "properties", "$defs", "definitions"
 _NESTED = "items", "prefixItems", "additionalProperties", "anyOf", "oneOf"
 _UNIONS = "anyOf", "oneOf", "$ref"
-# With any of these, one subschema does not say by itself which keys an object may have, or may lack.
 _TANGLING = {
     *("allOf", "not", "if", "contains", "patternProperties", "minProperties", "unevaluatedProperties"),
     *("dependencies", "dependentRequired", "dependentSchemas", "$dynamicRef", "$recursiveRef"),
@@ -51,11 +49,13 @@ def optional_keys(part: Schema) -> set[str]:
 
 def is_nullable(part: Schema) -> bool:
     kinds = part.get("type")
+    if part.get("nullable") is True:
+        return True
     return "null" in (kinds if isinstance(kinds, list) else [kinds]) and not {"enum", "const"} & part.keys()
 
 
 def is_plain(schema: Any) -> bool:
-    """Whether closing its objects, or leaving out an optional key, can never make a value invalid."""
+    """Whether each subschema says by itself which keys an object may have, and which it may lack."""
 
     def is_tangled(part: Schema) -> bool:
         is_union = not part.keys().isdisjoint(_UNIONS)
@@ -69,32 +69,6 @@ def is_plain(schema: Any) -> bool:
         )
 
     return not any(map(is_tangled, parts(schema)))
-
-
-def closed(schema: Any) -> Any:
-    """Forbid undeclared keys, wherever the schema is silent on them."""
-    if not is_plain(schema):
-        return schema
-    return mapped(
-        schema, lambda part: part | {"additionalProperties": False} | part if "properties" in part else part
-    )
-
-
-def wrapped(schema: Any) -> Schema | None:
-    """Return the schema as an object's one property, or None if it is a record's or cannot be moved."""
-    if not isinstance(schema, dict):
-        return None
-    is_object = any("properties" in each for each in branches(schema, schema))
-    references = [str(part["$ref"]) for part in parts(schema) if "$ref" in part]
-    may_move = all(each.startswith(("#/$defs/", "#/definitions/")) for each in references) and is_plain(
-        schema
-    )
-    if is_object or not may_move or {"json_schema", "schema", "function", "parameters"} & schema.keys():
-        return None
-    kept = {key: schema[key] for key in ("$schema", "$id", "$defs", "definitions") if key in schema}
-    value = {key: each for key, each in schema.items() if key not in kept}
-    outer = {"type": "object", "properties": {ANSWER: value}, "required": [ANSWER]}
-    return outer | {"additionalProperties": False} | kept
 
 
 def branches(schema: Any, root: Any) -> Iterator[Schema]:

@@ -1,0 +1,66 @@
+"""What a chat is told about its answer's schema."""
+
+import json
+
+import pytest
+from pydantic import BaseModel, Field
+
+from guiderail import JsonSchema, Regex
+from guiderail.replies.tools import read_offer
+from sampler_service.core.errors import RequestError
+from sampler_service.core.request import Message, Request
+from sampler_service.text.schema_prompt import Notes, notes_for
+
+
+class Order(BaseModel):
+    buyer: str = Field(description="Who paid, né")
+    count: int | None = Field(None, description="How many")
+
+
+def notes(*texts, constraint=JsonSchema(Order), **fields):  # noqa: B008
+    messages = tuple(Message("user", text) for text in texts or ["Hi"])
+    return notes_for(Request(messages=messages, constraint=constraint, **fields))
+
+
+def test_the_model_is_told_the_fields_but_not_in_a_form_to_copy():
+    system = notes(schema_description="An order.").system
+    assert system.startswith("An order.\nbuyer means: Who paid, né\n")
+    assert json.loads(system.rpartition("\n")[2])["properties"] == {
+        "buyer": {"type": "string"},
+        "count": {"type": ["integer", "null"], "description": "How many"},
+    }
+
+
+@pytest.mark.parametrize(
+    "write",
+    [json.dumps, repr, lambda schema: json.dumps(schema, indent=2, sort_keys=True, ensure_ascii=False)],
+)
+def test_a_chat_that_has_the_schema_is_not_told_again(write):
+    schema = Order.model_json_schema()
+    strict = JsonSchema(schema | {"additionalProperties": False, "title": "Another"})
+    assert notes("Hi", f"Follow this: {write(schema)}", constraint=strict) == Notes()
+    assert notes(f"Follow this: {write(schema)}", schema_in_prompt=True).system
+    del schema["properties"]["count"]["description"]
+    assert notes(f"Follow this: {write(schema)}").system
+
+
+def test_nothing_is_added_where_no_schema_shapes_the_reply():
+    tools = [{"name": "now"}]
+    assert notes(offer=read_offer(tools)).system
+    assert notes(offer=read_offer(tools, "required")) == notes(schema_in_prompt=False) == Notes()
+    assert (
+        notes(constraint=Regex("a"))
+        == notes_for(Request(prompt="Hi", constraint=JsonSchema(Order)))
+        == Notes()
+    )
+    assert notes("Reply in JSON.", constraint=JsonSchema({"type": "object"})) == Notes()
+
+
+def test_the_schema_reaches_the_prompt_and_a_refusal_for_its_length_says_so(rig):
+    chat = (Message("system", "Be brief."), Message("user", "Hi"))
+    prompt = rig.preparer.prepare(Request(messages=chat, constraint=JsonSchema(Order))).prompt
+    assert "Be brief.\n\nbuyer means: Who paid" in rig.model.vocabulary.decode(prompt).decode()
+    long = JsonSchema({"type": "boolean", "description": "word " * 2000})
+    with pytest.raises(RequestError, match=r"max_context.*schema_in_prompt"):
+        rig.one(None, long, messages=chat)
+    assert rig.one(None, long, messages=chat, schema_in_prompt=False).text in ("true", "false")
