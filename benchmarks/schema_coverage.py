@@ -1,8 +1,8 @@
 """Replay MaskBench's schemas token by token, and rank the causes of the misses.
 
-Schemas are read with `exact=True`, as their instances were judged by the standard. A schema is right when it compiles, every valid instance passes and every invalid one is stopped. Each token
-is looked up in the mask before the cursor takes it. Exits with 1 if an invalid instance passes or anything
-crashes.
+A schema is right when it compiles, every valid instance passes and every invalid one is stopped. Each token
+is looked up in the mask before the cursor takes it. Schemas are read with `exact=True`, as the standard
+judged their instances. Exits with 1 if an invalid instance passes or anything crashes.
 
     python benchmarks/schema_coverage.py CORPUS/maskbench_quarter.jsonl.gz [--any-order]
 """

@@ -44,6 +44,9 @@ class Prepared:
     free_mask: MaskWords  # for free text, every id that the tokenizer has: not the logits' padding
     endless_mask: MaskWords  # the same, less those that would end the text
     shape: Shape
+    answer_starts: (
+        MaskWords | None
+    )  # the answer's first tokens, if a wish for prose is to choose it over a call
     shown_ids: Container[int]  # the special tokens that are part of the text
     options: dict[str, list[int]]  # for a choice's probabilities: the prompt and then each option
     option_start: int  # where an option's own tokens start in those

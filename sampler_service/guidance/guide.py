@@ -12,7 +12,8 @@ wait has it in two halves: `find_move`, which changes nothing and can run on any
 
 A limit never changes a mask: it cuts the reply off. Even under `finish_in_budget`, the model chooses as if
 there were no limit, until it first chooses a token that does not fit. `take` then refuses that token, and
-from there on the masks are the budget's.
+from there on the masks are the budget's. In the same way, a model that has a tool's result chooses freely how
+to begin. If it chooses prose, `take` refuses that and leaves it the answer's tokens, and not a call's.
 """
 
 from __future__ import annotations
@@ -74,6 +75,8 @@ class Guide:
         self._wrote_eos = False
         self._forced = 0
         self._fitting: MaskWords | None = None
+        self._behind_free: MaskWords | None = None  # the cursor's mask, while the model chooses how to begin
+        self._is_beginning = False  # from then until it has begun
         # A caller who asks for a whole match within the budget gets one, even from a model that loops.
         self._loops = Loops(prepared) if request.stop_loops and (budget is None or index is None) else None
         self._is_repeating = False
@@ -82,21 +85,26 @@ class Guide:
         else:
             self.mask, self._fitting = self.healing.allowed, self.healing.fitting
 
-    def fits(self, token: int) -> bool:
-        """Whether the budget allows a token from `mask`."""
-        return self._fitting is None or has_token(self._fitting, token)
+    @property
+    def has_own_mask(self) -> bool:
+        """Whether `mask` is one that no cursor would give, so that an engine must be handed it."""
+        return self.healing is not None or self._is_beginning
+
+    def refuses(self, token: int) -> bool:
+        """Whether `take` would narrow `mask` in place of taking this token from it."""
+        return any(
+            mask is not None and not has_token(mask, token) for mask in (self._behind_free, self._fitting)
+        )
 
     def take(self, token: int, score: TokenScore | None = None) -> list[int]:
-        """Go on by a token from `mask`. Return it if the model is to read it.
+        """Go on by a token from `mask`, and return it if the model is to read it.
 
-        If the token does not fit the budget, `mask` is narrowed instead, and another token is due.
+        If it `refuses` the token, another is due.
         """
-        if self._fitting is not None and not self.fits(token):
-            if self._transcript.room > 0:
-                self.mask, self._fitting, self.is_narrowed = self._fitting, None, True
-            else:
-                self._run_out()
+        if self.refuses(token):
+            self._narrow(token)
             return []
+        self._behind_free, self._is_beginning = None, False
         is_eos = token in self._prepared.vocabulary.eos_ids
         if self._drafter and not self.healing:
             self._drafter.learn(self._spot, token, self.mask)
@@ -188,6 +196,8 @@ class Guide:
             self._run_out()
         else:
             self.mask, self._fitting = move.mask, move.fitting
+            if self._prepared.answer_starts is not None and transcript.is_at_answer_start:
+                self.mask, self._behind_free, self._is_beginning = self._prepared.free_mask, move.mask, True
 
     @property
     def _is_complete(self) -> bool:
@@ -223,6 +233,16 @@ class Guide:
             self._finish(FinishReason.LENGTH, "stop_loops")
         else:
             self.mask = prepared.free_mask if may_end else prepared.endless_mask
+
+    def _narrow(self, refused: int) -> None:
+        mask, answer_starts = self._behind_free, self._prepared.answer_starts
+        self._behind_free = None
+        if mask is not None and answer_starts is not None and not has_token(mask, refused):
+            self.mask = mask & answer_starts if (mask & answer_starts).any() else mask
+        elif self._fitting is not None and self._transcript.room > 0:
+            self.mask, self._fitting, self.is_narrowed = self._fitting, None, True
+        else:
+            self._run_out()
 
     def _run_out(self) -> None:
         """End a guided reply that has no room left, and could have gone on."""

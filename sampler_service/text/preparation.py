@@ -60,6 +60,7 @@ class Preparer:
         self._check_ids(request)
         index = None if request.constraint is None else self._indexes.open(request.constraint)
         shaper = Shaper(self.chat, self.tokenizer, request, index)
+        answer_starts = shaper.answer_starts()
         if shaper.has_calls:
             index = self._indexes.open(shaper.calls())
         text = self.chat.render(request, shaper.shown_tools) if request.messages else request.prompt
@@ -82,6 +83,7 @@ class Preparer:
             free_mask=self._free_mask,
             endless_mask=self._free_mask & ~ending,
             shape=shaped.shape,
+            answer_starts=answer_starts,
             shown_ids=shown_ids,
             options=self._encode_options(request, prompt, option_start),
             option_start=option_start,

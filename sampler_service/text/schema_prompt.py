@@ -1,7 +1,7 @@
 """What the model is told about the schema of its answer. A mask alone tells it nothing of what a key means.
 
 The schema goes in the system's turn, where all the prompts of a batch share its cache. Small models copy a
-schema's words back as values. So titles are left out, and a free string's description comes before the
+schema's words back as values. So titles are left out, and a free string's description comes after the
 schema, in a plain line. Other descriptions are better heeded where they stand. `benchmarks.accuracy` chose
 this wording.
 """
@@ -18,6 +18,7 @@ from guiderail.constraints.subschemas import Schema
 from sampler_service.core.request import Request
 
 _FORM = "Reply with JSON that is valid under this JSON Schema."
+_FORM_BESIDE_TOOLS = "Give your final answer as JSON that is valid under this JSON Schema."
 _FORM_AFTER_REASONS = "Work the answer out in your own words. It is then to be given under this JSON Schema."
 _OMISSIONS, _NULLS = " Leave out what is not known.", " Use null for what is not known."
 _UNSHOWN = "title", "$schema", "$id", "$comment", "discriminator", "x-quote"
@@ -41,7 +42,7 @@ def notes_for(request: Request) -> Notes:
     schema = parse_json(constraint.text)
     if request.offer.is_required or (not is_asked and _is_in_chat(schema, request)):
         return Notes()
-    notes = _notes_on(schema, reasons=request.reasoning is not None)
+    notes = _notes_on(schema, reasons=request.reasoning is not None, has_tools=bool(request.offer.names))
     system = "\n".join(filter(None, [request.schema_description, notes.system]))
     return notes._replace(system=system.encode(errors="backslashreplace").decode())  # of a lone surrogate
 
@@ -63,7 +64,7 @@ def _is_in_chat(schema: Any, request: Request) -> bool:
     return any("{" in text and any(words <= set(_words(text)) for words in spellings) for text in texts)
 
 
-def _notes_on(schema: Any, *, reasons: bool) -> Notes:
+def _notes_on(schema: Any, *, reasons: bool, has_tools: bool) -> Notes:
     if _says_nothing(schema):
         return Notes() if reasons else Notes("Reply in JSON.")
     shown, meanings = subschemas.mapped(schema, _trimmed), dict[str, None]()
@@ -71,15 +72,18 @@ def _notes_on(schema: Any, *, reasons: bool) -> Notes:
     for part in parts:
         for name, each in _properties(part).items():
             if _is_free_string(each) and (meaning := each.pop("description", None)):
-                meanings[f"{name} means: {meaning}\n"] = None
-    legend, text = "".join(meanings) + "\n" * bool(meanings), json.dumps(shown, ensure_ascii=False)
+                meanings[f"\n{name} means: {meaning}"] = None
+    text = json.dumps(shown, ensure_ascii=False) + "".join(meanings)
     key, value = _sole_member(shown)
-    if reasons and value.keys() == {"type"} and not legend:
+    if reasons and value.keys() == {"type"} and not meanings:
         return Notes()  # so the model answers just as it would unguided
     if reasons:
-        return Notes(f"{legend}{_FORM_AFTER_REASONS}\n{text}", "Think step by step.")
+        return Notes(f"{_FORM_AFTER_REASONS}\n{text}", "Think step by step.")
     unknowns = _NULLS * any(map(subschemas.is_nullable, parts))
-    system = f"{legend}{_FORM}{_OMISSIONS if any(map(subschemas.optional_keys, parts)) else unknowns}\n{text}"
+    unknowns = _OMISSIONS if any(map(subschemas.optional_keys, parts)) else unknowns
+    if has_tools:  # a note in the user's turn would talk the model out of its calls
+        return Notes(f"{_FORM_BESIDE_TOOLS}{unknowns}\n{text}")
+    system = f"{_FORM}{unknowns}\n{text}"
     if any("enum" in each for each in subschemas.branches(value, shown)):
         return Notes(system, f'Reply in JSON, with the best option under the key "{key}".')
     if value.get("format") in _SPELLINGS.values():

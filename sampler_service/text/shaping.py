@@ -12,9 +12,12 @@ from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from guiderail.constraints import Constraint, JsonSchema, ShapedReply, StructuralTag
 from guiderail.constraints.serialization import source_of
 from guiderail.index.index import Index
+from guiderail.index.mask import MaskWords, word_count
 from guiderail.replies.format import ReplyFormat
 from guiderail.replies.offered import calls_or_answer, may_start_with
 from guiderail.replies.shape import Shape
@@ -61,6 +64,20 @@ class Shaper:
         constraint = self._request.constraint
         answer = None if constraint is None or self._answer is None else (constraint, self._answer)
         return calls_or_answer(self._format, self._offer, answer)
+
+    def answer_starts(self) -> MaskWords | None:
+        """Return the answer's first tokens, if the model has a tool's result and may now answer or call again.
+
+        A model that has what it needs often wants to answer in prose. The mask would remove that, and leave a
+        repeated call likelier than the answer, though the model wanted neither. So `Guide` takes prose as a
+        choice of the answer. Before any result it does not, as prose may then announce a call.
+        """
+        messages, has_choice = self._request.messages, self.has_calls and not self._offer.is_required
+        if self._answer is None or not has_choice or messages[-1].role != "tool" or self._format.text_opens:
+            return None
+        mask = np.empty(word_count(len(self._tokenizer.vocabulary)), np.int32)
+        self._answer.start().fill_mask(mask)
+        return mask
 
     def around(self, prompt: str) -> Shaped:
         request, format = self._request, self._format

@@ -77,6 +77,11 @@ class Transcript:
         return "max_context" if self.length >= budget.context else "max_output_tokens"
 
     @property
+    def is_at_answer_start(self) -> bool:
+        """Whether nothing has been written but any whole thought."""
+        return self._characters == (self._reader.answer_start or 0) and not self._reader.in_thought
+
+    @property
     def is_in_counted_thought(self) -> bool:
         """Whether a thought is open that will be closed at a count, if the model does not close it."""
         return self._reader.in_thought and self._thought_limit is not None

@@ -186,3 +186,19 @@ def test_nullable_arguments_may_be_null_where_values_have_no_quotes(scripted):
     text = written("qwen3_5_think", [("plan", {"days": None})])
     result = scripted("qwen3_5_think").wanting(text, None, [{"name": "plan", "parameters": parameters}])
     assert calls_of(result) == [("plan", {"days": None})]
+
+
+@pytest.mark.parametrize("family", ["qwen2_5", "qwen3_5_think"])
+def test_after_a_result_a_wish_for_prose_is_an_answer_and_a_wish_to_call_is_a_call(scripted, family):
+    rig, call = scripted(family), ToolCall(OSLO[0], json.dumps(OSLO[1]), "c")
+    chat = (
+        Message("user", "Rain?"),
+        Message("assistant", "", (call,)),
+        Message("tool", "Dry.", tool_call_id="c"),
+    )
+    # A call is far likelier than the answer, but far less likely than prose.
+    bias = ((rig.tokenizer.convert_tokens_to_ids("{"), -100),)
+    options = {"messages": chat, "logit_bias": bias, "finish_in_budget": True, "max_tokens": 200}
+    answered = rig.wanting(written(family, [], "It is dry."), JsonSchema(RAIN), WEATHER, **options)
+    assert (answered.calls, json.loads(answered.text).keys()) == ((), {"rain"})
+    assert calls_of(rig.wanting(written(family, [OSLO]), JsonSchema(RAIN), WEATHER, messages=chat)) == [OSLO]

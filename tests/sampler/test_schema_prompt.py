@@ -24,8 +24,9 @@ def notes(*texts, constraint=JsonSchema(Order), **fields):  # noqa: B008
 
 def test_the_model_is_told_the_fields_but_not_in_a_form_to_copy():
     system = notes(schema_description="An order.").system
-    assert system.startswith("An order.\nbuyer means: Who paid, né\n")
-    assert json.loads(system.rpartition("\n")[2])["properties"] == {
+    description, _, schema, meaning = system.splitlines()
+    assert (description, meaning) == ("An order.", "buyer means: Who paid, né")
+    assert json.loads(schema)["properties"] == {
         "buyer": {"type": "string"},
         "count": {"type": ["integer", "null"], "description": "How many"},
     }
@@ -59,7 +60,7 @@ def test_nothing_is_added_where_no_schema_shapes_the_reply():
 def test_the_schema_reaches_the_prompt_and_a_refusal_for_its_length_says_so(rig):
     chat = (Message("system", "Be brief."), Message("user", "Hi"))
     prompt = rig.preparer.prepare(Request(messages=chat, constraint=JsonSchema(Order))).prompt
-    assert "Be brief.\n\nbuyer means: Who paid" in rig.model.vocabulary.decode(prompt).decode()
+    assert "Be brief.\n\nReply with JSON" in rig.model.vocabulary.decode(prompt).decode()
     long = JsonSchema({"type": "boolean", "description": "word " * 2000})
     with pytest.raises(RequestError, match=r"max_context.*schema_in_prompt"):
         rig.one(None, long, messages=chat)

@@ -2,7 +2,7 @@
 
 vLLM's engine core masks each step with a cursor of its own. The sample's guide follows here, so it checks
 every token, and it decides what the text is and when it ends. Where it takes a turn that the engine cannot
-(after a healed token, at the end of reasoning, or when `finish_in_budget` first refuses a token), a new
+(around a mask of its own, at the end of reasoning, or when `finish_in_budget` first refuses a token), a new
 request goes on from there, and finds the tokens so far in vLLM's prefix cache.
 """
 
@@ -62,7 +62,7 @@ class Sample:
     async def _go_on(self, stream: Stream) -> None:
         """Make one request, and follow it for as long as the guide does."""
         prompt, taken = prompt_for(self._tokens, self._prepared.request), len(self._taken)
-        is_healing = self._guide.healing is not None
+        has_own_mask = self._guide.has_own_mask
         priority = self._number if self._engine.vllm_config.scheduler_config.policy == "priority" else 0
         outputs = self._engine.generate(prompt, self._sampling_params(), uuid4().hex, priority=priority)
         async with aclosing(outputs):
@@ -77,14 +77,15 @@ class Sample:
                         return
                 if self._masked_logprobs is None:
                     stream.send(self._transcript.flush())
-        if len(self._taken) == taken and not is_healing:
+        if len(self._taken) == taken and not has_own_mask:
             raise GenerationError("vLLM ended the request with no token")
 
     async def _take(self, token: int, logprobs: Any) -> bool:
         """Return whether the guide goes on as the engine will."""
         guide, room, healing = self._guide, self._transcript.room, self._guide.healing
-        if not guide.fits(token):
-            guide.take(token)  # which refuses it
+        had_own_mask = guide.has_own_mask
+        if guide.refuses(token):
+            guide.take(token)
             return False
         score = None
         if logprobs is not None and self._masked_logprobs is None:
@@ -100,7 +101,8 @@ class Sample:
                 guide.apply(guide.find_move(_BRIEF_SECONDS))
         except TooSlow:
             await asyncio.to_thread(guide.move)
-        return bool(read) and not guide.is_done and healing is None and self._transcript.room == room - 1
+        is_plain = not (had_own_mask or guide.has_own_mask or guide.is_done)
+        return bool(read) and is_plain and self._transcript.room == room - 1
 
     def _sampling_params(self) -> Any:
         vllm, prepared, room = import_module("vllm.sampling_params"), self._prepared, self._transcript.room
@@ -111,7 +113,7 @@ class Sample:
                 self._engine.model_config.max_model_len - len(self._tokens),
             )
         }
-        if self._guide.healing is not None:
+        if self._guide.has_own_mask:
             limits = {"max_tokens": 1, "extra_args": {KEY: self._guide.mask.tobytes()}}
         elif prepared.index is not None:
             start = Start.of(prepared.index, self._taken, room if self._guide.is_narrowed else None)
