@@ -104,6 +104,10 @@ def _sole_member(schema: Any) -> tuple[str, Schema]:
     return "", {}
 
 
+def _may_be_null(part: Any) -> bool:
+    return any(map(subschemas.is_nullable, subschemas.branches(part, None)))
+
+
 def _is_free_string(part: Any) -> bool:
     is_string = isinstance(part, dict) and part.get("type") in ("string", ["string", "null"])
     return is_string and "enum" not in part
@@ -128,6 +132,13 @@ def _trimmed(part: Schema) -> Schema:
         del kept["enum"]
     if str(kept.get("format")) in _SPELLINGS:
         kept["format"] = _SPELLINGS[kept["format"]]
+    properties, required = _properties(kept), kept.get("required")
+    if len(properties) > 1 and isinstance(required, list):
+        # OpenAI's strict schemas write an optional field as a required one that may be null. A model that is
+        # told that a field is required invents a value for it.
+        kept["required"] = [name for name in required if not _may_be_null(properties.get(str(name)))]
+        if not kept["required"]:
+            del kept["required"]
     match kept:
         case {"anyOf": [{"type": str(kind), **only}, {"type": "null"}], **rest} if "enum" not in only:
             return {"type": [kind, "null"], **only, **rest}  # type: ignore[dict-item]

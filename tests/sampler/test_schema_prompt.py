@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from openai.lib._pydantic import to_strict_json_schema
 from pydantic import BaseModel, Field
 
 from guiderail import JsonSchema, Regex
@@ -65,3 +66,7 @@ def test_the_schema_reaches_the_prompt_and_a_refusal_for_its_length_says_so(rig)
     with pytest.raises(RequestError, match=r"max_context.*schema_in_prompt"):
         rig.one(None, long, messages=chat)
     assert rig.one(None, long, messages=chat, schema_in_prompt=False).text in ("true", "false")
+
+
+def test_a_class_is_shown_alike_whether_or_not_the_openai_package_has_made_it_strict():
+    assert notes(constraint=JsonSchema(to_strict_json_schema(Order))) == notes()

@@ -102,6 +102,16 @@ def test_an_object_takes_only_the_keys_that_its_schema_mentions(name):
             assert accepts(closed, text) == (keys in taken), text
 
 
+@pytest.mark.parametrize(
+    "ignored",
+    [{"$ref": "#/definitions/b", "definitions": {"b": record("b")}}, {"if": {}, "then": record("b")}],
+    ids=["properties beside $ref", "if"],
+)
+def test_keys_in_keywords_that_an_old_draft_ignores_are_not_lost(ignored):
+    schema = record("a", **{"$schema": "http://json-schema.org/draft-04/schema#"} | ignored)
+    assert accepts(JsonSchema(schema), with_keys("ab"))
+
+
 def test_closing_does_not_change_what_not_and_one_of_mean():
     """If the inner objects were closed first, each of these would take the text."""
     for schema, text in [

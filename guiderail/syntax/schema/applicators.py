@@ -36,6 +36,8 @@ def read_cases(keywords: Keywords, schema: Schema, annotated: bool = False) -> S
     raw, present = schema.raw, keywords.keywords_in(schema.raw)
     if keywords.is_only_reference(raw, present):
         cases = _Application(keywords, schema, annotated).read(keywords.target(raw, "$ref"))
+        if "properties" in raw and not annotated:  # they constrain nothing, but `closing` must know of them
+            cases = keywords.logic.product(cases, [*_NOT_OBJECTS, ObjectCase(sources=(raw,))])
     else:
         cases = keywords.own_cases(raw, present, schema.depth)
         if not present.isdisjoint(APPLICATORS):

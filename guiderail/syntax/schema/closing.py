@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from guiderail.syntax.schema.cases import ANYTHING, NO_VALUE, ObjectCase, Properties, Schema
+from guiderail.syntax.schema.dialects import APPLICATORS, KEYWORDS, Dialect
+from guiderail.syntax.schema.document import Raw
 from guiderail.syntax.schema.logic import Logic
 from guiderail.syntax.schema.objects import are_disjoint, value_of
 
@@ -25,7 +27,7 @@ def closed(case: ObjectCase, logic: Logic, *, even_if_bare: bool = False) -> Obj
     layers = case.layers
     patterns = [(keys, ANYTHING) for layer in layers for keys, _ in layer.patterns]
     is_bare = not (patterns or any(layer.declared for layer in layers))
-    if (is_bare and not even_if_bare) or any(_ABOUT_OTHER_KEYS & raw.keys() for raw in case.sources):
+    if (is_bare and not even_if_bare) or any(_allows_others(raw, logic) for raw in case.sources):
         return case
     naming = [*layers, *[layer for other in case.minus for layer in other.layers if layer.is_breach]]
     names = dict.fromkeys([*[name for layer in naming for name in layer.declared], *case.required], ANYTHING)
@@ -42,6 +44,17 @@ def all_closed(cases: Sequence[ObjectCase], logic: Logic) -> Sequence[ObjectCase
     narrowed = [closed(case, logic) for case in cases]
     may_be_empty = all(case.minus for case in cases)
     return cases if may_be_empty and logic.is_empty(Schema(narrowed)) else narrowed
+
+
+def _allows_others(raw: Raw, logic: Logic) -> bool:
+    """Whether a subschema says what other keys may be, or may name some in keywords that its draft ignores."""
+    if not _ABOUT_OTHER_KEYS.isdisjoint(raw):
+        return True
+    applicators = APPLICATORS.intersection(raw)
+    if not applicators:
+        return False
+    dialect = logic.document.dialect_of(raw)
+    return not applicators <= KEYWORDS[dialect] or ("$ref" in raw and dialect <= Dialect.SEVEN)
 
 
 def _siblings_members(case: ObjectCase, own: dict[str, Schema], logic: Logic) -> dict[str, Schema]:

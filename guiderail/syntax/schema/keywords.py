@@ -96,7 +96,8 @@ class Keywords:
             name, adds_null = raw.get("type"), "nullable" in raw and self.is_nullable(raw)
             if len(present) == 1 and type(name) is str and name in TYPE_SCHEMAS and not adds_null:
                 return TYPE_SCHEMAS[name]
-            if "$ref" in present and self.is_only_reference(raw, present) and not adds_null:
+            is_bare = "$ref" in present and self.is_only_reference(raw, present) and not adds_null
+            if is_bare and (self.is_exact or "properties" not in raw):
                 hops += 1
                 if hops > self._limits.max_nesting:
                     what = 'a "$ref" chain, or a cycle that consumes nothing,'
