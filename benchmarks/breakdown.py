@@ -85,7 +85,11 @@ async def extract(sampler, batch, streams, jumps):
 
     async def stream():
         for prompt, schema in pending:
-            asked = {"messages": (Message("user", prompt),), "constraint": JsonSchema(schema)}
+            asked = {
+                "messages": (Message("user", prompt),),
+                "constraint": JsonSchema(schema),
+                "schema_in_prompt": False,
+            }
             request = Request(**asked, sampling=Sampling(temperature=0), max_tokens=200, jump_forward=jumps)
             await (await sampler.submit(request)).results()
 

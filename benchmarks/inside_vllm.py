@@ -6,7 +6,7 @@
 order; those that are not being measured are suspended. A wave is some streams that start together, each with
 a schema that no server has seen. All three get the same waves. Each stream is closed after the same number of
 tokens, fewer than its schema needs, so the model's work is the same too. Last, each server writes six replies
-with `max_tokens` 18.
+with `max_tokens` 18 and `finish_in_budget`, which the other back ends lack.
 """
 
 import argparse
@@ -53,7 +53,7 @@ async def wave(server, work, tokens):
 
 
 def valid_of_six(server):
-    body = {"structured_outputs": {"json": STORY_SCHEMA}}
+    body = {"structured_outputs": {"json": STORY_SCHEMA}, "vllm_xargs": {"finish_in_budget": True}}
     with openai.OpenAI(base_url=server.http_url, api_key="none") as api:
         options = {"n": 6, "max_tokens": 18, "seed": 0, "extra_body": body}
         choices = api.completions.create(

@@ -93,6 +93,7 @@ def extract(api, model, document):
         response_format={"type": "json_schema", "json_schema": {"name": "record", "schema": schema}},
         temperature=0,
         max_tokens=200,
+        extra_body={"schema_in_prompt": False},  # llama.cpp does not show it, and both must read one prompt
         stream=True,
     ):
         text += "".join(choice.delta.content or "" for choice in chunk.choices)

@@ -62,7 +62,8 @@ def guided(model, rows):
                 temperature=0,
                 max_tokens=MAX_TOKENS,
             )
-            calls = answer.choices[0].message.tool_calls or []
+            [choice] = answer.choices
+            calls = [] if choice.finish_reason == "length" else choice.message.tool_calls or []
             yield [(call.function.name, json.loads(call.function.arguments)) for call in calls]
 
 

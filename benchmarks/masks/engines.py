@@ -6,6 +6,7 @@ methods (fill, its arguments, advance), so that no wrapper is timed. `size` is t
 
 import json
 import pickle
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -34,7 +35,8 @@ class Guiderail(Engine):
     def compile(self, kind, source):
         import guiderail
 
-        makers = {"regex": guiderail.Regex, "schema": guiderail.JsonSchema, "grammar": guiderail.Grammar}
+        exact = partial(guiderail.JsonSchema, exact=True)  # the corpus's instances have undeclared keys
+        makers = {"regex": guiderail.Regex, "schema": exact, "grammar": guiderail.Grammar}
         return guiderail.compile(makers.get(kind, guiderail.StructuralTag)(source), self.vocabulary)
 
     def start(self, compiled):

@@ -66,7 +66,7 @@ class Shaper:
         return calls_or_answer(self._format, self._offer, answer)
 
     def answer_starts(self) -> MaskWords | None:
-        """Return the answer's first tokens, if the model has a tool's result and may now answer or call again.
+        """Return the answer's first tokens, if the model has a tool's result and may answer or call again.
 
         A model that has what it needs often wants to answer in prose. The mask would remove that, and leave a
         repeated call likelier than the answer, though the model wanted neither. So `Guide` takes prose as a

@@ -156,6 +156,7 @@ def test_gbnf_features(grammar, accepted, rejected):
         ('start: "\\xZ"', 1, 8, "escape"),
         pytest.param('start: "' + "\\" * 200, 1, 8, "never closed", id="backslashes"),
         ("start: A\n%declare A", 1, 8, "only declared"),
+        ('start: "a" | B\n%declare B', 1, 14, "only declared"),
         ('start: "a" x+\nx: "b" x | A "c"\n%declare A\n%ignore " "', 2, 12, "no match without it"),
         ('start: "a"\n%override x: "b"', 2, 11, "no earlier"),
         ("start: A\n%import mine.NAME -> A", 2, 9, "import is refused"),
@@ -186,14 +187,13 @@ def test_a_missing_first_rule_is_named(grammar, name):
         build_automaton(Grammar(grammar))
 
 
-def test_a_declared_terminal_matches_nothing_as_in_lark_with_no_post_lexer(caplog):
-    grammar = 'start: line+\nline: "a" ";" | "b" ":" (line | _IN line+ _OUT)\n%declare _IN _OUT\n%ignore " "'
+def test_declared_indentation_matches_nothing_as_in_lark_with_no_post_lexer(caplog):
+    grammar = 'start: line+\nline: "a" ";" | "b" ":" (line | _INDENT line+ _DEDENT)\n%declare _INDENT _DEDENT\n%ignore " "'
     parser = lark.Lark(grammar, parser="lalr")
     for text, verdict in verdicts(grammar, short_texts("ab:; ", 4)).items():
         with nullcontext() if verdict else pytest.raises(lark.UnexpectedInput):
             parser.parse(text)
-    assert "line 2 uses a terminal that is only declared" in caplog.text
-    assert "_IN" not in caplog.text
+    assert "indented blocks are never written" in caplog.text
 
 
 def test_an_import_opens_no_file_of_the_users(tmp_path, monkeypatch):

@@ -1,7 +1,8 @@
 """Terminals that are only declared, such as `_INDENT`.
 
-Only a post-lexer gives Lark such a terminal, and no text spells it. So it matches nothing, as in a Lark
-parser that has no post-lexer. That is said in a warning, or in an error if the grammar is left with no text.
+Only a post-lexer gives Lark such a terminal, and no text spells it. So a grammar that uses one is refused.
+The two terminals of indentation match nothing, as in a Lark parser that has no post-lexer, so that the rest
+of a language such as Python can be used.
 """
 
 from __future__ import annotations
@@ -15,6 +16,8 @@ from guiderail.syntax.grammar.source import Source, quoted
 
 log = logging.getLogger(__name__)
 
+_INDENTATION = "_INDENT", "_DEDENT"
+
 
 def report_declared(source: Source, uses: Mapping[str, int], start: Rule) -> None:
     """`uses` has the place of each declared terminal's first use."""
@@ -22,11 +25,12 @@ def report_declared(source: Source, uses: Mapping[str, int], start: Rule) -> Non
         if not _can_end(start):
             advice = "it matches no text, and the grammar has no match without it, so define it"
             raise source.error(f"{quoted(name)} is only declared", position, advice)
-        line = source.text.count("\n", 0, position) + 1  # a log never has a caller's own text
-        log.warning(
-            "line %d uses a terminal that is only declared, so that alternative is never written", line
-        )
-        return
+        if name not in _INDENTATION:
+            raise source.error(
+                f"{quoted(name)} is only declared", position, "it matches no text, so define it"
+            )
+    if uses:
+        log.warning("_INDENT and _DEDENT match nothing, so the grammar's indented blocks are never written")
 
 
 def _parts(node: Expression) -> Sequence[Expression]:

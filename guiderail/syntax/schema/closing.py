@@ -47,7 +47,7 @@ def all_closed(cases: Sequence[ObjectCase], logic: Logic) -> Sequence[ObjectCase
 
 
 def _allows_others(raw: Raw, logic: Logic) -> bool:
-    """Whether a subschema says what other keys may be, or may name some in keywords that its draft ignores."""
+    """Whether a subschema says what other keys may be, or may name some in keywords its draft ignores."""
     if not _ABOUT_OTHER_KEYS.isdisjoint(raw):
         return True
     applicators = APPLICATORS.intersection(raw)
