@@ -188,7 +188,8 @@ def test_a_missing_first_rule_is_named(grammar, name):
 
 
 def test_declared_indentation_matches_nothing_as_in_lark_with_no_post_lexer(caplog):
-    grammar = 'start: line+\nline: "a" ";" | "b" ":" (line | _INDENT line+ _DEDENT)\n%declare _INDENT _DEDENT\n%ignore " "'
+    grammar = 'start: line+\nline: "a" ";" | "b" ":" (line | _INDENT line+ _DEDENT)\n'
+    grammar += '%declare _INDENT _DEDENT\n%ignore " "'
     parser = lark.Lark(grammar, parser="lalr")
     for text, verdict in verdicts(grammar, short_texts("ab:; ", 4)).items():
         with nullcontext() if verdict else pytest.raises(lark.UnexpectedInput):
