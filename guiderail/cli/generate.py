@@ -14,6 +14,7 @@ examples:
 from __future__ import annotations
 
 import argparse
+import json
 from typing import TYPE_CHECKING
 
 from guiderail.cli import local_services
@@ -97,6 +98,7 @@ def run(args: argparse.Namespace) -> Exit:
             "budget_narrowed",
         )
         report = {name: getattr(result, name) for name in (*names, "reasoning")} | {"calls": calls}
+        report["overruled"] = [*map(vars, result.overruled)]
         if args.quote_from is not None:
             report["quotes"] = [
                 {"text": each, "start": each.start, "end": each.end} for each in result.quotes
@@ -105,6 +107,9 @@ def run(args: argparse.Namespace) -> Exit:
     else:
         for call in calls:
             print_json(call)
+    for place in result.overruled:
+        where = f" at {json.dumps(place.path, ensure_ascii=False)}" if place.path else ""
+        note(f"The model was overruled{where}: it wanted {json.dumps(place.wanted, ensure_ascii=False)}.")
     if result.budget_narrowed:
         note("The text was changed to fit; --max-tokens allows more.")
     try:

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from guiderail.client import Client, Model
 
 SAMPLING_FLAGS = (
-    *("max_tokens", "finish_in_budget", "stop_loops", "schema_in_prompt"),
+    *("max_tokens", "finish_in_budget", "stop_loops", "search", "schema_in_prompt"),
     *("seed", "temperature", "top_k", "top_p"),
 )
 MODEL_FLAGS = ("model", "revision", "device", "dtype", "tool_format", "backend", "backend_options")
@@ -74,6 +74,7 @@ def add_sampling_flags(parser: argparse.ArgumentParser, *, temperature: int) -> 
     )
     switch = argparse.BooleanOptionalAction
     add("--stop-loops", action=switch, help="cut off a reply that only repeats itself (default: on)")
+    add("--search", action=switch, help="search for a value that the mask overruled (default: on)")
     add("--schema-in-prompt", action=switch, help="show the model the schema (default: on, in a chat)")
     add("--seed", type=int, metavar="S", help="the same seed gives the same text")
     add(

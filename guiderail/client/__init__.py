@@ -4,7 +4,16 @@ from guiderail.client.asking.question import Answer
 from guiderail.client.asynchronous import AsyncClient, AsyncStream
 from guiderail.client.blocking import Client, Stream
 from guiderail.client.requests import Settings
-from guiderail.client.results import Alternative, Chunk, FinishReason, Model, Result, TokenScore, ToolCall
+from guiderail.client.results import (
+    Alternative,
+    Chunk,
+    FinishReason,
+    Model,
+    Overruled,
+    Result,
+    TokenScore,
+    ToolCall,
+)
 
 __all__ = [
     "Alternative",
@@ -15,6 +24,7 @@ __all__ = [
     "Client",
     "FinishReason",
     "Model",
+    "Overruled",
     "Result",
     "Settings",
     "Stream",

@@ -37,6 +37,7 @@ class Settings(TypedDict, total=False):
     stop: str | Sequence[str] | None
     finish_in_budget: bool | None
     stop_loops: bool | None
+    search: bool | None
     reasoning_marker: str | None
     reasoning_tokens: int | None
     token_healing: bool | None

@@ -52,6 +52,23 @@ class TokenScore:
 
 
 @dataclass(frozen=True)
+class Overruled:
+    """A value in which the mask overruled the model.
+
+    Attributes:
+        path: Such as "items.0.price", or for a call "calls.0.city". It is empty for the whole answer.
+        text: What the reply has there. It is empty if the value was left out.
+        wanted: The value as the model would have gone on with it, up to the token that was masked.
+        probability: What the mask took away at that token.
+    """
+
+    path: str
+    text: str
+    wanted: str
+    probability: float
+
+
+@dataclass(frozen=True)
 class ToolCall:
     """The sample's call number `index`, or a piece of it; the first piece has the id and the name.
 
@@ -98,6 +115,7 @@ class Result(_Passage):
     quotes: list[Quote] = field(default_factory=list)
     cut_by: str = ""
     reasoning_cut: bool = False
+    overruled: list[Overruled] = field(default_factory=list)
 
     def require_finished(self) -> None:
         """Raise `AnswerError`, which has the text and names the limit, if the reply was cut off."""
@@ -258,6 +276,9 @@ def read_result(sample: sampler_pb2.Sample, constraint: Constraint | None) -> Re
         budget_narrowed=finish.budget_narrowed,
         choice_probabilities={score.option: score.probability for score in finish.options},
         quotes=[Quote.at(each.text, each.start) for each in finish.quotes],
+        overruled=[
+            Overruled(each.path, each.text, each.wanted, each.probability) for each in finish.overruled
+        ],
     )
 
 

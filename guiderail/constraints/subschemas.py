@@ -47,6 +47,15 @@ def optional_keys(part: Schema) -> set[str]:
     return declared - set(map(str, required if isinstance(required, list) else ()))
 
 
+def sole_member(schema: Any) -> tuple[str, Schema]:
+    """Return the key and the schema of a record's one required value, if that is all the record is."""
+    properties = schema.get("properties") if isinstance(schema, dict) else None
+    match [*properties.items()] if isinstance(properties, dict) else []:
+        case [(key, dict(value))] if not optional_keys(schema):
+            return key, value
+    return "", {}
+
+
 def is_nullable(part: Schema) -> bool:
     kinds = part.get("type")
     if part.get("nullable") is True:

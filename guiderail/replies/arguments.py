@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Collection
+from typing import NamedTuple
 
 from guiderail.replies.argument_types import ArgumentTypes, lookalikes
 from guiderail.replies.format import Style, Tags
@@ -19,16 +20,36 @@ _HEX_DIGITS = {"u": 4, "x": 2}
 _ESCAPED = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
 
 
+class Opening(NamedTuple):
+    """Where a value starts, in characters. Unless it `is_json`, it is text that runs to one of `ends`."""
+
+    start: int
+    path: tuple[str | int, ...] = ()
+    is_json: bool = False
+    ends: tuple[str, ...] = ()
+
+
 class Arguments:
     """One call's. For a custom tool it passes on the input itself, in place of JSON."""
 
-    def __init__(self, scanner: Scanner, style: Style, tool: Tool, send: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        scanner: Scanner,
+        style: Style,
+        tool: Tool,
+        send: Callable[[str], None],
+        on_open: Callable[[Opening], None],
+    ) -> None:
         self._scanner, self._style, self._tool, self._send = scanner, style, tool, send
+        self._on_open = on_open
+        self._key = ""  # the last one that was written bare
         self._is_key = False
 
     def read(self, afterwards: Collection[str]) -> Reading[None]:
         """`afterwards` has the texts that may follow the arguments."""
         if self._style.tags is None:
+            if not self._style.quote:
+                self._on_open(Opening(self._scanner.position, is_json=True))
             yield from self._value()
         else:
             yield from self._tagged(self._style.tags, afterwards)
@@ -54,12 +75,14 @@ class Arguments:
             pieces: list[str] = []
             yield from scanner.until(opens, pieces.append)
             key, opened = "".join(pieces), (yield from scanner.expect(*opens))
+            self._key = key
             self._mark(f"{comma}{json.dumps(key, ensure_ascii=False)}: ")
             if opened == tags.string_open and (
                 tags.is_typed or not (yield from self._is_other(tags, types.of(key)))
             ):
                 yield from self._raw(tags.string_close, tags.string_ends)
             else:
+                self._on_open(Opening(scanner.position, (key,), is_json=True))
                 yield from self._value()
                 yield from scanner.expect(tags.value_close)
             opening, comma = tags.separator + tags.key_open, ", "
@@ -83,6 +106,7 @@ class Arguments:
         """Read a string that has no escapes. The whitespace that `close` starts with may be missing."""
         scanner, pad = self._scanner, close[: len(close) - len(close.lstrip())]
         self._mark('"')
+        self._on_open(Opening(scanner.position, (self._key,), ends=tuple(ends)))
         yield from scanner.until([*ends, *[pad + end for end in ends]], self._characters)
         if self._tool.has_grammar:  # it may spell an end itself, but nothing follows its call
             rest = yield from scanner.rest()
@@ -112,8 +136,11 @@ class Arguments:
             elif brackets and SPACE.match(first):
                 yield from scanner.run(SPACE, self._mark)
             elif quote and self._is_key and first:
+                pieces: list[str] = []
+                yield from scanner.until([":"], pieces.append)
+                self._key = "".join(pieces)
                 self._mark('"')
-                yield from scanner.until([":"], self._characters)
+                self._characters(self._key)
                 self._mark('"')
                 self._is_key = False
             elif _SCALAR.fullmatch(word := (yield from scanner.look(_WORD))):

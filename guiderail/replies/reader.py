@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from guiderail.errors import ConstraintError
-from guiderail.replies.arguments import Arguments
+from guiderail.replies.arguments import Arguments, Opening
 from guiderail.replies.format import ID, ID_CHARACTERS, CallFormat, literal_start, with_name
 from guiderail.replies.scanner import SPACE, Misread, Reading, Scanner
 from guiderail.replies.shape import Shape
@@ -60,6 +60,7 @@ class Reader:
         answer_start: Where what follows any thought starts; None until that is known.
         in_thought: The thought has begun, and its closing marker has not come.
         calls_read: How many calls have all their arguments.
+        opening: The start of the last value to begin: the answer, a call's arguments, or one of those.
         in_free_text: The text so far stops in free text, which could have gone on.
         fault: What was expected, and where, if the text has left the format. The rest is then not read.
     """
@@ -69,6 +70,7 @@ class Reader:
         self.calls_read = 0
         self.thought_start: int | None = None
         self.answer_start: int | None = None
+        self.opening: Opening | None = None
         self.fault: tuple[str, int] | None = None
         self._shape = shape
         self._scanner = Scanner()
@@ -133,6 +135,7 @@ class Reader:
         if calls and start in starts:
             yield from self._calls(calls)
         elif shape.answer is not None:
+            self.opening = Opening(scanner.position)
             yield from scanner.until([], partial(self._send, Part.TEXT))
         else:
             yield from self._text()
@@ -183,11 +186,13 @@ class Reader:
         options = named(calls.firsts)
         while tool := (yield from self._choose(options)):
             self._send(Part.NAME, tool.name)
-            yield from Arguments(self._scanner, calls.style, tool, partial(self._send, Part.ARGUMENTS)).read(
-                afterwards
-            )
+            send = partial(self._send, Part.ARGUMENTS)
+            yield from Arguments(self._scanner, calls.style, tool, send, self._open).read(afterwards)
             self.calls_read += 1
             options = named(calls.nexts) | {calls.last: None}
+
+    def _open(self, opening: Opening) -> None:
+        self.opening = opening._replace(path=("calls", self.calls_read, *opening.path))
 
     def _choose(self, options: dict[str, Tool | None]) -> Reading[Tool | None]:
         """Read the longest of some texts, with any ids in them, and return its tool."""

@@ -25,53 +25,55 @@ _sym_db = _symbol_database.Default()
 from guiderail.v1 import constraint_pb2 as guiderail_dot_v1_dot_constraint__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aguiderail/v1/sampler.proto\x12\x0cguiderail.v1\x1a\x1dguiderail/v1/constraint.proto\"\xba\x07\n\x0fGenerateRequest\x12\x13\n\x06prompt\x18\x01 \x01(\tH\x00\x88\x01\x01\x12+\n\x08messages\x18\x02 \x03(\x0b\x32\x19.guiderail.v1.ChatMessage\x12,\n\nconstraint\x18\x03 \x01(\x0b\x32\x18.guiderail.v1.Constraint\x12\x17\n\nmax_tokens\x18\x04 \x01(\rH\x01\x88\x01\x01\x12(\n\x08sampling\x18\x05 \x01(\x0b\x32\x16.guiderail.v1.Sampling\x12\x0e\n\x01n\x18\x06 \x01(\rH\x02\x88\x01\x01\x12\x0c\n\x04stop\x18\x07 \x03(\t\x12\x1d\n\x10\x66inish_in_budget\x18\x08 \x01(\x08H\x03\x88\x01\x01\x12*\n\treasoning\x18\t \x01(\x0b\x32\x17.guiderail.v1.Reasoning\x12\x1a\n\rtoken_healing\x18\n \x01(\x08H\x04\x88\x01\x01\x12\x19\n\x0cjump_forward\x18\x0b \x01(\x08H\x05\x88\x01\x01\x12\x1d\n\x10schema_in_prompt\x18\x0c \x01(\x08H\x06\x88\x01\x01\x12\x10\n\x08logprobs\x18\r \x01(\x08\x12\x14\n\x0ctop_logprobs\x18\x0e \x01(\r\x12\x1c\n\x14\x63hoice_probabilities\x18\x0f \x01(\x08\x12!\n\x05tools\x18\x10 \x03(\x0b\x32\x12.guiderail.v1.Tool\x12-\n\x0btool_choice\x18\x11 \x01(\x0b\x32\x18.guiderail.v1.ToolChoice\x12 \n\x13parallel_tool_calls\x18\x12 \x01(\x08H\x07\x88\x01\x01\x12\x1c\n\x14\x63hat_template_kwargs\x18\x13 \x01(\t\x12\"\n\x15thinking_token_budget\x18\x14 \x01(\rH\x08\x88\x01\x01\x12\x17\n\nquote_from\x18\x15 \x01(\tH\t\x88\x01\x01\x12\x1f\n\x12\x64\x65\x66\x61ult_max_tokens\x18\x16 \x01(\rH\n\x88\x01\x01\x12\x17\n\nstop_loops\x18\x17 \x01(\x08H\x0b\x88\x01\x01\x12\x12\n\ncache_salt\x18\x18 \x01(\tB\t\n\x07_promptB\r\n\x0b_max_tokensB\x04\n\x02_nB\x13\n\x11_finish_in_budgetB\x10\n\x0e_token_healingB\x0f\n\r_jump_forwardB\x13\n\x11_schema_in_promptB\x16\n\x14_parallel_tool_callsB\x18\n\x16_thinking_token_budgetB\r\n\x0b_quote_fromB\x15\n\x13_default_max_tokensB\r\n\x0b_stop_loops\"u\n\x04Tool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x14\n\nparameters\x18\x03 \x01(\tH\x00\x12+\n\x06\x63ustom\x18\x04 \x01(\x0b\x32\x19.guiderail.v1.CustomInputH\x00\x42\x07\n\x05input\"1\n\x0b\x43ustomInput\x12\x0e\n\x06syntax\x18\x01 \x01(\t\x12\x12\n\ndefinition\x18\x02 \x01(\t\"A\n\nToolChoice\x12$\n\x04mode\x18\x01 \x01(\x0e\x32\x16.guiderail.v1.ToolMode\x12\r\n\x05names\x18\x02 \x03(\t\"Y\n\x08ToolCall\x12\r\n\x05index\x18\x01 \x01(\r\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x11\n\targuments\x18\x04 \x01(\t\x12\x11\n\tis_custom\x18\x05 \x01(\x08\"\x81\x01\n\x0b\x43hatMessage\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\t\x12*\n\ntool_calls\x18\x03 \x03(\x0b\x32\x16.guiderail.v1.ToolCall\x12\x14\n\x0ctool_call_id\x18\x04 \x01(\t\x12\x11\n\treasoning\x18\x05 \x01(\t\"\xf9\x01\n\x08Sampling\x12\x18\n\x0btemperature\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\r\n\x05top_k\x18\x02 \x01(\r\x12\x12\n\x05top_p\x18\x03 \x01(\x01H\x01\x88\x01\x01\x12\r\n\x05min_p\x18\x04 \x01(\x01\x12\x1f\n\x12repetition_penalty\x18\x05 \x01(\x01H\x02\x88\x01\x01\x12\x19\n\x11\x66requency_penalty\x18\x06 \x01(\x01\x12\x18\n\x10presence_penalty\x18\x07 \x01(\x01\x12\x11\n\x04seed\x18\x08 \x01(\x03H\x03\x88\x01\x01\x42\x0e\n\x0c_temperatureB\x08\n\x06_top_pB\x15\n\x13_repetition_penaltyB\x07\n\x05_seed\"S\n\tReasoning\x12\x13\n\x06marker\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x17\n\nmax_tokens\x18\x02 \x01(\rH\x01\x88\x01\x01\x42\t\n\x07_markerB\r\n\x0b_max_tokens\"9\n\x10GenerateResponse\x12%\n\x07samples\x18\x01 \x03(\x0b\x32\x14.guiderail.v1.Sample\"=\n\x16GenerateStreamResponse\x12#\n\x05\x63hunk\x18\x01 \x01(\x0b\x32\x14.guiderail.v1.Sample\"\x98\x02\n\x06Sample\x12\r\n\x05index\x18\x01 \x01(\r\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x11\n\ttoken_ids\x18\x03 \x03(\r\x12(\n\x06scores\x18\x04 \x03(\x0b\x32\x18.guiderail.v1.TokenScore\x12\x11\n\treasoning\x18\x05 \x01(\t\x12\x1b\n\x13reasoning_token_ids\x18\x06 \x03(\r\x12\x32\n\x10reasoning_scores\x18\x07 \x03(\x0b\x32\x18.guiderail.v1.TokenScore\x12$\n\x06\x66inish\x18\x08 \x01(\x0b\x32\x14.guiderail.v1.Finish\x12*\n\ntool_calls\x18\t \x03(\x0b\x32\x16.guiderail.v1.ToolCall\"\xc3\x02\n\x06\x46inish\x12*\n\x06reason\x18\x01 \x01(\x0e\x32\x1a.guiderail.v1.FinishReason\x12\x15\n\rprompt_tokens\x18\x02 \x01(\r\x12\x15\n\rcached_tokens\x18\x03 \x01(\r\x12\x19\n\x11\x63ompletion_tokens\x18\x04 \x01(\r\x12\x18\n\x10reasoning_tokens\x18\x05 \x01(\r\x12\x15\n\rforced_tokens\x18\x06 \x01(\r\x12\x17\n\x0f\x62udget_narrowed\x18\x07 \x01(\x08\x12*\n\x07options\x18\x08 \x03(\x0b\x32\x19.guiderail.v1.OptionScore\x12\'\n\x06quotes\x18\t \x03(\x0b\x32\x17.guiderail.v1.QuoteSpan\x12\x0e\n\x06\x63ut_by\x18\n \x01(\t\x12\x15\n\rreasoning_cut\x18\x0b \x01(\x08\"5\n\tQuoteSpan\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\r\n\x05start\x18\x02 \x01(\r\x12\x0b\n\x03\x65nd\x18\x03 \x01(\r\"\x84\x01\n\nTokenScore\x12\x10\n\x08token_id\x18\x01 \x01(\r\x12\r\n\x05token\x18\x02 \x01(\x0c\x12\x0f\n\x07logprob\x18\x03 \x01(\x01\x12\x13\n\x0bmasked_mass\x18\x04 \x01(\x01\x12/\n\x0c\x61lternatives\x18\x05 \x03(\x0b\x32\x19.guiderail.v1.Alternative\"?\n\x0b\x41lternative\x12\x10\n\x08token_id\x18\x01 \x01(\r\x12\r\n\x05token\x18\x02 \x01(\x0c\x12\x0f\n\x07logprob\x18\x03 \x01(\x01\"C\n\x0bOptionScore\x12\x0e\n\x06option\x18\x01 \x01(\t\x12\x13\n\x0bprobability\x18\x02 \x01(\x01\x12\x0f\n\x07logprob\x18\x03 \x01(\x01\"\x11\n\x0fGetModelRequest\"\xab\x01\n\x10GetModelResponse\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x19\n\x11has_chat_template\x18\x02 \x01(\x08\x12\x16\n\x0e\x63ontext_length\x18\x03 \x01(\r\x12\x17\n\x0fvocabulary_size\x18\x04 \x01(\r\x12\x1e\n\x16vocabulary_fingerprint\x18\x05 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x06 \x01(\t\x12\r\n\x05\x64type\x18\x07 \x01(\t*Q\n\x08ToolMode\x12\x19\n\x15TOOL_MODE_UNSPECIFIED\x10\x00\x12\x16\n\x12TOOL_MODE_REQUIRED\x10\x01\x12\x12\n\x0eTOOL_MODE_NONE\x10\x02*\x9c\x01\n\x0c\x46inishReason\x12\x1d\n\x19\x46INISH_REASON_UNSPECIFIED\x10\x00\x12\x16\n\x12\x46INISH_REASON_STOP\x10\x01\x12\x18\n\x14\x46INISH_REASON_LENGTH\x10\x02\x12\x1d\n\x19\x46INISH_REASON_STOP_STRING\x10\x03\x12\x1c\n\x18\x46INISH_REASON_TOOL_CALLS\x10\x04\x32\xff\x01\n\x0eSamplerService\x12I\n\x08Generate\x12\x1d.guiderail.v1.GenerateRequest\x1a\x1e.guiderail.v1.GenerateResponse\x12W\n\x0eGenerateStream\x12\x1d.guiderail.v1.GenerateRequest\x1a$.guiderail.v1.GenerateStreamResponse0\x01\x12I\n\x08GetModel\x12\x1d.guiderail.v1.GetModelRequest\x1a\x1e.guiderail.v1.GetModelResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aguiderail/v1/sampler.proto\x12\x0cguiderail.v1\x1a\x1dguiderail/v1/constraint.proto\"\xda\x07\n\x0fGenerateRequest\x12\x13\n\x06prompt\x18\x01 \x01(\tH\x00\x88\x01\x01\x12+\n\x08messages\x18\x02 \x03(\x0b\x32\x19.guiderail.v1.ChatMessage\x12,\n\nconstraint\x18\x03 \x01(\x0b\x32\x18.guiderail.v1.Constraint\x12\x17\n\nmax_tokens\x18\x04 \x01(\rH\x01\x88\x01\x01\x12(\n\x08sampling\x18\x05 \x01(\x0b\x32\x16.guiderail.v1.Sampling\x12\x0e\n\x01n\x18\x06 \x01(\rH\x02\x88\x01\x01\x12\x0c\n\x04stop\x18\x07 \x03(\t\x12\x1d\n\x10\x66inish_in_budget\x18\x08 \x01(\x08H\x03\x88\x01\x01\x12*\n\treasoning\x18\t \x01(\x0b\x32\x17.guiderail.v1.Reasoning\x12\x1a\n\rtoken_healing\x18\n \x01(\x08H\x04\x88\x01\x01\x12\x19\n\x0cjump_forward\x18\x0b \x01(\x08H\x05\x88\x01\x01\x12\x1d\n\x10schema_in_prompt\x18\x0c \x01(\x08H\x06\x88\x01\x01\x12\x10\n\x08logprobs\x18\r \x01(\x08\x12\x14\n\x0ctop_logprobs\x18\x0e \x01(\r\x12\x1c\n\x14\x63hoice_probabilities\x18\x0f \x01(\x08\x12!\n\x05tools\x18\x10 \x03(\x0b\x32\x12.guiderail.v1.Tool\x12-\n\x0btool_choice\x18\x11 \x01(\x0b\x32\x18.guiderail.v1.ToolChoice\x12 \n\x13parallel_tool_calls\x18\x12 \x01(\x08H\x07\x88\x01\x01\x12\x1c\n\x14\x63hat_template_kwargs\x18\x13 \x01(\t\x12\"\n\x15thinking_token_budget\x18\x14 \x01(\rH\x08\x88\x01\x01\x12\x17\n\nquote_from\x18\x15 \x01(\tH\t\x88\x01\x01\x12\x1f\n\x12\x64\x65\x66\x61ult_max_tokens\x18\x16 \x01(\rH\n\x88\x01\x01\x12\x17\n\nstop_loops\x18\x17 \x01(\x08H\x0b\x88\x01\x01\x12\x12\n\ncache_salt\x18\x18 \x01(\t\x12\x13\n\x06search\x18\x19 \x01(\x08H\x0c\x88\x01\x01\x42\t\n\x07_promptB\r\n\x0b_max_tokensB\x04\n\x02_nB\x13\n\x11_finish_in_budgetB\x10\n\x0e_token_healingB\x0f\n\r_jump_forwardB\x13\n\x11_schema_in_promptB\x16\n\x14_parallel_tool_callsB\x18\n\x16_thinking_token_budgetB\r\n\x0b_quote_fromB\x15\n\x13_default_max_tokensB\r\n\x0b_stop_loopsB\t\n\x07_search\"u\n\x04Tool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x14\n\nparameters\x18\x03 \x01(\tH\x00\x12+\n\x06\x63ustom\x18\x04 \x01(\x0b\x32\x19.guiderail.v1.CustomInputH\x00\x42\x07\n\x05input\"1\n\x0b\x43ustomInput\x12\x0e\n\x06syntax\x18\x01 \x01(\t\x12\x12\n\ndefinition\x18\x02 \x01(\t\"A\n\nToolChoice\x12$\n\x04mode\x18\x01 \x01(\x0e\x32\x16.guiderail.v1.ToolMode\x12\r\n\x05names\x18\x02 \x03(\t\"Y\n\x08ToolCall\x12\r\n\x05index\x18\x01 \x01(\r\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x11\n\targuments\x18\x04 \x01(\t\x12\x11\n\tis_custom\x18\x05 \x01(\x08\"\x81\x01\n\x0b\x43hatMessage\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\t\x12*\n\ntool_calls\x18\x03 \x03(\x0b\x32\x16.guiderail.v1.ToolCall\x12\x14\n\x0ctool_call_id\x18\x04 \x01(\t\x12\x11\n\treasoning\x18\x05 \x01(\t\"\xf9\x01\n\x08Sampling\x12\x18\n\x0btemperature\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\r\n\x05top_k\x18\x02 \x01(\r\x12\x12\n\x05top_p\x18\x03 \x01(\x01H\x01\x88\x01\x01\x12\r\n\x05min_p\x18\x04 \x01(\x01\x12\x1f\n\x12repetition_penalty\x18\x05 \x01(\x01H\x02\x88\x01\x01\x12\x19\n\x11\x66requency_penalty\x18\x06 \x01(\x01\x12\x18\n\x10presence_penalty\x18\x07 \x01(\x01\x12\x11\n\x04seed\x18\x08 \x01(\x03H\x03\x88\x01\x01\x42\x0e\n\x0c_temperatureB\x08\n\x06_top_pB\x15\n\x13_repetition_penaltyB\x07\n\x05_seed\"S\n\tReasoning\x12\x13\n\x06marker\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x17\n\nmax_tokens\x18\x02 \x01(\rH\x01\x88\x01\x01\x42\t\n\x07_markerB\r\n\x0b_max_tokens\"9\n\x10GenerateResponse\x12%\n\x07samples\x18\x01 \x03(\x0b\x32\x14.guiderail.v1.Sample\"=\n\x16GenerateStreamResponse\x12#\n\x05\x63hunk\x18\x01 \x01(\x0b\x32\x14.guiderail.v1.Sample\"\x98\x02\n\x06Sample\x12\r\n\x05index\x18\x01 \x01(\r\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x11\n\ttoken_ids\x18\x03 \x03(\r\x12(\n\x06scores\x18\x04 \x03(\x0b\x32\x18.guiderail.v1.TokenScore\x12\x11\n\treasoning\x18\x05 \x01(\t\x12\x1b\n\x13reasoning_token_ids\x18\x06 \x03(\r\x12\x32\n\x10reasoning_scores\x18\x07 \x03(\x0b\x32\x18.guiderail.v1.TokenScore\x12$\n\x06\x66inish\x18\x08 \x01(\x0b\x32\x14.guiderail.v1.Finish\x12*\n\ntool_calls\x18\t \x03(\x0b\x32\x16.guiderail.v1.ToolCall\"\xef\x02\n\x06\x46inish\x12*\n\x06reason\x18\x01 \x01(\x0e\x32\x1a.guiderail.v1.FinishReason\x12\x15\n\rprompt_tokens\x18\x02 \x01(\r\x12\x15\n\rcached_tokens\x18\x03 \x01(\r\x12\x19\n\x11\x63ompletion_tokens\x18\x04 \x01(\r\x12\x18\n\x10reasoning_tokens\x18\x05 \x01(\r\x12\x15\n\rforced_tokens\x18\x06 \x01(\r\x12\x17\n\x0f\x62udget_narrowed\x18\x07 \x01(\x08\x12*\n\x07options\x18\x08 \x03(\x0b\x32\x19.guiderail.v1.OptionScore\x12\'\n\x06quotes\x18\t \x03(\x0b\x32\x17.guiderail.v1.QuoteSpan\x12\x0e\n\x06\x63ut_by\x18\n \x01(\t\x12\x15\n\rreasoning_cut\x18\x0b \x01(\x08\x12*\n\toverruled\x18\x0c \x03(\x0b\x32\x17.guiderail.v1.Overruled\"L\n\tOverruled\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x0e\n\x06wanted\x18\x03 \x01(\t\x12\x13\n\x0bprobability\x18\x04 \x01(\x01\"5\n\tQuoteSpan\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\r\n\x05start\x18\x02 \x01(\r\x12\x0b\n\x03\x65nd\x18\x03 \x01(\r\"\x84\x01\n\nTokenScore\x12\x10\n\x08token_id\x18\x01 \x01(\r\x12\r\n\x05token\x18\x02 \x01(\x0c\x12\x0f\n\x07logprob\x18\x03 \x01(\x01\x12\x13\n\x0bmasked_mass\x18\x04 \x01(\x01\x12/\n\x0c\x61lternatives\x18\x05 \x03(\x0b\x32\x19.guiderail.v1.Alternative\"?\n\x0b\x41lternative\x12\x10\n\x08token_id\x18\x01 \x01(\r\x12\r\n\x05token\x18\x02 \x01(\x0c\x12\x0f\n\x07logprob\x18\x03 \x01(\x01\"C\n\x0bOptionScore\x12\x0e\n\x06option\x18\x01 \x01(\t\x12\x13\n\x0bprobability\x18\x02 \x01(\x01\x12\x0f\n\x07logprob\x18\x03 \x01(\x01\"\x11\n\x0fGetModelRequest\"\xab\x01\n\x10GetModelResponse\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x19\n\x11has_chat_template\x18\x02 \x01(\x08\x12\x16\n\x0e\x63ontext_length\x18\x03 \x01(\r\x12\x17\n\x0fvocabulary_size\x18\x04 \x01(\r\x12\x1e\n\x16vocabulary_fingerprint\x18\x05 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x06 \x01(\t\x12\r\n\x05\x64type\x18\x07 \x01(\t*Q\n\x08ToolMode\x12\x19\n\x15TOOL_MODE_UNSPECIFIED\x10\x00\x12\x16\n\x12TOOL_MODE_REQUIRED\x10\x01\x12\x12\n\x0eTOOL_MODE_NONE\x10\x02*\x9c\x01\n\x0c\x46inishReason\x12\x1d\n\x19\x46INISH_REASON_UNSPECIFIED\x10\x00\x12\x16\n\x12\x46INISH_REASON_STOP\x10\x01\x12\x18\n\x14\x46INISH_REASON_LENGTH\x10\x02\x12\x1d\n\x19\x46INISH_REASON_STOP_STRING\x10\x03\x12\x1c\n\x18\x46INISH_REASON_TOOL_CALLS\x10\x04\x32\xff\x01\n\x0eSamplerService\x12I\n\x08Generate\x12\x1d.guiderail.v1.GenerateRequest\x1a\x1e.guiderail.v1.GenerateResponse\x12W\n\x0eGenerateStream\x12\x1d.guiderail.v1.GenerateRequest\x1a$.guiderail.v1.GenerateStreamResponse0\x01\x12I\n\x08GetModel\x12\x1d.guiderail.v1.GetModelRequest\x1a\x1e.guiderail.v1.GetModelResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'guiderail.v1.sampler_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_TOOLMODE']._serialized_start=3077
-  _globals['_TOOLMODE']._serialized_end=3158
-  _globals['_FINISHREASON']._serialized_start=3161
-  _globals['_FINISHREASON']._serialized_end=3317
+  _globals['_TOOLMODE']._serialized_start=3231
+  _globals['_TOOLMODE']._serialized_end=3312
+  _globals['_FINISHREASON']._serialized_start=3315
+  _globals['_FINISHREASON']._serialized_end=3471
   _globals['_GENERATEREQUEST']._serialized_start=76
-  _globals['_GENERATEREQUEST']._serialized_end=1030
-  _globals['_TOOL']._serialized_start=1032
-  _globals['_TOOL']._serialized_end=1149
-  _globals['_CUSTOMINPUT']._serialized_start=1151
-  _globals['_CUSTOMINPUT']._serialized_end=1200
-  _globals['_TOOLCHOICE']._serialized_start=1202
-  _globals['_TOOLCHOICE']._serialized_end=1267
-  _globals['_TOOLCALL']._serialized_start=1269
-  _globals['_TOOLCALL']._serialized_end=1358
-  _globals['_CHATMESSAGE']._serialized_start=1361
-  _globals['_CHATMESSAGE']._serialized_end=1490
-  _globals['_SAMPLING']._serialized_start=1493
-  _globals['_SAMPLING']._serialized_end=1742
-  _globals['_REASONING']._serialized_start=1744
-  _globals['_REASONING']._serialized_end=1827
-  _globals['_GENERATERESPONSE']._serialized_start=1829
-  _globals['_GENERATERESPONSE']._serialized_end=1886
-  _globals['_GENERATESTREAMRESPONSE']._serialized_start=1888
-  _globals['_GENERATESTREAMRESPONSE']._serialized_end=1949
-  _globals['_SAMPLE']._serialized_start=1952
-  _globals['_SAMPLE']._serialized_end=2232
-  _globals['_FINISH']._serialized_start=2235
-  _globals['_FINISH']._serialized_end=2558
-  _globals['_QUOTESPAN']._serialized_start=2560
-  _globals['_QUOTESPAN']._serialized_end=2613
-  _globals['_TOKENSCORE']._serialized_start=2616
-  _globals['_TOKENSCORE']._serialized_end=2748
-  _globals['_ALTERNATIVE']._serialized_start=2750
-  _globals['_ALTERNATIVE']._serialized_end=2813
-  _globals['_OPTIONSCORE']._serialized_start=2815
-  _globals['_OPTIONSCORE']._serialized_end=2882
-  _globals['_GETMODELREQUEST']._serialized_start=2884
-  _globals['_GETMODELREQUEST']._serialized_end=2901
-  _globals['_GETMODELRESPONSE']._serialized_start=2904
-  _globals['_GETMODELRESPONSE']._serialized_end=3075
-  _globals['_SAMPLERSERVICE']._serialized_start=3320
-  _globals['_SAMPLERSERVICE']._serialized_end=3575
+  _globals['_GENERATEREQUEST']._serialized_end=1062
+  _globals['_TOOL']._serialized_start=1064
+  _globals['_TOOL']._serialized_end=1181
+  _globals['_CUSTOMINPUT']._serialized_start=1183
+  _globals['_CUSTOMINPUT']._serialized_end=1232
+  _globals['_TOOLCHOICE']._serialized_start=1234
+  _globals['_TOOLCHOICE']._serialized_end=1299
+  _globals['_TOOLCALL']._serialized_start=1301
+  _globals['_TOOLCALL']._serialized_end=1390
+  _globals['_CHATMESSAGE']._serialized_start=1393
+  _globals['_CHATMESSAGE']._serialized_end=1522
+  _globals['_SAMPLING']._serialized_start=1525
+  _globals['_SAMPLING']._serialized_end=1774
+  _globals['_REASONING']._serialized_start=1776
+  _globals['_REASONING']._serialized_end=1859
+  _globals['_GENERATERESPONSE']._serialized_start=1861
+  _globals['_GENERATERESPONSE']._serialized_end=1918
+  _globals['_GENERATESTREAMRESPONSE']._serialized_start=1920
+  _globals['_GENERATESTREAMRESPONSE']._serialized_end=1981
+  _globals['_SAMPLE']._serialized_start=1984
+  _globals['_SAMPLE']._serialized_end=2264
+  _globals['_FINISH']._serialized_start=2267
+  _globals['_FINISH']._serialized_end=2634
+  _globals['_OVERRULED']._serialized_start=2636
+  _globals['_OVERRULED']._serialized_end=2712
+  _globals['_QUOTESPAN']._serialized_start=2714
+  _globals['_QUOTESPAN']._serialized_end=2767
+  _globals['_TOKENSCORE']._serialized_start=2770
+  _globals['_TOKENSCORE']._serialized_end=2902
+  _globals['_ALTERNATIVE']._serialized_start=2904
+  _globals['_ALTERNATIVE']._serialized_end=2967
+  _globals['_OPTIONSCORE']._serialized_start=2969
+  _globals['_OPTIONSCORE']._serialized_end=3036
+  _globals['_GETMODELREQUEST']._serialized_start=3038
+  _globals['_GETMODELREQUEST']._serialized_end=3055
+  _globals['_GETMODELRESPONSE']._serialized_start=3058
+  _globals['_GETMODELRESPONSE']._serialized_end=3229
+  _globals['_SAMPLERSERVICE']._serialized_start=3474
+  _globals['_SAMPLERSERVICE']._serialized_end=3729
 # @@protoc_insertion_point(module_scope)

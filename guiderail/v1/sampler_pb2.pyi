@@ -108,6 +108,7 @@ class GenerateRequest(_message.Message):
     DEFAULT_MAX_TOKENS_FIELD_NUMBER: _builtins.int
     STOP_LOOPS_FIELD_NUMBER: _builtins.int
     CACHE_SALT_FIELD_NUMBER: _builtins.int
+    SEARCH_FIELD_NUMBER: _builtins.int
     prompt: _builtins.str
     """Text to continue as it stands, with no chat template."""
     max_tokens: _builtins.int
@@ -153,6 +154,10 @@ class GenerateRequest(_message.Message):
     """Cut off a sample that only repeats itself, unless `finish_in_budget` is to finish it. Default: true."""
     cache_salt: _builtins.str
     """Only requests with the same salt share cached prompts. Give each user or tenant a secret one."""
+    search: _builtins.bool
+    """Where the mask overrules the model in a value, go back and take the likeliest value that a short search
+    finds; and at temperature 0, take a label's likeliest option. Default: true, unless the back end is vLLM.
+    """
     @_builtins.property
     def messages(self) -> _containers.RepeatedCompositeFieldContainer[Global___ChatMessage]:
         """A chat to answer, through the model's chat template. Give this or `prompt`."""
@@ -210,10 +215,11 @@ class GenerateRequest(_message.Message):
         default_max_tokens: _builtins.int | None = ...,
         stop_loops: _builtins.bool | None = ...,
         cache_salt: _builtins.str = ...,
+        search: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_default_max_tokens", b"_default_max_tokens", "_finish_in_budget", b"_finish_in_budget", "_jump_forward", b"_jump_forward", "_max_tokens", b"_max_tokens", "_n", b"_n", "_parallel_tool_calls", b"_parallel_tool_calls", "_prompt", b"_prompt", "_quote_from", b"_quote_from", "_schema_in_prompt", b"_schema_in_prompt", "_stop_loops", b"_stop_loops", "_thinking_token_budget", b"_thinking_token_budget", "_token_healing", b"_token_healing", "constraint", b"constraint", "default_max_tokens", b"default_max_tokens", "finish_in_budget", b"finish_in_budget", "jump_forward", b"jump_forward", "max_tokens", b"max_tokens", "n", b"n", "parallel_tool_calls", b"parallel_tool_calls", "prompt", b"prompt", "quote_from", b"quote_from", "reasoning", b"reasoning", "sampling", b"sampling", "schema_in_prompt", b"schema_in_prompt", "stop_loops", b"stop_loops", "thinking_token_budget", b"thinking_token_budget", "token_healing", b"token_healing", "tool_choice", b"tool_choice"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_default_max_tokens", b"_default_max_tokens", "_finish_in_budget", b"_finish_in_budget", "_jump_forward", b"_jump_forward", "_max_tokens", b"_max_tokens", "_n", b"_n", "_parallel_tool_calls", b"_parallel_tool_calls", "_prompt", b"_prompt", "_quote_from", b"_quote_from", "_schema_in_prompt", b"_schema_in_prompt", "_search", b"_search", "_stop_loops", b"_stop_loops", "_thinking_token_budget", b"_thinking_token_budget", "_token_healing", b"_token_healing", "constraint", b"constraint", "default_max_tokens", b"default_max_tokens", "finish_in_budget", b"finish_in_budget", "jump_forward", b"jump_forward", "max_tokens", b"max_tokens", "n", b"n", "parallel_tool_calls", b"parallel_tool_calls", "prompt", b"prompt", "quote_from", b"quote_from", "reasoning", b"reasoning", "sampling", b"sampling", "schema_in_prompt", b"schema_in_prompt", "search", b"search", "stop_loops", b"stop_loops", "thinking_token_budget", b"thinking_token_budget", "token_healing", b"token_healing", "tool_choice", b"tool_choice"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_default_max_tokens", b"_default_max_tokens", "_finish_in_budget", b"_finish_in_budget", "_jump_forward", b"_jump_forward", "_max_tokens", b"_max_tokens", "_n", b"_n", "_parallel_tool_calls", b"_parallel_tool_calls", "_prompt", b"_prompt", "_quote_from", b"_quote_from", "_schema_in_prompt", b"_schema_in_prompt", "_stop_loops", b"_stop_loops", "_thinking_token_budget", b"_thinking_token_budget", "_token_healing", b"_token_healing", "cache_salt", b"cache_salt", "chat_template_kwargs", b"chat_template_kwargs", "choice_probabilities", b"choice_probabilities", "constraint", b"constraint", "default_max_tokens", b"default_max_tokens", "finish_in_budget", b"finish_in_budget", "jump_forward", b"jump_forward", "logprobs", b"logprobs", "max_tokens", b"max_tokens", "messages", b"messages", "n", b"n", "parallel_tool_calls", b"parallel_tool_calls", "prompt", b"prompt", "quote_from", b"quote_from", "reasoning", b"reasoning", "sampling", b"sampling", "schema_in_prompt", b"schema_in_prompt", "stop", b"stop", "stop_loops", b"stop_loops", "thinking_token_budget", b"thinking_token_budget", "token_healing", b"token_healing", "tool_choice", b"tool_choice", "tools", b"tools", "top_logprobs", b"top_logprobs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_default_max_tokens", b"_default_max_tokens", "_finish_in_budget", b"_finish_in_budget", "_jump_forward", b"_jump_forward", "_max_tokens", b"_max_tokens", "_n", b"_n", "_parallel_tool_calls", b"_parallel_tool_calls", "_prompt", b"_prompt", "_quote_from", b"_quote_from", "_schema_in_prompt", b"_schema_in_prompt", "_search", b"_search", "_stop_loops", b"_stop_loops", "_thinking_token_budget", b"_thinking_token_budget", "_token_healing", b"_token_healing", "cache_salt", b"cache_salt", "chat_template_kwargs", b"chat_template_kwargs", "choice_probabilities", b"choice_probabilities", "constraint", b"constraint", "default_max_tokens", b"default_max_tokens", "finish_in_budget", b"finish_in_budget", "jump_forward", b"jump_forward", "logprobs", b"logprobs", "max_tokens", b"max_tokens", "messages", b"messages", "n", b"n", "parallel_tool_calls", b"parallel_tool_calls", "prompt", b"prompt", "quote_from", b"quote_from", "reasoning", b"reasoning", "sampling", b"sampling", "schema_in_prompt", b"schema_in_prompt", "search", b"search", "stop", b"stop", "stop_loops", b"stop_loops", "thinking_token_budget", b"thinking_token_budget", "token_healing", b"token_healing", "tool_choice", b"tool_choice", "tools", b"tools", "top_logprobs", b"top_logprobs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__default_max_tokens: _TypeAlias = _typing.Literal["default_max_tokens"]  # noqa: Y015
     _WhichOneofArgType__default_max_tokens: _TypeAlias = _typing.Literal["_default_max_tokens", b"_default_max_tokens"]  # noqa: Y015
@@ -233,6 +239,8 @@ class GenerateRequest(_message.Message):
     _WhichOneofArgType__quote_from: _TypeAlias = _typing.Literal["_quote_from", b"_quote_from"]  # noqa: Y015
     _WhichOneofReturnType__schema_in_prompt: _TypeAlias = _typing.Literal["schema_in_prompt"]  # noqa: Y015
     _WhichOneofArgType__schema_in_prompt: _TypeAlias = _typing.Literal["_schema_in_prompt", b"_schema_in_prompt"]  # noqa: Y015
+    _WhichOneofReturnType__search: _TypeAlias = _typing.Literal["search"]  # noqa: Y015
+    _WhichOneofArgType__search: _TypeAlias = _typing.Literal["_search", b"_search"]  # noqa: Y015
     _WhichOneofReturnType__stop_loops: _TypeAlias = _typing.Literal["stop_loops"]  # noqa: Y015
     _WhichOneofArgType__stop_loops: _TypeAlias = _typing.Literal["_stop_loops", b"_stop_loops"]  # noqa: Y015
     _WhichOneofReturnType__thinking_token_budget: _TypeAlias = _typing.Literal["thinking_token_budget"]  # noqa: Y015
@@ -257,6 +265,8 @@ class GenerateRequest(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__quote_from) -> _WhichOneofReturnType__quote_from | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__schema_in_prompt) -> _WhichOneofReturnType__schema_in_prompt | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__search) -> _WhichOneofReturnType__search | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__stop_loops) -> _WhichOneofReturnType__stop_loops | None: ...
     @_typing.overload
@@ -665,6 +675,7 @@ class Finish(_message.Message):
     QUOTES_FIELD_NUMBER: _builtins.int
     CUT_BY_FIELD_NUMBER: _builtins.int
     REASONING_CUT_FIELD_NUMBER: _builtins.int
+    OVERRULED_FIELD_NUMBER: _builtins.int
     reason: Global___FinishReason.ValueType
     """Why it ended."""
     prompt_tokens: _builtins.int
@@ -691,6 +702,10 @@ class Finish(_message.Message):
     def quotes(self) -> _containers.RepeatedCompositeFieldContainer[Global___QuoteSpan]:
         """With `quote_from`, each quote in the sample, in order."""
 
+    @_builtins.property
+    def overruled(self) -> _containers.RepeatedCompositeFieldContainer[Global___Overruled]:
+        """The values in which the mask overruled the model. They are valid, but more often wrong than the others."""
+
     def __init__(
         self,
         *,
@@ -705,14 +720,49 @@ class Finish(_message.Message):
         quotes: _abc.Iterable[Global___QuoteSpan] | None = ...,
         cut_by: _builtins.str = ...,
         reasoning_cut: _builtins.bool = ...,
+        overruled: _abc.Iterable[Global___Overruled] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget_narrowed", b"budget_narrowed", "cached_tokens", b"cached_tokens", "completion_tokens", b"completion_tokens", "cut_by", b"cut_by", "forced_tokens", b"forced_tokens", "options", b"options", "prompt_tokens", b"prompt_tokens", "quotes", b"quotes", "reason", b"reason", "reasoning_cut", b"reasoning_cut", "reasoning_tokens", b"reasoning_tokens"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget_narrowed", b"budget_narrowed", "cached_tokens", b"cached_tokens", "completion_tokens", b"completion_tokens", "cut_by", b"cut_by", "forced_tokens", b"forced_tokens", "options", b"options", "overruled", b"overruled", "prompt_tokens", b"prompt_tokens", "quotes", b"quotes", "reason", b"reason", "reasoning_cut", b"reasoning_cut", "reasoning_tokens", b"reasoning_tokens"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Finish: _TypeAlias = Finish  # noqa: Y015
+
+@_typing.final
+class Overruled(_message.Message):
+    """A value in which the mask took away the model's likeliest token, and most of its probability."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    WANTED_FIELD_NUMBER: _builtins.int
+    PROBABILITY_FIELD_NUMBER: _builtins.int
+    path: _builtins.str
+    """Keys and indexes, such as "items.0.price". A call's starts with "calls.0". It is empty for a whole answer."""
+    text: _builtins.str
+    """What the reply has there, without a string's quotes and escapes. It is empty if the value was left out."""
+    wanted: _builtins.str
+    """The value as the model would have gone on with it, up to the token that was masked."""
+    probability: _builtins.float
+    """The model's probability that the mask took away at that token, from 0.5 to 1."""
+    def __init__(
+        self,
+        *,
+        path: _builtins.str = ...,
+        text: _builtins.str = ...,
+        wanted: _builtins.str = ...,
+        probability: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["path", b"path", "probability", b"probability", "text", b"text", "wanted", b"wanted"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Overruled: _TypeAlias = Overruled  # noqa: Y015
 
 @_typing.final
 class QuoteSpan(_message.Message):

@@ -48,6 +48,16 @@ class QuoteSpan:
     end: int
 
 
+@dataclass(frozen=True)
+class Overruled:
+    """A value in which the mask overruled the model."""
+
+    path: str  # such as "items.0.price", or "calls.0.city"; empty for the whole answer
+    text: str  # what the reply has there; empty if the value was left out
+    wanted: str  # the value as the model would have gone on with it, up to the token that was masked
+    probability: float  # what the mask took away at that token
+
+
 @dataclass(frozen=True, kw_only=True)
 class Finish:
     """How a sample ended. An EOS is counted, and is in a chunk, only if the constraint names it."""
@@ -63,6 +73,7 @@ class Finish:
     budget_narrowed: bool = False  # under `finish_in_budget`, the budget refused a token that the model chose
     options: tuple[OptionScore, ...] = ()
     quotes: tuple[QuoteSpan, ...] = ()
+    overruled: tuple[Overruled, ...] = ()
 
     @property
     def cached_tokens(self) -> int:

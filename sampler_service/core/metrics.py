@@ -28,6 +28,8 @@ class Metrics:
         self.requests = counter("requests", "Requests: ok, refused, cancelled or failed.", "outcome")
         self.tokens = counter("tokens", "Tokens: fed to the model, cached, drawn or forced.", "kind")
         self.restricted_draws = counter("restricted_draws", "Steps that ran the head for a few tokens only.")
+        self.searches = counter("searches", "Searches for a label, or for a value that the mask overruled.")
+        self.overruled = counter("overruled_values", "Values that replies listed as overruled.")
         self.late_masks = counter("late_masks", "Tokens put off because their mask was slow.")
         self.queue_depth = gauge("queue_depth", "Samples that wait for a compile or for a row.")
         self.running = gauge("running", "Sequences that hold a row of the batch.")

@@ -43,12 +43,14 @@ class Prepared:
     index: Index | None  # None for free text
     free_mask: MaskWords  # for free text, every id that the tokenizer has: not the logits' padding
     endless_mask: MaskWords  # the same, less those that would end the text
+    word_breaks: MaskWords  # the tokens that end any word before them
     shape: Shape
     answer_starts: (
         MaskWords | None
     )  # the answer's first tokens, if a wish for prose is to choose it over a call
     shown_ids: Container[int]  # the special tokens that are part of the text
-    options: dict[str, list[int]]  # for a choice's probabilities: the prompt and then each option
-    option_start: int  # where an option's own tokens start in those
+    is_label: bool  # the whole answer is one of a list
+    options: dict[str, tuple[int, ...]]  # for a choice's probabilities: each option's tokens
+    option_start: int  # how many of the prompt's tokens come before those
     vocabulary: Vocabulary
     encode: Callable[[bytes], list[int]]  # as the tokenizer would in mid-text

@@ -18,6 +18,7 @@ from sampler_service.core.errors import RequestError
 MAX_TOP_LOGPROBS = 20
 MAX_STOP_STRINGS = 16
 MAX_MARKER_SIZE = 256  # characters in a marker or a stop string
+GREEDY_BELOW = 1e-5  # dividing by a smaller temperature could overflow
 ROLES = ("system", "developer", "user", "assistant", "tool")
 
 
@@ -103,6 +104,11 @@ class Sampling:
             _require_range("logit_bias", bias, -100, 100)
         _require_range("seed", self.seed, -(2**63), 2**64 - 1)
 
+    @property
+    def is_greedy(self) -> bool:
+        """Whether the settings leave only the likeliest token."""
+        return self.temperature < GREEDY_BELOW or self.top_k == 1 or self.top_p == 0 or self.min_p == 1
+
 
 @dataclass(frozen=True)
 class Reasoning:
@@ -140,6 +146,7 @@ class Request:
     min_tokens: int = 0  # before free text may end
     finish_in_budget: bool | None = None  # None: as False, but a limit in which no match fits is refused
     stop_loops: bool = True  # end a reply that only repeats itself
+    search: bool | None = None  # for a value that the mask overruled; None: if the back end can
     stop: tuple[str, ...] = field(default=(), repr=False)
     stop_token_ids: tuple[int, ...] = ()
     skip_special_tokens: bool = True  # those that no constraint names

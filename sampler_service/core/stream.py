@@ -96,6 +96,7 @@ class Stream:
                     self._unfinished -= 1
                     metrics.tokens.labels("cached").inc(chunk.finish.reused_tokens)
                     metrics.tokens.labels("forced").inc(chunk.finish.forced_tokens)
+                    metrics.overruled.inc(len(chunk.finish.overruled))
             if not self._unfinished:
                 metrics.request_seconds.observe(now - self._arrived)
                 self.close("ok")

@@ -130,8 +130,11 @@ class Drafter:
         if spot is not FREE and _IS_MARKS(spelling) and (spot.is_few or spelling.strip(b" ,:")):
             self._habits.marks[self._context(spot, self._trail)] = token
 
-    def draft(self, cursor: Cursor | None, room: int, worth: float) -> Draft:
-        """Return up to `room` tokens that may come next. `worth` is as in `Guide.draft`."""
+    def draft(self, cursor: Cursor | None, room: int, worth: float, *, reads_end: bool = False) -> Draft:
+        """Return up to `room` tokens that may come next. `worth` is as in `Guide.draft`.
+
+        Nothing is sampled after a text's last tokens, so they are left out, unless the model `reads_end`.
+        """
         ahead, trail, field = cursor and cursor.copy(), self._trail, self._field
         tokens: list[int] = []
         broad_choices, chance, self._unasked = [], 1.0, 0
@@ -149,7 +152,7 @@ class Drafter:
                 if ahead is not None:
                     ahead.advance(best.token)
                     step += jump(ahead, self._encode)
-                    if ahead.is_exhausted:  # nothing is sampled after these, so the model need not read them
+                    if ahead.is_exhausted and not reads_end:
                         break
                 if chance * worth <= (1 - chance) * len(step) or len(tokens + step) > min(
                     room, LONGEST_DRAFT

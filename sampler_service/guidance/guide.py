@@ -14,12 +14,20 @@ A limit never changes a mask: it cuts the reply off. Even under `finish_in_budge
 there were no limit, until it first chooses a token that does not fit. `take` then refuses that token, and
 from there on the masks are the budget's. In the same way, a model that has a tool's result chooses freely how
 to begin. If it chooses prose, `take` refuses that and leaves it the answer's tokens, and not a call's.
+
+A back end that sees the logits from before the mask has the guide *watch*. It then passes on what the model
+wished for, to `take` and to `judge`. Once the guide `has_doubt`, the back end runs the scoring that `search`
+returns, gives its outcome to `follow`, and goes on as usual, but takes each `planned` token as if it had
+sampled it. So scores, budgets and usage need know nothing of the search.
 """
 
 from __future__ import annotations
 
+from collections import deque
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -27,18 +35,22 @@ import numpy as np
 from guiderail.constraints.quote import locate
 from guiderail.index.cursor import Cursor
 from guiderail.index.index import QuotingIndex
-from guiderail.index.mask import MaskWords, has_token
+from guiderail.index.mask import MaskWords, has_token, pack
 from guiderail.index.memory import TooSlow
 from sampler_service.core.events import FinishReason, QuoteSpan, TokenScore
 from sampler_service.core.metrics import MASKS
 from sampler_service.core.prepared import Prepared
 from sampler_service.guidance.drafts import FREE, Draft, Drafter, Habits, Spot, jump, spot_of
 from sampler_service.guidance.loops import SPAN, Loops
+from sampler_service.guidance.scoring import Scoring
+from sampler_service.guidance.search.beams import Outcome, Search
+from sampler_service.guidance.search.candidates import End
+from sampler_service.guidance.search.lookback import AMPLE, Fork, Lookback
+from sampler_service.guidance.search.overrules import Wish
 from sampler_service.text.transcript import Transcript
 
 _KNOWN, _COMPUTED = MASKS.labels("cache"), MASKS.labels("computed")
 _DRAFT_SECONDS = 0.01
-_AMPLE = 2**30  # as a budget
 
 
 class Move(NamedTuple):
@@ -51,7 +63,7 @@ class Move(NamedTuple):
 
 
 class Guide:
-    """It writes each token to the transcript, which knows how much of the budget that leaves.
+    """It writes each token to the transcript, by way of its lookback, which knows what is left of the budget.
 
     Attributes:
         mask: The tokens that may be chosen now, unless it `is_moving` or `is_done`.
@@ -59,13 +71,24 @@ class Guide:
         is_narrowed: The budget has refused a token that the model chose.
     """
 
-    def __init__(self, prepared: Prepared, transcript: Transcript, habits: Habits | None = None) -> None:
+    def __init__(
+        self,
+        prepared: Prepared,
+        transcript: Transcript,
+        habits: Habits | None = None,
+        *,
+        watches: bool = False,
+    ) -> None:
         """With `habits`, it can draft."""
         request, index = prepared.request, prepared.index
         self.healing = prepared.healing
         self.mask = prepared.free_mask
         self.is_moving = self.is_done = self.is_narrowed = False
         self._prepared, self._transcript = prepared, transcript
+        self._lookback = Lookback(prepared, transcript, watches=watches)
+        self._plan: deque[int] = deque()  # a search's tokens that are still to be taken
+        self._plan_ends_value = False
+        self._ending: Callable[[], None] | None = None  # closes the transcript, once nothing is in doubt
         budget = transcript.room if request.finish_in_budget else None
         self._cursor = None if index is None else index.cursor(budget)
         self._unread: list[int] = []  # by the cursor
@@ -73,7 +96,6 @@ class Guide:
         self._spot = FREE
         self._taken: list[int] = []  # by the cursor
         self._wrote_eos = False
-        self._forced = 0
         self._fitting: MaskWords | None = None
         self._behind_free: MaskWords | None = None  # the cursor's mask, while the model chooses how to begin
         self._is_beginning = False  # from then until it has begun
@@ -90,31 +112,54 @@ class Guide:
         """Whether `mask` is one that no cursor would give, so that an engine must be handed it."""
         return self.healing is not None or self._is_beginning
 
+    @property
+    def is_watching(self) -> bool:
+        """Whether `take` wants the model's wish."""
+        return self._lookback.is_watched(self._lookback.place)
+
+    @property
+    def unjudged(self) -> int:
+        """How many tokens, at the start of the last jump, await `judge`."""
+        return self._lookback.unjudged
+
+    @property
+    def has_doubt(self) -> bool:
+        return self._lookback.doubt is not None
+
+    @property
+    def planned(self) -> int | None:
+        """The token to take next, if a search has chosen it."""
+        return self._plan[0] if self._plan and has_token(self.mask, self._plan[0]) else None
+
     def refuses(self, token: int) -> bool:
         """Whether `take` would narrow `mask` in place of taking this token from it."""
         return any(
             mask is not None and not has_token(mask, token) for mask in (self._behind_free, self._fitting)
         )
 
-    def take(self, token: int, score: TokenScore | None = None) -> list[int]:
+    def take(self, token: int, score: TokenScore | None = None, wish: Wish | None = None) -> list[int]:
         """Go on by a token from `mask`, and return it if the model is to read it.
 
         If it `refuses` the token, another is due.
         """
         if self.refuses(token):
+            self._plan.clear()
             self._narrow(token)
             return []
+        lookback, fork = self._lookback, self._fork(token)
         self._behind_free, self._is_beginning = None, False
         is_eos = token in self._prepared.vocabulary.eos_ids
         if self._drafter and not self.healing:
             self._drafter.learn(self._spot, token, self.mask)
         if is_eos and self._is_complete:
+            if self.is_watching:
+                lookback.choose(token, [], wish, fork, None)
             self._finish(FinishReason.STOP)
             return []
         self._unread = [token] if self.healing is None else self.healing.rest_of(token)
-        del self._unread[self._transcript.room :]  # a healed token's rest may be past the limit
+        del self._unread[lookback.room :]  # a healed token's rest may be past the limit
+        is_read = lookback.choose(token, self._unread, wish, fork, self.healing)
         self.healing = None
-        is_read = all([self._transcript.write(each) for each in self._unread])  # noqa: C419 (write them all)
         if is_read:
             self._wrote_eos = is_eos  # such an EOS is one that the constraint names
             if self._drafter:
@@ -123,8 +168,48 @@ class Guide:
                 self._add_scores(score)
             if self._loops:
                 self._loops.add(self._unread)
-        self._go_on()
+        if not self.has_doubt:
+            self._go_on()
         return [token] if is_read else []
+
+    def judge(self, wish: Wish | None) -> None:
+        """Take what the model wished for in place of the first forced token that is `unjudged`."""
+        self._lookback.judge(wish)
+        self._close_if_settled()
+
+    def search(self, generator: np.random.Generator) -> tuple[int, Scoring[Outcome]]:
+        """Go back to where the value in doubt began. Return how many tokens the model is to forget."""
+        lookback = self._lookback
+        doubt = lookback.take_back()
+        fork, self.healing = doubt.steps[0].fork, doubt.steps[0].healing
+        assert fork is not None
+        self._cursor, self.mask, self._fitting, self._spot, taken = fork
+        del self._taken[taken:]
+        if self._loops:
+            self._loops.drop(sum(len(step.written) for step in doubt.steps))
+        self.is_done = self._is_repeating = self._wrote_eos = False
+        self._unread, self._ending = [], None
+        room = self._prepared.budget.context - self._length
+        count = sum(bool(step.written or step.healing) for step in doubt.steps)
+        return count, Search(self._prepared, doubt, room, generator).run()
+
+    def follow(self, outcome: Outcome) -> list[int]:
+        """Plan to write what a search found. Return as much of that as the model will read."""
+        is_whole, is_omitted = outcome.end is End.WHOLE, outcome.end is End.OMITTED
+        self._lookback.conclude(
+            outcome.doubt, is_whole=is_whole, is_omitted=is_omitted, is_wanted=outcome.is_wanted
+        )
+        self._plan, self._plan_ends_value = deque(outcome.tokens), is_whole
+        read = outcome.tokens[: -1 if outcome.tokens[-1] in self._prepared.vocabulary.eos_ids else None]
+        return read[: max(self._lookback.room, 0)]
+
+    def watched_in(self, tokens: list[int]) -> list[int]:
+        """Return after how many of some tokens that may come next it would be watching."""
+        lookback, place, counts = self._lookback, self._lookback.place, []
+        for count, token in enumerate(tokens if lookback.watches else (), 1):
+            place = place.after(self._prepared.vocabulary.spelling(token))
+            counts += [count] * lookback.is_watched(place)
+        return counts
 
     def move(self) -> list[int]:
         """Make any move that is due, however long it takes, and return the tokens that it forces."""
@@ -137,7 +222,7 @@ class Guide:
     def find_move(self, seconds: float | None = None) -> Move:
         """Given `seconds`, raise `TooSlow` sooner than take much longer, or wait for another thread."""
         assert self._cursor is not None
-        cursor, room, prepared = self._cursor.copy(), self._transcript.room, self._prepared
+        cursor, room, prepared = self._cursor.copy(), self._lookback.room, self._prepared
         jumps = prepared.request.jump_forward
         with nullcontext() if seconds is None else cursor.briefly(seconds):
             for token in self._unread:
@@ -151,44 +236,50 @@ class Guide:
             mask, fitting = self._mask_of(cursor), None
             if not self.is_narrowed and cursor.is_near_end and cursor.budget_narrows:
                 unlimited = cursor.copy()
-                unlimited.grant(_AMPLE)
+                unlimited.grant(AMPLE)
                 mask, fitting = self._mask_of(unlimited), mask
             return Move(cursor, forced, mask, fitting, spot_of(cursor) if self._drafter else FREE)
 
     @property
     def may_look_past_budget(self) -> bool:
         """Whether, when the budget is spent, one more token is chosen to see if the model would end there."""
-        transcript, prepared = self._transcript, self._prepared
-        has_place = transcript.length + transcript.room < prepared.budget.context
+        prepared = self._prepared
+        has_place = self._length + self._lookback.room < prepared.budget.context
         is_budgeted = bool(prepared.request.finish_in_budget) and self._cursor is not None
         return is_budgeted and has_place and not self.is_narrowed
 
     def draft(self, worth: float) -> Draft | None:
         """Guess what comes next, if a pass that is saved is `worth` as much as feeding so many tokens."""
-        if self._drafter is None or self.is_moving or self.is_done or self.healing:
+        if self._drafter is None or self.is_moving or self.is_done or self.healing or self._plan:
             return None
         cursor = self._cursor
         with suppress(TooSlow), nullcontext() if cursor is None else cursor.briefly(_DRAFT_SECONDS):
-            return self._drafter.draft(cursor, self._transcript.room - 1, worth)
+            room, reads_end = self._lookback.room - 1, self._lookback.may_doubt_end
+            return self._drafter.draft(cursor, room, worth, reads_end=reads_end)
         return None
 
     def apply(self, move: Move) -> None:
         """If the move's text has changed the budget, another is due."""
-        transcript, room = self._transcript, self._transcript.room - len(move.forced)
+        lookback, room = self._lookback, self._lookback.room - len(move.forced)
         self._taken += self._unread + move.forced
         self._cursor, self._unread, self._spot = move.cursor, [], move.spot
-        self._forced += len(move.forced)
+        lookback.force(move.forced)
         for token in move.forced:
-            transcript.write(token)
+            self._pass_planned(token)
         if self._drafter and move.forced:
             self._drafter.add(move.forced, is_forced=True)
         if self._loops:
             self._loops.add(move.forced)
         self._is_repeating = False
-        self.is_moving = transcript.room != room
+        self.is_moving = lookback.room != room and not lookback.dropped
         if self.is_moving:
             return
-        if move.cursor.is_exhausted or (self._is_complete and self._wrote_eos and not move.forced):
+        vocabulary = self._prepared.vocabulary
+        if lookback.dropped:
+            self._run_out()
+        elif move.cursor.is_exhausted and lookback.doubts_end and vocabulary.eos_ids and not self._wrote_eos:
+            self.mask, self._fitting = pack(np.array(vocabulary.eos_ids), len(vocabulary)), None
+        elif move.cursor.is_exhausted or (self._is_complete and self._wrote_eos and not move.forced):
             self._finish(FinishReason.STOP)
         elif move.is_loop:
             self._finish(FinishReason.LENGTH, "stop_loops")
@@ -196,12 +287,33 @@ class Guide:
             self._run_out()
         else:
             self.mask, self._fitting = move.mask, move.fitting
-            if self._prepared.answer_starts is not None and transcript.is_at_answer_start:
+            if self._prepared.answer_starts is not None and self._transcript.is_at_answer_start:
                 self.mask, self._behind_free, self._is_beginning = self._prepared.free_mask, move.mask, True
 
     @property
     def _is_complete(self) -> bool:
         return self._cursor is None or self._cursor.is_complete
+
+    @property
+    def _length(self) -> int:
+        return self._transcript.length + self._lookback.held
+
+    def _fork(self, token: int) -> Fork | None:
+        """Return the state to go back to, if a search may choose another token in place of this one.
+
+        A search's own tokens stand, but for one that ends a value, as that may also lead to the next key.
+        """
+        was_planned = self._pass_planned(token)
+        if self._cursor is None or (was_planned and (self._plan or not self._plan_ends_value)):
+            return None
+        return Fork(self._cursor, self.mask, self._fitting, self._spot, len(self._taken))
+
+    def _pass_planned(self, token: int) -> bool:
+        """Return whether a token that is written was the plan's next. If not, the plan is dropped."""
+        if self._plan and self._plan.popleft() == token:
+            return True
+        self._plan.clear()
+        return False
 
     def _mask_of(self, cursor: Cursor) -> MaskWords:
         index, mask = self._prepared.index, np.empty_like(self._prepared.free_mask)
@@ -223,7 +335,9 @@ class Guide:
         may_end = transcript.length >= prepared.request.min_tokens
         if self._loops and may_end and not transcript.is_in_counted_thought:
             self._is_repeating = self._loops.has_found_one()
-        if transcript.has_stopped:
+        if self._lookback.dropped:
+            self._run_out()
+        elif transcript.has_stopped:
             self._finish(FinishReason.STOP_STRING)
         elif self._cursor is not None:
             self.is_moving = True
@@ -239,29 +353,49 @@ class Guide:
         self._behind_free = None
         if mask is not None and answer_starts is not None and not has_token(mask, refused):
             self.mask = mask & answer_starts if (mask & answer_starts).any() else mask
-        elif self._fitting is not None and self._transcript.room > 0:
+        elif self._fitting is not None and self._lookback.room > 0:
             self.mask, self._fitting, self.is_narrowed = self._fitting, None, True
+            self._lookback.stop_watching()  # the text is no longer the model's, and `is_narrowed` says so
         else:
             self._run_out()
 
     def _run_out(self) -> None:
         """End a guided reply that has no room left, and could have gone on."""
-        if self._prepared.request.finish_in_budget and not self._transcript.is_cut_off:
-            self.is_narrowed = True
-            self._finish(FinishReason.STOP)
-        else:
-            self._finish(FinishReason.LENGTH, self._transcript.limit)
+
+        def close() -> None:
+            if self._prepared.request.finish_in_budget and not self._transcript.is_cut_off:
+                self.is_narrowed = True
+                self._close(FinishReason.STOP)
+            else:
+                self._close(FinishReason.LENGTH, self._transcript.limit)
+
+        self.is_done, self._ending = True, close
+        self._close_if_settled()
 
     def _finish(self, reason: FinishReason, cut_by: str = "") -> None:
+        self.is_done, self._ending = True, partial(self._close, reason, cut_by)
+        self._close_if_settled()
+
+    def _close_if_settled(self) -> None:
+        if self._ending is not None and not (self.unjudged or self.has_doubt):
+            self._lookback.stop_watching()
+            if self._lookback.dropped:
+                del self._taken[self._transcript.length :]
+                self._close(FinishReason.LENGTH, self._transcript.limit)
+            else:
+                self._ending()
+
+    def _close(self, reason: FinishReason, cut_by: str = "") -> None:
         if reason is FinishReason.STOP and not self._is_complete:
             raise RuntimeError("a mask let the output end before its match was complete")
-        self.is_done = True
         index, quotes = self._prepared.index, []
         if isinstance(index, QuotingIndex):
             pieces = index.pieces(self._taken)
             spans = {each: QuoteSpan(each, *locate(each, index.source)) for each in set(pieces)}
             quotes = [spans[each] for each in pieces]
-        self._transcript.close(reason, self._forced, self.is_narrowed, tuple(quotes), cut_by)
+        self._transcript.close(
+            reason, self._lookback.forced, self.is_narrowed, tuple(quotes), cut_by, self._lookback.overruled
+        )
 
 
 def _is_nearing_end(cursor: Cursor) -> bool:

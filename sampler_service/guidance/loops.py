@@ -37,6 +37,12 @@ class Loops:
             self._starts.append(len(self._text))
             self._text += self._prepared.vocabulary.spelling(token)
 
+    def drop(self, count: int) -> None:
+        """Forget the last `count` tokens."""
+        if count:
+            del self._text[self._starts[-count] :]
+            del self._starts[-count:]
+
     def has_found_one(self) -> bool:
         """It looks only now and then, so ask after every token."""
         if len(self._starts) < self._next_check:

@@ -1,27 +1,48 @@
-"""The probability of each option of a choice, from the whole of its token sequence."""
+"""Answers that are one of a list, and each option's probability, from the whole of its token sequence."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping
 
+from guiderail.constraints import Choice, Constraint, JsonSchema, subschemas
+from guiderail.constraints.schema_text import parse_json
 from sampler_service.core.events import OptionScore
 
 
-def score_options(options: Mapping[str, tuple[list[int], float]]) -> tuple[OptionScore, ...]:
-    """Share the probability out, given each option's tokens (the prompt's too) and log-probability.
+def is_label(constraint: Constraint | None) -> bool:
+    """Whether the answer is one of a list: a choice, an enum, or a record whose one field is an enum."""
+    if not isinstance(constraint, JsonSchema):
+        return isinstance(constraint, Choice)
+    if '"enum"' not in constraint.text and '"const"' not in constraint.text:
+        return False
+    schema = parse_json(constraint.text)
+    _, member = subschemas.sole_member(schema)
+    ends = [
+        each
+        for each in subschemas.branches(member or schema, schema)
+        if not each.keys() & {"anyOf", "oneOf", "$ref"} and each.get("type") != "null"
+    ]
+    lists = [each.get("enum", [each.get("const", {})]) for each in ends]
+    return bool(lists) and all(
+        isinstance(each, list) and not any(isinstance(option, dict | list) for option in each)
+        for each in lists
+    )
+
+
+def score_options(
+    options: Mapping[str, tuple[int, ...]], logprobs: Mapping[str, float]
+) -> tuple[OptionScore, ...]:
+    """Share the probability out, given each option's tokens and log-probability.
 
     An option whose tokens begin another's keeps only what that leaves.
     """
-    best = max(logprob for _, logprob in options.values())
-    weights: dict[tuple[int, ...], float] = {}
-    own: dict[tuple[int, ...], float] = {}
-    start = min(len(ids) for ids, _ in options.values()) - 1
-    for ids, logprob in sorted(options.values(), key=lambda option: len(option[0])):
-        tokens = tuple(ids)
-        weights[tokens] = own[tokens] = math.exp(logprob - best)
-        stems = (tokens[:end] for end in range(len(tokens) - 1, start, -1))
+    best = max(logprobs.values())
+    weights = {tokens: math.exp(logprobs[text] - best) for text, tokens in options.items()}
+    own = dict(weights)
+    for tokens, weight in weights.items():
+        stems = (tokens[:end] for end in reversed(range(len(tokens))))
         if (stem := next((stem for stem in stems if stem in weights), None)) is not None:
-            own[stem] = max(own[stem] - weights[tokens], 0.0)
+            own[stem] = max(own[stem] - weight, 0.0)
     total = sum(own.values())
-    return tuple(OptionScore(text, own[tuple(ids)] / total, log) for text, (ids, log) in options.items())
+    return tuple(OptionScore(text, own[tokens] / total, logprobs[text]) for text, tokens in options.items())

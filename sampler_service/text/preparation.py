@@ -21,10 +21,11 @@ from sampler_service.core.settings import SamplerLimits
 from sampler_service.masks.cache import IndexCache
 from sampler_service.text.budget import budget_for
 from sampler_service.text.chat import ChatFormat
+from sampler_service.text.choice_scores import is_label
 from sampler_service.text.healing import Healer
 from sampler_service.text.schema_prompt import notes_for
 from sampler_service.text.shaping import Shaped, Shaper
-from sampler_service.text.tokenizer import Tokenizer
+from sampler_service.text.tokenizer import Tokenizer, continues_word
 
 
 def _quoting(request: Request, index: Index | None) -> Index | None:
@@ -52,6 +53,8 @@ class Preparer:
         self._healer = Healer(self.tokenizer)
         free_ids = np.array([*self.tokenizer.known_ids, *model.vocabulary.eos_ids])
         self._free_mask = pack(free_ids, len(model.vocabulary))
+        breaks = [token for data, token in self.tokenizer.ids.items() if not continues_word(data)]
+        self._word_breaks = pack(np.array(breaks, np.intp), len(model.vocabulary))
         self._marker_ids = cache(self._find_marker_ids)
 
     def prepare(self, request: Request) -> Prepared:
@@ -82,9 +85,11 @@ class Preparer:
             index=index,
             free_mask=self._free_mask,
             endless_mask=self._free_mask & ~ending,
+            word_breaks=self._word_breaks,
             shape=shaped.shape,
             answer_starts=answer_starts,
             shown_ids=shown_ids,
+            is_label=is_label(request.constraint),
             options=self._encode_options(request, prompt, option_start),
             option_start=option_start,
             vocabulary=vocabulary,
@@ -161,7 +166,7 @@ class Preparer:
             raise RequestError(message, field="prompt")
         return prompt
 
-    def _encode_options(self, request: Request, prompt: list[int], start: int) -> dict[str, list[int]]:
+    def _encode_options(self, request: Request, prompt: list[int], start: int) -> dict[str, tuple[int, ...]]:
         if not (request.choice_probabilities and isinstance(request.constraint, Choice)):
             return {}
         tokenizer, options = self.tokenizer, {}
@@ -169,10 +174,10 @@ class Preparer:
         for option in request.constraint.options:
             data = lost + option.encode()
             tokens = tokenizer.encode(data)
-            options[option] = prompt[:start] + tokens
+            options[option] = tuple(tokens)
             if (
                 tokenizer.vocabulary.decode(tokens) != data
-                or len(options[option]) > self._model.context_length
+                or start + len(tokens) > self._model.context_length
             ):
                 message = f"the option {option[:64]!r} cannot be written in this model's tokens and context"
                 raise RequestError(message, field="choice_probabilities")

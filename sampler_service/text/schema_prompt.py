@@ -74,7 +74,7 @@ def _notes_on(schema: Any, *, reasons: bool, has_tools: bool) -> Notes:
             if _is_free_string(each) and (meaning := each.pop("description", None)):
                 meanings[f"\n{name} means: {meaning}"] = None
     text = json.dumps(shown, ensure_ascii=False) + "".join(meanings)
-    key, value = _sole_member(shown)
+    key, value = subschemas.sole_member(shown)
     if reasons and value.keys() == {"type"} and not meanings:
         return Notes()  # so the model answers just as it would unguided
     if reasons:
@@ -94,14 +94,6 @@ def _notes_on(schema: Any, *, reasons: bool, has_tools: bool) -> Notes:
 def _properties(part: Any) -> dict[str, Any]:
     found = part.get("properties") if isinstance(part, dict) else None
     return found if isinstance(found, dict) else {}
-
-
-def _sole_member(schema: Any) -> tuple[str, Schema]:
-    """Return the key and the schema of a record's one required value, if that is all the record is."""
-    match [*_properties(schema).items()]:
-        case [(key, dict(value))] if not subschemas.optional_keys(schema):
-            return key, value
-    return "", {}
 
 
 def _may_be_null(part: Any) -> bool:

@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+import re
+
 import tokenizers
 from tokenizers import normalizers
 
 from guiderail.vocabulary.trie import trie_of
 from guiderail.vocabulary.vocabulary import Vocabulary, longest_match
 from sampler_service.text.plain import MARK
+
+_WORD_BYTE = re.compile(rb"[\w\x80-\xff]")
+
+
+def continues_word(data: bytes) -> bool:
+    """Whether a token goes on with a word or a number that it follows."""
+    return _WORD_BYTE.match(data) is not None
 
 
 class Tokenizer:

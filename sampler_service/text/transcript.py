@@ -10,6 +10,7 @@ from collections import deque
 from dataclasses import replace
 from enum import Enum, auto
 
+from guiderail.replies.arguments import Opening
 from guiderail.replies.reader import Part, Piece, Reader
 from sampler_service.core.events import (
     CallPiece,
@@ -17,12 +18,15 @@ from sampler_service.core.events import (
     Finish,
     FinishReason,
     OptionScore,
+    Overruled,
     QuoteSpan,
     TokenScore,
 )
 from sampler_service.core.prepared import Prepared
 from sampler_service.text.calls import Calls
 from sampler_service.text.stops import StopFilter
+
+_RECENT = 512  # characters, which is more than a reader needs to see that a value has begun
 
 
 class _Owner(Enum):
@@ -47,6 +51,7 @@ class Transcript:
         self._is_closing = False  # a thought that is apart is over, but for its marker
         self._is_thought_cut = False
         self._characters = 0
+        self._recent = ""  # the text's end
         self._counts = dict.fromkeys(_Owner, 0)
         self._undecided: list[tuple[int, int, int]] = []  # tokens, with the characters before and after each
         self._unsent: list[tuple[int, _Owner]] = []
@@ -91,6 +96,20 @@ class Transcript:
         """Whether the text, if it ends here, ends in the middle of free text."""
         return self._reader.in_free_text and not self._calls.count
 
+    @property
+    def is_closed(self) -> bool:
+        return self._finish is not None
+
+    @property
+    def opening(self) -> Opening | None:
+        """The start of the answer, or of a call's arguments or one of them, whichever came last."""
+        return self._reader.opening
+
+    def written_since(self, start: int) -> bytes:
+        """Return the text from a recent character on."""
+        text = self._recent[max(len(self._recent) - (self._characters - start), 0) :]
+        return text.encode() + self._decoder.getstate()[0]
+
     def write(self, token: int) -> bool:
         """Add a token, and return whether the model is to read it."""
         prepared, reader = self._prepared, self._reader
@@ -109,6 +128,7 @@ class Transcript:
         text = self._decoder.decode(data if vocabulary.tokens[token] or token in prepared.shown_ids else b"")
         self._undecided.append((token, self._characters, self._characters + len(text)))
         self._characters += len(text)
+        self._recent = self._recent[-_RECENT:] + text
         self._take(reader.feed(text, is_control=is_control))
         if self._thought_length == self._thought_limit and not self._is_closing:
             self._is_thought_cut |= reader.in_thought
@@ -123,6 +143,11 @@ class Transcript:
             score = replace(score, token=self._prepared.vocabulary.spelling(score.token_id))
         self._scores.append(score)
 
+    def drop_scores(self, count: int) -> None:
+        """Forget the last scores, whose tokens will not be written after all."""
+        for _ in range(min(count, len(self._scores))):
+            self._scores.pop()
+
     def close(
         self,
         reason: FinishReason,
@@ -130,6 +155,7 @@ class Transcript:
         budget_narrowed: bool = False,
         quotes: tuple[QuoteSpan, ...] = (),
         cut_by: str = "",
+        overruled: tuple[Overruled, ...] = (),
     ) -> None:
         """End the sample, so that the next `flush` gives its last chunk."""
         pieces = self._reader.feed(self._decoder.decode(b"", final=True))
@@ -154,6 +180,7 @@ class Transcript:
             reasoning_cut=self._is_thought_cut,
             budget_narrowed=budget_narrowed,
             quotes=quotes,
+            overruled=overruled,
         )
 
     def flush(self, reused_tokens: int = 0, options: tuple[OptionScore, ...] = ()) -> list[Chunk]:

@@ -59,7 +59,8 @@ def cells(path, separator=","):
 )
 def test_files_as_people_save_them_give_the_same_rows(batch, data, flags):
     assert batch(data, *flags)[0] == 0
-    assert [row.pop("answer") in ("yes", "no") and row for row in lines()] == ROWS
+    # The model's weights are random, so it is always overruled.
+    assert [row.pop("answer") == row.pop("overruled")[0]["text"] and row for row in lines()] == ROWS
 
 
 def test_a_column_is_found_in_any_letter_case_and_alone_keeps_its_commas(batch):
@@ -121,8 +122,10 @@ def test_text_in_a_cell_stays_text(batch):
     data = "\n".join(json.dumps({"text": text, "=n": -2}) for text in texts)
     batch(data, output="out.csv", asked=["--prompt", "{text}", "--choice", "=A1"])
     header, *rows = cells("out.csv")
-    assert header == ["text", "'=n", "answer", "error"]
-    assert rows == [["'" * (at < 4) + text, "-2", "'=A1", ""] for at, text in enumerate(texts)]
+    assert header == ["text", "'=n", "answer", "overruled", "error"]
+    assert [row[:3] for row in rows] == [
+        ["'" * (at < 4) + text, "-2", "'=A1"] for at, text in enumerate(texts)
+    ]
 
 
 @pytest.mark.parametrize(("separator", "output"), [(",", "out.csv"), (";", "out.csv"), (",", "out.tsv")])
@@ -137,7 +140,7 @@ def test_no_cell_is_a_formula_under_any_separator(batch, separator, output):
         for cell in (cell.strip(' "') for row in cells(output, assumed) for cell in row):
             assert not cell.startswith(tuple("=+-@")) or re.fullmatch(r"-[\d.e-]+]?", cell), (assumed, cell)
     _, _, *rows = cells(output, "\t" if output == "out.tsv" else separator)
-    assert [(text.replace("'", ""), json.loads(cell)) for _, text, cell, _ in rows] == [
+    assert [(text.replace("'", ""), json.loads(cell)) for _, text, cell, *_ in rows] == [
         (text, answer) for text in texts
     ]
 

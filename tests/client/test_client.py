@@ -92,7 +92,9 @@ def test_stop_strings(gpt2_client):
 
 def test_a_pydantic_class_comes_back_parsed_and_streams_in_part(tiny_client):
     chunks = list(
-        tiny_client.stream([{"role": "user", "content": "Plan a trip."}], Trip, seed=1, max_tokens=60)
+        tiny_client.stream(
+            [{"role": "user", "content": "Plan a trip."}], Trip, seed=1, max_tokens=60, search=False
+        )
     )
     trip = chunks[-1].result.parsed
     assert isinstance(trip, Trip)

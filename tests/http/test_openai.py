@@ -279,7 +279,7 @@ def test_fields_that_steer_a_real_models_text(chat_api, smollm2):
 
 def test_with_no_max_tokens_a_reply_may_fill_the_context(api, smollm2):
     fields = {"logit_bias": {smollm2.tokens.index(b"a"): 100}, "guided_regex": "(a1234567890){1,28}"}
-    fields["stop_loops"] = False
+    fields |= {"stop_loops": False, "search": False}
     assert ask(api, max_tokens=None, extra_body=fields).usage.completion_tokens == 11 * 28
 
 

@@ -118,6 +118,7 @@ def test_a_named_tool_is_the_only_one_called(api, tool_choice):
 
 def test_a_forced_call_streams_in_pieces_and_its_result_is_taken_back(api):
     asked = {"model": MODEL, "messages": PRIMED, "tools": TOOLS, "temperature": 0, "max_tokens": 60}
+    asked["extra_body"] = {"search": False}  # which would hold so short a call back
     with api.chat.completions.stream(**asked, tool_choice=DICE, parallel_tool_calls=False) as stream:
         assert sum(event.type == "tool_calls.function.arguments.delta" for event in stream) > 2
         message = stream.get_final_completion().choices[0].message

@@ -3,8 +3,7 @@
 import asyncio
 
 import torch
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
+from transformers import GPT2Config, GPT2LMHeadModel
 
 from guiderail.replies.tools import read_offer
 from sampler_service.backends.builtin.model import load_model
@@ -13,18 +12,13 @@ from sampler_service.core.settings import ModelSettings
 from sampler_service.text.chat import ChatFormat
 from tests.replies.families import BOS, EOS, source_of, vocabulary_of
 from tests.sampler.rig import Rig, ask
+from tests.sampler.taught import byte_tokenizer
 
 
 def tokenizer_of(family):
     """Bytes, and a special token for each marker in the template."""
-    alphabet = {byte: token for token, byte in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}
-    backend = Tokenizer(models.BPE(alphabet, []))
-    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    backend.decoder = decoders.ByteLevel()
-    backend.add_special_tokens([BOS, *vocabulary_of(family).controls.values()])
-    return PreTrainedTokenizerFast(
-        tokenizer_object=backend, bos_token=BOS, eos_token=EOS, chat_template=source_of(family)
-    )
+    markers = [BOS, *vocabulary_of(family).controls.values()]
+    return byte_tokenizer(markers, bos_token=BOS, eos_token=EOS, chat_template=source_of(family))
 
 
 def _scripted_module(tokenizer, family):

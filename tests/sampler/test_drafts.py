@@ -92,7 +92,7 @@ def test_sampled_frequencies_with_drafts_match_the_masked_distribution(rig, refe
         expected[tokens] = float(logits.softmax(1)[range(3), [*map(marks.index, tokens)]].prod())
     drafts, draft = [], Guide.draft
     monkeypatch.setattr(Guide, "draft", lambda guide, _: drafts.append(draft(guide, 1000)) or drafts[-1])
-    options = {"temperature": 2, "token_healing": False, "n": 10}
+    options = {"temperature": 2, "token_healing": False, "n": 10, "search": False}
     samples = [
         each for seed in range(count // 10) for each in rig.samples(prompt, constraint, seed=seed, **options)
     ]
@@ -106,9 +106,16 @@ def test_sampled_frequencies_with_drafts_match_the_masked_distribution(rig, refe
 
 def test_a_draft_in_a_thought_stays_within_the_context(small_model, monkeypatch):
     rooms = []
-    monkeypatch.setattr(Drafter, "draft", lambda _, cursor, room, worth: rooms.append(room))
+    monkeypatch.setattr(Drafter, "draft", lambda _, cursor, room, worth, **end: rooms.append(room))
     with Rig(small_model) as rig:
-        rig.one("a b a b a", Regex("[ab]"), max_tokens=2, reasoning=Reasoning("\n", 8), temperature=0)
+        rig.one(
+            "a b a b a",
+            Regex("[ab]"),
+            max_tokens=2,
+            reasoning=Reasoning("\n", 8),
+            temperature=0,
+            search=False,
+        )
     assert (
         max(rooms) == 8 + 1 + 2 - 1
     )  # the thought, its marker and the answer, less the token that is sampled
@@ -124,14 +131,16 @@ def test_a_row_that_is_sent_back_to_the_queue_keeps_its_draft(rig, small_model):
 
 
 def test_guesses_that_keep_failing_are_no_longer_fed(rig):
-    [(tokens, _)], _, fed = run(rig, "A", Regex("[a-z ]{900}"), max_tokens=950, temperature=5, seed=0)
+    [(tokens, _)], _, fed = run(
+        rig, "A", Regex("[a-z ]{900}"), max_tokens=950, temperature=5, seed=0, search=False
+    )
     assert fed < 1.3 * len(tokens)
 
 
 def test_a_large_batch_feeds_no_guess(rig, monkeypatch):
     drafts = []
-    monkeypatch.setattr(Drafter, "draft", lambda *args: drafts.append(args))
-    options = {"max_tokens": 20, "temperature": 0, "finish_in_budget": False}
+    monkeypatch.setattr(Drafter, "draft", lambda *args, **end: drafts.append(args))
+    options = {"max_tokens": 20, "temperature": 0, "finish_in_budget": False, "search": False}
     rig.samples(PROMPT, PETS, n=16, **options)
     crowded = len(drafts)
     rig.samples(PROMPT, PETS, **options)

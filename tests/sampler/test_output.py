@@ -82,7 +82,9 @@ def test_chunks_are_whole_characters(rig):
 def test_forced_text_is_tokenized_as_the_tokenizer_would_and_fed_in_one_pass(rig, reference):
     forced = " Extraordinarily unremarkable hippopotamuses weigh"
     before = rig.metric("batch_size_count")
-    result = rig.one("Fact:", Regex(f"{forced} [1-9] tonnes"), token_healing=False, temperature=0)
+    result = rig.one(
+        "Fact:", Regex(f"{forced} [1-9] tonnes"), token_healing=False, temperature=0, search=False
+    )
     assert list(result.token_ids) == reference[1].encode(result.text)
     assert result.finish.forced_tokens >= len(reference[1].encode(forced))
     assert rig.metric("batch_size_count") - before <= 2

@@ -202,3 +202,15 @@ def test_after_a_result_a_wish_for_prose_is_an_answer_and_a_wish_to_call_is_a_ca
     answered = rig.wanting(written(family, [], "It is dry."), JsonSchema(RAIN), WEATHER, **options)
     assert (answered.calls, json.loads(answered.text).keys()) == ((), {"rain"})
     assert calls_of(rig.wanting(written(family, [OSLO]), JsonSchema(RAIN), WEATHER, messages=chat)) == [OSLO]
+
+
+@pytest.mark.parametrize("family", ["qwen3", "qwen3_5_think", "gptoss", "glm4moe", "gemma4"])
+def test_an_overruled_argument_is_listed_in_any_style_of_call(scripted, family):
+    """The model wants a fourth letter, where the pattern has ended."""
+    city = {"type": "string", "pattern": "^[A-Za-z]{3}$"}
+    parameters = {"type": "object", "properties": {"city": city}, "required": ["city"]}
+    tools = [{"type": "function", "function": {"name": "get_weather", "parameters": parameters}}]
+    wanted = written(family, [("get_weather", {"city": "Oslo"})], thought="Look it up.")
+    result = scripted(family).wanting(wanted, None, tools)
+    place = result.finish.overruled[0]
+    assert (place.path, place.text, place.wanted) == ("calls.0.city", "Osl", "Oslo")

@@ -29,7 +29,7 @@ CASES = [
     ("Hi", None, 3),
     ("Three fruits:", Regex(r"( [a-z]+,){2} [a-z]+\."), 10),
 ]
-PLAIN = {"token_healing": False, "jump_forward": False, "finish_in_budget": False}
+PLAIN = {"token_healing": False, "jump_forward": False, "finish_in_budget": False, "search": False}
 
 
 def generate_with_plain_mask(module, tokenizer, vocabulary, prompt, constraint, max_tokens, **options):
@@ -97,7 +97,9 @@ def test_no_seed_gives_new_text(rig):
 
 def test_the_restricted_head_changes_nothing(rig):
     # Log-probabilities need every logit, so asking for them turns the restricted head off.
-    for constraint in [Regex(r" [0-9]{3}-[A-F]{4}-[0-9]{3}"), Choice([" red", " green", " ultramarine"])]:
+    # So does a value, in which the mask may overrule the model. That leaves the choice of keys.
+    for names in (["red", "green", "ultramarine"], ["a1", "a2", "b"]):
+        constraint = JsonSchema({"properties": {name: {"const": 1} for name in names}, "type": "object"})
         options = {"n": 6, "seed": 3, "temperature": 1.5, "top_p": 0.95}
         before = rig.metric("restricted_draws_total")
         whole = rig.samples("The code is", constraint, logprobs=True, **options)

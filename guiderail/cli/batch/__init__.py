@@ -118,6 +118,7 @@ def _added(answer: Answer[Any] | GuiderailError) -> Row:
     value = answer.value
     if isinstance(value, list) and value and isinstance(value[0], Call):
         value = [{"name": call.name, "arguments": call.arguments} for call in value]
+    overruled = [vars(each) | {"probability": round(each.probability, 4)} for each in answer.overruled]
     return {
         "answer": value,
         "confidence": round(answer.confidence, 4),
@@ -127,7 +128,7 @@ def _added(answer: Answer[Any] | GuiderailError) -> Row:
             for path, each in answer.left_out.items()
         },
         "budget_narrowed": answer.result.budget_narrowed,
-    }
+    } | ({"overruled": overruled} if overruled else {})
 
 
 def _answer(client: Client, question: Question, rows: Rows, output: Output, args: argparse.Namespace) -> None:
@@ -173,7 +174,8 @@ def run(args: argparse.Namespace) -> Exit:
         "left_out": args.min_confidence,
         "budget_narrowed": args.finish_in_budget,
     }
-    added = ["answer", *[name for name, is_wanted in optional.items() if is_wanted], "error"]
+    added = ["answer", *[name for name, is_wanted in optional.items() if is_wanted]]
+    added += ["overruled"] * bool(constraint or args.tools) + ["error"]
 
     with Output(args.output, rows, added, job) as output:
         output.job.require_same({"model": args.model} if args.model else {})

@@ -13,7 +13,7 @@ from guiderail.client.asking.fields import ALTERNATIVES, Chances, Field, Path
 from guiderail.client.asking.leaving_out import may_leave_out, without
 from guiderail.client.asking.wrapping import lead_for, wrapped
 from guiderail.client.requests import Prompt, Settings, build_request
-from guiderail.client.results import Result, read_result
+from guiderail.client.results import Overruled, Result, read_result
 from guiderail.constraints import Choice, Constraint, JsonSchema, Regex, ShapedReply, subschemas
 from guiderail.constraints.quote import SOURCE_KEY
 from guiderail.constraints.schema_text import dump_schema, parse_json
@@ -43,6 +43,7 @@ class Answer(Generic[Value]):
         confidence: The probability of the whole value.
         field_confidence: That of each field that the model wrote, by its path: "city", or "items.0.price".
         left_out: The fields that were under `min_confidence`, by their paths.
+        overruled: The values in which the mask overruled the model, by the same paths.
         result: The reply, with its text, reasoning and counts.
     """
 
@@ -51,6 +52,7 @@ class Answer(Generic[Value]):
     field_confidence: dict[str, float]
     result: Result = field(repr=False)
     left_out: dict[str, LeftOut] = field(default_factory=dict)
+    overruled: list[Overruled] = field(default_factory=list)
 
 
 class Question:
@@ -118,7 +120,13 @@ class Question:
             if isinstance(self._constraint, ShapedReply)
             else result.calls or result.text.removeprefix(self._lead)
         )
-        return Answer(value, Chances(result).whole(), {}, result)
+        overruled = [
+            replace(
+                each, text=each.text.removeprefix(self._lead), wanted=each.wanted.removeprefix(self._lead)
+            )
+            for each in result.overruled
+        ]
+        return Answer(value, Chances(result).whole(), {}, result, overruled=overruled)
 
     def outcome(self, error: Exception) -> GuiderailError:
         """Return one item's failure. Raise it if it is the constraint's or a setting's, and so all items'."""
@@ -171,6 +179,10 @@ class Question:
         root = root.inner[0] if self._is_wrapped else root
         written: dict[Path, LeftOut] = {}
         changes: dict[Path, str | None] = {}
+        overruled = [
+            replace(each, path=each.path.partition(".")[2]) if self._is_wrapped else each
+            for each in result.overruled
+        ]
         if self._is_scored:
             scores = Chances(result)
             for leaf in root.leaves():
@@ -188,7 +200,8 @@ class Question:
                 (written[path].confidence for path in written if path not in changes), start=1.0
             )
             fields = {name: written[path].confidence for path, name in names.items() if name}
-            return Answer(value, whole, fields, result, {names[path]: written[path] for path in changes})
+            left_out = {names[path]: written[path] for path in changes}
+            return Answer(value, whole, fields, result, left_out, overruled)
 
         if changes:
             with suppress(Exception):  # a validator may need what was left out

@@ -106,6 +106,7 @@ def _finish(finish: Finish) -> wire.Finish:
             for score in finish.options
         ],
         quotes=[wire.QuoteSpan(**vars(quote)) for quote in finish.quotes],
+        overruled=[wire.Overruled(**vars(place)) for place in finish.overruled],
     )
 
 

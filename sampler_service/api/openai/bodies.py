@@ -140,6 +140,7 @@ class Body(Fields):
     guided_whitespace_pattern: str | None = None
     finish_in_budget: bool | None = None
     stop_loops: bool = True
+    search: bool | None = None
     quote_from: str | None = None
     choice_probabilities: bool = False
     # Requests share cached prompts only if they agree in all of these.

@@ -43,6 +43,7 @@ def request_for(body: Body, **fields: Any) -> Request:
         quote_from=body.quote_from,
         choice_probabilities=body.choice_probabilities,
         stop_loops=body.stop_loops,
+        search=body.search,
         cache_salt=_cache_salt(body),
         id=request_id.get(),
         **fields,
@@ -160,7 +161,8 @@ def own_fields(finish: Finish) -> Json:
         "cut_by": finish.cut_by,
         "reasoning_cut": finish.reasoning_cut,
     }
-    return {"budget_narrowed": finish.budget_narrowed} | {name: each for name, each in asked.items() if each}
+    always = {"budget_narrowed": finish.budget_narrowed, "overruled": [*map(vars, finish.overruled)]}
+    return always | {name: each for name, each in asked.items() if each}
 
 
 def _usage(finishes: dict[int, Finish], n: int) -> Json:

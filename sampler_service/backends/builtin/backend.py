@@ -12,7 +12,7 @@ import torch
 
 from sampler_service.backends.builtin.decoder import Decoder
 from sampler_service.backends.builtin.forward.kv_cache import CacheCost
-from sampler_service.backends.builtin.group import Group
+from sampler_service.backends.builtin.group import CacheTerms, Group
 from sampler_service.backends.builtin.model import LoadedModel, load_model
 from sampler_service.backends.builtin.mover import Mover
 from sampler_service.backends.builtin.scheduler import Scheduler
@@ -54,7 +54,7 @@ class BuiltinBackend:
 
         self.model = replace(model, context_length=min(context, capacity))
         self.failure: Future[BaseException] = Future()
-        self._habits = Habits() if decoder.can_rewind else None
+        self._cache = CacheTerms(rows * slot_size, Habits() if decoder.can_rewind else None)
         self._wakeup, self._is_closed = threading.Event(), False
         self._mover = Mover(2 * rows, self._wakeup.set)  # a cancelled sample's move may outlast it
         self._loop = StepLoop(decoder, Scheduler(slots, chunk), self._mover, pass_cost, metrics)
@@ -67,7 +67,7 @@ class BuiltinBackend:
 
     def start(self, prepared: Prepared, stream: Stream) -> None:
         stream.on_close.append(self._wakeup.set)
-        self._loop.arrivals.append(Group(prepared, stream, self._habits))
+        self._loop.arrivals.append(Group(prepared, stream, self._cache))
         self._wakeup.set()
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""The tensor half of a step: run the feeds, score forced tokens, and sample from masks.
+"""The tensor half of a step: run the feeds, score forced tokens and trees, and sample from masks.
 
 A sequence's features wait here between the forward pass and its next token, so one whose mask is late
 sits out a step and repeats no work. A call that raises has changed no sequence.
@@ -6,27 +6,36 @@ sits out a step and repeats no work. A call that raises has changed no sequence.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from guiderail.index.mask import has_token
 from guiderail.vocabulary.vocabulary import Vocabulary
 from sampler_service.backends.builtin.device_masks import DeviceMasks
 from sampler_service.backends.builtin.forward.checked import CheckedNetwork, Runner
 from sampler_service.backends.builtin.group import Sample
+from sampler_service.backends.builtin.penalties import Penalties, penalize
 from sampler_service.backends.builtin.sampling import sample_tokens
-from sampler_service.backends.builtin.scores import score_tokens
+from sampler_service.backends.builtin.scores import find_wish, score_tokens
 from sampler_service.backends.builtin.sequence import Feed, Sequence
 from sampler_service.core.events import TokenScore
 from sampler_service.core.metrics import Metrics
+from sampler_service.guidance.scoring import Row
+from sampler_service.guidance.search.overrules import Wish
 
 _SCORED_AT_ONCE = 64  # rows of logits
 _Place = tuple[Sequence, int]  # after so many of its tokens
 
 
-def _drafted(sequence: Sequence) -> range:
-    return range(len(sequence.tokens) - sequence.tentative, len(sequence.tokens) + 1)
+class Reading(NamedTuple):
+    """A token, with its score and the model's wish where those are wanted."""
+
+    token: int
+    score: TokenScore | None = None
+    wish: Wish | None = None
 
 
 class Decoder:
@@ -45,88 +54,133 @@ class Decoder:
         self._masks = DeviceMasks(device_masks, len(vocabulary), network.head.device)
         # Each is by the number of tokens that it comes after.
         self._features: dict[Sequence, dict[int, Tensor]] = {}
-        self._ahead: dict[Sequence, dict[int, Tensor]] = {}  # logits within a draft
+        self._ahead: dict[Sequence, dict[int, Tensor]] = {}  # logits within a draft or a jump
 
     def forward(self, batch: dict[Sequence, Feed]) -> None:
         lines = iter(self._runner.forward([*batch.values()]))
         for sequence, feed in batch.items():
             sequence.fed = end = feed.start + len(feed.tokens)
-            kept = {
-                at: line for at, line in self._features.get(sequence, {}).items() if at > sequence.first_read
-            }
+            stem = None if sequence.tree is None else sequence.tree.trunk  # where sampling will go on
+            known = self._features.get(sequence, {})
+            kept = {at: line for at, line in known.items() if at > sequence.first_read or at == stem}
             self._features[sequence] = kept | {at: next(lines) for at in range(end - feed.reads + 1, end + 1)}
             self._ahead.pop(sequence, None)
         self._metrics.batch_size.observe(len(batch))
         self._metrics.tokens.labels("fed").inc(sum(len(feed.tokens) for feed in batch.values()))
 
-    def score(self, sequences: list[Sequence]) -> list[tuple[Sequence, TokenScore | None]]:
-        """Return, in order, the scores of the unscored tokens that the model has reached."""
-        places = [(each, at) for each in sequences for at in each.scorable]
-        scores: list[tuple[Sequence, TokenScore | None]] = []
-        for start in range(0, len(places), _SCORED_AT_ONCE):
-            own = places[start : start + _SCORED_AT_ONCE]
-            owners, tokens = [each for each, _ in own], [each.tokens[at] for each, at in own]
-            logits = self._logits(own, _drafted)
-            counts = [each.alternatives or 0 for each in owners]
-            scores += zip(owners, score_tokens(logits, tokens, None, counts, self._vocabulary), strict=True)
-        return scores
-
-    def sample(self, samples: list[Sample]) -> list[tuple[int, TokenScore | None] | None]:
-        """Return each sample's token and its score if wanted, or None where the logits are not finite."""
-        sequences, masks = [each.sequence for each in samples], [each.guide.mask for each in samples]
-        scored = [row for row, each in enumerate(sequences) if each.alternatives is not None]
-        places = [(each, len(each.tokens) - each.tentative) for each in sequences]
-        lacking = [
-            mask
-            for mask, (each, at) in zip(masks, places, strict=True)
-            if at not in self._ahead.get(each, ())
+    def look_ahead(self, samples: list[Sample]) -> None:
+        """Run the whole head once, for all the places in these samples' drafts and jumps that may need it."""
+        wanted = {each.sequence: each.whole_head_places for each in samples}
+        if not any(wanted.values()):
+            return
+        for sample in samples:  # the rest come almost free
+            if sample.is_due:
+                wanted[sample.sequence].add(len(sample.sequence.tokens) - sample.sequence.tentative)
+        places = [
+            (each, at)
+            for each, own in wanted.items()
+            for at in own
+            if at <= each.fed and at in self._features.get(each, ()) and at not in self._ahead.get(each, ())
         ]
-        only = self._masks.few_ids(lacking) if lacking and not scored and self._head.can_restrict else None
+        for (each, at), line in zip(places, self._logits(places) if places else (), strict=True):
+            self._ahead.setdefault(each, {})[at] = line
+
+    def score(self, sequences: list[Sequence]) -> list[tuple[Sequence, Reading | None]]:
+        """Read, in order, the unscored tokens that the model has reached. None is for logits that are not finite."""
+        places = [(each, at) for each in sequences for at in each.scorable]
+        readings: dict[_Place, Reading | None] = {(each, at): Reading(each.tokens[at]) for each, at in places}
+        wanted = [(each, at) for each, at in places if each.alternatives is not None or at in each.judged]
+        for start in range(0, len(wanted), _SCORED_AT_ONCE):
+            own = wanted[start : start + _SCORED_AT_ONCE]
+            logits, tokens = self._logits(own), [each.tokens[at] for each, at in own]
+            scored = [row for row, (each, _) in enumerate(own) if each.alternatives is not None]
+            scores = self._scores(logits[scored], [own[row][0] for row in scored], scored, tokens, None)
+            best = logits.max(dim=1)
+            columns = zip(own, tokens, best.indices.tolist(), best.values.isfinite().tolist(), strict=True)
+            for row, ((each, at), token, favourite, is_finite) in enumerate(columns):
+                wish = None
+                if at in each.judged and favourite != token:
+                    wish = find_wish(logits[row], favourite, token)
+                is_sound = is_finite and (row not in scores or scores[row] is not None)
+                readings[each, at] = Reading(token, scores.get(row), wish) if is_sound else None
+        return [(each, reading) for (each, _), reading in readings.items()]
+
+    def sample(self, samples: list[Sample]) -> list[Reading | None]:
+        """Return each sample's next token, or None where the logits are not finite."""
+        sequences, guides = [each.sequence for each in samples], [each.guide for each in samples]
+        masks = [guide.mask for guide in guides]
+        scored = [row for row, each in enumerate(sequences) if each.alternatives is not None]
+        seen = sorted({*scored, *(row for row, guide in enumerate(guides) if guide.is_watching)})
+        places = [(each, len(each.tokens) - each.tentative) for each in sequences]
+        lacking = [row for row, (each, at) in enumerate(places) if at not in self._ahead.get(each, ())]
+        only = None
+        if lacking and self._head.can_restrict and set(lacking).isdisjoint(seen):
+            only = self._masks.few_ids([masks[row] for row in lacking])
         self._metrics.restricted_draws.inc(only is not None)
-        choices = {each.sequence: each.broad_choices for each in samples}
-        logits = self._logits(
-            places, lambda each: choices[each] if each.alternatives is None else _drafted(each), only
-        )
-        biases = self._masks.biases(masks)
+        logits, biases = self._logits(places, only), self._masks.biases(masks)
+        for row in seen:
+            if (healing := guides[row].healing) is not None:  # its probabilities are given the prompt
+                logits[row] += self._masks.biases([healing.candidates])[0]
+        favourites = logits.argmax(dim=1).tolist() if seen else []
+        wishes = {
+            row: find_wish(logits[row], favourites[row], biases[row])
+            for row in seen
+            if not has_token(masks[row], favourites[row])
+        }
         raw = logits[scored]
-        tokens = sample_tokens(logits.add_(biases), samples)
-        scores: dict[int, TokenScore | None] = {}
-        if scored:
-            for line, row in zip(raw, scored, strict=True):
-                if (healing := samples[row].guide.healing) is not None:  # scores are given the prompt
-                    line += self._masks.biases([healing.candidates])[0]
-            ids, counts = [tokens[r] or 0 for r in scored], [sequences[r].alternatives or 0 for r in scored]
-            found = score_tokens(raw, ids, biases[scored], counts, self._vocabulary)
-            scores = dict(zip(scored, found, strict=True))
+        drawn = sample_tokens(logits.add_(biases), samples)
+        tokens = [
+            token or 0 if each.planned is None else each.planned
+            for token, each in zip(drawn, guides, strict=True)
+        ]
+        scores = self._scores(raw, [sequences[row] for row in scored], scored, tokens, biases[scored])
         self._metrics.tokens.labels("drawn").inc(len(samples))
         return [
-            None if token is None or (row in scores and scores[row] is None) else (token, scores.get(row))
+            None
+            if drawn[row] is None or (row in scores and scores[row] is None)
+            else Reading(token, scores.get(row), wishes.get(row))
             for row, token in enumerate(tokens)
         ]
+
+    def rows(self, wanted: dict[Sequence, tuple[list[int], Penalties | None]]) -> list[list[Row] | None]:
+        """Return the log-probabilities after some places of each tree, or None where they are not finite."""
+        places = [(each, place + 1) for each, (own, _) in wanted.items() for place in own]
+        rows: list[Row] = []
+        for start in range(0, len(places), _SCORED_AT_ONCE):
+            own = places[start : start + _SCORED_AT_ONCE]
+            logits = self._logits(own)
+            for row, (each, _) in enumerate(own):
+                if (penalties := wanted[each][1]) is not None:
+                    penalize(logits[row : row + 1], [penalties])
+            rows += [*logits.log_softmax(dim=1).cpu().numpy()]
+        lines = iter(rows)
+        found = [[next(lines) for _ in own] for own, _ in wanted.values()]
+        return [None if any(math.isnan(row[0]) for row in each) else each for each in found]
 
     def forget(self, sequence: Sequence) -> None:
         self._features.pop(sequence, None)
         self._ahead.pop(sequence, None)
 
-    def _logits(
-        self, places: list[_Place], later: Callable[[Sequence], Iterable[int]], only: Tensor | None = None
-    ) -> Tensor:
-        """Where the whole head must run, it also runs for the `later` places in those sequences' drafts."""
+    def _scores(
+        self,
+        logits: Tensor,
+        owners: list[Sequence],
+        rows: list[int],
+        tokens: list[int],
+        biases: Tensor | None,
+    ) -> dict[int, TokenScore | None]:
+        """Score the tokens of some `rows`. The other arguments are for those rows alone."""
+        if not rows:
+            return {}
+        counts = [each.alternatives or 0 for each in owners]
+        found = score_tokens(logits, [tokens[row] for row in rows], biases, counts, self._vocabulary)
+        return dict(zip(rows, found, strict=True))
+
+    def _logits(self, places: list[_Place], only: Tensor | None = None) -> Tensor:
         known = {(each, at): ahead[at] for each, at in places if at in (ahead := self._ahead.get(each, {}))}
         if lacking := [place for place in places if place not in known]:
-            lasts = dict(lacking) if only is None else {}
-            ahead_of = [
-                (each, at)
-                for each, last in lasts.items()
-                if each.tentative
-                for at in later(each)
-                if last < at <= each.fed
-            ]
-            wanted = lacking + ahead_of
-            logits = self._head.logits(torch.stack([self._features[each][at] for each, at in wanted]), only)
-            if wanted == places:
+            logits = self._head.logits(torch.stack([self._features[each][at] for each, at in lacking]), only)
+            if not known:
                 return logits
-            known |= zip(wanted, logits, strict=True)
-            for each, at in ahead_of:
-                self._ahead.setdefault(each, {})[at] = known[each, at]
+            known |= zip(lacking, logits, strict=True)
         return torch.stack([known[place] for place in places])

@@ -2,81 +2,151 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from typing import NamedTuple
+
 import numpy as np
 
 from guiderail.index.mask import is_few
 from sampler_service.backends.builtin.penalties import Penalties
+from sampler_service.backends.builtin.scorer import Scorer
 from sampler_service.backends.builtin.sequence import Sequence
 from sampler_service.core.events import Chunk, OptionScore, TokenScore
 from sampler_service.core.prepared import Prepared
 from sampler_service.core.stream import Stream
 from sampler_service.guidance.drafts import Habits
 from sampler_service.guidance.guide import Guide, Move
+from sampler_service.guidance.scoring import score_paths
+from sampler_service.guidance.search.beams import Outcome
+from sampler_service.guidance.search.overrules import Wish
 from sampler_service.text.choice_scores import score_options
 from sampler_service.text.transcript import Transcript
 
 
-class Sample:
-    """Joins a sample's three parts: its sequence for the model, its guide, and its transcript."""
+class CacheTerms(NamedTuple):
+    """What a sequence may do with the KV cache. There are `habits` if a token that was fed can be taken back."""
 
-    def __init__(self, prepared: Prepared, number: int, sequence: Sequence, habits: Habits | None) -> None:
-        """There are `habits` if a token that was fed can be taken back."""
+    capacity: int
+    habits: Habits | None
+
+    @property
+    def can_rewind(self) -> bool:
+        return self.habits is not None
+
+
+class Sample:
+    """Joins a sample's three parts: its sequence for the model, its guide, and its transcript.
+
+    Attributes:
+        scorer: Set while its guide searches.
+    """
+
+    def __init__(self, prepared: Prepared, number: int, sequence: Sequence, cache: CacheTerms) -> None:
         request, seed = prepared.request, prepared.request.sampling.seed
         self.sequence = sequence
         self.transcript = Transcript(prepared, number)
-        self.guide = Guide(prepared, self.transcript, habits)
+        self.guide = Guide(prepared, self.transcript, cache.habits, watches=True)
         self.sampling = request.sampling
         self.generator = np.random.default_rng(None if seed is None else [seed % 2**64, number])
+        self.scorer: Scorer | None = None
         self.move_seconds = 0.0  # a running mean
-        self.broad_choices: list[int] = []  # lengths of the sequence, in its draft, that need the whole head
+        self._cache, self._prompt_length = cache, len(prepared.prompt)
         self._drafted_at = 0
+        self._drafted_wholes: list[
+            int
+        ] = []  # lengths of the sequence, in its draft, that need the whole head
         # Healing often chooses the prompt's last token again. Feeding it beforehand then saves a pass.
-        if prepared.healing is not None and habits is not None:
+        if prepared.healing is not None and cache.can_rewind:
             sequence.tentative = 1
         elif prepared.healing is not None:
             sequence.tokens.pop()
-        self.penalties = Penalties(request.sampling, sequence, len(prepared.prompt))
+        self.penalties = Penalties(request.sampling, sequence, self._prompt_length)
         while self.guide.is_moving:
             self.apply(self.guide.find_move())
 
     @property
     def is_due(self) -> bool:
         """Whether its next token can be sampled now."""
-        return self.sequence.is_fed and not (
-            self.sequence.unscored or self.guide.is_moving or self.guide.is_done
-        )
+        sequence, guide = self.sequence, self.guide
+        return sequence.is_fed and not (sequence.unscored or guide.is_moving or guide.is_done or self.scorer)
 
     @property
-    def may_confirm(self) -> bool:
-        """Whether that token is one of few, and may be a tentative one, which is fed already."""
-        return self.sequence.tentative > 0 and is_few(self.guide.mask)
+    def whole_head_places(self) -> set[int]:
+        """The lengths of its sequence, within a jump or a draft, after which all the logits may be needed."""
+        sequence = self.sequence
+        settled = len(sequence.tokens) - sequence.tentative
+        places = {
+            *sequence.judged,
+            *(at for at in self._drafted_wholes if sequence.tentative and at >= settled),
+        }
+        if sequence.alternatives is not None and sequence.tentative:
+            places.update(range(settled, len(sequence.tokens) + 1))
+        if (places or sequence.tentative) and not (self.guide.is_done or self.guide.is_moving):
+            places.update([settled] * (self.guide.is_watching or not is_few(self.guide.mask)))
+        return places
 
-    def take(self, token: int, score: TokenScore | None) -> None:
-        self.sequence.extend(self.guide.take(token, score))
+    def take(self, token: int, score: TokenScore | None, wish: Wish | None) -> None:
+        self.sequence.extend(self.guide.take(token, score, wish))
 
     def apply(self, move: Move) -> None:
-        sequence = self.sequence
+        sequence, start = self.sequence, len(self.sequence.tokens) - self.sequence.tentative
         self.guide.apply(move)
         sequence.extend(move.forced)
-        if sequence.alternatives is not None:
+        sequence.judged.update(range(start, start + self.guide.unjudged - len(sequence.judged)))
+        if sequence.alternatives is not None or sequence.judged:
             sequence.unscored += len(move.forced)
+
+    def read_forced(self, score: TokenScore | None, wish: Wish | None) -> None:
+        """Take what the model thought of its first unscored token."""
+        sequence = self.sequence
+        place = sequence.first_read + 1
+        sequence.unscored -= 1
+        if score is not None:
+            self.transcript.add_score(score)
+        if place in sequence.judged:
+            sequence.judged.remove(place)
+            self.guide.judge(wish)
+
+    def begin_search(self) -> bool:
+        """If its guide has a doubt, and all its tokens have their scores, take the last of them back."""
+        sequence = self.sequence
+        if not self.guide.has_doubt or sequence.unscored:
+            return False
+        count, scoring = self.guide.search(self.generator)
+        sequence.tokens, sequence.tentative = sequence.settled[: len(sequence.settled) - count], 0
+        sequence.fed = min(sequence.fed, len(sequence.tokens) - 1) if self._cache.can_rewind else 0
+        self.penalties = Penalties(self.sampling, sequence, self._prompt_length)
+        self.scorer = Scorer(sequence, scoring, self._end_search, self._cache.capacity)
+        return True
 
     def draft(self, worth: float) -> None:
         """Add tentative tokens, if a pass is due in any case and none have been sought for it."""
         sequence, length = self.sequence, len(self.sequence.tokens)
-        if sequence.is_fed or sequence.tentative or length == self._drafted_at:
+        if sequence.is_fed or sequence.tentative or self.scorer or length == self._drafted_at:
             return
         self._drafted_at = length
         if draft := self.guide.draft(worth):
-            sequence.tokens += draft.tokens
-            sequence.tentative = len(draft.tokens)
-            self.broad_choices = [length + offset for offset in draft.broad_choices]
+            self._add_tentative(draft.tokens, [*draft.broad_choices, *self.guide.watched_in(draft.tokens)])
+
+    def _end_search(self, outcome: Outcome) -> None:
+        self.scorer, tokens = None, self.guide.follow(outcome)
+        if self._cache.can_rewind:
+            self._add_tentative(tokens, range(len(tokens) + 1))
+
+    def _add_tentative(self, tokens: list[int], wholes: Iterable[int]) -> None:
+        self._drafted_wholes = [len(self.sequence.tokens) + count for count in wholes]
+        self.sequence.tokens += tokens
+        self.sequence.tentative = len(tokens)
 
 
 class Group:
-    """A choice's options are scored first, if that was asked for, so that each sample can end with them."""
+    """A choice's options are scored first, if that was asked for, so that each sample can end with them.
 
-    def __init__(self, prepared: Prepared, stream: Stream, habits: Habits | None) -> None:
+    Attributes:
+        options: Set while they are being scored.
+    """
+
+    def __init__(self, prepared: Prepared, stream: Stream, cache: CacheTerms) -> None:
         request = prepared.request
         self.id, self.stream = request.id, stream
         owner = request.id or stream  # one HTTP call may make many requests, and they share its id
@@ -84,45 +154,38 @@ class Group:
         self.samples: dict[Sequence, Sample] = {}  # those that have more to send
         for number in range(request.n):
             sequence = Sequence([*prepared.prompt], owner, alternatives, salt=request.cache_salt)
-            self.samples[sequence] = Sample(prepared, number, sequence, habits)
-        self._options = {
-            text: Sequence(
-                tokens, owner, 0, unscored=len(tokens) - prepared.option_start, salt=request.cache_salt
-            )
-            for text, tokens in prepared.options.items()
-        }
-        self._logprobs = dict.fromkeys(self._options.values(), 0.0)
+            self.samples[sequence] = Sample(prepared, number, sequence, cache)
+        self.options: Scorer | None = None
         self._option_scores: tuple[OptionScore, ...] = ()
+
+        def take_scores(logprobs: dict[str, float]) -> None:
+            self.options, self._option_scores = None, score_options(prepared.options, logprobs)
+
+        if any(prepared.options.values()):
+            stem = Sequence(prepared.prompt[: prepared.option_start], owner, salt=request.cache_salt)
+            self.options = Scorer(stem, score_paths(prepared.options), take_scores, cache.capacity)
+        elif prepared.options:  # the one option is empty
+            take_scores(dict.fromkeys(prepared.options, 0.0))
 
     @property
     def sequences(self) -> list[Sequence]:
         """Those that are to run now."""
-        return [option for option in self._options.values() if option.unscored] or [*self.samples]
+        return [*self.samples] if self.options is None else [self.options.sequence]
 
     @property
     def waiting(self) -> int:
         """How many samples have not begun. Any thread may ask."""
         return sum(sequence.reused is None for sequence in [*self.samples])
 
-    def add_score(self, sequence: Sequence, score: TokenScore) -> None:
-        """Take the score of the sequence's first unscored token."""
-        sequence.unscored -= 1
-        if sequence in self.samples:
-            self.samples[sequence].transcript.add_score(score)
-        else:
-            self._logprobs[sequence] += score.logprob
+    def scorer_of(self, sequence: Sequence) -> Scorer | None:
+        return self.samples[sequence].scorer if sequence in self.samples else self.options
 
     def flush(self) -> list[Chunk]:
         """Return the chunks that are ready, and let go of each sample whose last is among them."""
-        if any(option.unscored for option in self._options.values()):
-            return []
-        if self._options:
-            scored = {text: (each.tokens, self._logprobs[each]) for text, each in self._options.items()}
-            self._option_scores, self._options = score_options(scored), {}
         chunks = []
-        for sequence, sample in [*self.samples.items()]:
-            if not sequence.unscored:
+        for sequence, sample in [*self.samples.items()] if self.options is None else ():
+            if not sequence.unscored or sequence.alternatives is None:
                 chunks += sample.transcript.flush(sequence.reused or 0, self._option_scores)
-                if sample.guide.is_done:
+                if sample.transcript.is_closed:
                     del self.samples[sequence]
         return chunks

@@ -1,7 +1,8 @@
 """Makes guides' moves without ever holding up the step.
 
 Nearly all are made on the spot. One that proves long, or finds its index busy, goes to another thread, and
-so do that sample's next ones while they stay long. The step goes on without it.
+so do that sample's next ones while they stay long. The step goes on without it. A search always does its
+own work there, between its passes.
 """
 
 from __future__ import annotations
@@ -13,10 +14,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from guiderail.index.memory import TooSlow
 from sampler_service.backends.builtin.group import Sample
+from sampler_service.backends.builtin.sequence import Sequence
 from sampler_service.guidance.guide import Move
 
 _LONGEST_SECONDS = 0.01  # for one move on the step thread
 _USUAL_SECONDS = 0.003  # for the running mean of a sample's moves there
+
+
+Next = Callable[[], None]  # what the step thread is to do with what another thread found
 
 
 class Mover:
@@ -24,32 +29,44 @@ class Mover:
 
     def __init__(self, threads: int, on_found: Callable[[], None]) -> None:
         self._threads = ThreadPoolExecutor(threads, "slow-move")  # made as needed
-        self._found: deque[tuple[Sample, Future[Move]]] = deque()
+        self._found: deque[tuple[Sequence, Future[Next]]] = deque()
         self._on_found = on_found
 
     def move(self, sample: Sample) -> None:
         """If the sample's guide `is_moving` after this, its move will come from `found`."""
+
+        def find_slowly() -> Next:
+            move = _find(sample, None)
+
+            def go_on() -> None:
+                sample.apply(move)
+                self.move(sample)
+
+            return go_on
+
         while sample.guide.is_moving:
             try:
                 if sample.move_seconds > _USUAL_SECONDS:
                     raise TooSlow
                 move = _find(sample, _LONGEST_SECONDS)
             except TooSlow:
-                later = self._threads.submit(_find, sample, None)
-                later.add_done_callback(lambda done: self._report(sample, done))
+                self.run_elsewhere(sample.sequence, find_slowly)
                 return
             sample.apply(move)
 
-    def found(self) -> Iterator[tuple[Sample, Future[Move]]]:
+    def run_elsewhere(self, sequence: Sequence, work: Callable[[], Next]) -> None:
+        def report(done: Future[Next]) -> None:
+            self._found.append((sequence, done))
+            self._on_found()
+
+        self._threads.submit(work).add_done_callback(report)
+
+    def found(self) -> Iterator[tuple[Sequence, Future[Next]]]:
         while self._found:
             yield self._found.popleft()
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
-
-    def _report(self, sample: Sample, move: Future[Move]) -> None:
-        self._found.append((sample, move))
-        self._on_found()
 
 
 def _find(sample: Sample, seconds: float | None) -> Move:

@@ -19,10 +19,9 @@ import torch
 from torch import Tensor
 
 from sampler_service.backends.builtin.penalties import Penalties, penalize
-from sampler_service.core.request import Sampling
+from sampler_service.core.request import GREEDY_BELOW, Sampling
 
 _BLOCK = 256
-_GREEDY_BELOW = 1e-5  # dividing by a smaller temperature could overflow
 _LOG_NEGLIGIBLE = -80.0  # exp is slow on and below the denormal range
 
 
@@ -37,12 +36,12 @@ def sample_tokens(logits: Tensor, rows: Sequence[Row]) -> list[int | None]:
     penalize(logits, [row.penalties for row in rows])
     best = logits.amax(dim=1, keepdim=True)
     settings = [row.sampling for row in rows]
-    greedy = [s.temperature < _GREEDY_BELOW for s in settings]
+    greedy = [s.temperature < GREEDY_BELOW for s in settings]
     if all(greedy):
         tokens = logits.argmax(dim=1)
     else:
         likeliest = logits.argmax(dim=1) if any(greedy) else None
-        scales = logits.new_tensor([[1 / max(s.temperature, _GREEDY_BELOW)] for s in settings])
+        scales = logits.new_tensor([[1 / max(s.temperature, GREEDY_BELOW)] for s in settings])
         logits = logits.sub_(best).mul_(scales)
         weights = logits.clamp_(min=_LOG_NEGLIGIBLE - 1).exp_()  # the likeliest token weighs 1
         torch.threshold_(weights, float(np.exp(_LOG_NEGLIGIBLE)), 0.0)

@@ -49,13 +49,14 @@ class Scheduler:
             if self._slots.needed(sequence) > len(sequence.slots):
                 self._grow(sequence)
         self._admit()
-        counts = {each: len(each.tokens) - each.fed for each in self.running}
+        counts = {each: each.length - each.fed for each in self.running}
         counts |= self._share_prefill({each: unfed for each, unfed in counts.items() if unfed > _SHORT_FEED})
         batch = {}
         for sequence in sorted(filter(counts.get, counts), key=lambda each: each.slots.start):
             start, end = sequence.fed, sequence.fed + counts[sequence]
             reads = max(0, end - max(start, sequence.first_read))
-            batch[sequence] = Feed(self._slots.places(sequence), start, sequence.tokens[start:end], reads)
+            tokens, places = sequence.between(start, end), self._slots.places(sequence)
+            batch[sequence] = Feed(places, start, tokens, reads, sequence.tree)
         return batch
 
     def _grow(self, sequence: Sequence) -> None:

@@ -1,4 +1,4 @@
-"""Log-probabilities, alternatives and masked mass, for the requests that ask for them."""
+"""What the model thought before the mask: scores for the requests that ask for them, and masked wishes."""
 
 from __future__ import annotations
 
@@ -10,6 +10,17 @@ from torch import Tensor
 
 from guiderail.vocabulary.vocabulary import Vocabulary
 from sampler_service.core.events import Alternative, TokenScore
+from sampler_service.guidance.search.overrules import Wish
+
+
+def find_wish(logits: Tensor, favourite: int, allowed: Tensor | int) -> Wish | None:
+    """For one row whose `favourite` is masked, return that if the mask took most of the probability.
+
+    `allowed` is the mask's biases, or the one token that was forced.
+    """
+    kept = logits[allowed] if isinstance(allowed, int) else (logits + allowed).logsumexp(dim=0)
+    masked_mass = -math.expm1(float(kept - logits.logsumexp(dim=0)))
+    return Wish(favourite, masked_mass) if masked_mass > 0.5 else None
 
 
 def score_tokens(

@@ -3,20 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from sampler_service.backends.builtin.tree import Tree
 
 
 @dataclass(frozen=True)
 class Feed:
     """Tokens of one sequence, from its position `start`. The model's output is wanted for the last `reads`.
 
-    The sequence has the places `places` in the cache, and its position 0 is the first of those.
+    The sequence has the places `places` in the cache, and its position 0 is the first of those. With a `tree`,
+    the sequence's own tokens are followed there by the tree's.
     """
 
     places: range
     start: int
     tokens: list[int]
     reads: int
+    tree: Tree | None = None
+
+    @property
+    def positions(self) -> list[int]:
+        """Each token's position in its text."""
+        places = range(self.start, self.start + len(self.tokens))
+        return [*places] if self.tree is None else [*map(self.tree.position, places)]
 
 
 @dataclass(eq=False)
@@ -29,6 +39,8 @@ class Sequence:
     unscored: int = 0  # last tokens whose scores are still to come
     tentative: int = 0  # last tokens that are fed as a guess, until `extend` confirms or drops them
     salt: str = ""  # only sequences with one salt share a cached prefix
+    tree: Tree | None = None  # alternatives to follow the tokens, while those are being scored
+    judged: set[int] = field(default_factory=set)  # places of unscored tokens at which a wish is wanted
 
     # The scheduler's.
     arrival: int = 0
@@ -40,7 +52,18 @@ class Sequence:
     @property
     def first_read(self) -> int:
         """The first position at which the model's output is still wanted."""
+        if self.tree is not None:
+            return self.tree.first_read
         return len(self.tokens) - self.unscored - self.tentative - 1
+
+    @property
+    def length(self) -> int:
+        """How many places it takes in the cache."""
+        return len(self.tokens) + (0 if self.tree is None else len(self.tree.tokens))
+
+    def between(self, start: int, end: int) -> list[int]:
+        """Return the tokens in some of its places."""
+        return (self.tokens if self.tree is None else self.tokens + self.tree.tokens)[start:end]
 
     @property
     def scorable(self) -> range:
@@ -53,7 +76,7 @@ class Sequence:
 
     @property
     def is_fed(self) -> bool:
-        return self.fed == len(self.tokens)
+        return self.fed == self.length
 
     def extend(self, tokens: list[int]) -> None:
         """Add tokens after the settled ones. Those that were guessed need not be fed again."""

@@ -46,7 +46,7 @@ class Slots:
         )
 
     def needed(self, sequence: Sequence) -> int:
-        return -(-len(sequence.tokens) // self.size)
+        return -(-sequence.length // self.size)
 
     def places(self, sequence: Sequence) -> range:
         return range(sequence.slots.start * self.size, sequence.slots.stop * self.size)
@@ -78,7 +78,7 @@ class Slots:
         """Whether another sequence is about to feed much of this one."""
         if not self._cache.shares_prefixes:
             return False
-        wanted = sequence.first_read
+        wanted = _shareable(sequence)
         coming = max((_common_length(sequence, o, wanted) for o in self.holders), default=0)
         _, present = self._best_prefix(sequence, -1)
         return coming > present and (coming == wanted or coming - present >= _WORTH_WAITING)
@@ -110,13 +110,18 @@ class Slots:
 
     def _best_prefix(self, sequence: Sequence, own: int) -> tuple[int, int]:
         """Return the slot that starts with the most of `sequence`, and how much. Its own wins a tie."""
-        shared, wanted = {own: 0}, sequence.first_read
+        shared, wanted = {own: 0}, _shareable(sequence)
         if self._cache.shares_prefixes:
             for first, left in self._left.items():
                 shared[first] = _common_length(sequence, left, wanted)
             for o in self.holders:
                 shared[o.slots.start] = _common_length(sequence, o, min(wanted, o.fed))
         return max(shared.items(), key=lambda item: item[1])
+
+
+def _shareable(sequence: Sequence) -> int:
+    """How many of its tokens it may copy. It must feed those whose output it wants, and any tree's stem."""
+    return min(sequence.first_read, len(sequence.tokens) - 1)
 
 
 def _common_length(one: Sequence, other: Sequence, most: int) -> int:

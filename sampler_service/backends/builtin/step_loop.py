@@ -59,11 +59,11 @@ class StepLoop:
             lambda sequences: self._decoder.forward({each: batch[each] for each in sequences}), batch
         )
         self._take_slow_moves()
+        self._isolate(self._score_trees, filter(self._awaits_rows, self._scheduler.running))
+        self._isolate(self._look_ahead, [sample.sequence for sample in self._running()])
         # Each token is fed in the next step, unless it confirms a tentative one: that sample goes again.
-        # Those that may do so go first, on the restricted head, so that the whole head runs once a step.
         while due := self._score_and_find_due():
-            first = [sample for sample in due if sample.may_confirm] or due
-            self._isolate(self._sample, [sample.sequence for sample in first])
+            self._isolate(self._sample, [sample.sequence for sample in due])
         is_busy = bool(batch or self._changed)
         self._send()
 
@@ -84,11 +84,10 @@ class StepLoop:
             self._drop(group)
 
     def _take_slow_moves(self) -> None:
-        for sample, move in self._mover.found():
-            with self._changing(sample.sequence) as group:
+        for sequence, found in self._mover.found():
+            with self._changing(sequence) as group:
                 if group is not None:
-                    sample.apply(move.result())
-                    self._mover.move(sample)
+                    found.result()()
 
     def _draft(self) -> None:
         """The more rows share a pass, the less it is worth to save one of them a pass."""
@@ -108,14 +107,39 @@ class StepLoop:
         return [sample for sample in self._running() if sample.is_due]
 
     def _score(self, sequences: list[Sequence]) -> None:
-        for sequence, score in self._decoder.score(sequences):
+        for sequence, reading in self._decoder.score(sequences):
             with self._changing(sequence) as group:
                 if group is None or not sequence.fed:
                     continue
-                if score is None:
+                if reading is None:
                     self._doubt_logits(sequence)
                 else:
-                    group.add_score(sequence, score)
+                    group.samples[sequence].read_forced(reading.score, reading.wish)
+                    self._metrics.searches.inc(group.samples[sequence].begin_search())
+
+    def _look_ahead(self, sequences: list[Sequence]) -> None:
+        self._decoder.look_ahead([self._group_of[each].samples[each] for each in sequences])
+
+    def _awaits_rows(self, sequence: Sequence) -> bool:
+        scorer = self._group_of[sequence].scorer_of(sequence)
+        return scorer is not None and bool(scorer.places) and sequence.is_fed
+
+    def _score_trees(self, sequences: list[Sequence]) -> None:
+        scorers, wanted = [], {}
+        for sequence in sequences:
+            scorer, sample = (
+                self._group_of[sequence].scorer_of(sequence),
+                self._group_of[sequence].samples.get(sequence),
+            )
+            assert scorer is not None
+            scorers.append(scorer)
+            wanted[sequence] = scorer.places, sample.penalties if sample else None
+        for scorer, rows in zip(scorers, self._decoder.rows(wanted), strict=True):
+            with self._changing(scorer.sequence) as group:
+                if group is not None and rows is None:
+                    self._doubt_logits(scorer.sequence)
+                elif group is not None and rows is not None and scorer.take(rows):
+                    self._mover.run_elsewhere(scorer.sequence, scorer.think)
 
     def _sample(self, sequences: list[Sequence]) -> None:
         samples = [self._group_of[sequence].samples[sequence] for sequence in sequences]
@@ -128,6 +152,7 @@ class StepLoop:
                 else:
                     sample.take(*choice)
                     self._mover.move(sample)
+                    self._metrics.searches.inc(sample.begin_search())
 
     def _send(self) -> None:
         """Send the changed groups' chunks, and give the scheduler what each has left to run."""

@@ -69,6 +69,8 @@ class VllmBackend:
         ):
             if count > most:
                 raise RequestError(f"on vLLM, {name} takes {most} tokens at most, not {count}", field=name)
+        if request.search:
+            raise RequestError("on vLLM there is no search: leave search unset", field="search")
         if request.logprobs or request.top_logprobs:
             if request.token_healing:
                 raise RequestError("on vLLM, token_healing cannot go with logprobs", field="token_healing")

@@ -60,9 +60,11 @@ async def score_choice(engine: Any, prepared: Prepared) -> tuple[OptionScore, ..
     async with asyncio.TaskGroup() as group:
         tasks = {
             text: group.create_task(
-                score_tokens(engine, tokens, len(tokens) - prepared.option_start, 0, prepared)
+                score_tokens(
+                    engine, [*prepared.prompt[: prepared.option_start], *tokens], len(tokens), 0, prepared
+                )
             )
             for text, tokens in prepared.options.items()
         }
     totals = {text: sum(score.logprob for score in task.result()) for text, task in tasks.items()}
-    return score_options({text: (tokens, totals[text]) for text, tokens in prepared.options.items()})
+    return score_options(prepared.options, totals)

@@ -6,7 +6,8 @@ without padding. Attention is plugged into transformers' own models through `Att
 It takes one call for each *bucket*: the feeds that are alike in size and in context, padded to the largest.
 So the calls do not grow with the rows. A bucket's keys are a view of the cache if its rows lie close together
 on a grid, whose other rows are computed and thrown away. If not, they are gathered. No row ever reads the
-places of another sequence, which may hold NaN: a mask does not hide that.
+places of another sequence, which may hold NaN: a mask does not hide that. A feed with a tree of
+alternatives has a bucket of its own.
 """
 
 from __future__ import annotations
@@ -24,6 +25,7 @@ from transformers import AttentionInterface
 
 from sampler_service.backends.builtin.forward.kv_cache import KVCache
 from sampler_service.backends.builtin.sequence import Feed
+from sampler_service.backends.builtin.tree import Tree
 
 PACKED_ATTENTION = "guiderail_packed"
 _LONGEST_JUMP = 16  # feeds of 2 to this many tokens share a bucket; longer ones go by powers of two
@@ -78,6 +80,26 @@ class _Bucket:
         return torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, -torch.inf)[..., : self.length]
 
 
+class _TreeBucket(_Bucket):
+    """One feed that has some of a tree's tokens."""
+
+    def __init__(self, offset: int, feed: Feed, tree: Tree) -> None:
+        super().__init__({offset: feed})
+        self._positions = torch.tensor([*map(tree.position, range(self.length))])
+        self._is_related = torch.zeros(self.count, self.length, dtype=torch.bool)
+        self._is_related[:, : tree.trunk] = True
+        pairs = [(row, each) for row in range(self.count) for each in tree.lineage(feed.start + row)]
+        self._is_related[(*torch.tensor(pairs).T,)] = True
+
+    def bias(self, positions: Tensor, window: int | None, fold: int, dtype: torch.dtype) -> Tensor | None:
+        own, seen = positions[:, None], self._positions.to(positions.device)
+        hidden = (seen > own) | ~self._is_related.to(positions.device)
+        hidden = hidden if window is None else hidden | (seen <= own - window)
+        hidden = hidden if self.count == 1 else hidden.repeat_interleave(fold, dim=0)
+        bias = positions.new_zeros(len(hidden), self.length + -self.length % _MASK_ALIGNMENT, dtype=dtype)
+        return bias[:, : self.length].masked_fill_(hidden, -torch.inf)[None, None]
+
+
 class PackedStep:
     """Where each token of a step belongs. `feeds` are in order of place."""
 
@@ -88,9 +110,9 @@ class PackedStep:
         self._windows = windows
         self._buckets = _find_buckets(feeds)
         places = [
-            (token, f.places.start + f.start + i, f.start + i)
+            (token, f.places.start + f.start + i, position)
             for f in feeds
-            for i, token in enumerate(f.tokens)
+            for i, (token, position) in enumerate(zip(f.tokens, f.positions, strict=True))
         ]
         self.tokens, self._places, self.positions = torch.tensor(places).T.contiguous().to(device)
         order, first = [0] * len(places), 0
@@ -142,10 +164,13 @@ def _find_buckets(feeds: Sequence[Feed]) -> list[_Bucket]:
     """Contexts are compared without this step's tokens, so jumps make no more kinds of them."""
     offsets = accumulate((len(feed.tokens) for feed in feeds), initial=0)
     by_size: dict[int, dict[int, Feed]] = defaultdict(dict)
+    buckets: list[_Bucket] = []
     for offset, feed in zip(offsets, feeds, strict=False):
         count = len(feed.tokens)
-        by_size[0 if count == 1 else (max(count, _LONGEST_JUMP) - 1).bit_length()][offset] = feed
-    buckets = []
+        if feed.tree is not None and feed.start + count > feed.tree.trunk:
+            buckets.append(_TreeBucket(offset, feed, feed.tree))
+        else:
+            by_size[0 if count == 1 else (max(count, _LONGEST_JUMP) - 1).bit_length()][offset] = feed
     for left in by_size.values():
         while left:
             longest = max(feed.start for feed in left.values())

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from sampler_service.backends.builtin.forward.attention import PackedStep
 from sampler_service.backends.builtin.forward.head import SplitModule
 from sampler_service.backends.builtin.forward.kv_cache import CacheCost, KVCache
 from sampler_service.backends.builtin.sequence import Feed
+from sampler_service.backends.builtin.tree import Tree
 
 _CACHE_NAMES = "cache", "past_key_values", "cache_params"  # older transformers has the last two
 
@@ -84,7 +86,31 @@ class SerialRunner:
         ]
 
     def forward(self, feeds: Sequence[Feed]) -> Tensor:
-        return torch.cat([self._forward_one(feed) for feed in feeds])
+        return torch.cat(
+            [
+                self._forward_one(feed) if feed.tree is None else self._branch(feed, feed.tree)
+                for feed in feeds
+            ]
+        )
+
+    def _branch(self, feed: Feed, tree: Tree) -> Tensor:
+        """The cache stays at the trunk's end. Each line of the tree is run on a copy of it."""
+        places, end = feed.places, feed.start + len(feed.tokens)
+        features: dict[int, Tensor] = {}
+        if trunk := feed.tokens[: max(tree.trunk - feed.start, 0)]:
+            [features[feed.start + len(trunk) - 1]] = self._forward_one(Feed(places, feed.start, trunk, 1))
+        at_trunk = self._caches[places.start]
+        try:
+            for place in reversed(range(max(feed.start, tree.trunk), end)):
+                if place not in features:
+                    self._caches[places.start], line = deepcopy(at_trunk), tree.lineage(place)
+                    tokens = [tree.tokens[each - tree.trunk] for each in line]
+                    found = self._forward_one(Feed(places, tree.trunk, tokens, len(line)))
+                    features |= zip(line, found, strict=True)
+        finally:
+            self._caches[places.start] = at_trunk
+        read = [features[place] for place in range(end - max(feed.reads, 1), end)]
+        return torch.stack(read)[: feed.reads]
 
     def _forward_one(self, feed: Feed) -> Tensor:
         count = len(feed.tokens)
