@@ -1,6 +1,6 @@
-"""Five labelled public tasks, each with the ways to ask it and the score of an answer.
+"""Five labelled public tasks and a model-written one, with the ways to ask each and the score of an answer.
 
-A way takes a client and a row, and gives an `Outcome`. The unguided and plain guided ways use `generate`,
+A way takes a `Caller` and a row, and gives an `Outcome`. The unguided and regex ways use `generate`,
 with a prompt that asks for the form in words; unguided replies are read leniently. The `response_format` ways
 send the prompt that `ask` gets, and a plain Pydantic class, through the `openai` package. A guided reply that
 is cut off counts as no answer.
@@ -19,17 +19,26 @@ import openai
 from pydantic import create_model
 
 from benchmarks import bfcl
-from guiderail import AnswerError, Choice, JsonSchema, Quote, Regex, StructuralTag
+from guiderail import AnswerError, Client, Quote, Regex, StructuralTag
 
 MOST_TOKENS = 512
 
 
+class Caller(NamedTuple):
+    """One sampler's two clients, and whether their requests are to search."""
+
+    own: Client
+    openai: openai.OpenAI
+    search: bool = True
+
+
 class Outcome(NamedTuple):
-    """`value` is None for no answer. `confidence` is by the key of a part, which for a whole value is ""."""
+    """`value` is None for no answer. The last two name a part by its key, and a whole value by ""."""
 
     value: Any
     tokens: int
     confidence: dict[str, float] | None = None
+    overruled: tuple[str, ...] = ()
 
 
 class Task(NamedTuple):
@@ -44,36 +53,44 @@ class Task(NamedTuple):
 
 @cache
 def rows(corpus, task):
-    return list(map(json.loads, Path(corpus, "tasks", f"{task}.jsonl").read_text("utf-8").splitlines()))
+    folder = Path(__file__).parent if task == "typed_values" else Path(corpus, "tasks")
+    return list(map(json.loads, (folder / f"{task}.jsonl").read_text("utf-8").splitlines()))
+
+
+def listed(paths):
+    """A whole value counts as overruled if any part of it is."""
+    return (*paths, "") if paths else ()
 
 
 def generated(client, prompt, constraint, read, most=256, **settings):
     messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-    result = client.generate(messages, constraint, max_tokens=most, **{"temperature": 0} | settings)
-    is_failure = result.finish_reason == "length" and isinstance(constraint, JsonSchema | Regex | Choice)
+    settings |= {"max_tokens": most, "temperature": 0, "search": client.search}
+    result = client.own.generate(messages, constraint, **settings)
+    is_failure = result.finish_reason == "length" and isinstance(constraint, Regex)
     return Outcome(None if is_failure else read(result), result.completion_tokens)
 
 
 def parsed(client, prompt, model, read=lambda value: value.answer):
     """The package sends the class as a strict schema, in which every field is required."""
     try:
-        reply = client.openai.chat.completions.parse(**_body(prompt), response_format=model)
+        reply = client.openai.chat.completions.parse(**_body(client, prompt), response_format=model)
     except openai.LengthFinishReasonError as error:
         return Outcome(None, error.completion.usage.completion_tokens)
     return Outcome(read(reply.choices[0].message.parsed), reply.usage.completion_tokens)
 
 
 def created(client, prompt, read, **fields):
-    reply = client.openai.chat.completions.create(**_body(prompt), **fields)
+    reply = client.openai.chat.completions.create(**_body(client, prompt), **fields)
     [choice] = reply.choices
-    return Outcome(
-        None if choice.finish_reason == "length" else read(choice.message), reply.usage.completion_tokens
-    )
+    value = None if choice.finish_reason == "length" else read(choice.message)
+    overruled = listed([each["path"] for each in choice.overruled])
+    return Outcome(value, reply.usage.completion_tokens, overruled=overruled)
 
 
-def _body(prompt):
+def _body(client, prompt):
     messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-    return {"model": "any", "messages": messages, "temperature": 0, "max_tokens": MOST_TOKENS}
+    settings = {"temperature": 0, "max_tokens": MOST_TOKENS, "extra_body": {"search": client.search}}
+    return {"model": "any", "messages": messages, **settings}
 
 
 def holding(kind):
@@ -81,12 +98,14 @@ def holding(kind):
 
 
 def asked(client, prompt, wanted, read=lambda value: value, **settings):
+    settings |= {"max_tokens": MOST_TOKENS, "search": client.search}
     try:
-        answer = client.ask(prompt, wanted, confidence=True, **{"max_tokens": MOST_TOKENS} | settings)
+        answer = client.own.ask(prompt, wanted, confidence=True, **settings)
     except AnswerError:
-        return Outcome(None, settings.get("max_tokens", MOST_TOKENS))
+        return Outcome(None, MOST_TOKENS)
     confidence = answer.field_confidence | {"": answer.confidence}
-    return Outcome(read(answer.value), answer.result.completion_tokens, confidence)
+    overruled = listed([each.path for each in answer.overruled])
+    return Outcome(read(answer.value), answer.result.completion_tokens, confidence, overruled)
 
 
 def objects_in(text):
@@ -118,13 +137,6 @@ def slots(corpus):
         found = re.findall(r'"(\w+)"\s*:\s*(?:"([^"]*)"|(\d+))', result.text)
         return filled(row, {key: text or number for key, text, number in found})
 
-    def by_schema(client, row):
-        schema = {"name": "Details", "schema": record(tuple(row["fields"]), str).model_json_schema()}
-        read = lambda message: filled(row, json.loads(message.content))  # noqa: E731
-        return created(
-            client, plain(row), read, response_format={"type": "json_schema", "json_schema": schema}
-        )
-
     def by_class(client, row):
         return parsed(client, plain(row), record(tuple(row["fields"]), str), lambda v: filled(row, dict(v)))
 
@@ -139,11 +151,9 @@ def slots(corpus):
     ways = {
         "unguided": lambda client, row: generated(client, keyed(row), None, partial(lenient, row)),
         "response_format": by_class,
-        "response_format, own schema": by_schema,
         "ask": ask,
         "ask, min_confidence=0.2": partial(ask, min_confidence=0.2),
         "ask, Quote": partial(ask, kind=Quote),
-        "ask, Quote, min_confidence=0.2": partial(ask, kind=Quote, min_confidence=0.2),
     }
 
     def score(row, value):
@@ -199,10 +209,21 @@ def calls(corpus):
 def labels(corpus):
     options = sorted({row["answer"] for row in rows(corpus, "labels")})
 
-    def plain(row):
-        return f"What is this bank customer's message about? {row['text']}"
+    question = "What is this bank customer's message about?"
 
-    def listed(row):
+    def plain(row):
+        return f"{question} {row['text']}"
+
+    def decided(client, row):
+        choice = {
+            "type": "choice",
+            "instructions": question,
+            "choices": [{"value": each} for each in options],
+        }
+        [answer] = client.openai.decisions.create(model="any", input=row["text"], questions=[choice]).answers
+        return Outcome(answer.choice, 0, {"": answer.confidence})
+
+    def with_options(row):
         return f"Reply with one of these, and nothing else: {', '.join(options)}\n\n{plain(row)}"
 
     def lenient(result):
@@ -212,12 +233,12 @@ def labels(corpus):
         return first or next(iter(get_close_matches(text, options, 1)), None)
 
     ways = {
-        "unguided": lambda client, row: generated(client, listed(row), None, lenient, 32),
-        "plain guided": lambda client, row: generated(client, listed(row), Choice(options), lambda r: r.text),
+        "unguided": lambda client, row: generated(client, with_options(row), None, lenient, 32),
         "response_format": lambda client, row: parsed(client, plain(row), holding(Literal[*options])),
         "ask": lambda client, row: asked(client, plain(row), Literal[*options]),
+        "decisions": decided,
     }
-    return whole("accuracy", ways, "ask", lambda row, value: value == row["answer"])
+    return whole("accuracy", ways, "decisions", lambda row, value: value == row["answer"])
 
 
 def passages(corpus):
@@ -236,7 +257,7 @@ def passages(corpus):
 
     ways = {
         "unguided": lambda client, row: generated(client, prompt(row), None, line, 48),
-        "plain guided": lambda client, row: generated(client, prompt(row), Regex(r"[^\n]{1,100}"), line),
+        "regex": lambda client, row: generated(client, prompt(row), Regex(r"[^\n]{1,100}"), line),
         "response_format": lambda client, row: parsed(client, prompt(row), holding(str)),
         "ask, Quote": lambda client, row: asked(client, prompt(row), Quote, quote_from=row["text"]),
     }
@@ -250,7 +271,7 @@ def sums(corpus):
 
     ways = {
         "unguided": lambda client, row: generated(client, row["text"], None, last_number, 512),
-        "plain guided": lambda client, row: generated(client, row["text"], Regex(r"-?\d{1,9}"), last_number),
+        "regex": lambda client, row: generated(client, row["text"], Regex(r"-?\d{1,9}"), last_number),
         "response_format": lambda client, row: parsed(client, row["text"], holding(int)),
         "ask": lambda client, row: asked(client, row["text"], int),
         "ask, reason": lambda client, row: asked(client, row["text"], int, reason=True),
@@ -258,4 +279,32 @@ def sums(corpus):
     return whole("accuracy", ways, "ask, reason", lambda row, value: value == row["answer"])
 
 
-TASKS = {each.__name__: each for each in (slots, calls, labels, passages, sums)}
+def typed_values(corpus):
+    """Dates, times, names, amounts, phone numbers and identifiers, none written as its type must be."""
+
+    def schema(row):
+        return {"type": "object", "properties": {row["field"]: row["schema"]}, "required": [row["field"]]}
+
+    def prompt(row):
+        return f"Extract as JSON. {row['text']}"
+
+    def unguided(client, row):
+        def lenient(result):
+            return next(
+                (each[row["field"]] for each in objects_in(result.text) if row["field"] in each), None
+            )
+
+        return generated(client, f"{prompt(row)}\n\nSchema: {json.dumps(schema(row))}", None, lenient, 64)
+
+    def by_schema(client, row):
+        def read(message):
+            return json.loads(message.content)[row["field"]]
+
+        form = {"type": "json_schema", "json_schema": {"name": "Record", "schema": schema(row)}}
+        return created(client, prompt(row), read, response_format=form)
+
+    ways = {"unguided": unguided, "response_format": by_schema}
+    return whole("accuracy", ways, "response_format", lambda row, value: value == row["answer"])
+
+
+TASKS = {each.__name__: each for each in (slots, calls, labels, passages, sums, typed_values)}

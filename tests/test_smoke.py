@@ -1,5 +1,6 @@
 """A real model gives right answers through both services."""
 
+import datetime
 import json
 
 import openai
@@ -63,3 +64,26 @@ def test_a_tool_call_over_http(sampler):
         answer = api.chat.completions.create(model=GRANITE, messages=asked, tools=tools, temperature=0)
     [call] = answer.choices[0].message.tool_calls
     assert (call.function.name, json.loads(call.function.arguments)) == ("multiply", {"a": 37, "b": 21})
+
+
+def test_a_date_in_another_order_is_searched_for_and_listed(sampler):
+    prompt = "When was it sent? The letter is dated 31/12/2017."
+    with sampler.client() as client:
+        answer = client.ask(prompt, datetime.date, confidence=True)
+    assert answer.value == datetime.date(2017, 12, 31)
+
+
+def test_decisions_over_http(sampler):
+    teams = [{"value": team} for team in ("shipping", "billing", "careers")]
+    moods = [{"label": mood} for mood in ("angry", "neutral", "delighted")]
+    questions = [
+        {"type": "predicate", "instructions": "Does the customer want a refund?"},
+        {"type": "predicate", "instructions": "Is the customer applying for a job?"},
+        {"type": "choice", "instructions": "Which team is this for?", "choices": teams},
+        {"type": "score", "instructions": "How does the customer feel?", "levels": moods},
+    ]
+    text = "You charged my card twice for one invoice. This is outrageous! I want my money back."
+    with openai.OpenAI(base_url=sampler.http_url, api_key="none", max_retries=0) as api:
+        refund, job, team, mood = api.decisions.create(model=GRANITE, input=text, questions=questions).answers
+    assert job.probability < 0.5 < refund.probability
+    assert (team.choice, round(mood.score)) == ("billing", 0)

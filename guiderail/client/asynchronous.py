@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
 import grpc
 
+from guiderail.client.asking.decision import question_for
 from guiderail.client.asking.question import (
     DEFAULT_CONCURRENCY,
     Question,
@@ -129,7 +130,7 @@ class AsyncClient(Connection):
     async def ask(self, prompt: Prompt, wanted: Any, *, confidence: bool = False, **settings: Any) -> Any:
         """Return the model's answer as a value of the type `wanted`: see `Client.ask`."""
         source = settings.pop("quote_from", None)
-        question = Question(wanted, settings, is_scored=confidence, has_source=source is not None)
+        question = question_for(wanted, settings, is_scored=confidence, has_source=source is not None)
         return await self._answer(question, prompt, source)
 
     async def ask_many(
@@ -143,7 +144,7 @@ class AsyncClient(Connection):
         **settings: Any,
     ) -> list[Any]:
         """`ask` each prompt, `concurrency` at a time: see `Client.ask_many`."""
-        question = Question(wanted, settings, is_scored=confidence, has_source=quote_from is not None)
+        question = question_for(wanted, settings, is_scored=confidence, has_source=quote_from is not None)
         outcomes: list[Any] = items_of(prompts, quote_from)
         pending = enumerate(outcomes)
 
@@ -165,7 +166,7 @@ class AsyncClient(Connection):
 
     async def _answer(self, question: Question, prompt: Prompt, source: str | None) -> Any:
         request, attempts = question.request(prompt, source), self._attempts(Event(), question.timeout)
-        return question.read(await _call(partial(self._stub.Generate, request), attempts))
+        return question.read(await _call(partial(getattr(self._stub, question.method), request), attempts))
 
     async def generate(
         self, prompt: Prompt, constraint: ConstraintLike = None, **settings: Unpack[Settings]

@@ -11,6 +11,7 @@ from typing import Any, Literal, Self, TypeVar, Unpack, overload
 
 import grpc
 
+from guiderail.client.asking.decision import question_for
 from guiderail.client.asking.question import (
     DEFAULT_CONCURRENCY,
     Item,
@@ -25,7 +26,7 @@ from guiderail.client.requests import ConstraintLike, Prompt, Settings, as_const
 from guiderail.client.results import Chunk, ChunkReader, Model, Result, read_model, read_result
 from guiderail.errors import GuiderailError, ServiceError
 from guiderail.service.channels import open_channel
-from guiderail.v1.sampler_pb2 import GenerateRequest, GetModelRequest
+from guiderail.v1.sampler_pb2 import GetModelRequest
 from guiderail.v1.sampler_pb2_grpc import SamplerServiceStub
 
 _Response = TypeVar("_Response")
@@ -55,7 +56,7 @@ class _Call:
         self._running: list[Any] = []  # its attempts, and each try
         self._is_cancelled = False
 
-    def __call__(self, request: GenerateRequest) -> Any:
+    def __call__(self, request: Any) -> Any:
         def start(**options: Any) -> Any:
             try:
                 return self._watched(self._method.future(request, **options)).result()
@@ -150,16 +151,19 @@ class Client(Connection):
         Args:
             prompt: The user's message, or a whole chat.
             confidence: Return an `Answer`, with the value's probability and each field's.
-            settings: Those of `generate`; `reason=True`, to let the model answer in its own words first; and
-                `min_confidence`, under which an optional field is left out.
+            settings: Those of `generate`; `reason=True`, to let the model answer in its own words first;
+                `min_confidence`, under which an optional field is left out; and `question`, to have a label
+                decided for the prompt, which is then only the text that the question is about.
 
         Raises:
             AnswerError: The reply was cut off, or one of the type's own validators refused it.
         """
         source = settings.pop("quote_from", None)
-        question = Question(wanted, settings, is_scored=confidence, has_source=source is not None)
+        question = question_for(wanted, settings, is_scored=confidence, has_source=source is not None)
         request, attempts = question.request(prompt, source), self._attempts(Event(), question.timeout)
-        return question.read(call_with_retries(partial(self._stub.Generate, request), attempts))
+        return question.read(
+            call_with_retries(partial(getattr(self._stub, question.method), request), attempts)
+        )
 
     def ask_many(
         self,
@@ -175,7 +179,7 @@ class Client(Connection):
 
         `quote_from` is one source for all, or one for each. `timeout` is for each.
         """
-        question = Question(wanted, settings, is_scored=confidence, has_source=quote_from is not None)
+        question = question_for(wanted, settings, is_scored=confidence, has_source=quote_from is not None)
         items = items_of(prompts, quote_from)
         self.model(timeout=question.timeout)  # so that a sampler that is not there fails once
         return [*self._answers(question, items, concurrency, question.read)]
@@ -189,6 +193,7 @@ class Client(Connection):
     ) -> Generator[Any, None, None]:
         """Yield each item's outcome in order, reading only a little ahead. Closing it cancels the rest."""
         pending: deque[tuple[Future[Any], _Call]] = deque()
+        method = getattr(self._stub, question.method)
 
         def answer(item: Item | GuiderailError, call: _Call) -> Any:
             if isinstance(item, GuiderailError):
@@ -201,7 +206,7 @@ class Client(Connection):
         with ThreadPoolExecutor(at_least_one(concurrency), "ask") as threads:
             try:
                 for item in items:
-                    call = _Call(self._stub.Generate, partial(self._attempts, Event(), question.timeout))
+                    call = _Call(method, partial(self._attempts, Event(), question.timeout))
                     pending.append((threads.submit(answer, item, call), call))
                     while pending and (len(pending) >= _AHEAD * concurrency or pending[0][0].done()):
                         yield pending[0][0].result()

@@ -56,6 +56,11 @@ class SamplerServiceStub:
                 request_serializer=guiderail_dot_v1_dot_sampler__pb2.GenerateRequest.SerializeToString,
                 response_deserializer=guiderail_dot_v1_dot_sampler__pb2.GenerateStreamResponse.FromString,
                 _registered_method=True)
+        self.Decide = channel.unary_unary(
+                '/guiderail.v1.SamplerService/Decide',
+                request_serializer=guiderail_dot_v1_dot_sampler__pb2.DecideRequest.SerializeToString,
+                response_deserializer=guiderail_dot_v1_dot_sampler__pb2.DecideResponse.FromString,
+                _registered_method=True)
         self.GetModel = channel.unary_unary(
                 '/guiderail.v1.SamplerService/GetModel',
                 request_serializer=guiderail_dot_v1_dot_sampler__pb2.GetModelRequest.SerializeToString,
@@ -95,6 +100,13 @@ class SamplerServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Decide(self, request, context):
+        """Answers questions about one input, each with a probability for every one of its options.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetModel(self, request, context):
         """Describes the model that is served.
         """
@@ -114,6 +126,11 @@ def add_SamplerServiceServicer_to_server(servicer, server):
                     servicer.GenerateStream,
                     request_deserializer=guiderail_dot_v1_dot_sampler__pb2.GenerateRequest.FromString,
                     response_serializer=guiderail_dot_v1_dot_sampler__pb2.GenerateStreamResponse.SerializeToString,
+            ),
+            'Decide': grpc.unary_unary_rpc_method_handler(
+                    servicer.Decide,
+                    request_deserializer=guiderail_dot_v1_dot_sampler__pb2.DecideRequest.FromString,
+                    response_serializer=guiderail_dot_v1_dot_sampler__pb2.DecideResponse.SerializeToString,
             ),
             'GetModel': grpc.unary_unary_rpc_method_handler(
                     servicer.GetModel,
@@ -187,6 +204,33 @@ class SamplerService:
             '/guiderail.v1.SamplerService/GenerateStream',
             guiderail_dot_v1_dot_sampler__pb2.GenerateRequest.SerializeToString,
             guiderail_dot_v1_dot_sampler__pb2.GenerateStreamResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Decide(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/guiderail.v1.SamplerService/Decide',
+            guiderail_dot_v1_dot_sampler__pb2.DecideRequest.SerializeToString,
+            guiderail_dot_v1_dot_sampler__pb2.DecideResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -54,6 +54,8 @@ class SamplerServiceStub:
     buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
     buf:lint:ignore RPC_REQUEST_STANDARD_NAME
     """
+    Decide: _grpc.UnaryUnaryMultiCallable[_sampler_pb2.DecideRequest, _sampler_pb2.DecideResponse]
+    """Answers questions about one input, each with a probability for every one of its options."""
     GetModel: _grpc.UnaryUnaryMultiCallable[_sampler_pb2.GetModelRequest, _sampler_pb2.GetModelResponse]
     """Describes the model that is served."""
 
@@ -83,6 +85,8 @@ class SamplerServiceAsyncStub(SamplerServiceStub):
     buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
     buf:lint:ignore RPC_REQUEST_STANDARD_NAME
     """
+    Decide: _aio.UnaryUnaryMultiCallable[_sampler_pb2.DecideRequest, _sampler_pb2.DecideResponse]  # type: ignore[assignment]
+    """Answers questions about one input, each with a probability for every one of its options."""
     GetModel: _aio.UnaryUnaryMultiCallable[_sampler_pb2.GetModelRequest, _sampler_pb2.GetModelResponse]  # type: ignore[assignment]
     """Describes the model that is served."""
 
@@ -121,6 +125,14 @@ class SamplerServiceServicer(metaclass=_abc_1.ABCMeta):
         buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
         buf:lint:ignore RPC_REQUEST_STANDARD_NAME
         """
+
+    @_abc_1.abstractmethod
+    def Decide(
+        self,
+        request: _sampler_pb2.DecideRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_sampler_pb2.DecideResponse, _abc.Awaitable[_sampler_pb2.DecideResponse]]:
+        """Answers questions about one input, each with a probability for every one of its options."""
 
     @_abc_1.abstractmethod
     def GetModel(

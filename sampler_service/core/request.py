@@ -159,6 +159,7 @@ class Request:
     logprobs: bool = False  # a `TokenScore` for each token
     top_logprobs: int = 0  # this many alternatives in each; implies `logprobs`
     choice_probabilities: bool = False
+    scored_replies: tuple[str, ...] = field(default=(), repr=False)  # score these texts, and generate none
     quote_from: str | None = field(default=None, repr=False)  # what strings with "x-quote" are pieces of
     cache_salt: str = field(default="", repr=False)  # only requests with one salt share cached prefixes
     id: str = ""  # for logs; requests that share one also share a turn in the batch
@@ -178,11 +179,19 @@ class Request:
         self._check_combinations()
 
     @property
+    def scored_options(self) -> tuple[str, ...]:
+        """The texts whose probabilities `Finish.options` is to give."""
+        if self.choice_probabilities and isinstance(self.constraint, Choice):
+            return tuple(self.constraint.options)
+        return self.scored_replies
+
+    @property
     def prompt_size(self) -> int:
         """Characters in all that goes into the prompt."""
         texts = [
             json.dumps(self.template_variables) if self.template_variables else "",
             self.schema_description,
+            *self.scored_replies,
         ]
         for message in self.messages:
             texts += [message.role, message.content, message.tool_call_id, message.reasoning]

@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 
 from sampler_service.core.backend import Backend
+from sampler_service.core.decisions import Decider
 from sampler_service.core.errors import DrainingError, QueueFullError
 from sampler_service.core.metrics import Metrics
 from sampler_service.core.prepared import Prepared
@@ -37,6 +38,7 @@ class Sampler:
         self._preparing = 0  # samples
         self._streams: set[Stream] = set()
         self._is_draining = False
+        self.decide = Decider(self.submit).decide
         metrics.queue_depth.set_function(self._queue_depth)
 
     async def submit(self, request: Request) -> Stream:

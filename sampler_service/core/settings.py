@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, fields
 
-from guiderail.constraints import Choice
 from guiderail.limits import setting
 from guiderail.replies.known import TOOL_FORMAT_HELP
 from sampler_service.core.errors import RequestError
@@ -35,7 +34,7 @@ class SamplerLimits:
     max_context: int = setting(32_768, "tokens in a prompt and its output, if the model allows as many")
     max_output_tokens: int = setting(16_384, "tokens in a reply, and in any reasoning before it")
     max_samples: int = setting(256, "samples that n may ask for")
-    max_scored_options: int = setting(256, "options of a choice whose probabilities are asked for")
+    max_scored_options: int = setting(256, "options whose probabilities are asked for together")
     max_queue: int = setting(512, "samples that wait for a compile or for a row of the batch")
     max_batch: int = setting(32, "samples that run at once")
     prefill_chunk: int = setting(0, "prompt tokens fed in one step; 0 is 128 on a CPU and 2048 on a GPU")
@@ -56,9 +55,8 @@ class SamplerLimits:
         if request.reasoning is not None:
             name = "reasoning.max_tokens"
             self.require("max_output_tokens", request.reasoning.max_tokens or 0, name, name)
-        if request.choice_probabilities and isinstance(request.constraint, Choice):
-            count = len(request.constraint.options)
-            self.require("max_scored_options", count, "the number of options", "choice_probabilities")
+        count = len(request.scored_options)
+        self.require("max_scored_options", count, "the number of options", "choice_probabilities")
 
     def require(self, limit: str, value: int, what: str, field: str) -> None:
         """Refuse the request if `value`, which `what` describes, is past the setting named `limit`."""

@@ -102,7 +102,9 @@ class Guide:
         # A caller who asks for a whole match within the budget gets one, even from a model that loops.
         self._loops = Loops(prepared) if request.stop_loops and (budget is None or index is None) else None
         self._is_repeating = False
-        if self.healing is None:
+        if request.scored_replies:
+            self._finish(FinishReason.STOP)
+        elif self.healing is None:
             self._go_on()
         else:
             self.mask, self._fitting = self.healing.allowed, self.healing.fitting

@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping
 
 from guiderail.constraints import Choice, Constraint, JsonSchema, subschemas
+from guiderail.constraints.labels import listed_labels
 from guiderail.constraints.schema_text import parse_json
 from sampler_service.core.events import OptionScore
 
@@ -18,16 +19,7 @@ def is_label(constraint: Constraint | None) -> bool:
         return False
     schema = parse_json(constraint.text)
     _, member = subschemas.sole_member(schema)
-    ends = [
-        each
-        for each in subschemas.branches(member or schema, schema)
-        if not each.keys() & {"anyOf", "oneOf", "$ref"} and each.get("type") != "null"
-    ]
-    lists = [each.get("enum", [each.get("const", {})]) for each in ends]
-    return bool(lists) and all(
-        isinstance(each, list) and not any(isinstance(option, dict | list) for option in each)
-        for each in lists
-    )
+    return bool(listed_labels(member or schema, schema))
 
 
 def score_options(

@@ -8,7 +8,6 @@ from functools import cache
 
 import numpy as np
 
-from guiderail.constraints import Choice
 from guiderail.errors import ConstraintError
 from guiderail.index.index import NO_SOURCE, Index
 from guiderail.index.mask import pack
@@ -167,11 +166,9 @@ class Preparer:
         return prompt
 
     def _encode_options(self, request: Request, prompt: list[int], start: int) -> dict[str, tuple[int, ...]]:
-        if not (request.choice_probabilities and isinstance(request.constraint, Choice)):
-            return {}
         tokenizer, options = self.tokenizer, {}
         lost = tokenizer.vocabulary.decode(prompt[start:])  # to healing
-        for option in request.constraint.options:
+        for option in request.scored_options:
             data = lost + option.encode()
             tokens = tokenizer.encode(data)
             options[option] = tuple(tokens)

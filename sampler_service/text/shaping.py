@@ -82,9 +82,10 @@ class Shaper:
     def around(self, prompt: str) -> Shaped:
         request, format = self._request, self._format
         has_answer = request.constraint is not None and not self._offer.is_required
+        has_answer |= bool(request.scored_replies)
         thought = self._thought(prompt, has_answer)
         openings = () if self._offer.names else format.text_opens[: 1 if has_answer else None]
-        if request.choice_probabilities:  # options are scored right after the prompt
+        if request.scored_options:  # they are scored right after the prompt
             closing = thought.close + thought.gap if thought and not thought.open else ""
             return Shaped(prompt + closing + "".join(openings), Shape(answer=""), None)
         if not self._offer.names and (has_answer or not format.text_opens):
@@ -141,7 +142,7 @@ class Shaper:
         if thought is None:
             return None
         thought = replace(thought, most_tokens=request.thinking_token_budget)
-        if not thought.is_optional or format.text_opens:
+        if not thought.is_optional or format.text_opens or request.scored_replies:
             return thought
         # Text that spells the opening must not be an answer to the automaton and a thought to the reader.
         if has_answer:

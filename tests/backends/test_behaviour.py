@@ -10,6 +10,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from guiderail import BudgetError, Choice, ConstraintError, Grammar, JsonSchema, Regex, StructuralTag
 from harness.services import wait_until
+from sampler_service.core.questions import Option, Question
 from tests.backends import promises
 from tests.backends.promises import ENDLESS, STORY, user
 
@@ -183,3 +184,20 @@ def test_cancelling_frees_the_request(client, sampler):
         wait_until(lambda: sampler.metric("guiderail_sampler_running") == 1)
     wait_until(lambda: sampler.metric("guiderail_sampler_running") == 0)
     assert sampled() - before < 450
+
+
+def test_a_decision_is_the_mean_over_its_wordings_less_their_priors(client, reference):
+    tokenizer, logprobs = reference
+    question = Question("Which animal?", (Option("cat"), Option("catfish"), Option("sea lion")))
+
+    def scores(text, wording):
+        chat = user(f"{text}\n\n{wording.text}")
+        prompt = tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True)
+        replies = [tokenizer.encode(reply) for reply in wording.replies]
+        return torch.stack([logprobs(prompt, each)[range(len(each)), each].sum() for each in replies])
+
+    corrected = [scores("It purrs.", each) - 0.75 * scores("N/A", each) for each in question.wordings()]
+    expected = (torch.stack(corrected).mean(0) / 2).softmax(0)
+    labels = Choice([option.value for option in question.options])
+    answer = client.ask("It purrs.", labels, question=question.instructions, confidence=True)
+    assert [*answer.result.choice_probabilities.values()] == pytest.approx(expected.tolist(), abs=2e-3)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from guiderail import Choice
 from guiderail.cli import main
 from harness.services import clean_environment, wait_until
 
@@ -280,3 +281,18 @@ def test_a_killed_run_goes_on_with_each_row_once(tiny_sampler, tmp_path):
     _, *written = cells(output, ";")
     assert [row[:2] for row in written] == rows
     assert {row[2] for row in written} <= {"a", "b"}
+
+
+def test_a_question_has_a_label_decided_for_each_row(batch, tiny_client):
+    asked = ["--prompt", "{text}", "--question", "Is this spam?", "--choice", "spam", "--choice", "ham"]
+    assert batch(CLEAN, "--confidence", asked=asked)[0] == 0
+    for row in lines():
+        answer = tiny_client.ask(
+            row["text"], Choice(["spam", "ham"]), question="Is this spam?", confidence=True
+        )
+        assert (row["answer"], row["confidence"]) == (
+            answer.value,
+            pytest.approx(answer.confidence, abs=1e-3),
+        )
+    status, message = batch(CLEAN, "--reason", asked=asked, output="other.jsonl")
+    assert (status, "reason would have no effect" in message) == (2, True)

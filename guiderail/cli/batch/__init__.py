@@ -4,7 +4,8 @@ The output has the input's rows in order, each with its `answer` or an `error`. 
 it again, and it goes on where it was. Replies are greedy, and one that is cut off is an error.
 
 examples:
-  guiderail batch mail.csv --output out.csv --prompt 'Is {text} spam?' --choice yes --choice no
+  guiderail batch mail.csv --output out.csv --prompt '{text}' \\
+      --question 'Which team is this for?' --choice billing --choice shipping
   guiderail batch notes.jsonl --output out.jsonl --prompt 'Extract the details: {note}' \\
       --json-schema booking.json --quote-from '{note}' --confidence
 """
@@ -37,7 +38,7 @@ if TYPE_CHECKING:
     from guiderail.client.asking.question import Item, Question
 
 _PLACE = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
-_SETTINGS = (*local_services.SAMPLING_FLAGS, "tools", "tool_choice", "reason", "min_confidence")
+_SETTINGS = (*local_services.SAMPLING_FLAGS, "tools", "tool_choice", "reason", "min_confidence", "question")
 _JOB = (
     *_SETTINGS,
     "prompt",
@@ -62,6 +63,7 @@ def add_arguments(parser: FlagParser) -> None:
     add("input", metavar="IN", type=Path, help="a CSV file with a header, or JSON Lines")
     add("--output", metavar="OUT", type=Path, required=True, help="a .jsonl, .csv or .tsv file")
     add("--prompt", metavar="P", required=True, help="the question; {name} stands for a column")
+    add("--question", metavar="Q", help="decide on a label for each --prompt, which is then just the text")
     add("--system", metavar="S", help="a system message")
     add("--quote-from", metavar="P", help='the source of strings with "x-quote", such as {text}')
     add("--reason", action="store_true", help="let the model work each answer out in its own words first")
@@ -148,7 +150,7 @@ def _answer(client: Client, question: Question, rows: Rows, output: Output, args
 
 
 def run(args: argparse.Namespace) -> Exit:
-    from guiderail.client.asking.question import Question
+    from guiderail.client.asking.decision import question_for
 
     args.tools, constraint = tools_from(args), constraint_from(args)
     if not _columns_in(args.prompt):
@@ -158,7 +160,7 @@ def run(args: argparse.Namespace) -> Exit:
     if args.reason and not (constraint or args.tools):
         raise InputError("--reason goes with a constraint")
     settings = {name: getattr(args, name) for name in _SETTINGS}
-    question = Question(
+    question = question_for(
         constraint or str, settings, is_scored=args.confidence, has_source=args.quote_from is not None
     )
     rows = Rows(args.input, args.encoding, _columns_in(args.prompt) + _columns_in(args.quote_from))
@@ -175,7 +177,7 @@ def run(args: argparse.Namespace) -> Exit:
         "budget_narrowed": args.finish_in_budget,
     }
     added = ["answer", *[name for name, is_wanted in optional.items() if is_wanted]]
-    added += ["overruled"] * bool(constraint or args.tools) + ["error"]
+    added += ["overruled"] * bool((constraint or args.tools) and not args.question) + ["error"]
 
     with Output(args.output, rows, added, job) as output:
         output.job.require_same({"model": args.model} if args.model else {})

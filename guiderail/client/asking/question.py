@@ -20,7 +20,6 @@ from guiderail.constraints.schema_text import dump_schema, parse_json
 from guiderail.constraints.serialization import mentions
 from guiderail.errors import AnswerError, BudgetError, ConstraintError, GuiderailError, ServiceError
 from guiderail.limits import DEFAULT_LIMITS
-from guiderail.v1.sampler_pb2 import GenerateRequest, GenerateResponse
 
 Value = TypeVar("Value")
 Item: TypeAlias = tuple[Prompt, str | None]  # with its source
@@ -57,6 +56,8 @@ class Answer(Generic[Value]):
 
 class Question:
     """Thread-safe. Raises `ConstraintError` for a type that has no JSON Schema."""
+
+    method = "Generate"  # of the sampler's service
 
     def __init__(
         self, wanted: Any, settings: Mapping[str, Any], *, is_scored: bool, has_source: bool
@@ -98,19 +99,19 @@ class Question:
         self._require_source(has_source)
         self.request("?", None)  # which refuses a bad keyword
 
-    def request(self, prompt: Prompt, source: str | None) -> GenerateRequest:
+    def request(self, prompt: Prompt, source: str | None) -> Any:
         if isinstance(prompt, str):
             prompt = [{"role": "user", "content": prompt}] * bool(prompt)
         elif not isinstance(prompt, Sequence):
             raise TypeError(f"a prompt is text or a list of messages, not {type(prompt).__name__}")
         return build_request(prompt, self._constraint, 1, self._settings | {"quote_from": source})
 
-    def read(self, response: GenerateResponse) -> Any:
+    def read(self, response: Any) -> Any:
         """Return the value, or if it `is_scored` the `Answer`. Raises `AnswerError`."""
         answer = self.answer(response)
         return answer if self._gives_answer else answer.value
 
-    def answer(self, response: GenerateResponse) -> Answer[Any]:
+    def answer(self, response: Any) -> Answer[Any]:
         result = read_result(response.samples[0], self._constraint)
         result.require_finished()
         if self._schema is not None and not result.tool_calls:
@@ -143,7 +144,8 @@ class Question:
         failure.__cause__ = error
         return failure
 
-    def _take_schema(self, wanted: JsonSchema) -> None:
+    def _read_schema(self, wanted: JsonSchema) -> Any:
+        """Return the schema as a value, and take note of how a reply becomes a value of its type."""
         self._validate: Callable[..., Any] = lambda text, context: json.loads(text)
         if isinstance(wanted.schema, str | dict | bool):
             text = wanted.text
@@ -154,6 +156,10 @@ class Question:
             self._validate, text = adapter.validate_json, dump_schema(written, DEFAULT_LIMITS)
         schema = parse_json(text)
         dump_schema(schema, DEFAULT_LIMITS)  # which refuses one too deep to walk
+        return schema
+
+    def _take_schema(self, wanted: JsonSchema) -> None:
+        schema = self._read_schema(wanted)
         outer, self._is_plain = wrapped(schema), subschemas.is_plain(schema)
         self._schema, self._is_wrapped = outer or schema, outer is not None
         self._has_quotes = any(part.get("x-quote") is True for part in subschemas.parts(self._schema))

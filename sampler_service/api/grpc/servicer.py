@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
@@ -16,6 +17,7 @@ from guiderail.v1 import sampler_pb2 as wire
 from guiderail.v1.sampler_pb2_grpc import SamplerServiceServicer
 from sampler_service.core.errors import RequestError
 from sampler_service.core.events import CallPiece, Chunk, Finish, FinishReason, Result, TokenScore
+from sampler_service.core.questions import Option, Question
 from sampler_service.core.request import Message, Reasoning, Request, Sampling, ToolCall
 from sampler_service.core.sampler import Sampler
 
@@ -51,12 +53,24 @@ def _read_variables(text: str) -> dict[str, Any]:
     raise RequestError("chat_template_kwargs must be a JSON object", field="chat_template_kwargs")
 
 
-def _read_request(message: wire.GenerateRequest) -> Request:
+def _refuse_unknown_fields(message: Proto) -> None:
     size = message.ByteSize()
     message.DiscardUnknownFields()
     if message.ByteSize() != size:
         text = "the request has a field that this server does not know; is the client newer than the server?"
         raise RequestError(text, field="request")
+
+
+def _read_question(message: wire.Question) -> Question:
+    try:
+        options = [Option(json.loads(each.value), each.description) for each in message.options]
+    except (ValueError, RecursionError):
+        raise RequestError("an option's value must be JSON text", field="questions") from None
+    return Question(message.instructions, tuple(options), message.is_scale)
+
+
+def _read_request(message: wire.GenerateRequest) -> Request:
+    _refuse_unknown_fields(message)
     fields: dict[str, Any] = _set_fields(message) | {
         "messages": tuple(map(_read_message, message.messages)),
         "offer": offer_from_proto(message),
@@ -164,6 +178,18 @@ class SamplerServicer(SamplerServiceServicer):
         with await self.sampler.submit(_read_request(request)) as stream:
             async for chunk in stream:
                 yield wire.GenerateStreamResponse(chunk=_piece(chunk))
+
+    async def Decide(self, request: wire.DecideRequest, context: object) -> wire.DecideResponse:
+        _refuse_unknown_fields(request)
+        messages = tuple(map(_read_message, request.messages))
+        subject = Request(messages=messages, cache_salt=request.cache_salt, id=request_id.get())
+        questions = await asyncio.to_thread(lambda: [*map(_read_question, request.questions)])
+        found = await self.sampler.decide(subject, questions)
+        return wire.DecideResponse(
+            decisions=[wire.Decision(probabilities=each) for each in found.probabilities],
+            prompt_tokens=found.prompt_tokens,
+            cached_tokens=found.cached_tokens,
+        )
 
     async def GetModel(self, request: wire.GetModelRequest, context: object) -> wire.GetModelResponse:
         model = self.sampler.model

@@ -16,9 +16,10 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from guiderail.service.server import Server
-from sampler_service.api.openai.bodies import Body, ChatBody, CompletionBody, read_body
+from sampler_service.api.openai.bodies import CallerBody, ChatBody, CompletionBody, read_body
 from sampler_service.api.openai.chat import chat
 from sampler_service.api.openai.completions import complete
+from sampler_service.api.openai.decisions import DecisionsBody, decide
 from sampler_service.api.openai.guard import HEALTH_PATH, Guard
 from sampler_service.api.openai.responses import respond
 from sampler_service.api.openai.responses_body import ResponsesBody
@@ -55,7 +56,7 @@ async def _health(request: Request) -> Response:
 
 
 def _generating_route(
-    path: str, kind: type[Body], answer: Callable[[Sampler, Any], Response], most: int
+    path: str, kind: type[CallerBody], answer: Callable[[Sampler, Any], Response], most: int
 ) -> Route:
     async def endpoint(request: Request) -> Response:
         data = bytearray()
@@ -91,6 +92,7 @@ def build_app(server: Server, max_body_bytes: int, cors_origins: str | None) -> 
             _generating_route("/v1/chat/completions", ChatBody, chat, max_body_bytes),
             _generating_route("/v1/completions", CompletionBody, complete, max_body_bytes),
             _generating_route("/v1/responses", ResponsesBody, respond, max_body_bytes),
+            _generating_route("/v1/decisions", DecisionsBody, decide, max_body_bytes),
             Route(HEALTH_PATH, _health),
             Route("/v1/models", _list_models),
             Route("/v1/models/{name:path}", _get_model),

@@ -89,8 +89,23 @@ class StreamOptions(Fields):
     continuous_usage_stats: Literal[False] = False
 
 
-class Body(Fields):
-    """What every route takes. The `neutral` fields are accepted only when they ask for nothing."""
+class CallerBody(Fields):
+    """What every route takes. Requests share cached prompts only if they agree in who is calling."""
+
+    model: str = ""
+    user: str = ""
+    safety_identifier: str = ""
+    prompt_cache_key: str = ""
+    cache_salt: str = ""
+
+    @property
+    def salt(self) -> str:
+        owners = [self.user, self.safety_identifier, self.prompt_cache_key]
+        return json.dumps([self.cache_salt, *owners]) if any(owners) else self.cache_salt
+
+
+class Body(CallerBody):
+    """What the routes that generate take. The `neutral` fields are accepted only if they ask for nothing."""
 
     neutral: ClassVar[dict[str, Any]] = {
         **dict.fromkeys(
@@ -111,7 +126,6 @@ class Body(Fields):
         "verbosity": "medium",
     }
 
-    model: str = ""
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     n: int = 1
@@ -143,11 +157,6 @@ class Body(Fields):
     search: bool | None = None
     quote_from: str | None = None
     choice_probabilities: bool = False
-    # Requests share cached prompts only if they agree in all of these.
-    user: str = ""
-    safety_identifier: str = ""
-    prompt_cache_key: str = ""
-    cache_salt: str = ""
 
     @model_validator(mode="before")
     @classmethod
@@ -234,7 +243,7 @@ class ChatBody(ChattingBody):
     continue_final_message: bool = False
 
 
-_Body = TypeVar("_Body", bound=Body)
+_Body = TypeVar("_Body", bound=CallerBody)
 
 
 def _refuse_constant(name: str) -> NoReturn:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -16,11 +15,12 @@ from guiderail.replies.tools import Offer, read_offer
 from guiderail.service.logs import request_id
 from sampler_service.api.openai.bodies import Body, ChattingBody
 from sampler_service.api.openai.constraints import constraint_of
-from sampler_service.api.openai.sending import GeneratedResponse, Json, SendEvent, run_together
+from sampler_service.api.openai.sending import GeneratedResponse, Json, SendEvent
 from sampler_service.core.errors import RequestError
 from sampler_service.core.events import Alternative, Chunk, Finish, FinishReason, TokenScore
 from sampler_service.core.request import Reasoning, Request, Sampling
 from sampler_service.core.sampler import Sampler
+from sampler_service.core.tasks import run_together
 
 _LEAST_LOGPROB = -9999.0  # OpenAI's stand-in for minus infinity, which JSON cannot spell
 _REASONS = {FinishReason.LENGTH: "length", FinishReason.TOOL_CALLS: "tool_calls"}
@@ -44,15 +44,10 @@ def request_for(body: Body, **fields: Any) -> Request:
         choice_probabilities=body.choice_probabilities,
         stop_loops=body.stop_loops,
         search=body.search,
-        cache_salt=_cache_salt(body),
+        cache_salt=body.salt,
         id=request_id.get(),
         **fields,
     )
-
-
-def _cache_salt(body: Body) -> str:
-    owners = [body.user, body.safety_identifier, body.prompt_cache_key]
-    return json.dumps([body.cache_salt, *owners]) if any(owners) else body.cache_salt
 
 
 def chat_request(body: ChattingBody, effort: str | None, variables: Json, **fields: Any) -> Request:

@@ -25,6 +25,17 @@ _KINDS = {
 }
 
 
+def usage_of(prompt: int, cached: int, output: int = 0, reasoning: int = 0) -> Json:
+    """Each argument is a count of tokens."""
+    return {
+        "input_tokens": prompt,
+        "input_tokens_details": {"cached_tokens": cached, "cache_write_tokens": 0},
+        "output_tokens": output,
+        "output_tokens_details": {"reasoning_tokens": reasoning},
+        "total_tokens": prompt + output,
+    }
+
+
 class _Item:
     def __init__(self, kind: str, index: int, chunk: Chunk) -> None:
         prefix, self._stem, self._key = _KINDS[kind]
@@ -141,13 +152,9 @@ class _Output:
             "incomplete_details": None if status == "completed" else {"reason": "max_output_tokens"},
             "output": [item.whole() for item in self._items],
             **own_fields(finish),
-            "usage": {
-                "input_tokens": finish.prompt_tokens,
-                "input_tokens_details": {"cached_tokens": finish.cached_tokens, "cache_write_tokens": 0},
-                "output_tokens": finish.completion_tokens,
-                "output_tokens_details": {"reasoning_tokens": finish.reasoning_tokens},
-                "total_tokens": finish.prompt_tokens + finish.completion_tokens,
-            },
+            "usage": usage_of(
+                finish.prompt_tokens, finish.cached_tokens, finish.completion_tokens, finish.reasoning_tokens
+            ),
         }
         yield {"type": f"response.{status}", "response": self.response}
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
+
+from sampler_service.core.tasks import run_together
 
 Json = dict[str, Any]
 SendEvent = Callable[[Json], Awaitable[None]]
@@ -23,16 +25,6 @@ def json_response(body: Json, status: int = 200, headers: Mapping[str, str] | No
 def event(body: Json) -> bytes:
     name = f"event: {body['type']}\n" if "type" in body else ""
     return f"{name}data: {json.dumps(body)}\n\n".encode()
-
-
-async def run_together(jobs: Iterable[Coroutine[Any, Any, None]]) -> None:
-    """Run all at once. The first failure cancels the rest, and is raised as itself."""
-    try:
-        async with asyncio.TaskGroup() as group:
-            for job in jobs:
-                group.create_task(job)
-    except ExceptionGroup as failures:
-        raise failures.exceptions[0] from None
 
 
 class GeneratedResponse(Response):

@@ -86,7 +86,7 @@ class Decoder:
             self._ahead.setdefault(each, {})[at] = line
 
     def score(self, sequences: list[Sequence]) -> list[tuple[Sequence, Reading | None]]:
-        """Read, in order, the unscored tokens that the model has reached. None is for logits that are not finite."""
+        """Read the unscored tokens that the model has reached, in order. Logits not finite give None."""
         places = [(each, at) for each in sequences for at in each.scorable]
         readings: dict[_Place, Reading | None] = {(each, at): Reading(each.tokens[at]) for each, at in places}
         wanted = [(each, at) for each, at in places if each.alternatives is not None or at in each.judged]

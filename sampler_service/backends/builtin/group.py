@@ -24,7 +24,7 @@ from sampler_service.text.transcript import Transcript
 
 
 class CacheTerms(NamedTuple):
-    """What a sequence may do with the KV cache. There are `habits` if a token that was fed can be taken back."""
+    """What a sequence may do with the KV cache. There are `habits` if a fed token can be taken back."""
 
     capacity: int
     habits: Habits | None
@@ -52,9 +52,7 @@ class Sample:
         self.move_seconds = 0.0  # a running mean
         self._cache, self._prompt_length = cache, len(prepared.prompt)
         self._drafted_at = 0
-        self._drafted_wholes: list[
-            int
-        ] = []  # lengths of the sequence, in its draft, that need the whole head
+        self._drafted_wholes: list[int] = []  # lengths, within its draft, that need the whole head
         # Healing often chooses the prompt's last token again. Feeding it beforehand then saves a pass.
         if prepared.healing is not None and cache.can_rewind:
             sequence.tentative = 1
@@ -157,13 +155,13 @@ class Group:
             self.samples[sequence] = Sample(prepared, number, sequence, cache)
         self.options: Scorer | None = None
         self._option_scores: tuple[OptionScore, ...] = ()
+        self._stem = Sequence(prepared.prompt[: prepared.option_start], owner, salt=request.cache_salt)
 
         def take_scores(logprobs: dict[str, float]) -> None:
             self.options, self._option_scores = None, score_options(prepared.options, logprobs)
 
         if any(prepared.options.values()):
-            stem = Sequence(prepared.prompt[: prepared.option_start], owner, salt=request.cache_salt)
-            self.options = Scorer(stem, score_paths(prepared.options), take_scores, cache.capacity)
+            self.options = Scorer(self._stem, score_paths(prepared.options), take_scores, cache.capacity)
         elif prepared.options:  # the one option is empty
             take_scores(dict.fromkeys(prepared.options, 0.0))
 
@@ -185,7 +183,8 @@ class Group:
         chunks = []
         for sequence, sample in [*self.samples.items()] if self.options is None else ():
             if not sequence.unscored or sequence.alternatives is None:
-                chunks += sample.transcript.flush(sequence.reused or 0, self._option_scores)
+                reused = sequence.reused if self._stem.reused is None else self._stem.reused
+                chunks += sample.transcript.flush(reused or 0, self._option_scores)
                 if sample.transcript.is_closed:
                     del self.samples[sequence]
         return chunks

@@ -42,7 +42,7 @@ class Scorer:
         return lambda: self._ask(paths)
 
     def take(self, rows: list[Row]) -> bool:
-        """Take the rows for `places`. Return True if the scoring now has all its rows, so that `think` is due."""
+        """Take the rows for `places`. Return True if the round is now complete, so that `think` is due."""
         assert self._rows is not None
         self._rows += rows
         self.places, self._tree.first_read = [], self.sequence.length

@@ -12,8 +12,8 @@ from sampler_service.backends.builtin.tree import Tree
 class Feed:
     """Tokens of one sequence, from its position `start`. The model's output is wanted for the last `reads`.
 
-    The sequence has the places `places` in the cache, and its position 0 is the first of those. With a `tree`,
-    the sequence's own tokens are followed there by the tree's.
+    The sequence has the places `places` in the cache, and its position 0 is the first of those. With a
+    `tree`, the sequence's own tokens are followed there by the tree's.
     """
 
     places: range

@@ -6,7 +6,7 @@ from sampler_service.guidance.scoring import Path
 
 
 class Tree:
-    """Its tokens take the places after the `trunk` tokens of the prefix. Each sees the prefix and its ancestors.
+    """Its tokens are placed after the prefix's `trunk` tokens. Each sees the prefix and its own ancestors.
 
     Attributes:
         parents: For each token, the place of the one before it in its text.

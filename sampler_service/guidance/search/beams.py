@@ -1,9 +1,9 @@
 """A bounded search for the value that the model meant.
 
 It is a beam search from where the value began. Each round extends the `BEAMS` best candidates by a token, and
-at temperature 0 also the one that plain masking would have written. It ends when none can beat a finished one,
-or `LOOKAHEAD` tokens after the overrule. A label's search keeps the candidates that it passes over, which makes
-it a best-first search: it finds the likeliest option, and scores only those that could be.
+at temperature 0 also the one that plain masking would have written. It ends when none can beat a finished
+one, or `LOOKAHEAD` tokens after the overrule. A label's search keeps the candidates that it passes over,
+which makes it a best-first search: it finds the likeliest option, and scores only those that could be.
 
 A sum of log-probabilities favours short text, as every token costs something, even one that the model chose
 freely. So like is compared with like. Against a shorter candidate, a longer one is charged in full up to the

@@ -100,9 +100,8 @@ class Extender:
 
     def extend(self, stem: Candidate, row: Row, most: int) -> list[Candidate]:
         """Return up to `most` of a settled candidate's best extensions, and any that add an escape."""
-        if (
-            healing := self._healing(stem)
-        ) is not None:  # its probabilities are given the prompt's last token
+        healing = self._healing(stem)
+        if healing is not None:  # its probabilities are given the prompt's last token
             possible, given = unpack(healing.candidates), row
             row = np.full_like(given, -np.inf)
             row[possible] = given[possible] - log_total(given[possible])
@@ -192,7 +191,7 @@ class Extender:
         """For masked tokens that would break a JSON string, return candidates that mend it with an escape.
 
         A raw line break is written as its escape. Anything stray after a quote mark shows that the mark was
-        not meant to end the string, so the mark is escaped, and the first of those tokens stands for them all.
+        not meant to end the string, so the mark is escaped. The first stray token stands for them all.
         """
         if stem.place.phase is Phase.STRING:
             return {token: child for token in strays if (child := self._escaped(stem, [token]))}

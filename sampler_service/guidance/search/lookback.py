@@ -1,8 +1,8 @@
 """Holds back the last tokens of a value, so that a search can replace them, and lists what was overruled.
 
-It stands between a guide and its transcript. A token waits here while a search could still go back to it: from
-the mark before its value's key until the next key begins, and for `LOOKBACK` tokens at most. A forced token
-also waits until the model has read it, as only then is it known what the model wanted in its place.
+It stands between a guide and its transcript. A token waits here while a search could still go back to it:
+from the mark before its value's key until the next key begins, and for `LOOKBACK` tokens at most. A forced
+token also waits until the model has read it, as only then is it known what the model wanted in its place.
 
 A limit must not change a token. So the model may write past it until the last token within it is settled, and
 what lies beyond is then dropped.
@@ -66,7 +66,7 @@ class Step:
 
 
 class Doubt(NamedTuple):
-    """A value to search for: its place, and the steps to take back, of which `agreed` came before the doubt."""
+    """A value to search for: its place, and the steps to take back. The first `agreed` are not in doubt."""
 
     place: Place
     steps: list[Step]
@@ -126,7 +126,7 @@ class Lookback:
 
     @property
     def may_doubt_end(self) -> bool:
-        """Whether the answer is one value, so that only an EOS can show whether the model takes it as whole."""
+        """Whether the answer is one value, so that only an EOS shows that the model takes it as whole."""
         is_answer = self._opening is not None and not self._opening.path and not self.place.path
         return self.watches and is_answer and not self._prepared.is_label
 
@@ -262,7 +262,7 @@ class Lookback:
             self.doubt = Doubt(place, self._steps[first : end + 1], end - first, overruled)
 
     def _reach(self, end: int, place: Place) -> int:
-        """Return the first step that a search may go back to, from the `place` that comes before step `end`."""
+        """Return the first step that a search may go back to, from the `place` before step `end`."""
         befores = [*(step.before for step in self._steps[:end]), place]
         at, least = end, max(end - LOOKBACK, 0)
         if place.phase in AT_VALUE:

@@ -47,7 +47,7 @@ class Judge:
         if place.phase not in AT_VALUE:
             return Meaning(place.value, Extent.ENDED)
         if data is None:
-            # A model that would stop right after a quote mark, with brackets open, has lost track of its JSON.
+            # A model that stops right after a quote mark, with brackets open, has lost track of its JSON.
             is_lost = place.path and place.phase is Phase.AFTER and place.value.endswith(b'"')
             return Meaning(place.value, Extent.STRAY if is_lost else Extent.ENDED)
         after = place.after(data, until=place.number)
@@ -70,9 +70,8 @@ class Judge:
         if wanted is not None and _is_layout(wanted) and place.phase not in (Phase.STRING, Phase.WORD):
             return False
         if place.phase is Phase.TEXT and written is None and not self._is_chat:
-            return wanted is not None and continues_word(
-                wanted
-            )  # after a raw prompt, no EOS is to be expected
+            # After a raw prompt, no EOS is to be expected.
+            return wanted is not None and continues_word(wanted)
         # A model often wants a sentence before its JSON. That is no part of any value.
         return not (place.phase is Phase.BEFORE and not place.path and meaning.value in (b"", b"{", b"["))
 

@@ -1,0 +1,105 @@
+"""A question whose answer is one of a list: how it is put to the model, and what the model's scores mean.
+
+A small model favours some labels whatever the input, and some places in a list. Two published corrections
+take that out. The options are listed in several rotations, and the scores averaged (Zheng et al., arXiv
+2309.03882). And each reply's score for an empty input, its *prior*, is subtracted (Zhao et al., arXiv
+2102.09690). The constants were chosen on other rows than those of docs/performance.md.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from sampler_service.core.errors import RequestError
+
+MAX_OPTIONS = 255
+_MOST_LISTED = 24  # a longer list of bare labels misleads a small model more than it helps
+_ROTATIONS = 3
+_PRIOR_WEIGHT = 0.75  # all of the prior would also take out what makes some labels truly commoner
+_TEMPERATURE = 2.0  # without it, the model is surer than it is right
+
+
+class Option(NamedTuple):
+    value: str | float | bool | None
+    description: str = ""
+
+    @property
+    def json(self) -> str:
+        return json.dumps(self.value, ensure_ascii=False)
+
+
+class Wording(NamedTuple):
+    """One way to put a question after the input. It has a reply for each option, in the question's order."""
+
+    text: str
+    replies: tuple[str, ...]
+    prior_weight: float
+
+    def corrected(self, logprobs: Sequence[float], prior: Sequence[float] | None) -> list[float]:
+        if prior is None:
+            return [*logprobs]
+        return [own - self.prior_weight * blank for own, blank in zip(logprobs, prior, strict=True)]
+
+
+@dataclass(frozen=True)
+class Question:
+    """If it `is_scale`, its options are levels, from the lowest."""
+
+    instructions: str
+    options: tuple[Option, ...]
+    is_scale: bool = False
+
+    def check(self) -> None:
+        count = len(self.options)
+        if not self.instructions.strip():
+            raise RequestError("the question is empty", field="questions")
+        if not 2 <= count <= MAX_OPTIONS:
+            message = f"the question must have 2 to {MAX_OPTIONS} options, not {count}"
+            raise RequestError(message, field="questions")
+        for value, _ in self.options:
+            if isinstance(value, dict | list) or (isinstance(value, float) and not math.isfinite(value)):
+                message = "the question's options must be strings, numbers, true, false or null"
+                raise RequestError(message, field="questions")
+        [(value, times)] = Counter(option.json for option in self.options).most_common(1)
+        if times > 1:
+            raise RequestError(f"the question has the option {value[:64]} twice", field="questions")
+
+    def wordings(self) -> list[Wording]:
+        options = self.options
+        if {option.json for option in options} == {"true", "false"}:
+            return self._yes_or_no()
+        replies = tuple(f'{{"answer": {option.json}}}' for option in options)
+        if self.is_scale:
+            texts = [self._listing(options), self._listing(options[::-1])]
+        else:
+            texts = [f'{self.instructions}\nReply in JSON, with a short label under the key "answer".']
+            if len(options) <= _MOST_LISTED or any(option.description for option in options):
+                starts = sorted({turn * len(options) // _ROTATIONS for turn in range(_ROTATIONS)})
+                texts += [self._listing(options[start:] + options[:start]) for start in starts]
+        return [Wording(text, replies, _PRIOR_WEIGHT) for text in texts]
+
+    def probabilities(self, scores: Sequence[Sequence[float]]) -> list[float]:
+        """Return each option's, given its corrected score under each of the `wordings`."""
+        mean = np.mean(scores, axis=0)
+        weights = np.exp((mean - mean.max()) / _TEMPERATURE)
+        return [*map(float, weights / weights.sum())]
+
+    def _yes_or_no(self) -> list[Wording]:
+        replies = tuple("Yes" if option.value else "No" for option in self.options)
+        return [Wording(f"{self.instructions}\nAnswer Yes or No.", replies, 0.0)]
+
+    def _listing(self, options: Sequence[Option]) -> str:
+        if any(option.description for option in options):
+            lines = (": ".join(filter(None, [option.json, option.description])) for option in options)
+            listed = "".join(f"\n- {line}" for line in lines)
+        else:
+            listed = f" [{', '.join(option.json for option in options)}]"
+        reply = 'Reply in JSON, with the best option under the key "answer".'
+        return f"{self.instructions}\nOptions:{listed}\n{reply}"
