@@ -1,47 +1,73 @@
-"""What search costs on the job of `benchmarks.llama_cpp`, where the mask seldom overrules the model.
+"""What search costs on the job of `benchmarks.breakdown`, where the mask seldom overrules the model.
 
-    python -m benchmarks.search_cost [--model M] [--records 30]
+    python -m benchmarks.search_cost [--model M] [--records 24]
 
-Each document is extracted with search and without, in alternating order, through real services. The two
-requests have different salts, so neither finds the other's prompt in the cache. ± is one standard error.
+Each document is extracted three ways, in rotating order and with different salts, so that none finds
+another's prompt in the cache. The baseline is bare masking, which does not look at what the mask takes away.
+No request can ask for that: `search=False` still lists overruled values. ± is one standard error.
 """
 
 import argparse
-import tempfile
+import asyncio
 import time
+from contextlib import closing
+from functools import partial
 from itertools import islice
+from unittest import mock
 
 import numpy as np
+from prometheus_client import CollectorRegistry
 
+from benchmarks.check_gpu import CompilingSource
 from benchmarks.documents import documents
 from benchmarks.masks.report import table
 from guiderail import JsonSchema
-from harness.services import GRANITE, SMOLLM2_360M, start_indexer, start_sampler
+from harness.services import GRANITE, SMOLLM2_360M
+from sampler_service.backends.builtin import group
+from sampler_service.backends.builtin.backend import load_builtin
+from sampler_service.core.metrics import Metrics
+from sampler_service.core.request import Message, Request, Sampling
+from sampler_service.core.sampler import Sampler
+from sampler_service.core.settings import ModelSettings, SamplerLimits
+from sampler_service.guidance.guide import Guide
+from sampler_service.masks.cache import IndexCache
+from sampler_service.text.preparation import Preparer
 
+WAYS = ["bare masking", "search=False", "search"]
 _WARM_UP = 3  # records, one for each schema
 
 
-def timed(client, prompt, schema, search):
-    settings = {"temperature": 0, "schema_in_prompt": False, "search": search, "cache_salt": str(search)}
-    started = time.perf_counter()
-    result = client.generate([{"role": "user", "content": prompt}], JsonSchema(schema), **settings)
-    return time.perf_counter() - started, result
+def guide_for(way, *arguments, watches):
+    return Guide(*arguments, watches=way != "bare masking")
 
 
-def measure(client, count):
+async def timed(sampler, prompt, schema, way):
+    request = Request(
+        messages=(Message("user", prompt),),
+        constraint=JsonSchema(schema),
+        sampling=Sampling(temperature=0),
+        schema_in_prompt=False,
+        search=way == "search",
+        cache_salt=way,
+    )
+    with mock.patch.object(group, "Guide", partial(guide_for, way)):
+        started = time.perf_counter()
+        [result] = await (await sampler.submit(request)).results()
+        return time.perf_counter() - started, result
+
+
+async def measure(sampler, count):
     """Return the table's line."""
-    pairs = []
+    runs = {way: [] for way in WAYS}
     for number, (prompt, schema) in enumerate(islice(documents(1), _WARM_UP + count)):
-        order = (True, False) if number % 2 else (False, True)
-        found = {search: timed(client, prompt, schema, search) for search in order}
-        pairs.append((*found[True], *found[False]))
-    seconds, results, plain_seconds, plain_results = zip(*pairs[_WARM_UP:], strict=True)
-    extra = np.subtract(seconds, plain_seconds) / np.mean(plain_seconds)
+        for way in np.roll(WAYS, number // 3).tolist():
+            runs[way].append(await timed(sampler, prompt, schema, way))
+    bare, *others = (np.array([seconds for seconds, _ in runs[way][_WARM_UP:]]) for way in WAYS)
+    extras = [(each - bare) / bare.mean() for each in others]
     return [
-        f"{np.mean(plain_seconds):.2f}",
-        f"{1 + extra.mean():.3f} ± {extra.std(ddof=1) / count**0.5:.3f}",
-        f"{sum(bool(each.overruled) for each in results)} of {count}",
-        str(sum(one.text != other.text for one, other in zip(results, plain_results, strict=True))),
+        f"{bare.mean():.2f}",
+        *(f"{1 + each.mean():.3f} ± {each.std(ddof=1) / count**0.5:.3f}" for each in extras),
+        f"{sum(bool(result.finish.overruled) for _, result in runs['search'][_WARM_UP:])} of {count}",
     ]
 
 
@@ -50,17 +76,18 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--model", action="append")
-    parser.add_argument("--records", type=int, default=30)
+    parser.add_argument("--records", type=int, default=24)
     arguments = parser.parse_args()
-    print(table(["model", "s a record, without", "ratio", "records overruled", "texts changed"], []))
+    print(table(["model", "bare masking, s a record", *WAYS[1:], "records overruled"], []))
     for model in arguments.model or [GRANITE, SMOLLM2_360M]:
+        limits, metrics = SamplerLimits(), Metrics(CollectorRegistry())
         with (
-            tempfile.TemporaryDirectory() as folder,
-            start_indexer(folder) as indexer,
-            start_sampler(f"--indexer={indexer.address}", model=model) as sampler,
-            sampler.client() as client,
+            closing(load_builtin(ModelSettings(model=model), limits, metrics)) as backend,
+            closing(IndexCache(backend.model.vocabulary, [CompilingSource()])) as indexes,
         ):
-            print("|", " | ".join([model, *measure(client, arguments.records)]), "|", flush=True)
+            sampler = Sampler(Preparer(backend.model, indexes, limits).prepare, backend, limits, metrics)
+            line = asyncio.run(measure(sampler, arguments.records))
+        print("|", " | ".join([model, *line]), "|", flush=True)
 
 
 if __name__ == "__main__":

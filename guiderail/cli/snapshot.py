@@ -12,7 +12,8 @@ The file has one JSON object a line (or is one JSON array of them), each with on
 Tools are given as in the request that they are to serve, and may have one of the other keys beside them.
 A "name" on a line labels it in messages. In place of the file, give a store's folder or an older snapshot
 to compile its constraints afresh. If any constraint is refused, all refusals are listed and nothing is
-written. The snapshot serves the models that have the tokenizer of --model.
+written; from a store or a snapshot, the others are written, and the status is 1. The snapshot serves the
+models that have the tokenizer of --model.
 
 examples:
   guiderail snapshot constraints.jsonl --model openai-community/gpt2 --output constraints.snapshot
@@ -83,8 +84,9 @@ def run(args: argparse.Namespace) -> Exit:
         raise InputError(f"cannot write {output}: it must be a file, in a folder that exists")
     if output.exists() and output.stat().st_size and not is_snapshot(output):
         raise InputError(f"{output} exists and is not a snapshot, so it is not replaced")
+    refusals = []
     if args.from_indexer is None:
-        _build(args)
+        refusals = _build(args)
     else:
         _export(args)
     with closing(open_snapshot(output)) as snapshot:
@@ -105,10 +107,13 @@ def run(args: argparse.Namespace) -> Exit:
         note(
             f"wrote {output}: {size:,} bytes; indexes: {len(indexes)} ({complete} whole); states: {states:,}"
         )
-    return Exit.OK
+    for refusal in refusals:
+        note(f"left out {refusal}")
+    return Exit.NO if refusals else Exit.OK
 
 
-def _build(args: argparse.Namespace) -> None:
+def _build(args: argparse.Namespace) -> list[str]:
+    """A refused constraint stops a list, which its author can mend. A migration returns it, and goes on."""
     from tqdm import tqdm
 
     from guiderail.compiler import build_automaton
@@ -139,6 +144,7 @@ def _build(args: argparse.Namespace) -> None:
 
     ready_kernels()
     refusals: list[str] = []
+    is_migration = _is_stored(args.constraints)
     with (
         tempfile.TemporaryDirectory(prefix="guiderail-") as folder,
         closing(Store.open(folder, _NO_CAP)) as store,
@@ -149,15 +155,17 @@ def _build(args: argparse.Namespace) -> None:
                 found = indexes_of(entry)
             except ConstraintError as error:
                 refusals.append(f"{entry.place}: {error}")
-            if not refusals:  # or else nothing will be written, so only look for more
+                continue
+            if is_migration or not refusals:  # or else nothing will be written, so only look for more
                 for constraint, index in found:
                     for count in _save(store, constraint, index, args.fill_states):
                         progress.set_postfix(states=count, refresh=count % 1024 == 0)
-        if refusals:
+        if len(refusals) == len(entries) or (refusals and not is_migration):
             raise InputError(
                 "\n".join([f"{len(refusals)} of {len(entries)} constraints are refused:", *refusals])
             )
         publish(snapshot_pieces(store), args.output)
+    return refusals
 
 
 def _save(store: Store, constraint: Constraint, index: Index, most_states: int) -> Iterator[int]:
@@ -179,13 +187,19 @@ def _save(store: Store, constraint: Constraint, index: Index, most_states: int) 
         raise StoreError(store.database.fault)
 
 
+def _is_stored(path: str) -> bool:
+    from guiderail.store.snapshot import is_snapshot
+
+    return is_snapshot(path) or (Path(path) / "store.mdb").exists()
+
+
 def _read(path: str) -> list[Entry]:
     from guiderail.constraints.serialization import preview_of
     from guiderail.store.migration import current_sources
     from guiderail.store.snapshot import is_snapshot, open_snapshot
     from guiderail.store.store import Store
 
-    if is_snapshot(path) or (Path(path) / "store.mdb").exists():
+    if _is_stored(path):
         with closing(open_snapshot(path) if is_snapshot(path) else Store.open(path)) as store:
             found = [Entry(f"{path}: {preview_of(each)}", each) for each in current_sources(store)]
     else:

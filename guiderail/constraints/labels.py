@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import json
 from typing import Any, NamedTuple
 
-from guiderail.constraints.subschemas import branches
+from guiderail.constraints.subschemas import target
 
 _VALUES_OF_TYPE: dict[str, list[Any]] = {"null": [None], "boolean": [True, False]}
 
@@ -19,14 +20,33 @@ def listed_labels(schema: Any, root: Any) -> list[Label]:
 
     Its other keywords may rule some of them out.
     """
-    labels = []
-    for part in [*branches(schema, root)][::-1]:  # in the order in which they are written
-        if part.keys() & {"anyOf", "oneOf", "$ref"}:
-            continue
+    known: dict[int, list[Label]] = {}
+
+    def labels_of(part: Any) -> list[Label]:
+        if isinstance(part, dict) and id(part) not in known:
+            known[id(part)] = []  # for a reference back to itself
+            known[id(part)] = [*{json.dumps(each.value): each for each in find(part)}.values()]
+        return known.get(id(part), [])
+
+    def find(part: dict[str, Any]) -> list[Label]:
         values = [part["const"]] if "const" in part else part.get("enum")
-        values = _VALUES_OF_TYPE.get(str(part.get("type"))) if values is None else values
-        if not isinstance(values, list) or any(isinstance(value, dict | list) for value in values):
-            return []
-        description = str(part.get("description", "")) if len(values) == 1 else ""
-        labels += [Label(value, description) for value in values]
-    return labels
+        if isinstance(values, list):
+            description = str(part.get("description", "")) if len(values) == 1 else ""
+            is_scalar = not any(isinstance(value, dict | list) for value in values)
+            return [Label(value, description) for value in values] if is_scalar else []
+        for keyword in ("anyOf", "oneOf"):
+            if (lists := [*map(labels_of, _list(part.get(keyword)))]) and all(lists):
+                return [label for each in lists for label in each]
+        for each in [target(part.get("$ref"), root), *_list(part.get("allOf"))]:
+            if labels := labels_of(each):
+                return labels
+        return [*map(Label, _VALUES_OF_TYPE.get(str(part.get("type")), []))]
+
+    try:
+        return labels_of(schema)
+    except RecursionError:  # a chain of very many references
+        return []
+
+
+def _list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []

@@ -90,10 +90,11 @@ def branches(schema: Any, root: Any) -> Iterator[Schema]:
         elif isinstance(part, dict) and id(part) not in seen:
             seen.add(id(part))
             yield part
-            pending += [part.get("anyOf"), part.get("oneOf"), _target(part.get("$ref"), root)]
+            pending += [part.get("anyOf"), part.get("oneOf"), target(part.get("$ref"), root)]
 
 
-def _target(reference: object, root: Any) -> Any:
+def target(reference: object, root: Any) -> Any:
+    """Return what a reference by JSON pointer leads to, or None."""
     if isinstance(reference, str) and reference.partition("/")[0] == "#":
         with suppress(LookupError, TypeError):
             for step in unquote(reference).split("/")[1:]:

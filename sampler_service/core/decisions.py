@@ -10,6 +10,7 @@ import asyncio
 import hashlib
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import date
 
 from cachetools import LRUCache
 
@@ -58,37 +59,35 @@ class Decider:
         turns = asyncio.Semaphore(_AT_ONCE)
 
         async def score(wording: Wording, messages: tuple[Message, ...]) -> Finish:
-            async with turns:
-                try:
-                    return await self._score(subject, _asking(messages, wording.text), wording.replies)
-                except RequestError as error:
-                    number = next(at for at, own in enumerate(wordings) if wording in own)
-                    raise _of_question(number, error) from None
+            try:
+                return await self._score(subject, _asking(messages, wording.text), wording.replies)
+            except RequestError as error:
+                number = next(at for at, own in enumerate(wordings) if wording in own)
+                raise _of_question(number, error) from None
 
         async def prior_of(wording: Wording) -> list[float]:
-            # A prior depends on nothing but the wording. The salt keeps its timing from other callers.
-            key = hashlib.sha256(ascii((subject.cache_salt, wording)).encode()).digest()
-            prior = self._priors.setdefault(key, _Prior())
-            async with prior.lock:
+            # A chat template may print the date. The salt keeps a prior's timing from other callers.
+            key = hashlib.sha256(ascii((date.today(), subject.cache_salt, wording)).encode()).digest()
+            async with turns, (prior := self._priors.setdefault(key, _Prior())).lock:
                 if prior.logprobs is None:
                     prior.logprobs = _logprobs(await score(wording, _NO_INPUT))
                 return prior.logprobs
+
+        async def after_input(wording: Wording) -> Finish:
+            async with turns:
+                return await score(wording, subject.messages)
 
         # An empty reply needs no model. This counts the input's tokens, and refuses too many at once.
         input_tokens = (await self._score(subject, subject.messages, ("",))).prompt_tokens
         # The longest go first, as they are the ones that the context may have no room for.
         asked = sorted({each for own in wordings for each in own}, key=lambda each: (-len(each.text), each))
         # Priors come before the input, or they could push it out of the cache.
-        corrected = [each for each in asked if each.prior_weight]
-        priors = dict(zip(corrected, await run_together(map(prior_of, corrected)), strict=True))
-        finishes = await run_together(score(each, subject.messages) for each in asked)
-        scores = {
-            each: each.corrected(_logprobs(finish), priors.get(each))
-            for each, finish in zip(asked, finishes, strict=True)
-        }
+        priors = dict(zip(asked, await run_together(map(prior_of, asked)), strict=True))
+        finishes = await run_together(map(after_input, asked))
+        scores = dict(zip(asked, map(_logprobs, finishes), strict=True))
         return Decisions(
             [
-                question.probabilities([scores[each] for each in own])
+                question.probabilities([scores[each] for each in own], [priors[each] for each in own])
                 for question, own in zip(questions, wordings, strict=True)
             ],
             input_tokens + sum(each.prompt_tokens - input_tokens for each in finishes),

@@ -13,7 +13,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -23,7 +23,9 @@ MAX_OPTIONS = 255
 _MOST_LISTED = 24  # a longer list of bare labels misleads a small model more than it helps
 _ROTATIONS = 3
 _PRIOR_WEIGHT = 0.75  # all of the prior would also take out what makes some labels truly commoner
-_TEMPERATURE = 2.0  # without it, the model is surer than it is right
+_UNLISTED_TEMPERATURE = 2.0  # a model that is shown no options is surer than it is right
+
+Scores: TypeAlias = Sequence[Sequence[float]]  # for each wording, each reply's log-probability
 
 
 class Option(NamedTuple):
@@ -40,12 +42,6 @@ class Wording(NamedTuple):
 
     text: str
     replies: tuple[str, ...]
-    prior_weight: float
-
-    def corrected(self, logprobs: Sequence[float], prior: Sequence[float] | None) -> list[float]:
-        if prior is None:
-            return [*logprobs]
-        return [own - self.prior_weight * blank for own, blank in zip(logprobs, prior, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -74,32 +70,42 @@ class Question:
     def wordings(self) -> list[Wording]:
         options = self.options
         if {option.json for option in options} == {"true", "false"}:
-            return self._yes_or_no()
-        replies = tuple(f'{{"answer": {option.json}}}' for option in options)
-        if self.is_scale:
-            texts = [self._listing(options), self._listing(options[::-1])]
+            options = tuple(Option("yes" if value else "no", description) for value, description in options)
+            text = f"Is this true of the text above? {self.instructions}\nAnswer Yes or No."
+            unlisted = Wording(text, tuple(str(option.value).title() for option in options))
         else:
-            texts = [f'{self.instructions}\nReply in JSON, with a short label under the key "answer".']
-            if len(options) <= _MOST_LISTED or any(option.description for option in options):
-                starts = sorted({turn * len(options) // _ROTATIONS for turn in range(_ROTATIONS)})
-                texts += [self._listing(options[start:] + options[:start]) for start in starts]
-        return [Wording(text, replies, _PRIOR_WEIGHT) for text in texts]
+            text = f'{self.instructions}\nReply in JSON, with a short label under the key "answer".'
+            unlisted = Wording(text, _replies(options))
+        if not self._is_listed:
+            return [unlisted]
+        starts = sorted({turn * len(options) // _ROTATIONS for turn in range(_ROTATIONS)})
+        orders = [options, options[::-1]] if self.is_scale else [options[at:] + options[:at] for at in starts]
+        return [unlisted, *(Wording(self._listing(order), _replies(options)) for order in orders)]
 
-    def probabilities(self, scores: Sequence[Sequence[float]]) -> list[float]:
-        """Return each option's, given its corrected score under each of the `wordings`."""
-        mean = np.mean(scores, axis=0)
-        weights = np.exp((mean - mean.max()) / _TEMPERATURE)
+    def probabilities(self, scores: Scores, priors: Scores) -> list[float]:
+        """Return each option's, given its scores after the input and after none."""
+        mean = np.mean(scores, axis=0) - _PRIOR_WEIGHT * np.mean(priors, axis=0)
+        weights = np.exp((mean - mean.max()) / (1 if self._is_listed else _UNLISTED_TEMPERATURE))
         return [*map(float, weights / weights.sum())]
 
-    def _yes_or_no(self) -> list[Wording]:
-        replies = tuple("Yes" if option.value else "No" for option in self.options)
-        return [Wording(f"{self.instructions}\nAnswer Yes or No.", replies, 0.0)]
+    @property
+    def _is_described(self) -> bool:
+        return any(option.description for option in self.options)
+
+    @property
+    def _is_listed(self) -> bool:
+        """Whether the model is shown the options."""
+        return len(self.options) <= _MOST_LISTED or self._is_described
 
     def _listing(self, options: Sequence[Option]) -> str:
-        if any(option.description for option in options):
+        if self._is_described:
             lines = (": ".join(filter(None, [option.json, option.description])) for option in options)
             listed = "".join(f"\n- {line}" for line in lines)
         else:
             listed = f" [{', '.join(option.json for option in options)}]"
         reply = 'Reply in JSON, with the best option under the key "answer".'
         return f"{self.instructions}\nOptions:{listed}\n{reply}"
+
+
+def _replies(options: Sequence[Option]) -> tuple[str, ...]:
+    return tuple(f'{{"answer": {option.json}}}' for option in options)

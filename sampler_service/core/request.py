@@ -17,6 +17,7 @@ from sampler_service.core.errors import RequestError
 
 MAX_TOP_LOGPROBS = 20
 MAX_STOP_STRINGS = 16
+MAX_OPTION_TOKENS = 1024  # in an option whose probability is asked for
 MAX_MARKER_SIZE = 256  # characters in a marker or a stop string
 GREEDY_BELOW = 1e-5  # dividing by a smaller temperature could overflow
 ROLES = ("system", "developer", "user", "assistant", "tool")
@@ -166,6 +167,7 @@ class Request:
 
     def __post_init__(self) -> None:
         self._check_prompt()
+        _require_text("an option", *self.scored_replies)
         _require_range("n", self.n, 1)
         _require_range("max_tokens", self.max_tokens, 1)
         _require_range("default_max_tokens", self.default_max_tokens, 1)

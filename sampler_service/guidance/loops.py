@@ -8,6 +8,7 @@ copy: the reply may repeat its words as often as the prompt has them.
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
 
@@ -19,7 +20,7 @@ _CHECK_EVERY = 16  # tokens
 # What JSON adds to the text that it copies: keys, escapes and its own words.
 _JSON_SYNTAX = re.compile(r'"[^"\\]{0,100}"\s*:|\\u[0-9a-f]{4}|\\.|\b(?:true|false|null)\b')
 _WORD = re.compile(r"\w+")
-_SYMBOL = re.compile(r"""[^\s"',:\[\]{}]""")
+_SYMBOL = re.compile(r"""[^\w\s"',:\[\]{}]""")
 
 
 class Loops:
@@ -30,7 +31,6 @@ class Loops:
         self._text = bytearray()
         self._starts: list[int] = []  # of each token in the text
         self._next_check = SPAN
-        self._counts: dict[str, int] = {}  # of words in the prompt
 
     def add(self, token_ids: Iterable[int]) -> None:
         for token in token_ids:
@@ -53,7 +53,11 @@ class Loops:
         if not 0 <= earlier < start:
             return False
         unit = text[earlier - start :]
-        return text.endswith(unit * _LEAST_REPEATS) and self._repeats(unit) > self._copies(unit)
+        if not text.endswith(unit * _LEAST_REPEATS):
+            return False
+        repeats = self._repeats(unit)
+        is_verbatim = (unit * repeats).decode(errors="ignore").casefold() in self._source
+        return not is_verbatim and repeats > self._copies(unit)
 
     def _repeats(self, unit: bytearray) -> int:
         """Return how many times in a row the text ends with `unit`."""
@@ -68,11 +72,13 @@ class Loops:
         text = _JSON_SYNTAX.sub(" ", (unit * 3).decode(errors="ignore").casefold())
         words = _WORD.findall(text)
         third = len(words) // 3
-        parts = words[third : len(words) - third] if third else [unit.decode(errors="ignore").casefold()]
-        parts = parts if words else _SYMBOL.findall(text)
-        for part in set(parts) - self._counts.keys():
-            self._counts[part] = self._source.count(part)
+        parts = words[third : len(words) - third] if words else _SYMBOL.findall(text)
         return min((self._counts[part] for part in parts), default=0)
+
+    @cached_property
+    def _counts(self) -> Counter[str]:
+        """How often the prompt has each word and each symbol."""
+        return Counter(_WORD.findall(self._source) + _SYMBOL.findall(self._source))
 
     @cached_property
     def _source(self) -> str:

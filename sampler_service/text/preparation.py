@@ -15,7 +15,7 @@ from guiderail.replies.format import ReplyFormat
 from sampler_service.core.backend import Model
 from sampler_service.core.errors import RequestError
 from sampler_service.core.prepared import Budget, Healing, Prepared
-from sampler_service.core.request import Request
+from sampler_service.core.request import MAX_OPTION_TOKENS, Request
 from sampler_service.core.settings import SamplerLimits
 from sampler_service.masks.cache import IndexCache
 from sampler_service.text.budget import budget_for
@@ -172,6 +172,11 @@ class Preparer:
             data = lost + option.encode()
             tokens = tokenizer.encode(data)
             options[option] = tuple(tokens)
+            if len(tokens) > MAX_OPTION_TOKENS:
+                message = (
+                    f"the option {option[:64]!r} is past the {MAX_OPTION_TOKENS} tokens that can be scored"
+                )
+                raise RequestError(message, field="choice_probabilities")
             if (
                 tokenizer.vocabulary.decode(tokens) != data
                 or start + len(tokens) > self._model.context_length

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections import Counter
 from typing import Any, NamedTuple
 
 from guiderail.constraints import JsonSchema, subschemas
@@ -67,15 +68,17 @@ def _is_in_chat(schema: Any, request: Request) -> bool:
 def _notes_on(schema: Any, *, reasons: bool, has_tools: bool) -> Notes:
     if _says_nothing(schema):
         return Notes() if reasons else Notes("Reply in JSON.")
-    shown, meanings = subschemas.mapped(schema, _trimmed), dict[str, None]()
+    shown, meanings = subschemas.mapped(schema, _trimmed), list[str]()
     parts = [*subschemas.parts(shown)]
-    for part in parts:
-        for name, each in _properties(part).items():
-            if _is_free_string(each) and (meaning := each.pop("description", None)):
-                meanings[f"\n{name} means: {meaning}"] = None
+    members = [member for part in parts for member in _properties(part).items()]
+    uses = Counter(name for name, _ in members)
+    for name, each in members:
+        # A name that several objects have would not say which is meant.
+        if uses[name] == 1 and _is_free_string(each) and (meaning := each.pop("description", None)):
+            meanings.append(f"\n{name} means: {meaning}")
     text = json.dumps(shown, ensure_ascii=False) + "".join(meanings)
     key, value = subschemas.sole_member(shown)
-    if reasons and value.keys() == {"type"} and not meanings:
+    if reasons and key == "answer" and value.keys() == {"type"} and not (meanings or "description" in shown):
         return Notes()  # so the model answers just as it would unguided
     if reasons:
         return Notes(f"{_FORM_AFTER_REASONS}\n{text}", "Think step by step.")

@@ -197,7 +197,7 @@ def test_a_decision_is_the_mean_over_its_wordings_less_their_priors(client, refe
         return torch.stack([logprobs(prompt, each)[range(len(each)), each].sum() for each in replies])
 
     corrected = [scores("It purrs.", each) - 0.75 * scores("N/A", each) for each in question.wordings()]
-    expected = (torch.stack(corrected).mean(0) / 2).softmax(0)
+    expected = torch.stack(corrected).mean(0).softmax(0)
     labels = Choice([option.value for option in question.options])
     answer = client.ask("It purrs.", labels, question=question.instructions, confidence=True)
     assert [*answer.result.choice_probabilities.values()] == pytest.approx(expected.tolist(), abs=2e-3)

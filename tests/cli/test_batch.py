@@ -13,6 +13,7 @@ import pytest
 
 from guiderail import Choice
 from guiderail.cli import main
+from guiderail.cli.batch.cells import line_of
 from harness.services import clean_environment, wait_until
 
 ROWS = [{"id": "1", "text": "Zoë; hi"}, {"id": "2", "text": 'two\nlines, "quoted"'}]
@@ -135,7 +136,7 @@ def test_no_cell_is_a_formula_under_any_separator(batch, separator, output):
     answer = {"list": ["x", "=1", -2, -1.5e-7], "text": "a;=1,@b"}
     with open("table", "w", newline="") as file:
         csv.writer(file, delimiter=separator).writerows([["id", "text"], *enumerate(["\t=2", *texts])])
-    asked = ["--prompt", "{text}", "--json-schema", json.dumps({"const": answer})]
+    asked = ["--prompt", "{text}", "--json-schema", json.dumps({"const": answer}), "--compact", "--no-search"]
     assert batch(Path("table").read_bytes(), output=output, asked=asked)[0] == 0
     for assumed in ",;\t|":
         for cell in (cell.strip(' "') for row in cells(output, assumed) for cell in row):
@@ -179,13 +180,33 @@ def test_an_edited_output_is_never_shortened_or_overwritten(batch, tmp_path, edi
     assert status == 0 or not edit.startswith("a corrected answer")
 
 
-def test_a_write_that_failed_half_way_is_made_again_even_with_another_answer(batch, tmp_path):
+@pytest.mark.parametrize("has_count", [True, False], ids=["this release", "an earlier one"])
+def test_an_unfinished_row_with_another_answer_is_never_lost(batch, tmp_path, has_count):
     batch(CLEAN)
-    first, second = (tmp_path / "out.jsonl").read_text().splitlines(keepends=True)
-    (tmp_path / "out.jsonl").write_text(first + second.partition('"answer"')[0] + '"answer": "ma')
-    job = tmp_path / "out.jsonl.job"
-    job.write_text(json.dumps(json.loads(job.read_text()) | {"rows": 1}))
-    assert (batch(CLEAN)[0], (tmp_path / "out.jsonl").read_text()) == (0, first + second)
+    output, job = tmp_path / "out.jsonl", tmp_path / "out.jsonl.job"
+    first, second = output.read_text().splitlines(keepends=True)
+    typed = second.partition('"answer"')[0] + '"answer": "ma'
+    output.write_text(first + typed)
+    facts = {name: value for name, value in json.loads(job.read_text()).items() if name != "rows"}
+    job.write_text(json.dumps(facts | ({"rows": 1} if has_count else {})))
+    status, said = batch(CLEAN)
+    if has_count:
+        assert (status, output.read_text(), "last row, 2" in said) == (2, first + typed, True)
+    else:
+        assert (status, output.read_text(), "out.jsonl.unfinished" in said) == (0, first + second, True)
+        assert (tmp_path / "out.jsonl.unfinished").read_text() == typed + "\n"
+
+
+@pytest.mark.parametrize(
+    "text", ["-1,5+SUM(A1:A9)", "-2,3+cmd|' /C calc'!A0", "-1\n*SUM(A1)", "-2, *SUM(A1)"]
+)
+def test_a_formula_that_starts_like_a_number_stays_text(text):
+    def cell(value):
+        return next(csv.reader([line_of([value], ";").decode()], delimiter=";"))[0]
+
+    assert (cell(text), cell(f"x;{text}")) == (f"'{text}", f"x;'{text}")
+    value = [1, -2, f"x;{text}"]
+    assert json.loads(cell(value)) == value and cell(value).startswith('[1, -2, "x;\\u002d')
 
 
 def test_what_min_confidence_leaves_out_and_a_narrowed_budget_get_columns(batch):

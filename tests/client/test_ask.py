@@ -239,7 +239,8 @@ def test_many_keep_their_order_and_a_failure_keeps_its_place(tiny_sampler):
 
 
 def test_a_thousand_items_all_come_back(tiny_client):
-    answers = tiny_client.ask_many(map(str, range(1000)), Grammar('start: "a" | "b"'), concurrency=700)
+    letter = Grammar('start: "a" | "b"')
+    answers = tiny_client.ask_many(map(str, range(1000)), letter, concurrency=700, search=False)
     assert len(answers) == 1000
     assert set(answers) == {"a", "b"}
 

@@ -1,6 +1,7 @@
 """The files of every released format open whole, and what is stored does not depend on the process."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from guiderail import Choice, Index, Regex, ServiceError, StoreError, Vocabulary
+from guiderail import Choice, Grammar, Index, Regex, ServiceError, StoreError, Vocabulary
 from guiderail.automata.automaton import Automaton
 from guiderail.cli import main
 from guiderail.compiler import build_automaton
@@ -99,6 +100,18 @@ def test_the_migration_gives_every_constraint_its_meaning_of_today(tmp_path, fix
             assert automaton.id == build_automaton(constraint).id
             index = Index(automaton, CONTROLLED)  # an automaton serves every vocabulary
             assert [takes(index, text) for text in (accepted, rejected)] == [True, False]
+
+
+def test_a_constraint_that_is_now_refused_does_not_stop_the_migration_of_others(tmp_path, capsys):
+    tokenizer_of("qwen3").save_pretrained(model := tmp_path / "model")
+    vocabulary, kept = Vocabulary.from_pretrained(model), Regex("a")
+    with closing(Store.open(tmp_path / "old", 2**30)) as store:
+        for constraint in (Grammar('start: "a" | B\n%declare B'), kept):
+            store.save_index(constraint, Index(build_automaton(kept), vocabulary))
+    assert main(["snapshot", str(tmp_path / "old"), f"--model={model}", f"--output={tmp_path / 'new'}"]) == 1
+    assert re.search("(?s)left out .*%declare", capsys.readouterr().err)
+    with closing(SnapshotSource(tmp_path / "new", vocabulary)) as source:
+        assert source.open(kept).automaton.id == build_automaton(kept).id
 
 
 @pytest.mark.slow

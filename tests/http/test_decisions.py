@@ -2,6 +2,8 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from urllib.error import HTTPError
+from urllib.request import urlopen
 
 import openai
 import pytest
@@ -123,6 +125,12 @@ def test_a_bad_request_is_told_the_cause_and_the_place(api, fields, param, cause
     with pytest.raises(openai.BadRequestError, match=cause) as refusal:
         decide(api, **{"questions": [DAMAGED]} | fields)
     assert refusal.value.param == param
+
+
+def test_a_lone_surrogate_in_an_option_that_is_not_shown_is_refused(tiny_sampler):
+    body = {"input": TEXT, "questions": [choice_of([*map(str, range(30)), "\ud800"])]}
+    with pytest.raises(HTTPError, match="400"):
+        urlopen(f"{tiny_sampler.http_url}/decisions", json.dumps(body).encode())
 
 
 def test_a_caller_who_leaves_stops_the_work(api, tiny_sampler):

@@ -39,6 +39,12 @@ def test_a_loop_ends_as_length_within_some_hundreds_of_tokens(rig, text, constra
     assert text.startswith(cut.text) and 256 <= cut.finish.completion_tokens < 400
 
 
+@pytest.mark.parametrize("text", ["a" * 1500, "a " * 750])
+def test_letters_within_the_prompts_words_do_not_excuse_a_loop(rig, text):
+    cut = reply(rig, text, prompt="banana " * 200)
+    assert (cut.finish.cut_by, cut.finish.completion_tokens < 400) == ("stop_loops", True)
+
+
 def test_a_thought_that_loops_is_cut_off_unless_it_has_a_count(rig):
     thought = "and so " * 70
     assert reply(rig, thought, Regex("[ab]"), reasoning=Reasoning("=")).finish.cut_by == "stop_loops"
@@ -62,13 +68,24 @@ def test_reasoning_with_no_count_is_never_closed_early(rig):
             {},
         ),
         ("All work and no play.\n" * 30, None, {"prompt": "Copy this:\n" + "All work and no play.\n" * 30}),
+        (",,,,\n" * 90, None, {"prompt": "Copy this:\n" + ",,,,\n" * 90}),
         (json.dumps(["-" * 500]), STRINGS, {"prompt": "Quote the rule: " + "-" * 500}),
         (json.dumps([{"item": "pen", "paid": True}] * 25), JsonSchema(True), {"prompt": "Pen;\n" * 25}),
         (json.dumps([0] * 200), JsonSchema({"items": {"type": "integer"}, "minItems": 200}), {}),
         ("a" * 500 + "z", Regex("a+z"), {"stop_loops": False}),
         ("a" * 500 + "z", Regex("a+z"), {"finish_in_budget": True}),
     ],
-    ids=["a count", "rare changes", "a copy", "a rule", "rows", "minItems", "turned off", "in budget"],
+    ids=[
+        "a count",
+        "rare changes",
+        "a copy",
+        "empty rows",
+        "a rule",
+        "rows",
+        "minItems",
+        "turned off",
+        "in budget",
+    ],
 )
 def test_an_honest_repeat_is_unharmed(rig, text, constraint, options):
     result = reply(rig, text, constraint, **options)

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from guiderail import JsonSchema, Regex
 from guiderail.replies.tools import read_offer
 from sampler_service.core.errors import RequestError
-from sampler_service.core.request import Message, Request
+from sampler_service.core.request import Message, Reasoning, Request
 from sampler_service.text.schema_prompt import Notes, notes_for
 
 
@@ -70,3 +70,17 @@ def test_the_schema_reaches_the_prompt_and_a_refusal_for_its_length_says_so(rig)
 
 def test_a_class_is_shown_alike_whether_or_not_the_openai_package_has_made_it_strict():
     assert notes(constraint=JsonSchema(to_strict_json_schema(Order))) == notes()
+
+
+def test_a_description_stays_in_place_if_its_key_would_not_say_whose_it_is():
+    def party(meaning):
+        return {"properties": {"name": {"type": "string", "description": meaning}}}
+
+    schema = {"properties": {"payer": party("Who pays"), "payee": party("Who is paid")}}
+    assert json.loads(notes(constraint=JsonSchema(schema)).system.splitlines()[-1]) == schema
+
+
+@pytest.mark.parametrize(("key", "fields"), [("total_cents", {}), ("answer", {"description": "In cents"})])
+def test_a_model_that_reasons_is_told_what_a_single_field_means(key, fields):
+    schema = {"properties": {key: {"type": "integer"}}, "required": [key], **fields}
+    assert "cents" in notes(constraint=JsonSchema(schema), reasoning=Reasoning("=")).system

@@ -6,6 +6,7 @@ import json
 import pytest
 
 from guiderail import Choice, Grammar, JsonSchema, Regex
+from sampler_service.backends.builtin import mover
 from sampler_service.backends.builtin.model import load_model
 from sampler_service.core.events import FinishReason, Result
 from sampler_service.core.settings import ModelSettings
@@ -20,6 +21,8 @@ LESSONS = {
     "T": {'{"t":"9:30 pm"}': 0.8, '{"t":"21:30"}': 0.2},
     "E": {"9:30pm": 0.8, "21:30": 0.2},
     "Q": {'{"n":"27" tv"}': 0.9, '{"n":"27\\" tv"}': 0.01, '{"n":"27"}': 0.09},
+    "A": {'{"n":"27""}': 0.9, '{"n":"27\\""}': 0.01, '{"n":"27"}': 0.09},
+    "G": {'{"a":1 250}': 0.95, '{"a":1250}': 0.05},
     "N": {'{"n":"a\nb"}': 0.9, '{"n":"a\\nb"}': 0.01, '{"n":"a"}': 0.09},
     "U": {'{"a":1,"d":"soon"}': 0.8, '{"a":1,"d":null}': 0.08, '{"a":1}': 0.12},
     "P": {'{"d":"soon","a":1}': 0.8, '{"a":1,"d":"17-12-31"}': 0.2},
@@ -68,6 +71,7 @@ MENDED = {
     ),
     "the text's end": ("E", Regex(TIME), "21:30", ("", "21:30", "9:30p")),
     "a quote mark": ("Q", record(n={"type": "string"}), '{"n":"27\\" tv"}', ("n", '27" tv', '27" t')),
+    "a last quote mark": ("A", record(n={"type": "string"}), '{"n":"27\\""}', ("n", '27"', '27""')),
     "a line break": ("N", record(n={"type": "string"}), '{"n":"a\\nb"}', ("n", "a\nb", "a\n")),
     "null": (
         "U",
@@ -192,3 +196,22 @@ def test_the_metric_counts_what_replies_list(rig):
     before = rig.metric("overruled_values_total")
     rig.samples("D", record(d=DATE), temperature=0, n=3)
     assert rig.metric("overruled_values_total") - before == 3
+
+
+@pytest.mark.parametrize("compact", [True, False])
+def test_a_space_within_a_number_does_not_end_it(rig, compact):
+    result = rig.one("G", record(compact=compact, a={"type": "integer"}), temperature=0)
+    assert (result.text, [each.path for each in result.finish.overruled]) == ('{"a":1250}', ["a"])
+
+
+def test_a_value_that_lies_wholly_past_the_limit_is_not_listed(rig):
+    result = rig.one("D", record(d=DATE), temperature=0, max_tokens=4, finish_in_budget=False)
+    assert (result.text, listed(result)) == ('{"d"', [])
+
+
+@pytest.mark.parametrize("case", MENDED)
+def test_a_search_waits_for_a_move_on_another_thread(rig, case, monkeypatch):
+    monkeypatch.setattr(mover, "_USUAL_SECONDS", -1)
+    prompt, constraint, text, place = MENDED[case]
+    result = rig.one(prompt, constraint, temperature=0, max_tokens=60)
+    assert (result.text, listed(result)) == (text, [place])

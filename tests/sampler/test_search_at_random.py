@@ -15,9 +15,12 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from guiderail import Choice, JsonSchema, Regex
 from sampler_service.backends.builtin import scorer
 from sampler_service.backends.builtin.model import load_model
+from sampler_service.core.errors import RequestError
 from sampler_service.core.events import FinishReason
 from sampler_service.core.request import Message
 from sampler_service.core.settings import ModelSettings
+from sampler_service.guidance.search.beams import LABEL_TOKENS
+from sampler_service.text.choice_scores import is_label
 from tests.sampler.rig import Rig
 from tests.sampler.taught import byte_tokenizer
 from tests.sampler.test_architectures import MIXED, SMALL
@@ -169,3 +172,28 @@ def test_any_request_is_valid_is_cut_by_a_limit_and_lists_its_own_values(rig, se
             assert place.text == found
         elif place.text and not isinstance(found, dict | list):
             assert json.loads(place.text) == found
+
+
+def test_long_options_take_bounded_work(rig):
+    def choice(words):
+        return Choice([f"{first} {' '.join(['and'] * words)}" for first in "abcdefgh"])
+
+    before = rig.metric("tokens_total", kind="fed")
+    rig.one("Pick:", choice(900), temperature=0, max_tokens=5, finish_in_budget=False)
+    assert rig.metric("tokens_total", kind="fed") - before < 2 * LABEL_TOKENS
+    with pytest.raises(RequestError, match="past the 1024 tokens"):
+        rig.one("Pick:", choice(1100), max_tokens=5, finish_in_budget=False, choice_probabilities=True)
+
+
+@pytest.mark.parametrize(
+    ("schema", "is_one"),
+    [
+        ({"allOf": [{"enum": ["a", "b"]}]}, True),
+        ({"anyOf": [{"$ref": "#/$defs/a"}, {"type": "null"}], "$defs": {"a": {"enum": [1, 2]}}}, True),
+        ({"anyOf": [{"const": "a"}, True]}, False),
+        ({"anyOf": [{"const": "a"}, {"$ref": "#other"}], "$defs": {"b": {"$anchor": "other"}}}, False),
+        ({"enum": ["a", ["b"]]}, False),
+    ],
+)
+def test_only_a_closed_list_is_a_label(schema, is_one):
+    assert is_label(JsonSchema(schema)) == is_one

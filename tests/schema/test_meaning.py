@@ -71,6 +71,7 @@ CLOSED = {
     "$ref": (record("a", **{"$ref": "#/$defs/b", "$defs": {"b": record("b")}}), ["ab"], ["abx"]),
     "anyOf": ({"anyOf": [record("a", "a"), record("b", "b")]}, ["a", "b", "ab", "ba"], ["ax"]),
     "anyOf beside properties": (record("a", anyOf=[record("b"), record("c")]), ["abc"], ["ax"]),
+    "anyOf that only requires": (record("c", anyOf=[{"required": [each]} for each in "ab"]), ["ab"], ["ax"]),
     "tagged anyOf": ({"anyOf": [tagged(1, "a"), tagged(2, "b")]}, ["ka"], ["kb"]),
     "oneOf": ({"oneOf": [record("a", "a"), record("b", "b")]}, ["a", "b"], ["ax"]),
     "if and then": (record("a", **{"if": record("i", "i"), "then": record("t", "t")}), ["a", "ait"], ["ax"]),

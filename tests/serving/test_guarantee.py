@@ -59,9 +59,10 @@ def test_the_example_runs_them_guided_beside_unguided(sampler):
 
 
 def test_200_of_200_samples_of_a_recursive_model_validate(client):
-    results = client.generate_many(
-        "JSON:", Part, n=200, max_tokens=48, finish_in_budget=True, temperature=1.5, seed=0
-    )
+    settings = {"max_tokens": 48, "finish_in_budget": True, "temperature": 1.5}
+    # A random model is overruled in every value, so a search of each is slow.
+    results = client.generate_many("JSON:", Part, n=180, seed=0, search=False, **settings)
+    results += client.generate_many("JSON:", Part, n=20, seed=1, **settings)
     parts = [Part.model_validate_json(result.text) for result in results]
     assert len(parts) == 200 and all(result.finish_reason == "stop" for result in results)
     assert any(part.parts for part in parts)

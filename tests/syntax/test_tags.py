@@ -190,6 +190,9 @@ def test_the_options_of_a_schema():
     def takes(text, schema=True, **fields):
         return accepts(StructuralTag(form("json_schema", json_schema=schema, **fields)), text)
 
+    record = {"type": "object", "properties": {"a": {"type": "integer", "nullable": True}}}
+    assert [takes('{"a": 1, "b": 2}', record, exact=exact) for exact in (False, True)] == [False, True]
+    assert [takes('{"a": null}', record, exact=exact) for exact in (False, True)] == [True, False]
     assert takes("[1,  2]", max_whitespace_cnt=2) and not takes("[1,  2]", max_whitespace_cnt=1)
     assert takes('{"a\\n": ["b\\"<"]}', excludes=["</", "nb"])
     assert not any(takes(text, excludes=["</", "nb"]) for text in ('["</"]', '{"a</": 1}', '"\\nb"'))

@@ -14,9 +14,10 @@ from collections.abc import Iterable
 from typing import Any
 
 _START = r"(?:\A|(?<=[,;|\t\r\n]))"
-_NEGATIVE_NUMBER = r"-[\d.,]+(?:[eE][-+]?\d+)?[\]}]*(?:\Z|[,;|\t\r\n])"
+_NEGATIVE_NUMBER = r"-[\d.,]+(?:[eE][-+]?\d+)?\Z"
 _BEFORE_SIGN = r"""(?:[^\S\t\r\n]|")*+"""
 _FORMULA = re.compile(rf"{_START}({_BEFORE_SIGN})(?!{_NEGATIVE_NUMBER})([-=+@＝＋－＠])")
+_JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
 
 
 def as_text(value: Any) -> str:
@@ -37,11 +38,13 @@ def is_cell_of(value: Any, cell: str) -> bool:
 
 def _inert(value: Any) -> str:
     """Text gets an apostrophe before a formula. JSON gets an escape for its sign, and so keeps its value."""
-    if not isinstance(value, str):
-        return _FORMULA.sub(_escaped, as_text(value))
-    return "'" * value.startswith(("\t", "\r", "\n")) + _FORMULA.sub(r"'\1\2", value)
+    if isinstance(value, str):
+        return "'" * value.startswith(("\t", "\r", "\n")) + _FORMULA.sub(r"'\1\2", value)
 
+    def escaped(found: re.Match[str]) -> str:
+        is_number = outside_strings[found.start(2)] == "-"
+        return found[0] if is_number else f"{found[1]}\\u{ord(found[2]):04x}"
 
-def _escaped(found: re.Match[str]) -> str:
-    is_number = found.string.startswith("-Infinity", found.start(2))
-    return found[0] if is_number else f"{found[1]}\\u{ord(found[2]):04x}"
+    text = as_text(value)
+    outside_strings = _JSON_STRING.sub(lambda found: " " * len(found[0]), text)
+    return _FORMULA.sub(escaped, text)

@@ -1,8 +1,8 @@
 """The output file, which is also the record of what is done. What someone has typed into it is never lost.
 
 Rows are appended in order, each in one write. To resume, the file is read beside the input, and each record
-must have its row's columns. The only bytes that are ever removed are those of a last record whose own write
-failed half way. If the job says that it was written whole, it is completed only if it has not been changed.
+must have its row's columns. A last record that is unfinished is completed if it is the start of the new
+one. Otherwise a failed write cannot be told from an edit, and the run stops.
 """
 
 from __future__ import annotations
@@ -89,15 +89,23 @@ class Output:
         self.begin()
         record = self._record(row, {name: added[name] for name in self._added if name in added})
         if not record.startswith(self._unfinished):
-            has_more_lines = b"\n" in self._unfinished[len(self._start(row)) :]
-            if has_more_lines or self.job.begun.get("rows", 0) > self.done:
-                raise self._changed()
-            self._file.truncate(self._file.tell() - len(self._unfinished))
-            self._unfinished = b""
+            self._set_aside(row)
         self._append(record[len(self._unfinished) :])
         self._unfinished = b""
         self.done, self.failed = self.done + 1, self.failed + ("error" in added)
         self.job.save(self._added, self.done)
+
+    def _set_aside(self, row: Row) -> None:
+        """Move an earlier release's unfinished record to another file, as it had other defaults to follow."""
+        if b"\n" in self._unfinished[len(self._start(row)) :] or "rows" in self.job.begun:
+            fault = f"has been changed, or a write failed, in its last row, {self.done + 1}"
+            raise InputError(f"{self._path} {fault}, and is left as it is: finish that row, or delete it")
+        aside = Path(f"{self._path}.unfinished")
+        with aside.open("ab") as file:
+            file.write(self._unfinished + b"\n")
+        self._file.truncate(self._file.tell() - len(self._unfinished))
+        self._unfinished = b""
+        note(f"Row {self.done + 1} was unfinished, and is written anew. What it had is in {aside}.")
 
     def _append(self, data: bytes) -> None:
         self._file.write(data)

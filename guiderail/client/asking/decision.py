@@ -16,7 +16,7 @@ from guiderail.v1 import sampler_pb2 as wire
 
 # A decision takes these settings, and these others only at values that ask for nothing.
 _SETTINGS = {"question", "cache_salt", "timeout"}
-_DEFAULTS = {"temperature": 0, "reason": False, "min_confidence": 0}
+_DEFAULTS = {"temperature": 0, "reason": False, "min_confidence": 0, "tools": [], "tool_choice": "auto"}
 
 
 class Decision(Question):
@@ -78,10 +78,9 @@ class Decision(Question):
         schema = self._read_schema(wanted)
         try:
             validator = validators.validator_for(schema, Draft202012Validator)(schema, registry=Registry())
-            labels = [each for each in listed_labels(schema, schema) if validator.is_valid(each.value)]
+            self._labels = [each for each in listed_labels(schema, schema) if validator.is_valid(each.value)]
         except Exception as error:  # a malformed schema may raise anything
             raise ConstraintError(f"the schema's values cannot be listed: {error}") from error
-        self._labels = [*{json.dumps(each.value): each for each in labels}.values()]
 
 
 def _shown(value: object) -> str:

@@ -29,18 +29,20 @@ class Layout:
 
     style: Style
     any_order: bool
+    exact: bool
     whitespace: int | None
     excludes: tuple[str, ...]
 
 
 def parse_styled(schema: object, layout: Layout, limits: Limits) -> Expression:
-    """Return the texts of a structural tag's schema. As in xgrammar, an object has only the keys it names."""
-    root, logic = read_schema(schema, limits)
+    """Return the texts of a structural tag's schema. As in xgrammar, objects are closed by default."""
+    root, logic = read_schema(schema, limits, is_exact=layout.exact)
     tags = layout.style.tags
     notation = notation_of(layout.style, layout.whitespace, layout.excludes, False, limits)
-    emitter = ValueEmitter(logic, notation, any_order=layout.any_order, closes=True)
+    emitter = ValueEmitter(logic, notation, any_order=layout.any_order, closes=not layout.exact)
     # A tool with no arguments is written so.
     is_empty = isinstance(schema, dict) and (schema.get("type"), schema.get("properties")) == ("object", {})
+    is_empty &= not layout.exact
     if tags is None:
         return emitter.finish(
             lambda: Either(_objects(root, emitter, True)) if is_empty else emitter.value(root)
@@ -78,7 +80,7 @@ def _objects(root: Schema, emitter: ValueEmitter, even_if_bare: bool) -> list[Ex
     cases = _flat_objects(root, logic)
     if even_if_bare:
         return emitter.objects([closed(case, logic, even_if_bare=True) for case in cases])
-    return emitter.objects(all_closed(cases, logic))
+    return emitter.objects(all_closed(cases, logic) if emitter.closes else cases)
 
 
 def _flat_objects(root: Schema, logic: Solver) -> list[ObjectCase]:

@@ -58,10 +58,11 @@ def _allows_others(raw: Raw, logic: Logic) -> bool:
 
 
 def _siblings_members(case: ObjectCase, own: dict[str, Schema], logic: Logic) -> dict[str, Schema]:
-    """Return the members that other branches of an `anyOf` declare, if one value can match both branches."""
+    """Return the members that other branches of an `anyOf` name, if one value can match both branches."""
     values: dict[str, list[Schema]] = {}
     for sibling in case.siblings:
-        names = [name for layer in sibling.layers for name in layer.declared if name not in own]
+        declared = [name for layer in sibling.layers for name in layer.declared]
+        names = [name for name in dict.fromkeys([*declared, *sibling.required]) if name not in own]
         if names and not are_disjoint(case, sibling, logic):
             for name in names:
                 values.setdefault(name, []).append(value_of(sibling, name, logic))

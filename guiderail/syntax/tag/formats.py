@@ -108,6 +108,7 @@ class Formats:
         layout = Layout(
             style=STYLES[style],
             any_order=node.field("any_order").flag(),
+            exact=node.field("exact").flag(),
             whitespace=node.field("max_whitespace_cnt").bound(),
             excludes=tuple(node.field("excludes").texts()),
         )
@@ -266,7 +267,7 @@ _TYPES: dict[str, tuple[_Read, *tuple[str, ...]]] = {
     "grammar": (Formats._grammar, "grammar", "syntax"),
     "json_schema": (
         lambda f, node, ends: f._schema(node),
-        *("json_schema", "style", "any_order", "max_whitespace_cnt", "excludes"),
+        *("json_schema", "style", "any_order", "exact", "max_whitespace_cnt", "excludes"),
     ),
     "qwen_xml_parameter": (lambda f, node, ends: f._schema(node, style="qwen_xml"), "json_schema"),
     "any_text": (Formats._any_text, "excludes", "max_tokens", "max_chars"),

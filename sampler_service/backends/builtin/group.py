@@ -106,9 +106,9 @@ class Sample:
             self.guide.judge(wish)
 
     def begin_search(self) -> bool:
-        """If its guide has a doubt, and all its tokens have their scores, take the last of them back."""
+        """If its guide has a doubt, and no move or score is still to come, take its last tokens back."""
         sequence = self.sequence
-        if not self.guide.has_doubt or sequence.unscored:
+        if not self.guide.has_doubt or self.guide.is_moving or sequence.unscored:
             return False
         count, scoring = self.guide.search(self.generator)
         sequence.tokens, sequence.tentative = sequence.settled[: len(sequence.settled) - count], 0

@@ -9,7 +9,7 @@ from sampler_service.backends.builtin.sequence import Sequence
 from sampler_service.backends.builtin.tree import Tree
 from sampler_service.guidance.scoring import Path, Row, Scoring
 
-_LARGEST_TREE = 1024  # in tokens, unless one path is longer
+_LARGEST_TREE = 2048  # in tokens: twice the longest path, so that it seldom starts again
 
 
 class Scorer:

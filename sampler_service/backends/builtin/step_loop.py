@@ -88,6 +88,8 @@ class StepLoop:
             with self._changing(sequence) as group:
                 if group is not None:
                     found.result()()
+                    if sample := group.samples.get(sequence):
+                        self._metrics.searches.inc(sample.begin_search())
 
     def _draft(self) -> None:
         """The more rows share a pass, the less it is worth to save one of them a pass."""

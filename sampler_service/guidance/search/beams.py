@@ -25,7 +25,8 @@ from sampler_service.guidance.search.places import WITHIN
 
 BEAMS = 4
 LOOKAHEAD = 16
-LABEL_TOKENS = 1024  # that a label's search may score, beyond those of the greedy label
+LABEL_DEPTH = 64  # tokens of an option that a label's search compares
+LABEL_TOKENS = 1024  # that it may score, after which it follows only the greedy label
 _LABEL_BEAMS, _LABEL_BRANCHES = 8, 256
 _LABEL_MARGIN = 3.0  # as a difference of log-probabilities
 
@@ -49,6 +50,7 @@ class Search:
         self._extender = Extender(prepared, doubt, generator)
         self._is_greedy, self._is_label = prepared.request.sampling.is_greedy, doubt.overruled is None
         self._rows: dict[Path, Row] = {}
+        self._scored = 0
         self._finished: dict[tuple[End, bytes], Candidate] = {}
 
     def run(self) -> Scoring[Outcome]:
@@ -60,8 +62,7 @@ class Search:
         written = tuple(step.token for step in doubt.steps)
         yield from self._score(written[:count] for count in range(doubt.agreed + 1))
         live, passed_over, stopped = [root], list[Candidate](), list[Candidate]()
-        depth = self._room if self._is_label else min(doubt.agreed + LOOKAHEAD, self._room)
-        allowance = LABEL_TOKENS
+        depth = min(LABEL_DEPTH if self._is_label else doubt.agreed + LOOKAHEAD, self._room)
         while live:
             for candidate in live:
                 self._extender.settle(candidate)
@@ -75,23 +76,23 @@ class Search:
                 for each in live
                 for child in self._extender.extend(each, self._rows.pop(each.path), most)
             ]
-            allowance -= len(live)
             hopeful = self._sift([*passed_over, *children])
             stopped += [each for each in hopeful if len(each.path) > depth]
             hopeful = [each for each in hopeful if len(each.path) <= depth]
-            width = self._label_width(hopeful, allowance) if self._is_label else BEAMS
+            width = self._label_width(hopeful) if self._is_label else BEAMS
             live = hopeful[:width] + [each for each in hopeful[width:] if each.is_greedy and self._is_greedy]
             passed_over = [each for each in hopeful[width:] if self._is_label and not each.is_greedy]
         return self._outcome(self._best([*self._finished.values(), *stopped]))
 
     def _score(self, paths: Iterable[Path]) -> Scoring[None]:
         if lacking := [path for path in dict.fromkeys(paths) if path not in self._rows]:
+            self._scored += len(lacking)
             self._rows |= zip(lacking, (yield lacking), strict=True)
 
-    def _label_width(self, hopeful: list[Candidate], allowance: int) -> int:
+    def _label_width(self, hopeful: list[Candidate]) -> int:
         """Return how many to extend. Those far behind the best wait, as it will often make them needless."""
         near = sum(each.rank > hopeful[0].rank - _LABEL_MARGIN for each in hopeful[:_LABEL_BEAMS])
-        return near if allowance > 0 else 0
+        return near if self._scored < LABEL_TOKENS else 0
 
     def _finish_label(self, candidate: Candidate) -> bool:
         """An option that nothing can follow needs no closing token."""

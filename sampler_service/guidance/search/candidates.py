@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 import numpy as np
+from numpy.typing import NDArray
 
 from guiderail.index.cursor import Cursor
 from guiderail.index.mask import MaskWords, has_token, pack, unpack
@@ -108,7 +109,7 @@ class Extender:
         mask = self._mask(stem, row)
         allowed, wishes = unpack(mask), largest(row, _READ_WISHES).tolist()
         greedy = int(allowed[row[allowed].argmax()])
-        strays = self._pool(stem, row, mask, [each for each in wishes if not has_token(mask, each)])
+        strays = self._pool(stem, row, mask, allowed, [each for each in wishes if not has_token(mask, each)])
         escapes = self._escapes(stem, row, strays)
         favourite, kept = int(row.argmax()), stem.kept + log_total(row[allowed])
         if self._sampling.is_greedy:
@@ -161,9 +162,11 @@ class Extender:
             return None
         return self._prepared.vocabulary.decode(self._output_of(stem, [token]), special=True)
 
-    def _pool(self, stem: Candidate, row: Row, mask: MaskWords, masked: list[int]) -> list[int]:
+    def _pool(
+        self, stem: Candidate, row: Row, mask: MaskWords, allowed: NDArray[np.intp], masked: list[int]
+    ) -> list[int]:
         """Credit masked tokens to allowed ones that mean the same. Return those that would break JSON."""
-        place, judge, allowed = stem.place, self._judge, unpack(mask)
+        place, judge = stem.place, self._judge
         ends = [token for token in self._prepared.vocabulary.eos_ids if has_token(mask, token)]
         if ends and self._is_label:  # a label is over unless the model goes on to a longer one
             row[ends] = -np.inf
@@ -181,7 +184,8 @@ class Extender:
         meanings = {each: judge.meaning(place, self._spelling(stem, each)) for each in [*likeliest, *masked]}
         by_meaning = {meanings[each]: each for each in likeliest[::-1]}
         for token in masked:
-            if (same := by_meaning.get(meanings[token])) is not None:
+            same = by_meaning.get(meanings[token])
+            if same is not None and not judge.may_group_digits(place, judge.spelling(token)):
                 _credit(row, token, same)
         if stem.goes_on:
             row[[each for each in likeliest if meanings[each] == (place.value + b'"', Extent.ENDED)]] = LEAST
@@ -200,7 +204,7 @@ class Extender:
             return {}
         for token in strays[1:]:
             _credit(row, token, strays[0])
-        child.goes_on = True
+        child.goes_on = not self._prepared.vocabulary.spelling(strays[0]).startswith(b'"')
         return {strays[0]: child}
 
     def _escaped(self, stem: Candidate, tokens: list[int]) -> Candidate | None:
@@ -209,6 +213,8 @@ class Extender:
             return None
         if stem.forced or self._healing(stem) or not data:
             return None
+        if b'""' in data:  # the second mark is the string's own
+            data = data[: data.index(b'""') + 1]
         text = json.dumps(data.decode(errors="surrogateescape"), ensure_ascii=False)[1:-1]
         escaped, cursor = self._prepared.encode(text.encode(errors="surrogateescape")), stem.cursor.copy()
         for token in escaped:

@@ -121,8 +121,9 @@ class Lookback:
 
     @property
     def overruled(self) -> tuple[Overruled, ...]:
-        """Among the tokens that have been passed on."""
-        return tuple(self._listed.values())
+        """Among the tokens that have been passed on. At a limit, a value with no text may not have begun."""
+        is_cut = self._transcript.room <= 0 and self.place.phase is not Phase.OUTSIDE
+        return tuple(each for each in self._listed.values() if each.text or not (is_cut or self.dropped))
 
     @property
     def may_doubt_end(self) -> bool:
@@ -245,11 +246,13 @@ class Lookback:
 
     def _since_value(self, step: Step) -> bytes:
         """Return what the held steps have between a value's end and a step that follows it."""
-        return b"".join(
-            each.data[len(each.after.value) - len(each.before.value) :]
-            for each in self._steps[: self._steps.index(step)]
-            if each.before.number == each.after.number == step.before.number and each.before.phase in AT_VALUE
-        )
+        since = b""
+        for each in self._steps[: self._steps.index(step)]:
+            before, after = each.before, each.after
+            if before.number == after.number == step.before.number and after.phase in AT_VALUE - WITHIN:
+                data = each.data.lstrip() if before.phase is Phase.BEFORE else each.data
+                since += data[len(after.value) - len(before.value) :]
+        return since
 
     def _raise_doubt(self, step: Step, place: Place, overruled: Overruled | None) -> None:
         end = self._steps.index(step)

@@ -62,9 +62,16 @@ class Judge:
         """Return the token's bytes, or None for an EOS."""
         return None if token in self._vocabulary.eos_ids else self._vocabulary.spelling(token)
 
+    def may_group_digits(self, place: Place, wanted: bytes | None) -> bool:
+        """Whether a token is a lone space after a digit. As `1 250` shows, that need not end a value."""
+        is_open = place.phase is Phase.WORD or (place.phase is Phase.TEXT and self._is_chat)
+        return is_open and wanted == b" " and place.value[-1:].isdigit()
+
     def changes_value(self, place: Place, wanted: bytes | None, written: bytes | None) -> bool:
         """Whether writing one text in place of another changes the value at `place`."""
         meaning = self.meaning(place, written)
+        if self.may_group_digits(place, wanted) and meaning.extent is Extent.ENDED:
+            return True
         if self.meaning(place, wanted) == meaning:
             return False
         if wanted is not None and _is_layout(wanted) and place.phase not in (Phase.STRING, Phase.WORD):

@@ -18,6 +18,7 @@ from sampler_service.core.request import Sampling
 from sampler_service.guidance.scoring import Row
 
 LEAST = -1e4  # as a log-probability, in place of minus infinity
+_BLOCK = 512
 _NEGLIGIBLE = -80.0  # exp is slow on and below the denormal range
 
 
@@ -34,7 +35,11 @@ def log_total(logs: Row) -> float:
 
 def largest(values: Row, count: int) -> NDArray[np.intp]:
     """Return the indexes of the `count` largest values, the largest first."""
-    found = np.argpartition(values, -count)[-count:] if len(values) > count else np.arange(len(values))
+    # Each block's best is a different value, so `count` of those are a floor that few others reach.
+    bests = np.maximum.reduceat(values, np.arange(0, len(values), _BLOCK))
+    found = np.flatnonzero(values >= (np.sort(bests)[-count] if len(bests) >= count else -np.inf))
+    if len(found) > count:
+        found = found[np.argpartition(values[found], -count)[-count:]]
     return found[np.argsort(-values[found], kind="stable")]
 
 
