@@ -66,11 +66,10 @@ def test_a_tool_call_over_http(sampler):
     assert (call.function.name, json.loads(call.function.arguments)) == ("multiply", {"a": 37, "b": 21})
 
 
-def test_a_date_in_another_order_is_searched_for_and_listed(sampler):
+def test_a_date_in_another_order_is_read_rightly(sampler):
     prompt = "When was it sent? The letter is dated 31/12/2017."
     with sampler.client() as client:
-        answer = client.ask(prompt, datetime.date, confidence=True)
-    assert answer.value == datetime.date(2017, 12, 31)
+        assert client.ask(prompt, datetime.date) == datetime.date(2017, 12, 31)
 
 
 def test_decisions_over_http(sampler):

@@ -107,6 +107,21 @@ def test_in_the_client_with_a_record_for_the_answer(sampler):
         assert refusal.value.pointer == "/tools/0/function/parameters/properties/a/type"
 
 
+def test_at_most_one_sample_in_twenty_repeats_a_finished_call(api):
+    call = {
+        "id": "1",
+        "type": "function",
+        "function": {"name": "multiply", "arguments": '{"a": 37, "b": 21}'},
+    }
+    chat = [*QUESTION, {"role": "assistant", "tool_calls": [call]}]
+    chat.append({"role": "tool", "tool_call_id": "1", "content": "777"})
+    form = {"type": "json_schema", "json_schema": {"name": "Product", "schema": Product.model_json_schema()}}
+    reply = api.chat.completions.create(
+        model=GRANITE, messages=chat, tools=TOOLS, response_format=form, n=40, seed=0
+    )
+    assert sum(bool(choice.message.tool_calls) for choice in reply.choices) <= 2
+
+
 def test_a_custom_tools_grammar_is_enforced(api):
     database = sqlite3.connect(":memory:")
     database.executescript("create table users(name, age); insert into users values ('Ada', 36), ('Bo', 9)")

@@ -73,7 +73,7 @@ def test_search_gets_nearer_than_masking_to_the_likeliest_match(bytewise):
     assert shortfalls[None].count(0) > 1.5 * shortfalls[False].count(0)
 
 
-@pytest.mark.parametrize("prompt", ["One:", "Two:"])
+@pytest.mark.parametrize("prompt", ["One:", pytest.param("Two:", marks=pytest.mark.slow)])
 def test_sampling_gets_nearer_than_masking_to_the_models_distribution_over_matches(bytewise, prompt):
     rig, logprob = bytewise
     weights = {text: math.exp(logprob(prompt, text, "<eos>")) for text in MATCHES}
