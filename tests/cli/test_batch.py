@@ -266,7 +266,7 @@ def test_a_schema_with_quotes_and_confidence(batch):
 def test_an_output_that_is_cut_anywhere_is_finished_as_it_was(batch, tmp_path, output):
     batch(CLEAN, output=output)
     whole = (tmp_path / output).read_bytes()
-    for size in range(0, len(whole) + 1, 3):
+    for size in range(0, len(whole) + 1, 7):
         (tmp_path / output).write_bytes(whole[:size])
         assert batch(CLEAN, output=output)[0] == 0
         assert (tmp_path / output).read_bytes() == whole

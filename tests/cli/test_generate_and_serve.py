@@ -60,6 +60,7 @@ def test_two_generates_share_a_data_folder_and_print_only_the_text(tiny_model, t
     wait_until(lambda: all(map(is_gone, children)))
 
 
+@pytest.mark.slow
 def test_a_model_that_cannot_load_gets_a_clear_message(tmp_path):
     done = run("generate", f"--model={tmp_path}/none", f"--data-dir={tmp_path}", "prompt", text=True)
     assert (done.returncode, done.stdout) == (2, "")

@@ -238,6 +238,7 @@ def test_many_keep_their_order_and_a_failure_keeps_its_place(tiny_sampler):
         assert all(answers[at] == sources[at] for at in range(40) if at not in failed)
 
 
+@pytest.mark.slow
 def test_a_thousand_items_all_come_back(tiny_client):
     letter = Grammar('start: "a" | "b"')
     answers = tiny_client.ask_many(map(str, range(1000)), letter, concurrency=700, search=False)

@@ -77,6 +77,7 @@ def test_the_gpu_overlay_does_not_fall_back_to_the_cpu(tmp_path, monkeypatch):
         assert "'cuda' is not available" in network.log(SAMPLER)
 
 
+@pytest.mark.slow
 def test_the_snapshot_overlay_serves_with_no_indexer(tmp_path, tiny_model, smollm2):
     with Network(tmp_path, [SAMPLER], tiny_model) as network:
         published = network.volume(SAMPLER, "published") / "constraints.snapshot"
@@ -88,6 +89,7 @@ def test_the_snapshot_overlay_serves_with_no_indexer(tmp_path, tiny_model, smoll
             generate(network.addresses[SAMPLER], "[a-z]")
 
 
+@pytest.mark.slow
 def test_the_tls_overlay_passes_its_probes_and_asks_for_the_token(tmp_path, tiny_model):
     authority, roots = trustme.CA(), tmp_path / "ca.crt"
     authority.cert_pem.write_to_path(roots)
@@ -111,6 +113,7 @@ def test_the_tls_overlay_passes_its_probes_and_asks_for_the_token(tmp_path, tiny
         assert all("no TLS and no token" not in network.log(host) for host in network.addresses)
 
 
+@pytest.mark.slow
 def test_the_compose_file_serves(tmp_path, tiny_model):
     services = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
     shell = {"GUIDERAIL_MODEL": "any"}

@@ -144,6 +144,7 @@ def test_none_never_calls(chat_api):
 @pytest.mark.slow
 def test_a_streamed_call_is_parsed_by_the_package(chat_api):
     asked = {"model": MODEL, "messages": PRIMED, "tools": TOOLS, "temperature": 0, "max_tokens": 60}
+    asked["extra_body"] = {"search": False}  # which would hold so short a call back
     with chat_api.chat.completions.stream(**asked) as stream:
         assert sum(event.type == "tool_calls.function.arguments.delta" for event in stream) > 2
         (call,) = stream.get_final_completion().choices[0].message.tool_calls

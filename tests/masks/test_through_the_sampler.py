@@ -58,6 +58,7 @@ def test_a_snapshot_alone_gives_the_indexers_text(tmp_path, tiny_model, tiny_sam
         assert caught.value.code == "FAILED_PRECONDITION"
 
 
+@pytest.mark.slow
 def test_a_snapshot_for_another_tokenizer_stops_the_sampler(tmp_path, gpt2, tiny_model):
     path = write_snapshot(tmp_path / "s", [WORDS], gpt2, 1)
     with pytest.raises(ServiceError, match="is for another tokenizer") as caught:
@@ -88,6 +89,7 @@ def test_a_stream_outlives_its_indexer_and_a_restart_compiles_nothing(tmp_path, 
         assert indexer.metric("guiderail_indexer_compiles_total") == 0
 
 
+@pytest.mark.slow
 def test_the_fault_run_in_short(tiny_model):
     report = fault_run(requests=100, streams=16, kills=2, model=tiny_model)
     assert report["failures"] == []

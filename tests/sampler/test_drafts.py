@@ -41,7 +41,8 @@ def without_drafts(monkeypatch):
     "options",
     [
         {"temperature": 0},
-        {"n": 3, "repetition_penalty": 1.2, "frequency_penalty": 0.1},
+        # Which passes several samples' searches share depends on their threads' timing.
+        {"n": 3, "repetition_penalty": 1.2, "frequency_penalty": 0.1, "search": False},
         {"temperature": 0.5, "max_tokens": 50, "finish_in_budget": False},
         {"temperature": 0.5, "reasoning": Reasoning("\n", 1)},
     ],

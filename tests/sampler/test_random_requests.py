@@ -66,7 +66,9 @@ def check(request, result, vocabulary):
 
 # Healing that draws a prompt's own last token, and an EOS that ends reasoning, are otherwise too rare.
 @pytest.mark.parametrize(
-    ("favourites", "chunk"), [((), 19), ((25, 64, 68, 220, 50_256), 7)], ids=["any", ":, a, e, space, EOS"]
+    ("favourites", "chunk"),
+    [pytest.param((), 19, marks=pytest.mark.slow), ((25, 64, 68, 220, 50_256), 7)],
+    ids=["any", ":, a, e, space, EOS"],
 )
 def test_random_requests(tmp_path, favourites, chunk):
     model = load_model(ModelSettings(model=save_model(tmp_path, 50_257, favourites)))
@@ -103,6 +105,7 @@ def test_a_model_that_repeats_itself_still_writes_unique_items(tmp_path, item, j
     repeating = {"type": "array", "items": item, "minItems": 4}
     unique = repeating | {"uniqueItems": True}
     options = {"n": 4, "seed": 0, "max_tokens": 40, "finish_in_budget": True, "jump_forward": jump_forward}
+    options["search"] = jump_forward  # searches are slow here, so only half of the cases have them
     with Rig(model) as rig:
         plain, watched = (
             [

@@ -96,7 +96,8 @@ def test_users_text_stays_out_of_the_logs(stub, tiny_sampler, shared_indexer):
 
 def test_grpcurl_streams_through_reflection(tiny_sampler):
     require_program("grpcurl")
-    request = json.dumps({"prompt": "Code: ", "constraint": {"regex": PATTERN}})
+    # A search would hold so short a text back, and send it as one chunk.
+    request = json.dumps({"prompt": "Code: ", "constraint": {"regex": PATTERN}, "search": False})
     method = "guiderail.v1.SamplerService/GenerateStream"
     command = ["grpcurl", "-plaintext", "-d", request, tiny_sampler.address, method]
     shown = subprocess.run(command, check=True, capture_output=True, text=True).stdout

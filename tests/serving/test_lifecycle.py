@@ -93,6 +93,7 @@ def test_the_base_install_says_which_extra_the_sampler_needs():
     assert done.returncode == 2 and "`sampler` extra" in done.stderr
 
 
+@pytest.mark.slow
 def test_two_of_each_serve_in_turn_and_survive_the_loss_of_one_of_each(tmp_path, tiny_model):
     with start_indexer(tmp_path / "a") as indexer_a, start_indexer(tmp_path / "b") as indexer_b:
         flags = [f"--indexer={indexer_a.address},{indexer_b.address}", "--threads=1", "--drain-seconds=0"]

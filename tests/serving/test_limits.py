@@ -177,7 +177,9 @@ def test_ask_raises_or_gives_the_unlimited_value(client, name):
     sweep(CASES[name], lambda most: by_ask(client, CASES[name], most))
 
 
-@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+@pytest.mark.parametrize(
+    "stream", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["whole", "streamed"]
+)
 def test_a_completion_is_a_prefix_of_the_unlimited_one_even_when_its_first_token_is_healed(
     tiny_sampler, stream
 ):
