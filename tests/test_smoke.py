@@ -76,13 +76,13 @@ def test_decisions_over_http(sampler):
     teams = [{"value": team} for team in ("shipping", "billing", "careers")]
     moods = [{"label": mood} for mood in ("angry", "neutral", "delighted")]
     questions = [
-        {"type": "predicate", "instructions": "Does the customer want a refund?"},
+        {"type": "predicate", "instructions": "The customer is unhappy."},
         {"type": "predicate", "instructions": "Is the customer applying for a job?"},
         {"type": "choice", "instructions": "Which team is this for?", "choices": teams},
         {"type": "score", "instructions": "How does the customer feel?", "levels": moods},
     ]
     text = "You charged my card twice for one invoice. This is outrageous! I want my money back."
     with openai.OpenAI(base_url=sampler.http_url, api_key="none", max_retries=0) as api:
-        refund, job, team, mood = api.decisions.create(model=GRANITE, input=text, questions=questions).answers
-    assert job.probability < 0.5 < refund.probability
+        upset, job, team, mood = api.decisions.create(model=GRANITE, input=text, questions=questions).answers
+    assert job.probability < 0.5 < upset.probability
     assert (team.choice, round(mood.score)) == ("billing", 0)

@@ -51,6 +51,7 @@ class Search:
         self._is_greedy, self._is_label = prepared.request.sampling.is_greedy, doubt.overruled is None
         self._rows: dict[Path, Row] = {}
         self._scored = 0
+        self._brace = next(iter(prepared.encode(b"}")), 0)
         self._finished: dict[tuple[End, bytes], Candidate] = {}
 
     def run(self) -> Scoring[Outcome]:
@@ -66,7 +67,7 @@ class Search:
         while live:
             for candidate in live:
                 self._extender.settle(candidate)
-            live = [each for each in live if not self._finish_label(each)]
+            live = [each for each in live if not (self._finish_label(each) or self._is_detour(each))]
             yield from self._score(
                 path for each in live for path in each.chain()[: depth + 1 - len(each.path)]
             )
@@ -93,6 +94,15 @@ class Search:
         """Return how many to extend. Those far behind the best wait, as it will often make them needless."""
         near = sum(each.rank > hopeful[0].rank - _LABEL_MARGIN for each in hopeful[:_LABEL_BEAMS])
         return near if self._scored < LABEL_TOKENS else 0
+
+    def _is_detour(self, candidate: Candidate) -> bool:
+        """Whether it only lays out the text before the value in another way than the greedy candidate does.
+
+        One that can close its object is more than that, as it may leave the value out.
+        """
+        if not self._is_greedy or candidate.is_greedy or candidate.place.number >= self._doubt.place.number:
+            return False
+        return not (self._brace in candidate.forced or candidate.cursor.allows(self._brace))
 
     def _finish_label(self, candidate: Candidate) -> bool:
         """An option that nothing can follow needs no closing token."""
