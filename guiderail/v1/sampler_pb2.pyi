@@ -704,7 +704,7 @@ class Finish(_message.Message):
 
     @_builtins.property
     def overruled(self) -> _containers.RepeatedCompositeFieldContainer[Global___Overruled]:
-        """The values in which the mask overruled the model. They are valid, but more often wrong than the others."""
+        """The values in which the mask overruled the model. They are valid, but may not be what it meant."""
 
     def __init__(
         self,
