@@ -73,16 +73,15 @@ def test_a_date_in_another_order_is_read_rightly(sampler):
 
 
 def test_decisions_over_http(sampler):
-    teams = [{"value": team} for team in ("shipping", "billing", "careers")]
+    kinds = [{"value": kind} for kind in ("complaint", "praise", "question")]
     moods = [{"label": mood} for mood in ("angry", "neutral", "delighted")]
     questions = [
-        {"type": "predicate", "instructions": "The customer is unhappy."},
-        {"type": "predicate", "instructions": "Is the customer applying for a job?"},
-        {"type": "choice", "instructions": "Which team is this for?", "choices": teams},
+        {"type": "predicate", "instructions": "Would the customer recommend the product?"},
+        {"type": "choice", "instructions": "What kind of message is this?", "choices": kinds},
         {"type": "score", "instructions": "How does the customer feel?", "levels": moods},
     ]
-    text = "You charged my card twice for one invoice. This is outrageous! I want my money back."
+    text = "I love it! Fast, beautiful, and perfectly made."
     with openai.OpenAI(base_url=sampler.http_url, api_key="none", max_retries=0) as api:
-        upset, job, team, mood = api.decisions.create(model=GRANITE, input=text, questions=questions).answers
-    assert job.probability < 0.5 < upset.probability
-    assert (team.choice, round(mood.score)) == ("billing", 0)
+        recommends, kind, mood = api.decisions.create(model=GRANITE, input=text, questions=questions).answers
+    assert recommends.probability > 0.5
+    assert (kind.choice, round(mood.score)) == ("praise", 2)

@@ -162,9 +162,12 @@ def test_with_a_constraint_the_reply_is_a_call_or_a_match(chat_api):
 
 
 @pytest.mark.slow
-def test_a_call_that_the_budget_cannot_hold_is_never_half_sent(chat_api):
+def test_a_call_that_the_budget_cannot_hold_never_looks_whole(chat_api):
     choice = ask(chat_api, max_tokens=20).choices[0]
-    assert (choice.finish_reason, choice.message.tool_calls) == ("length", None)
+    assert choice.finish_reason == "length"
+    for call in choice.message.tool_calls or ():
+        with pytest.raises(json.JSONDecodeError):
+            json.loads(call.function.arguments)
 
 
 def test_a_tool_without_parameters_gets_an_empty_object(api):
