@@ -31,7 +31,17 @@ from guiderail.automata.expression import (
     Unordered,
 )
 from guiderail.automata.fragment import Fragment, cut_out, whole
-from guiderail.automata.names import BYPASS_WIDTH, Distinct, Marker, Names, Quoted, Tokens, write_names
+from guiderail.automata.names import (
+    BYPASS_WIDTH,
+    Distinct,
+    Layout,
+    Mark,
+    Marker,
+    Names,
+    Quoted,
+    Tokens,
+    write_names,
+)
 from guiderail.automata.opcodes import CALL, CLASS, FAIL, FORK, JUMP, OPEN, UNBOUNDED
 from guiderail.limits import DEFAULT_LIMITS, Limits
 
@@ -57,7 +67,7 @@ class _Assembler:
         self.called: list[Expression] = []
         self.in_region = False
         self.names: Names = []
-        self.has_tokens = False
+        self.has_names = False
         self.pauses = 0
 
     def finish(self, root: Expression) -> Automaton:
@@ -70,7 +80,7 @@ class _Assembler:
                 self.named_rule(callee)
             elif isinstance(callee, Automaton):
                 self.names += [(len(code) + position, name) for position, name in callee.names]
-                self.has_tokens |= callee.has_tokens
+                self.has_names |= callee.has_names
                 self.pauses += callee.has_pauses
                 self.paste(whole(callee))
             else:
@@ -80,10 +90,10 @@ class _Assembler:
         ends = list(accumulate(len(members.bounds) for members in self.classes))
         self.check_size(len(ends) + (ends[-1] if ends else 0))
         layout = f"<{3 + len(code) + len(ends)}i"
-        version = version_of(has_tokens=self.has_tokens, has_pauses=self.pauses > 0)
+        version = version_of(has_names=self.has_names, has_pauses=self.pauses > 0)
         parts = [struct.pack(layout, version, len(code), len(ends), *code, *ends)]
         parts += map(_packed_bounds, self.classes)
-        if self.has_tokens:
+        if self.has_names:
             names = write_names(self.names)
             size = -(-len(names) // 4)
             self.check_size(size)
@@ -106,12 +116,12 @@ class _Assembler:
         if isinstance(fragment, Fragment):
             self.paste(fragment)
             return
-        had_tokens, self.has_tokens = self.has_tokens, False
+        had_names, self.has_names = self.has_names, False
         pauses = self.pauses
         self.rule(rule.body)
-        if not self.has_tokens and self.pauses == pauses:  # a fragment has no names, and no format
+        if not self.has_names and self.pauses == pauses:  # a fragment has no names, and no format
             rule.assembled = cut_out(code, start, list(self.classes), self.called) if fragment else True
-        self.has_tokens |= had_tokens
+        self.has_names |= had_names
 
     def paste(self, fragment: Fragment) -> None:
         code, start = self.code, len(self.code)
@@ -152,13 +162,13 @@ class _Assembler:
             self.code += (CLASS, self.classes.setdefault(members, len(self.classes)))
 
     def tokens(self, node: Tokens) -> None:
-        self.has_tokens = True
+        self.has_names = True
         self.names.append((len(self.code), node))
         self.code += (op.TOKEN, 0, 0)
 
     def marker(self, node: Marker) -> None:
         code = self.code
-        self.has_tokens = True
+        self.has_names = True
         self.names.append((len(code), node))
         self.check_size(len(node.text))
         for letter, has_bypass in zip(node.text, node.bypasses(), strict=True):
@@ -167,13 +177,13 @@ class _Assembler:
                 code += (FORK, after, op.TOKEN, 0, 0, JUMP, after)
             code.append(ord(letter))
 
-    def watched(self, node: Distinct | Quoted) -> None:
-        self.has_tokens = True  # the format that has names
+    def mark(self, node: Mark) -> None:
+        self.has_names = True
         self.names.append((len(self.code), node))
-        self.literal("[" if isinstance(node, Distinct) else '"')
+        self.code.append(op.BREAK if isinstance(node, Layout) else ord(node.sign))
 
     def token_end(self, _: Break) -> None:
-        self.has_tokens = True
+        self.has_names = True
         self.code.append(op.BREAK)
 
     def pause(self, node: Pause) -> None:
@@ -303,7 +313,7 @@ class _Assembler:
             self.bounded_paths(node, op.TICKS, node.most)
 
     def span(self, node: Span) -> None:
-        self.has_tokens = True
+        self.has_names = True
         if self.in_region:
             self.call(node)
         else:
@@ -460,8 +470,9 @@ _EMITTERS: dict[type, Callable[[_Assembler, Any], None]] = {
     Besides: _Assembler.besides,
     Tokens: _Assembler.tokens,
     Marker: _Assembler.marker,
-    Distinct: _Assembler.watched,
-    Quoted: _Assembler.watched,
+    Distinct: _Assembler.mark,
+    Quoted: _Assembler.mark,
+    Layout: _Assembler.mark,
     Span: _Assembler.span,
     Break: _Assembler.token_end,
     Pause: _Assembler.pause,

@@ -2,7 +2,7 @@
 
 The bytes are little-endian 32-bit words: the format version, the number of code words and the number of
 classes; the code (see `opcodes`); for each class, the end of its bounds; and all the classes' bounds.
-Version 2, which only an automaton that deals in whole tokens has, goes on with its `names` and their size.
+Version 2, for an automaton that has marks or deals in whole tokens, goes on with its `names` and their size.
 Versions 3 and 4 are 1 and 2 with pauses in the code.
 """
 
@@ -14,22 +14,22 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from guiderail.automata import opcodes as op
-from guiderail.automata.names import Distinct, Names, Quoted, Tokens, read_names
+from guiderail.automata.names import Mark, Names, Quoted, Tokens, read_names
 from guiderail.errors import StoreError
 
 LATEST_VERSION = 4
 HEADER = struct.Struct("<3i")
 
 
-def version_of(*, has_tokens: bool, has_pauses: bool) -> int:
-    return 1 + has_tokens + 2 * has_pauses
+def version_of(*, has_names: bool, has_pauses: bool) -> int:
+    return 1 + has_names + 2 * has_pauses
 
 
 class Automaton:
     """Immutable. Its code is validated when an `Index` links it to a vocabulary.
 
     Attributes:
-        has_tokens: Whether it names or counts whole tokens, or has other `names`.
+        has_names: Whether it has the format with `names`, as it does if it deals in whole tokens at all.
         program: The bytes that kernels read: all but the names.
     """
 
@@ -38,9 +38,9 @@ class Automaton:
         self.code_size: int
         self.class_count: int
         version, self.code_size, self.class_count = HEADER.unpack_from(data)
-        self.has_tokens: bool = version in (2, 4)
+        self.has_names: bool = version in (2, 4)
         self.has_pauses: bool = version in (3, 4)
-        if self.has_tokens:
+        if self.has_names:
             self.program = data[: -4 * (1 + int.from_bytes(data[-4:], "little"))]
 
     @classmethod
@@ -66,17 +66,21 @@ class Automaton:
 
     @cached_property
     def names(self) -> Names:
-        return read_names(self._data[len(self.program) : -4]) if self.has_tokens else []
+        return read_names(self._data[len(self.program) : -4]) if self.has_names else []
 
     @cached_property
-    def distinct(self) -> dict[int, int]:
-        """The `minItems` of each unique array that a cursor must watch, by its bracket's position."""
-        return {position: name.least for position, name in self.names if isinstance(name, Distinct)}
+    def marks(self) -> dict[int, Mark]:
+        """The marks, by their positions."""
+        return {position: name for position, name in self.names if isinstance(name, Mark)}
 
-    @cached_property
-    def quotes(self) -> dict[int, Quoted]:
-        """The strings that must come from a source, by the position of their opening marks."""
-        return {position: name for position, name in self.names if isinstance(name, Quoted)}
+    @property
+    def has_quotes(self) -> bool:
+        return any(isinstance(name, Quoted) for name in self.marks.values())
+
+    @property
+    def has_tokens(self) -> bool:
+        """Whether it names whole tokens, which a vocabulary must give ids to."""
+        return len(self.names) > len(self.marks)
 
     def without(self, positions: Iterable[int]) -> Automaton:
         """Return a copy in which the characters at these positions match nothing."""

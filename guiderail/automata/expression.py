@@ -17,7 +17,7 @@ from typing import TypeAlias
 
 from guiderail.automata.automaton import Automaton
 from guiderail.automata.charset import CharSet
-from guiderail.automata.names import Distinct, Marker, Quoted, Tokens
+from guiderail.automata.names import Mark, Marker, Tokens
 
 
 @dataclass(slots=True, eq=False)
@@ -152,7 +152,7 @@ class Besides:
 # An `Automaton` stands for its own constraint, which is pasted in and not compiled again.
 Expression: TypeAlias = (
     str | CharSet | Concat | Either | Repeat | Rule | Graph | Unordered | Besides
-    | Tokens | Marker | Distinct | Quoted | Span | Break | Pause | Automaton
+    | Tokens | Marker | Mark | Span | Break | Pause | Automaton
 )  # fmt: skip
 
 NOTHING = Either(())

@@ -1,13 +1,14 @@
-"""What an automaton says about whole tokens. It names them, and a vocabulary gives them ids when linked.
+"""The list beside an automaton's code: the whole tokens that it reads, and its marks.
 
-The code has an empty TOKEN instruction wherever one may be read, and a list beside the code says which.
-So the automaton is still the same for every vocabulary, and linking moves no instruction.
+The code has an empty TOKEN instruction wherever a token may be read, and the list names which. A vocabulary
+gives them ids when it is linked. So the automaton is the same for every vocabulary, and linking moves no
+instruction. A mark is an ordinary instruction at which a cursor's filter acts: see `index/remembering`.
 """
 
 from __future__ import annotations
 
 import json
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from guiderail.automata import opcodes as op
@@ -51,31 +52,62 @@ class Marker:
 
 @dataclass(frozen=True, slots=True)
 class Distinct:
-    """The `[` of a JSON array of at least `least` items that must all differ, which a cursor sees to."""
+    """A mark for a JSON container whose items or keys must all differ. It starts a rule.
 
-    least: int
+    Attributes:
+        sign: The character that it reads: the container's opening bracket, in a rule that is all of the
+            container; or the colon after an undeclared key, in a rule that is nothing more.
+        least: How many such entries the container may need.
+    """
+
+    sign: str
+    least: int = 0
 
 
 @dataclass(frozen=True, slots=True)
 class Quoted:
-    """The opening mark of a JSON string that must be a piece of a request's source. It starts a rule.
+    """A mark that reads the start of a JSON string which must be a piece of a source. It starts a rule.
 
-    Attributes:
-        alone: The automaton of that string and nothing else, in base64, to try a source on.
-        is_free: Any characters will do, and the string may end after any of them.
+    If the string `has_only_lengths`, it is any `least` to `most` characters. Otherwise the rule says what.
     """
 
-    alone: str
-    is_free: bool
+    has_only_lengths: bool = False
+    least: int = 0
+    most: int | None = None
+
+    @property
+    def sign(self) -> str:
+        return '"'
 
 
-Names: TypeAlias = list[tuple[int, Tokens | Marker | Distinct | Quoted]]  # each with the position of its code
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """A mark that reads no text, in a grammar with indentation. In the code, it is a BREAK.
+
+    Attributes:
+        kind: "newline" at the end of the newline terminal; "indent" or "dedent"; or "text" before the
+            blanks and other ignored text that may follow one of those.
+        blank: For a newline, a character that it can indent with.
+        takes_blank_lines: For a newline, whether another line can always go on with it.
+    """
+
+    kind: str
+    blank: str = " "
+    takes_blank_lines: bool = False
+
+
+Mark: TypeAlias = Distinct | Quoted | Layout  # where a cursor's filter has something to do
+Names: TypeAlias = list[tuple[int, Tokens | Marker | Mark]]  # each with the position of its code
+
+_TAGS = {Distinct: ["distinct"], Quoted: ["quoted"], Layout: ["layout"]}
 
 
 def write_names(names: Names) -> bytes:
-    return json.dumps(
-        [[position, *astuple(name)] for position, name in names], separators=(",", ":")
-    ).encode()
+    entries = [
+        [position, *_TAGS.get(type(name), ()), *[getattr(name, field) for field in name.__slots__]]
+        for position, name in names
+    ]
+    return json.dumps(entries, separators=(",", ":")).encode()
 
 
 def read_names(data: bytes) -> Names:
@@ -85,10 +117,18 @@ def read_names(data: bytes) -> Names:
             match entry:
                 case [int(position), str(text)]:
                     names.append((position, Marker(text)))
-                case [int(position), int(least)] if least >= 0:
-                    names.append((position, Distinct(least)))
-                case [int(position), str(alone), bool(is_free)]:
-                    names.append((position, Quoted(alone, is_free)))
+                case [int(position), "distinct", "[" | "{" | ":" as sign, int(least)]:
+                    names.append((position, Distinct(sign, least)))
+                case [int(position), "quoted", bool(is_plain), int(least), int() | None as most] if (
+                    least >= 0
+                ):
+                    names.append((position, Quoted(is_plain, least, most)))
+                case [int(position), "layout", str(kind), " " | "\t" as blank, bool(takes_blank_lines)]:
+                    names.append((position, Layout(kind, blank, takes_blank_lines)))
+                case [int(position), int(least)]:  # this and the next are as earlier releases stored them
+                    names.append((position, Distinct("[", least)))
+                case [int(position), str(), bool()]:
+                    names.append((position, Quoted()))
                 case [int(position), list(ids), list(texts), bool(negated), str() | None as pointer]:
                     ranges = tuple((int(first), int(last)) for first, last in ids)
                     names.append((position, Tokens(ranges, tuple(map(str, texts)), negated, pointer)))

@@ -64,7 +64,7 @@ def _bytes() -> Vocabulary:
 
 
 def with_source(index: Index, quote_from: str | None) -> Index:
-    if quote_from is None and index.automaton.quotes:
+    if quote_from is None and index.automaton.has_quotes:
         raise ConstraintError(NO_SOURCE.replace("quote_from", "--quote-from"))
     return index if quote_from is None else index.quoting(quote_from)
 

@@ -7,9 +7,10 @@ dict lookup, and at most one kernel call.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol, TypeAlias, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -18,30 +19,34 @@ from guiderail.index.engine import TOKEN_BITS, Engine, Run
 from guiderail.index.kernels.entries import advance, copy_mask, make_mask
 from guiderail.index.kernels.modes import QUICK
 from guiderail.index.kernels.tables import NONE, Overworked, PastLimit, TableFull, Words
-from guiderail.index.mask import pack, unpack
+from guiderail.index.mask import has_token, is_few, pack, unpack
 from guiderail.index.memory import Exhausted
 from guiderail.index.search import NEVER
 from guiderail.vocabulary.trie import trie_of
 from guiderail.vocabulary.vocabulary import longest_match
 
+if TYPE_CHECKING:
+    from guiderail.index.remembering.filter import Place
+    from guiderail.index.remembering.filters import Filters, Remembered, Verdict
+
 Result = TypeVar("Result")
 
-# Each token taken on this engine and the handle before it, newest first. Copies of a cursor share it.
-_Trail: TypeAlias = "tuple[int, int, _Trail] | None"
-# For each earlier engine, a state's key and the tokens taken from there, so that its tables can be freed.
-_Past: TypeAlias = "tuple[bytes, tuple[int, ...], _Past] | None"
+# Each token taken on this engine, newest first, with the handle and the memory before it. Copies share it.
+_Trail: TypeAlias = "tuple[int, Remembered | None, int, _Trail] | None"
+# For each earlier engine: a state's key, the memory there and the tokens taken from there. So that engine's
+# tables can be freed. The key is None for tokens that were taken in another process.
+_Past: TypeAlias = "tuple[bytes | None, Remembered | None, tuple[int, ...], _Past] | None"
 
 # What sends a step from the common case to the general one: an `out` to convert, a horizon not yet known,
 # a table to grow, a long step, or a limit to report.
 _UNUSUAL = (TypeError, KeyError, TableFull, Overworked, PastLimit)
 
 
-class Engines(Protocol):
+class Owner(Protocol):
     """What a cursor needs of its `Index`."""
 
-    @property
-    def cursor_type(self) -> type[Cursor]: ...
     def attempt(self, work: Callable[[Engine], Result]) -> Result: ...
+    def filters(self, engine: Engine) -> Filters | None: ...
 
 
 class Cursor:
@@ -50,17 +55,37 @@ class Cursor:
     Use it from one thread at a time. After EOS, it allows only EOS, so a finished row can be padded.
     """
 
-    __slots__ = ("_ends", "_engine", "_handle", "_index", "_is_plain", "_past", "_remaining", "_trail")
+    __slots__ = (
+        "_ends",
+        "_engine",
+        "_filters",
+        "_handle",
+        "_index",
+        "_is_plain",
+        "_past",
+        "_remaining",
+        "_remembered",
+        "_trail",
+        "_verdicts",
+    )
 
-    def __init__(self, index: Engines, engine: Engine, handle: int, remaining: int | None) -> None:
+    def __init__(self, index: Owner, engine: Engine, remaining: int | None) -> None:
         self._index = index
-        self._engine = engine
-        self._handle = handle
+        self._engine, self._handle = engine, engine.start
+        self._filters = filters = index.filters(engine)
+        self._remembered = None if filters is None else filters.start
         self._remaining = remaining
         self._trail: _Trail = None
         self._past: _Past = None
         self._ends = 0  # EOS tokens taken
-        self._is_plain = remaining is None  # neither a budget nor EOS has a say in the mask
+        # The filters' masks at the end of a trail, by the tokens that remain. Copies share them.
+        self._verdicts: tuple[_Trail, dict[int | None, Verdict]] | None = None
+        self._choose_path()
+
+    def _choose_path(self) -> None:
+        """The cursor is plain while neither a budget, nor EOS, nor a filter has a say in its mask."""
+        is_unfiltered = self._filters is None or (self._filters.is_quiet and self._remembered is None)
+        self._is_plain = is_unfiltered and self._remaining is None and not self._ends
 
     def fill_mask(self, out: Any) -> None:
         """Write the allowed tokens to `out`: token t is bit t % 32 of word t // 32.
@@ -70,7 +95,9 @@ class Cursor:
         """
         engine, handle, remaining = self._engine, self._handle, self._remaining
         try:
-            if self._is_plain or (remaining and not self._ends and remaining > engine.horizons[handle]):
+            if self._is_plain or (
+                remaining and not (self._ends or self._filters) and remaining > engine.horizons[handle]
+            ):
                 number = engine.masks.get(handle)
                 if number is not None:
                     if copy_mask(engine.address, number, out):
@@ -89,8 +116,10 @@ class Cursor:
                 pack(np.array(engine.vocabulary.eos_ids), engine.size),
                 0,
             )
-        else:
+        elif self._filters is None or self._is_plain:
             self._attempt(lambda engine, handle: engine.fill(handle, remaining, words))
+        else:
+            words[: engine.words], words[engine.words :] = self._verdict().words, 0
 
     def advance(self, token_id: int) -> None:
         """Take a token.
@@ -113,8 +142,8 @@ class Cursor:
                         after = engine.moves[move] = advance(engine.address, handle, token_id)
                 except _UNUSUAL:
                     pass
-            if after != NONE:
-                self._trail = (handle, token_id, self._trail)
+            if after >= 0:  # and so it passes no mark
+                self._trail = (handle, None, token_id, self._trail)
                 self._handle = after
                 return
         self._advance(operator.index(token_id))
@@ -127,16 +156,18 @@ class Cursor:
         return allowed
 
     def allows(self, token_id: int) -> bool:
-        """Whether `advance` would take this token. No mask is computed."""
+        """Whether `advance` would take this token. It computes no mask, unless a filter has a say."""
         token_id = operator.index(token_id)
         if token_id in self._engine.eos_ids and self.is_complete:
             return True
-        return self._attempt(lambda engine, handle: self._after(engine, handle, token_id)) != NONE
+        return self._may_take(token_id)
 
     @property
     def is_complete(self) -> bool:
         """Whether the text so far is a whole match, so that EOS is allowed."""
-        return self._ends > 0 or self._engine.accepts(self._handle)
+        if self._ends or self._remembered is None:
+            return self._ends > 0 or self._engine.accepts(self._handle)
+        return self._filtered(lambda filters, place: filters.reader().is_complete(place))
 
     @property
     def is_exhausted(self) -> bool:
@@ -159,12 +190,16 @@ class Cursor:
         remaining = self._remaining
         if remaining is None or self._ends:
             return False
+        if self._filters is not None:
+            return self._verdict().is_narrowed
         return self._attempt(lambda engine, handle: engine.narrows(handle, remaining))
 
     @property
     def is_near_end(self) -> bool:
         """For the services, after `fill_mask`: whether `budget_narrows` is worth asking."""
-        return self._remaining is not None and self._remaining <= self._engine.horizons.get(self._handle, 0)
+        if self._remaining is None or self._filters is not None:
+            return self._remaining is not None
+        return self._remaining <= self._engine.horizons.get(self._handle, 0)
 
     @property
     def need(self) -> int:
@@ -179,7 +214,8 @@ class Cursor:
     @property
     def likeness(self) -> tuple[int, bool]:
         """For the services: a number that states with one mask share, and whether few tokens are allowed."""
-        return self._attempt(lambda engine, handle: engine.likeness(handle))
+        number, has_few = self._attempt(lambda engine, handle: engine.likeness(handle))
+        return number, has_few or (self._remembered is not None and is_few(self._verdict().words))
 
     def briefly(self, seconds: float) -> AbstractContextManager[None]:
         """For a thread of the services that must not wait: within this, long work raises `TooSlow`.
@@ -190,7 +226,7 @@ class Cursor:
 
     def follow(self, token_id: int) -> None:
         """For the services: take a token as a part of the text, even an EOS that could end it."""
-        self._move_to(self._require_after(token_id), token_id)
+        self._move_to(*self._require_after(token_id), token_id)
 
     def grant(self, remaining: int) -> None:
         """For the services: set what is left of a budget. It must be enough for this state."""
@@ -199,9 +235,11 @@ class Cursor:
 
     def copy(self) -> Cursor:
         """Return an independent cursor at the same place, in constant time."""
-        twin = type(self)(self._index, self._engine, self._handle, self._remaining)
-        twin._trail, twin._past = self._trail, self._past
-        twin._ends, twin._is_plain = self._ends, self._is_plain
+        twin = Cursor.__new__(Cursor)
+        twin._index, twin._engine, twin._filters = self._index, self._engine, self._filters
+        twin._handle, twin._remembered, twin._remaining = self._handle, self._remembered, self._remaining
+        twin._trail, twin._past, twin._ends = self._trail, self._past, self._ends
+        twin._is_plain, twin._verdicts = self._is_plain, self._filters and self._known_verdicts()
         return twin
 
     __copy__ = copy
@@ -211,39 +249,41 @@ class Cursor:
 
     def __reduce__(self) -> tuple[object, ...]:
         """Another process goes on from the state's key. It cannot roll back past that."""
-        return resume, (self._index, self.state_key, self._remaining, self._ends)
+        taken = tuple(_tokens_backwards(self._trail, self._past))[::-1] if self._filters else ()
+        past = (None, None, taken, None)  # a filter may look back at the text
+        return _resume, (self._index, self.state_key, self._remembered, past, self._remaining, self._ends)
 
     def rollback(self, n: int = 1) -> None:
         """Undo the last `n` tokens, EOS included, and give them back to the budget."""
         if n < 0:
             raise ValueError(f"cannot roll back {n} tokens")
         ends = min(n, self._ends)
-        handle, trail, undone = self._handle, self._trail, ends
+        handle, remembered, trail, undone = self._handle, self._remembered, self._trail, ends
         while undone < n and trail is not None:
-            handle, _, trail = trail
+            handle, remembered, _, trail = trail
             undone += 1
         if undone < n:
             self._replay(n, undone)
         else:
-            self._handle, self._trail = handle, trail
+            self._handle, self._remembered, self._trail = handle, remembered, trail
         self._ends -= ends
         if self._remaining is not None:
             self._remaining += n - ends
-        self._is_plain = self._remaining is None and not self._ends
+        self._choose_path()
 
     def _replay(self, n: int, undone: int) -> None:
         """Finish a rollback that reaches an earlier engine, by taking its tokens again."""
         past = self._past
         while undone < n:
-            if past is None:
+            if past is None or past[0] is None:
                 raise ValueError(f"cannot roll back {n} tokens: only {undone} were taken")
-            key, token_ids, past = past
+            key, remembered, token_ids, past = past
             undone += len(token_ids)
-        again = self._index.attempt(lambda engine: Cursor(self._index, engine, engine.handle_of(key), None))
-        again._past = past
+        again = _resume(self._index, key, remembered, past, None, 0)
         for token_id in token_ids[: undone - n]:
             again.follow(token_id)
-        self._engine, self._handle = again._engine, again._handle
+        self._engine, self._filters, self._verdicts = again._engine, again._filters, None
+        self._handle, self._remembered = again._handle, again._remembered
         self._trail, self._past = again._trail, again._past
 
     def forced_bytes(self) -> bytes:
@@ -306,6 +346,7 @@ class Cursor:
             result = work(engine, handle)
             if engine is not self._engine:
                 self._close_trail()
+                self._filters, self._verdicts = self._index.filters(engine), None
             self._engine, self._handle = engine, handle
             return result
 
@@ -314,48 +355,81 @@ class Cursor:
     def _close_trail(self) -> None:
         token_ids = []
         while self._trail is not None:
-            first, token_id, self._trail = self._trail
+            first, remembered, token_id, self._trail = self._trail
             token_ids.append(token_id)
         if token_ids:
-            self._past = self._engine.key_of(first), tuple(reversed(token_ids)), self._past
+            self._past = self._engine.key_of(first), remembered, tuple(reversed(token_ids)), self._past
+
+    def _filtered(self, work: Callable[[Filters, Place], Result]) -> Result:
+        """As `_attempt`, for work with the filters."""
+
+        def work_on(engine: Engine, handle: int) -> Result:
+            filters = self._filters if engine is self._engine else self._index.filters(engine)
+            assert filters is not None
+            history = partial(_bytes_backwards, engine.vocabulary.texts, self._trail, self._past)
+            return work(filters, filters.place(handle, self._remembered, history))
+
+        return self._attempt(work_on)
+
+    def _known_verdicts(self) -> tuple[_Trail, dict[int | None, Verdict]]:
+        if self._verdicts is None or self._verdicts[0] is not self._trail:
+            self._verdicts = self._trail, {}
+        return self._verdicts
+
+    def _verdict(self) -> Verdict:
+        remaining, ending = self._remaining, self._remembered and self._remembered.ending
+        if (verdict := self._known_verdicts()[1].get(remaining)) is None:
+            verdict = self._filtered(lambda filters, place: filters.verdict(place, remaining, ending))
+            self._known_verdicts()[1][remaining] = verdict
+        return verdict
+
+    def _may_take(self, token_id: int) -> bool:
+        """Whether a token is allowed as a part of the text."""
+        if self._ends or not 0 <= token_id < self._engine.size:
+            return False
+        if self._filters is not None and not self._is_plain:
+            return has_token(self._verdict().words, token_id)
+        return self._attempt(lambda engine, handle: self._after(engine, handle, token_id)) != NONE
 
     def _after(self, engine: Engine, handle: int, token_id: int) -> int:
-        """Return the handle after a token that is part of the text, or NONE if it is not allowed."""
-        if self._ends or not 0 <= token_id < engine.size:
-            return NONE
-        after = engine.known_move(handle, token_id)
+        """Return the handle after a token, or NONE if the automaton or the budget refuses it."""
+        after = engine.move(handle, token_id)
         if after == NONE or self._remaining is None:
             return after
-        return after if self._fits(engine, handle, token_id, after, self._remaining) else NONE
-
-    @staticmethod
-    def _fits(engine: Engine, handle: int, token_id: int, after: int, remaining: int) -> bool:
-        left = min(remaining, NEVER) - 1
-        return (
-            not (engine.splits and engine.bars(handle, token_id, left)) and engine.need(after, left) <= left
-        )
+        left = min(self._remaining, NEVER) - 1
+        is_barred = engine.splits and engine.bars(handle, token_id, left)
+        return NONE if is_barred or engine.need(after, left) > left else after
 
     def _advance(self, token_id: int) -> None:
         is_eos = token_id in self._engine.eos_ids
         if not (is_eos and self.is_complete):
-            after = self._require_after(token_id)
+            after, remembered = self._require_after(token_id)
             if not (is_eos and self._engine.accepts(after)):  # an EOS that the constraint names, at its end
-                self._move_to(after, token_id)
+                self._move_to(after, remembered, token_id)
                 return
         self._ends += 1
         self._is_plain = False
 
-    def _require_after(self, token_id: int) -> int:
-        after = self._attempt(lambda engine, handle: self._after(engine, handle, token_id))
+    def _require_after(self, token_id: int) -> tuple[int, Remembered | None]:
+        after, remembered, ending = NONE, None, self._remembered and self._remembered.ending
+        if self._filters is None and not self._ends and 0 <= token_id < self._engine.size:
+            after = self._attempt(lambda engine, handle: self._after(engine, handle, token_id))
+        elif self._filters is not None and self._may_take(token_id):
+            verdict = None if self._is_plain else self._verdict()
+            after, remembered = self._filtered(
+                lambda each, place: each.after(place, token_id, verdict, ending)
+            )
         if after == NONE:
             raise TokenError(self._refusal(token_id))
-        return after
+        return after, remembered
 
-    def _move_to(self, handle: int, token_id: int) -> None:
-        self._trail = (self._handle, token_id, self._trail)
-        self._handle = handle
+    def _move_to(self, handle: int, remembered: Remembered | None, token_id: int) -> None:
+        self._trail = (self._handle, self._remembered, token_id, self._trail)
+        self._handle, self._remembered = handle, remembered
         if self._remaining is not None:
             self._remaining -= 1
+        elif self._filters is not None:
+            self._choose_path()
 
     def _refusal(self, token_id: int) -> str:
         vocabulary = self._engine.vocabulary
@@ -366,27 +440,46 @@ class Cursor:
         piece = vocabulary.spelling(token_id)
         if not piece:
             return f"token {token_id} is not allowed: it is not text"
-        if self._ends:
-            reason = "the output has ended"
-        elif self._attempt(lambda engine, handle: engine.move(handle, token_id)) == NONE:
-            is_control = token_id in vocabulary.controls
-            reason = "it is a control token, not text" if is_control else "no match goes on with it"
-        else:
-            reason = self._why_not(token_id)
-        return f"token {token_id} ({piece!r}) is not allowed: {reason}"
+        return f"token {token_id} ({piece!r}) is not allowed: {self._why_not(token_id)}"
 
     def _why_not(self, token_id: int) -> str:
-        return f"the text could not then be finished in the {self._remaining} tokens that remain"
+        if self._ends:
+            return "the output has ended"
+        unlimited = self.copy()
+        unlimited._remaining = None
+        if unlimited._may_take(token_id):
+            return f"the text could not then be finished in the {self._remaining} tokens that remain"
+        if token_id in self._engine.vocabulary.controls:
+            return "it is a control token, not text"
+        reason = self._filters and self._filtered(lambda filters, place: filters.refusal(place, token_id))
+        return reason or "no match goes on with it"
 
 
 def _forced(engine: Engine, handle: int) -> list[Run]:
     return engine.forced(handle)
 
 
-def resume(index: Engines, key: bytes, remaining: int | None, ends: int) -> Cursor:
-    cursor = index.attempt(lambda engine: index.cursor_type(index, engine, engine.handle_of(key), remaining))
-    if ends:
-        cursor._ends, cursor._is_plain = ends, False
+def _tokens_backwards(trail: _Trail, past: _Past) -> Iterator[int]:
+    while trail is not None:
+        _, _, token_id, trail = trail
+        yield token_id
+    while past is not None:
+        _, _, token_ids, past = past
+        yield from reversed(token_ids)
+
+
+def _bytes_backwards(texts: Sequence[bytes | None], trail: _Trail, past: _Past) -> Iterator[int]:
+    for token_id in _tokens_backwards(trail, past):
+        yield from reversed(texts[token_id] or b"")
+
+
+def _resume(
+    index: Owner, key: bytes, remembered: Remembered | None, past: _Past, remaining: int | None, ends: int
+) -> Cursor:
+    engine, handle = index.attempt(lambda engine: (engine, engine.handle_of(key)))
+    cursor = Cursor(index, engine, remaining)
+    cursor._handle, cursor._remembered, cursor._past, cursor._ends = handle, remembered, past, ends
+    cursor._choose_path()
     return cursor
 
 

@@ -8,20 +8,23 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from guiderail.automata import opcodes as op
 from guiderail.automata.automaton import Automaton
 from guiderail.errors import ConstraintError, StoreError
 from guiderail.index.kernels import entries
 from guiderail.index.kernels.modes import ROUGH, WITHIN
+from guiderail.index.kernels.ready import ready_kernels
 from guiderail.index.kernels.tables import (
     DEAD,
+    MARKED,
     NAMES,
     NO_WIDE,
     NONE,
@@ -36,6 +39,8 @@ from guiderail.index.memory import Memory, TooSlow
 from guiderail.index.search import NEVER, Search, Successors
 from guiderail.limits import Limits
 from guiderail.vocabulary.vocabulary import Vocabulary
+
+Result = TypeVar("Result")
 
 TOKEN_BITS = 23  # a move's key is handle << TOKEN_BITS | token
 _LONGEST_FORCED = 4096
@@ -57,7 +62,9 @@ class Engine:
     Attributes:
         masks: Each known state's mask, by its number in the kernels' pool.
         horizons: For some of those states, a budget above which the mask holds as it is.
-        moves: Each move made so far, but by EOS, and the handle that it led to.
+        moves: Each move made so far, but by EOS, and what `entries.advance` returned for it.
+        answers: What a cursor's filters have worked out about its states.
+        sees_tokens: Whether the automaton reads whole tokens, or their ends.
         is_direct: Whether a kernel alone can answer for a mask or a move: it is not shared, or doubtful.
         is_doubtful: Whether the kernels may reach a state with no way to finish. Either the vocabulary has
             a character that it needs only within longer tokens, or a terminal can take all that follows it.
@@ -68,32 +75,29 @@ class Engine:
     def __init__(
         self, automaton: Automaton, vocabulary: Vocabulary, limits: Limits, table: MaskTable | None
     ) -> None:
-        entries.ready_kernels()
-        self.vocabulary = vocabulary
+        ready_kernels()
+        self.automaton, self.vocabulary, self.limits = automaton, vocabulary, limits
         self.size, self.eos_ids = len(vocabulary.tokens), vocabulary.eos_ids
-        self._has_tokens = automaton.has_tokens
-        self.distinct = automaton.distinct
         self.words = word_count(self.size)
         self.masks: dict[int, int] = {}
         self.horizons: dict[int, int] = {}
         self.moves: dict[int, int] = {}
+        self.answers: dict[Hashable, Any] = {}
         self.computed = 0
         self.most_moves = limits.max_states
-        self._limits = limits
         self._table = table
         self.lock = threading.RLock()
         self._memory = memory = Memory(automaton, vocabulary, limits)
         self.address = memory.address
         self._known_keys: dict[int, bytes] = {}
-        self._byte_moves: dict[int, list[tuple[int, int, int]]] = {}
         self._likenesses: dict[int, tuple[int, bool]] = {}  # by mask
-        self._opens: dict[int, int] = {}
         self._rough: dict[int, int] = {}  # the horizons that σ stores, which take no planning
         self._narrowed: dict[tuple[int, int], tuple[int, int]] = {}  # by stand-in and budget
 
         cost = memory.run(entries.link)
         pauses, lacks_characters = memory.numbers[SLOTS["pauses"]], memory.numbers[SLOTS["is_doubtful"]]
         self.is_doubtful = bool(lacks_characters or pauses >> op.TRAPPING)
+        self.sees_tokens = bool(memory.numbers[SLOTS["sees_tokens"]])
         self.is_direct = table is None and not self.is_doubtful
         self.splits = bool(pauses >> op.SPLITTING & 1) and not self.is_doubtful
         if limits.max_match_length < cost < (UNSURE if self.is_doubtful else DEAD):
@@ -122,7 +126,9 @@ class Engine:
 
     @property
     def nbytes(self) -> int:
-        count = sum(map(len, (self.masks, self.horizons, self.moves, self._rough))) + len(self._narrowed)
+        count = sum(
+            map(len, (self.masks, self.horizons, self.moves, self._rough, self._narrowed, self.answers))
+        )
         return self._memory.nbytes + _ENTRY_BYTES * count
 
     @contextmanager
@@ -162,16 +168,6 @@ class Engine:
         with self.lock:
             return self._keys.read(key)
 
-    def rules_of(self, handle: int) -> set[int]:
-        """Return the positions of the rules in which the state has read something."""
-        with self.lock:
-            return self._keys.begun_rules(handle)
-
-    def outside(self, handle: int, rules: Container[int]) -> int:
-        """Return the state less what it has begun in these rules, or NONE if that is all of it."""
-        with self.lock:
-            return self._keys.outside(handle, rules)
-
     def accepts(self, handle: int) -> bool:
         return handle <= ROW_MASK and bool(self._memory.table("rows")[handle]["accepts"])
 
@@ -183,52 +179,33 @@ class Engine:
         )
 
     def move(self, handle: int, token_id: int) -> int:
-        """Return the handle after a token of the vocabulary, or NONE."""
-        with self.lock:
-            after = self._memory.run(entries.advance, handle, token_id)
-            if after == NONE or (self.is_doubtful and self.need(after, NEVER - 1) >= NEVER):
-                return NONE
-        if len(self.moves) >= self.most_moves:
-            self.moves.clear()
-        if token_id not in self.eos_ids:
-            self.moves[handle << TOKEN_BITS | token_id] = after
-        return after
-
-    def known_move(self, handle: int, token_id: int) -> int:
+        """Return the handle after a token of the vocabulary, or NONE. Marks make no difference to it."""
         after = self.moves.get(handle << TOKEN_BITS | token_id)
-        return self.move(handle, token_id) if after is None else after
-
-    def step(self, handle: int, byte: int) -> int:
-        return next((after for one, after, _ in self.byte_moves(handle) if one == byte), NONE)
-
-    def byte_moves(self, handle: int) -> list[tuple[int, int, int]]:
-        """Return each byte that the state can read, the handle after it, and that one's cost."""
-        if (moves := self._byte_moves.get(handle)) is None:
+        if after is None:
             with self.lock:
-                count = self._memory.run(entries.byte_moves, handle)
-                found = self._memory.table("reached")[: 3 * count].reshape(-1, 3).tolist()
-            if len(self._byte_moves) >= _KEPT_KEYS:
-                self._byte_moves.clear()
-            moves = self._byte_moves[handle] = list(map(tuple, found))
-        return moves
+                after = self._memory.run(entries.advance, handle, token_id)
+                if self.is_doubtful and after != NONE and self.need(_unmarked(after), NEVER - 1) >= NEVER:
+                    return NONE
+            if len(self.moves) >= self.most_moves:
+                self.moves.clear()
+            if token_id not in self.eos_ids and after != NONE:
+                self.moves[handle << TOKEN_BITS | token_id] = after
+        return _unmarked(after)
 
-    def _readers(self, handle: int, byte: int) -> list[int]:
-        """Return the positions at which the state reads an ASCII byte."""
+    def run(self, kernel: Callable[..., Result], *arguments: object) -> Result:
+        """Call a kernel on this engine's tables."""
         with self.lock:
-            count = self._memory.run(entries.readers, handle, byte)
-            return list(self._memory.table("reached")[:count].tolist())
+            return self._memory.run(kernel, *arguments)
 
-    def opens(self, handle: int) -> int:
-        """Return the `minItems` of the unique array that a bracket would start in this state, or NONE."""
-        if handle not in self._opens:
-            leasts = [self.distinct.get(position, NONE) for position in self._readers(handle, ord("["))]
-            self._opens[handle] = max(leasts, default=NONE)
-        return self._opens[handle]
+    def table(self, name: str) -> NDArray[Any]:
+        """Return one of the kernels' tables. Hold the lock while reading one that they write."""
+        return self._memory.table(name)
 
-    def plan_step(self, handle: int) -> tuple[int, int]:
-        """Return the first step of the state's plan and the handle after it, which may be NONE."""
-        with self.lock:
-            return self._memory.run(entries.plan_step, handle)
+    def horizon(self, handle: int) -> int:
+        """Return a bound on the costs of the states that this one's tokens lead to."""
+        if handle not in self._rough:
+            self._learn(handle)
+        return self._rough[handle]
 
     def number(self, handle: int, remaining: int | None = None) -> int:
         """Return the number of the state's mask, less the tokens that `remaining` leaves no way on from."""
@@ -239,7 +216,7 @@ class Engine:
         key = self.stand_in(handle), min(remaining, NEVER)
         known = self._narrowed.get(key)
         if known is None:
-            if len(self._narrowed) >= self._limits.max_states:
+            if len(self._narrowed) >= self.limits.max_states:
                 self._narrowed.clear()
             known = self._narrowed[key] = self._compute(
                 key[0], WITHIN, key[1], np.empty(self.words, np.int32)
@@ -346,9 +323,13 @@ class Engine:
 
     def _forced_token(self, handle: int) -> tuple[int, int]:
         """Return a token that must come next and the handle after it, which is NONE if there is none."""
-        token_id = entries.named_token(self.address, handle) if self._has_tokens else NONE
+        token_id = entries.named_token(self.address, handle) if self.sees_tokens else NONE
         if token_id == NONE or not (spelling := self.vocabulary.spelling(token_id)):
             return NONE, NONE
         return token_id, self._memory.run(
             entries.past_token, handle, token_id, np.array(list(spelling), np.int32)
         )
+
+
+def _unmarked(after: int) -> int:
+    return after if after >= NONE else MARKED - after

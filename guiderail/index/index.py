@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import operator
-import threading
-from base64 import b64decode
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -16,14 +14,14 @@ from guiderail.automata.automaton import Automaton
 from guiderail.errors import BudgetError, ConstraintError
 from guiderail.index.cursor import Cursor
 from guiderail.index.engine import Engine
-from guiderail.index.kernels.entries import ready_kernels
+from guiderail.index.engines import Engines
+from guiderail.index.kernels.ready import ready_kernels
 from guiderail.index.mask import Mask, MaskTable
 from guiderail.index.memory import Exhausted
-from guiderail.index.quoting.engine import QuotingEngine, weigh
-from guiderail.index.quoting.source import Source
+from guiderail.index.remembering.filters import Filters
+from guiderail.index.remembering.obligations import check_obligations
+from guiderail.index.remembering.source import Source
 from guiderail.index.search import NEVER
-from guiderail.index.watch import Watch
-from guiderail.index.watchful_cursor import WatchfulCursor
 from guiderail.limits import DEFAULT_LIMITS, Limits
 from guiderail.vocabulary.vocabulary import Vocabulary
 
@@ -31,6 +29,10 @@ __all__ = ["Index", "ready_kernels"]
 
 Result = TypeVar("Result")
 
+_TOO_FEW_VALUES = (
+    'there are too few values to give an array with "uniqueItems" its "minItems", or too few keys to give an '
+    'object its "minProperties"'
+)
 NO_SOURCE = 'the constraint has a Quote, or a string with "x-quote", so quote_from must give its source'
 
 
@@ -43,6 +45,10 @@ class Index:
     """
 
     source: str | None = None
+    _source: Source | None = None
+    _whole: Index | None = None  # the index that this one's `quoting` was called on
+    _filters: Filters | None = None
+    _stretch: float | None = None
 
     def __init__(
         self,
@@ -56,12 +62,9 @@ class Index:
         self.automaton = automaton
         self.vocabulary = vocabulary
         self.limits = limits
-        self._table = table
-        self._engine = self._new_engine()
-        self._renewing = threading.RLock()
-        self.cursor_type = WatchfulCursor if automaton.distinct else Cursor
-        if Watch(self._engine).reserve:
-            self.start(NEVER)  # which refuses an array that cannot have enough distinct items
+        self._engines = Engines(automaton, vocabulary, limits, table)
+        if automaton.has_names and automaton.marks:
+            self._check_obligations(_TOO_FEW_VALUES)
 
     def cursor(self, max_tokens: int | None = None) -> Cursor:
         """Start an output.
@@ -73,7 +76,7 @@ class Index:
         Raises:
             BudgetError: `max_tokens` is less than `min_tokens`.
         """
-        if self.automaton.quotes and self.source is None:
+        if self._filters and self.source is None and self.automaton.has_quotes:
             raise ConstraintError(NO_SOURCE)
         return self.start(max_tokens)
 
@@ -86,9 +89,14 @@ class Index:
             ConstraintError: The constraint has no such string, the source is past `max_quote_source`, or
                 a string that is required can be no piece of it.
         """
-        if not self.automaton.quotes:
+        if not self.automaton.has_quotes:
             raise ConstraintError('quote_from needs a constraint with a Quote, or a string with "x-quote"')
-        return QuotingIndex(self, Source(source, self.vocabulary, self.limits))
+        whole, index = self._whole or self, Index.__new__(Index)
+        index.automaton, index.vocabulary, index.limits = self.automaton, self.vocabulary, self.limits
+        index._whole, index._engines = whole, whole._engines
+        index.source, index._source = source, Source(source, self.vocabulary, self.limits)
+        index._check_obligations("no piece of quote_from fits a quote that the constraint requires")
+        return index
 
     def start(self, max_tokens: int | None = None) -> Cursor:
         """As `cursor`, but with no source it takes a quote for any string."""
@@ -96,7 +104,7 @@ class Index:
             budget = max_tokens = operator.index(max_tokens)
             enough = max(0, min(budget, NEVER - 1))
             is_doubted = (
-                self.automaton.distinct or self.attempt(lambda one: one.need(one.start, enough)) > budget
+                not self._trusts_plans or self.attempt(lambda one: one.need(one.start, enough)) > budget
             )
             if is_doubted and budget < self.min_tokens:
                 raise BudgetError(
@@ -104,24 +112,21 @@ class Index:
                     f"{self.min_tokens} would do",
                     needed=self.min_tokens,
                 )
-        engine = self._current()
-        return self.cursor_type(self, engine, engine.start, max_tokens)
+        return Cursor(self, self._engines.current, max_tokens)
 
-    def _current(self) -> Engine:
-        return self._engine
+    @property
+    def _trusts_plans(self) -> bool:
+        return self._filters is None or self._filters.trusts_plans
 
     @cached_property
     def min_tokens(self) -> int:
         """The smallest `max_tokens` that `cursor` takes. A real output of that length exists."""
 
         def measure(engine: Engine) -> int:
-            if Watch(engine).reserve:
-                if (way := Watch(engine).way_out(engine.start, (), to_end=True)) is None:
-                    raise ConstraintError(
-                        'no way is found to give an array with "uniqueItems" its "minItems"'
-                    )
-                return way.need
-            if engine.splits or engine.distinct or self.source is not None:
+            if not self._trusts_plans and (filters := self.filters(engine)):
+                completion = filters.complete(filters.first_place(engine.start))
+                return NEVER if completion is None else completion.need
+            if engine.splits or self._filters:
                 return engine.need(engine.start)
             if engine.accepts(engine.start):
                 return 0
@@ -131,7 +136,7 @@ class Index:
 
     @cached_property
     def start_key(self) -> bytes:
-        engine = self._engine
+        engine = self._engines.current
         return engine.key_of(engine.start)
 
     def mask_for(self, key: bytes) -> Mask:
@@ -139,19 +144,19 @@ class Index:
 
     def adopt(self, key: bytes, mask: Mask) -> None:
         """Take what `mask_for` gave in another process, if there is room. Raises `StoreError`."""
-        engine = self._engine
+        engine = self._engines.current
         with suppress(Exhausted):
             engine.adopt(engine.handle_of(key), mask)
 
     @property
     def nbytes(self) -> int:
         """The memory that it holds now, at most. It grows as states are reached."""
-        return self._engine.nbytes
+        return self._engines.current.nbytes
 
     @property
     def masks_computed(self) -> int:
         """Since it last started afresh."""
-        return self._engine.computed
+        return self._engines.current.computed
 
     def successors_for(self, key: bytes) -> list[bytes]:
         """Return the keys of the states that one token leads to, sorted."""
@@ -162,88 +167,47 @@ class Index:
 
         return self.attempt(keys)
 
+    def pieces(self, token_ids: Sequence[int]) -> list[str]:
+        """Return the quotes in an output, in order."""
+
+        def find(engine: Engine) -> list[str]:
+            filters = self.filters(engine)
+            return filters.pieces(token_ids) if filters and filters.quotes else []
+
+        return self.attempt(find)
+
     def attempt(self, work: Callable[[Engine], Result]) -> Result:
         """Do some work on the current engine or, if that fills up, on a fresh one."""
-        full = self._engine
-        with suppress(Exhausted):
-            return work(full)
-        with self._renewing:  # threads that fill it together make one new engine
-            if self._engine is not full:
-                with suppress(Exhausted):
-                    return work(self._engine)
-            engine = self._new_engine()
-            try:
-                result = work(engine)
-            except Exhausted:
-                what = "the number of states that one step needs"
-                raise self.limits.exceeded("max_states", what) from None
-            self._engine = engine
-            return result
+        return self._engines.attempt(work)
+
+    def filters(self, engine: Engine) -> Filters | None:
+        """Return the filters on one of its engines, or None if it has no marks."""
+        filters = self._filters
+        if filters is not None and filters.engine is not engine:
+            filters = self._filters = Filters(engine, self._source, self._stretch)
+        return filters
 
     def __reduce__(self) -> tuple[object, ...]:
         """Another process gets the automaton, and makes its own states."""
-        return Index, (self.automaton, self.vocabulary, self.limits)
+        whole = Index, (self.automaton, self.vocabulary, self.limits)
+        return whole if self._whole is None else (Index.quoting, (self._whole, self.source))
 
-    def _new_engine(self) -> Engine:
-        try:
-            return Engine(self.automaton, self.vocabulary, self.limits, self._table)
-        except Exhausted:
-            raise self.limits.exceeded("max_states", "the number of states that the start needs") from None
-
-
-class QuotingIndex(Index):
-    """An index and one request's source. Strings that the source cannot fill are cut from the automaton."""
-
-    source: str
-
-    def __init__(self, whole: Index, source: Source) -> None:
-        self.automaton, self.vocabulary, self.limits = whole.automaton, whole.vocabulary, whole.limits
-        self.source, self.cursor_type = source.text, whole.cursor_type
-        self._whole, self._source = whole, source
-        quotes = whole.automaton.quotes
-        weights = {name: self._weigh(name.alone) for name in set(quotes.values())}
-        self._weight = max([weight for weight in weights.values() if weight < NEVER], default=1)
-        unfilled = [position for position, name in quotes.items() if weights[name] >= NEVER]
-        try:
-            self._shared = whole
-            if unfilled:
-                self._shared = Index(whole.automaton.without(unfilled), self.vocabulary, self.limits)
-            self._engine = self._over(self._shared._engine)
-            is_possible = self.min_tokens < NEVER
-        except ConstraintError as error:
-            if error.limit:
-                raise
-            is_possible = False
-        if not is_possible:
-            raise ConstraintError("no piece of quote_from fits a quote that the constraint requires")
-
-    def attempt(self, work: Callable[[Engine], Result]) -> Result:
-        return self._shared.attempt(lambda inner: work(self._current(inner)))
-
-    def pieces(self, token_ids: Sequence[int]) -> list[str]:
-        """Return the quotes in an output, in order."""
-        return self._shared.attempt(lambda inner: self._current(inner).pieces(token_ids))
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return Index.quoting, (self._whole, self.source)
-
-    def _current(self, inner: Engine | None = None) -> QuotingEngine:
-        engine, inner = self._engine, inner or self._shared._engine
-        if not (isinstance(engine, QuotingEngine) and engine.inner is inner):
-            engine = self._engine = self._over(inner)
-        return engine
-
-    def _over(self, inner: Engine) -> QuotingEngine:
-        return QuotingEngine(inner, self.automaton.quotes, self._source, self._weight)
-
-    def _weigh(self, alone: str) -> int:
-        try:
-            index = _alone(alone, self.vocabulary, self.limits)
-        except ConstraintError:  # the string has no value at all
-            return NEVER
-        return index.attempt(lambda engine: weigh(engine, self._source))
-
-
-@lru_cache(maxsize=64)
-def _alone(automaton: str, vocabulary: Vocabulary, limits: Limits) -> Index:
-    return Index(Automaton.from_bytes(b64decode(automaton)), vocabulary, limits)
+    def _check_obligations(self, refusal: str) -> None:
+        """Cut out of the automaton the quotes and containers that can never be filled, and make the filters."""
+        while True:
+            dead, self._stretch = self.attempt(
+                lambda each: check_obligations(Filters(each, self._source, None))
+            )
+            if not dead:
+                break
+            # Masks that depend on a source belong to one request, and so are not for the shared table.
+            table = self._engines.table if self._source is None else None
+            try:
+                self._engines = Engines(
+                    self._engines.automaton.without(dead), self.vocabulary, self.limits, table
+                )
+            except ConstraintError as error:
+                raise error if error.limit else ConstraintError(refusal) from None
+        self._filters = Filters(self._engines.current, self._source, self._stretch)
+        if not self._trusts_plans and self.min_tokens >= NEVER:
+            raise ConstraintError(refusal)

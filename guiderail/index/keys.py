@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import hashlib
 import struct
-from collections.abc import Container
 
 import numpy as np
 
@@ -43,7 +42,6 @@ class Keys:
         self._memory = memory
         self._code = memory.table("code").data
         self._regions = memory.table("places")["region"]
-        self._rules = memory.table("places")["rule"]
         self._costs = memory.table("places")["cost"]
         # For each stack or set of members: a hash of its content, and its items in canonical order.
         self._sets: dict[int, tuple[bytes, list[_Item]]] = {ROOT: (b"", []), FRESH: (b"fresh", [])}
@@ -96,17 +94,6 @@ class Keys:
         if self._memory.run(entries.need, handle, DEAD) >= DEAD:
             raise StoreError("a state key names a state that cannot be finished")
         return handle
-
-    def begun_rules(self, handle: int) -> set[int]:
-        return {self._begun_rule(position) for _, position, *_ in self._items(handle & ROW_MASK)} - {NONE}
-
-    def outside(self, handle: int, rules: Container[int]) -> int:
-        items = [item[:4] for item in self._items(handle) if self._begun_rule(item[1]) not in rules]
-        return self._memory.run(entries.intern_items, np.array(items, np.int32).ravel()) if items else NONE
-
-    def _begun_rule(self, position: int) -> int:
-        rule = int(self._rules[position])
-        return rule if position > rule + 1 else NONE
 
     def _read_item(self, item: list[int], kind: int, rows: list[int], tags: list[int]) -> tuple[int, int]:
         """Check an item of a set of this kind, and return its register and stack."""

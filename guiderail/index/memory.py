@@ -10,7 +10,9 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from guiderail.automata import opcodes as op
 from guiderail.automata.automaton import HEADER, Automaton
+from guiderail.automata.names import Layout
 from guiderail.errors import StoreError
 from guiderail.index.binding import bind
 from guiderail.index.kernels.entries import PATIENT
@@ -96,6 +98,20 @@ def _address(array: NDArray[Any]) -> int:
     return address
 
 
+def _watched(automaton: Automaton) -> NDArray[np.int8]:
+    """Return a flag for each position that is a mark."""
+    flags, code = (
+        np.zeros(automaton.code_size, np.int8),
+        memoryview(automaton.program)[HEADER.size :].cast("i"),
+    )
+    for position, name in automaton.marks.items():
+        word = op.BREAK if isinstance(name, Layout) else ord(name.sign)
+        if not (0 < position < len(flags) and code[position] in (word, op.FAIL)):
+            raise StoreError("the automaton's list of marks does not fit its code")
+        flags[position] = 1
+    return flags
+
+
 class Memory:
     """One automaton's tables. Not thread-safe: its engine holds a lock around every use.
 
@@ -108,7 +124,8 @@ class Memory:
         self._shared = shared = tables_of(vocabulary)  # the header points into it
         self._limits = limits
         offsets, is_address, size = _layout(int(shared.header[SLOTS["words"]]), automaton.has_pauses)
-        data, bounds = bind(automaton, vocabulary) if automaton.has_tokens else (automaton.program, None)
+        has_tokens = automaton.has_names and automaton.has_tokens
+        data, bounds = bind(automaton, vocabulary) if has_tokens else (automaton.program, None)
         self._token_bounds: NDArray[np.int32] | None = bounds
         places_at = size + automaton.code_size * DTYPES["pieces"].itemsize
         classes_at = places_at + automaton.code_size * DTYPES["places"].itemsize
@@ -135,6 +152,9 @@ class Memory:
         if self._token_bounds is not None:
             slot = SLOTS["token_bounds"]
             numbers[slot], numbers[slot + 1] = _address(self._token_bounds), len(self._token_bounds)
+        if automaton.has_names and automaton.marks:
+            self._watched, slot = _watched(automaton), SLOTS["watched"]
+            numbers[slot], numbers[slot + 1] = _address(self._watched), len(self._watched)
         numbers[SLOTS["max_state_size"]] = min(limits.max_state_size, 2**31)
         numbers[SLOTS["max_stack_depth"]] = min(limits.max_stack_depth, 2**31)
         self.set_deadline(None)

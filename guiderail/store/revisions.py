@@ -23,10 +23,10 @@ FIRST_MASK_REVISION = 1
 COMPILER_REVISIONS = {
     "regex": 1,
     "choice": 1,
-    "json_schema": 2,
-    "grammar": 3,
-    "structural_tag": 2,
-    "reply": 2,
+    "json_schema": 3,
+    "grammar": 4,
+    "structural_tag": 3,
+    "reply": 3,
 }
 
 

@@ -34,7 +34,6 @@ import numpy as np
 
 from guiderail.constraints.quote import locate
 from guiderail.index.cursor import Cursor
-from guiderail.index.index import QuotingIndex
 from guiderail.index.mask import MaskWords, has_token, pack
 from guiderail.index.memory import TooSlow
 from sampler_service.core.events import FinishReason, QuoteSpan, TokenScore
@@ -391,7 +390,7 @@ class Guide:
         if reason is FinishReason.STOP and not self._is_complete:
             raise RuntimeError("a mask let the output end before its match was complete")
         index, quotes = self._prepared.index, []
-        if isinstance(index, QuotingIndex):
+        if index is not None and index.source is not None:
             pieces = index.pieces(self._taken)
             spans = {each: QuoteSpan(each, *locate(each, index.source)) for each in set(pieces)}
             quotes = [spans[each] for each in pieces]

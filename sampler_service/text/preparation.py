@@ -29,7 +29,7 @@ from sampler_service.text.tokenizer import Tokenizer, continues_word
 
 def _quoting(request: Request, index: Index | None) -> Index | None:
     """Return the index with the request's source, if it needs one."""
-    has_quotes, source = index is not None and index.automaton.quotes, request.quote_from
+    has_quotes, source = index is not None and index.automaton.has_quotes, request.quote_from
     if index is None or not (has_quotes or (source is not None and not request.offer.tools)):
         return index  # `tool_choice` may have left out the tools that quote
     if source is None:

@@ -142,7 +142,7 @@ def test_forced_tokens_are_ordinary_pieces_and_not_byte_fallbacks():
 
 def test_a_full_index_starts_afresh_under_a_running_cursor():
     index = guiderail.compile(Regex("[ab]*a[ab]{16}"), BYTES, limits=Limits(max_states=2048))
-    first, rng = weakref.ref(index._engine), random.Random(0)
+    first, rng = weakref.ref(index._engines.current), random.Random(0)
     cursor, text = index.cursor(), ""
     for _ in range(8000):
         text += rng.choice("ab")
@@ -164,7 +164,7 @@ def test_an_index_is_weighed_by_the_tables_that_it_has_grown():
     before, cursor = index.nbytes, index.cursor()
     for letter in random.Random(0).choices(b"ab", k=8000):
         cursor.advance(letter)
-    tables = index._engine._memory
+    tables = index._engines.current._memory
     assert index.nbytes >= tables.table("rows").nbytes + tables.table("items").nbytes > before
 
 

@@ -72,7 +72,7 @@ def test_slices_and_the_masks_made_from_them_agree_with_the_reference():
             cursor.advance(token_id := rng.choice(expected))
             state = next_state(fsm, state, WORDS.tokens[token_id])
         index.cursor(index.min_tokens + 1).allowed_ids()  # a tight budget has slices of its own
-        for key, found in slices_made(index._engine._memory):
+        for key, found in slices_made(index._engines.current._memory):
             assert found == references.slice_of(WORDS, *key)
             met.update(sure=bool(found.sure), singles=bool(found.singles), ragged=int(key[-1]))
     assert min(met.values()) >= 5, met

@@ -187,7 +187,7 @@ def test_an_index_that_is_busy_holds_up_no_other_request(random_model):
     async def run():
         [alone] = await rig.results(words)
         held = await rig.sampler.submit(words)
-        with rig.indexes.open(words.constraint)._engine.lock:
+        with rig.indexes.open(words.constraint)._engines.current.lock:
             [quick] = await asyncio.wait_for(rig.results(ask("C", Regex("( [a-z]{4}){5}"), seed=0)), 60)
         assert re.fullmatch("( [a-z]{4}){5}", quick.text)
         assert (await held.results())[0].text == alone.text

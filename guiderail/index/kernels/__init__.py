@@ -1,4 +1,4 @@
-"""The numba kernels. Only `entries` is called from Python; the modules below it build on each other:
+"""The numba kernels. Python calls only `entries` and `filter_entries`. The rest build on each other:
 
     jit, cache          compilation, and its results on disk
     interpreted         running as Python instead, with every index checked: set NUMBA_DISABLE_JIT=1
@@ -18,6 +18,7 @@
     covers              the tokens that stay inside one terminal
     walk, lexing        the walk of the trie, and that for an automaton with pauses
     masks, pool         a state's whole mask, and its storage by content
+    marks, quoting      for a cursor's filters: the positions that they watch; the text to quote from
 
 Kernels allocate nothing and count no references. When a table is full they raise, Python grows the table,
 and the call is made again: every kernel leaves the tables consistent at each point where it can raise.

@@ -8,27 +8,26 @@ from __future__ import annotations
 
 from typing import Any
 
-from guiderail.index.kernels import jit
 from guiderail.index.kernels.cheapest import state_cost
-from guiderail.index.kernels.classes import ALL_CHARACTERS, first_matched
+from guiderail.index.kernels.classes import ALL_CHARACTERS
 from guiderail.index.kernels.closure import close, push
-from guiderail.index.kernels.finish import follow_plan, planned_byte, sole_byte, state_need
+from guiderail.index.kernels.finish import sole_byte, state_need
 from guiderail.index.kernels.jit import entry, kernel
 from guiderail.index.kernels.lexing import is_barred
 from guiderail.index.kernels.link import settle_costs, settle_heads
+from guiderail.index.kernels.marks import marks_passed
 from guiderail.index.kernels.masks import clear_mask, compute_mask
 from guiderail.index.kernels.modes import PLAIN, QUICK, ROUGH
 from guiderail.index.kernels.pool import load_mask, store_mask
 from guiderail.index.kernels.rows import intern, normalize, sort_items, start_rows
 from guiderail.index.kernels.spelling import child_by
-from guiderail.index.kernels.steps import resumed, step
+from guiderail.index.kernels.steps import step
 from guiderail.index.kernels.tables import (
-    BYTES,
     DEAD,
+    MARKED,
     NAMES,
     NO_WIDE,
     NONE,
-    PAUSED,
     ROOT,
     ROW_MASK,
     SEEN_TAG,
@@ -42,17 +41,12 @@ from guiderail.index.kernels.tokens import end_token, is_named, read_token, sole
 from guiderail.index.kernels.validation import check_operands, read_classes, read_structure
 from guiderail.index.kernels.walk import representative, walk
 
-_BRIEF = 50_000  # positions visited: about a millisecond
+BRIEF = 50_000  # positions visited: about a millisecond
 _MOST_STOOD_IN_FOR = 256  # items in a state; a larger one would take too long to sort with the GIL held
 _MOST_FORCED_WORK = 20_000  # items in the states passed, and in their stacks
 # What a token's last, unfinished character may add to a cost: the bytes that it lacks; and more where its
 # plan may take another character than the one that a proof followed.
 _LONGEST_TAIL, _DEAREST_CHARACTER = 3, 5
-
-
-def ready_kernels() -> None:
-    """Load every kernel from the cache, or compile them all if this is the first time on this machine."""
-    jit.make_ready()
 
 
 @entry(releases_gil=True)
@@ -77,7 +71,8 @@ def link(address: int) -> int:
 def _advance(t: Tables, handle: int, token: int, effort: int) -> int:
     t.effort = effort
     if handle != NONE:
-        return read_token(t, handle, token)
+        after = read_token(t, handle, token)
+        return MARKED - after if after != NONE and marks_passed(t, handle, token) != 0 else after
     t.work_count = 0
     push(t, 0, 0, ROOT)
     return close(t)
@@ -85,9 +80,12 @@ def _advance(t: Tables, handle: int, token: int, effort: int) -> int:
 
 @entry(releases_gil=False)
 def advance(address: int, handle: int, token: int) -> int:
-    """Return the handle after a token, or NONE. From the handle NONE, return the start."""
+    """Return the handle after a token, or NONE. From the handle NONE, return the start.
+
+    If the token passes a mark, return MARKED less that handle, which is negative.
+    """
     t = tables_at(address)
-    return _advance(t, handle, token, min(_BRIEF, t.max_step_work))
+    return _advance(t, handle, token, min(BRIEF, t.max_step_work))
 
 
 @entry(releases_gil=True)
@@ -165,7 +163,7 @@ def _need(t: Tables, handle: int, enough: int, effort: int) -> int:
 def need(address: int, handle: int, enough: int) -> int:
     """Return the state's need, or any bound on it that is no more than `enough`."""
     t = tables_at(address)
-    return _need(t, handle, enough, min(_BRIEF, t.max_step_work))
+    return _need(t, handle, enough, min(BRIEF, t.max_step_work))
 
 
 @entry(releases_gil=True)
@@ -180,43 +178,6 @@ def bars(address: int, handle: int, token: int, most: int) -> bool:
     t = tables_at(address)
     t.effort = t.max_step_work
     return not is_named(t, handle, token) and is_barred(t, handle, token, most)
-
-
-@entry(releases_gil=True)
-def plan_step(address: int, handle: int) -> tuple[int, int]:
-    t = tables_at(address)
-    t.effort = t.max_step_work
-    symbol = planned_byte(t, handle)
-    return symbol, follow_plan(t, handle, symbol)
-
-
-@entry(releases_gil=True)
-def byte_moves(address: int, handle: int) -> int:
-    """Write each byte that the state can read to `reached`, with the next handle and its cost. Count them."""
-    t = tables_at(address)
-    t.effort, count = t.max_step_work, 0
-    for byte in range(BYTES):
-        after = step(t, handle, byte)
-        if after != NONE:
-            t.reached[3 * count], t.reached[3 * count + 1] = byte, after
-            t.reached[3 * count + 2] = state_cost(t, after)
-            count += 1
-    return count
-
-
-@entry(releases_gil=True)
-def readers(address: int, handle: int, byte: int) -> int:
-    """Write the positions at which the state reads an ASCII byte to `reached`, and count them."""
-    t = tables_at(address)
-    t.effort, count, own = t.max_step_work, 0, handle & ROW_MASK
-    for number in (own, max(resumed(t, own, byte, False), ROOT) if t.rows[own].sees & PAUSED else ROOT):
-        for item in t.items[t.rows[number].start : t.rows[number].start + t.rows[number].count]:
-            if first_matched(t, item.position, byte) == byte:
-                if count == len(t.reached):
-                    raise TableFull("reached")
-                t.reached[count] = item.position
-                count += 1
-    return count
 
 
 @entry(releases_gil=False)
@@ -273,7 +234,7 @@ def forced(address: int, handle: int, out: Words) -> tuple[int, int, int]:
     Return their count, how many no longer token can take over, and the handle after them all.
     """
     t = tables_at(address)
-    return _forced(t, handle, out, min(_BRIEF, t.max_step_work))
+    return _forced(t, handle, out, min(BRIEF, t.max_step_work))
 
 
 @entry(releases_gil=True)

@@ -152,7 +152,7 @@ def _rehash(t: Tables, size: int) -> None:
 @kernel
 def start_rows(t: Tables) -> None:
     root = t.rows[ROOT]
-    root.start = root.count = root.depth = 0
+    root.start = root.count = root.depth = root.shape = 0
     t.row_count = 1
     _rehash(t, _FIRST_BUCKETS)
 
@@ -251,16 +251,17 @@ def _add_row(t: Tables, items: Table, count: int, hashed: int) -> int:
         if 2 * t.bucket_count > len(t.buckets):
             raise TableFull("buckets")
         _rehash(t, 2 * t.bucket_count)
-    depth = 0
+    depth = shape = 0
     for index in range(count):
         put(t.items, start + index, get(items, index))
-        if items[index].stack != FRESH:
-            depth = max(depth, t.rows[items[index].stack].depth)
+        below = t.rows[max(items[index].stack, ROOT)]
+        depth = max(depth, below.depth)
+        shape = int64(shape + mix(below.shape, items[index].position + 1))
     tag = items[0].tag
     if tag > STATE_TAG and depth >= t.max_stack_depth:
         raise PastLimit("max_stack_depth", "the number of rules open at once")
     row, bucket = t.rows[number], t.buckets[hashed & (t.bucket_count - 1)]
-    row.hash, row.start, row.count, row.depth = hashed, start, count, depth + 1
+    row.hash, row.shape, row.start, row.count, row.depth = hashed, shape, start, count, depth + 1
     row.chain, bucket.row = bucket.row, number
     t.row_count, t.item_count = number + 1, start + count
     if tag == STATE_TAG or tag <= YOUNG_TAG:

@@ -27,6 +27,7 @@ Table: TypeAlias = NDArray[Any]
 HeadsTable: TypeAlias = NDArray[np.void]
 
 NONE, UNKNOWN = -1, -2
+MARKED = -2  # see `entries.advance`
 
 # Costs count tokens, one character (or one byte of one) at a time.
 DEAD = 1 << 60  # there is no way to finish
@@ -74,8 +75,9 @@ PLACE = _record("cost", "ticks region rule stack")
 ITEM = _record("cost", "tag position register stack")
 VISIT = _record("stamp", "position kind stack register")
 # An interned set of items. The fields from `wide` on, with `low`, `high` and `cost`, describe a state.
+# `shape` is a hash of its positions and those of its stacks, so states that differ only in counts share it.
 ROW = _record(
-    "hash low high cost mark",
+    "hash shape low high cost mark",
     "start count chain depth wide widest open edges wide_edges plans accepts mask sees token_edges",
 )
 BUCKET = _record("", "row mask")
@@ -150,6 +152,7 @@ class Tables:
     places: Table = _table(PLACE)
     pieces: Table = _table(PIECE)
     token_bounds: Table = _table(np.int32)  # for each set: whether it has text tokens, then its bounds
+    watched: Table = _table(np.int8)  # see `marks`
     sees_tokens: int  # whether any instruction does
     shortest_span: int  # in tokens
     is_doubtful: int  # whether a state may be alive by characters, and dead by tokens

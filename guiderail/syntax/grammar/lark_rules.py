@@ -2,25 +2,30 @@
 
 Aliases, priorities and the marks `?` and `!` shape Lark's trees, not its language, and are passed over.
 A template becomes one rule for each list of arguments that it is given.
+
+A grammar with _INDENT and _DEDENT is lowered twice. The first time shows which terminal is its newline. The
+second makes each rule again for use inside brackets, where that terminal is ignored text.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from guiderail.automata import opcodes as op
-from guiderail.automata.algebra import Work
+from guiderail.automata.algebra import Language, Work
 from guiderail.automata.charset import CharSet
 from guiderail.automata.expression import NOTHING, Concat, Expression, Pause, Rule
+from guiderail.automata.names import Layout
 from guiderail.constraints import JsonSchema
 from guiderail.errors import ConstraintError
 from guiderail.patterns.translation import repeat
-from guiderail.syntax.grammar.declared import report_declared
 from guiderail.syntax.grammar.ignored import Gaps, either
+from guiderail.syntax.grammar.indentation import DEDENT, INDENT, Newline, find_newline
 from guiderail.syntax.grammar.lark_definitions import Definition, Definitions
 from guiderail.syntax.grammar.lark_syntax import Node, Statements, position
 from guiderail.syntax.grammar.lark_terminals import Terminal, Terminals
+from guiderail.syntax.grammar.lines import Lines
 from guiderail.syntax.grammar.options import at_most_tokens
 from guiderail.syntax.grammar.pauses import EXIT, Pauses, with_words_merged
 from guiderail.syntax.grammar.source import Source, quoted
@@ -32,6 +37,16 @@ Arguments: TypeAlias = dict[str, Value]
 
 _JSON_OPENINGS = CharSet.of('{["-0123456789tfn')
 _WORDS_PER_TEMPLATE_NODE = 20  # so that templates that multiply are stopped within a second
+_BRACKETS = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
+
+
+class _Gapless(NamedTuple):
+    """A choice among terminals and other parts, whose `place` is filled in once the gaps are known."""
+
+    place: Concat
+    terminals: list[Expression]
+    others: list[Expression]
+    is_in_brackets: bool
 
 
 def read_lark(source: Source, *, longest_match: bool) -> Expression:
@@ -51,24 +66,28 @@ class _Lowering:
         self._kinds: dict[Expression, int] = {}  # of the pauses of rules that say where they end
         self._schemas: dict[str, Terminal] = {}
         self._expressions: dict[Terminal, Expression] = {}
-        self._rules: dict[tuple[Definition, tuple[Value, ...]], Rule] = {}
+        self._rules: dict[tuple[Definition, tuple[Value, ...], bool], Rule] = {}
+        self._origins: dict[Rule, tuple[Definition, tuple[Value, ...]]] = {}
         self._template_depths: dict[Value, int] = {}
         self._template_words = 0
-        self._declared: dict[str, int] = {}
-        self._never = Rule(NOTHING, "%declare")
-        self._waiting: list[tuple[Rule, Definition, Arguments]] = []
-        self._gapless: list[tuple[Concat, list[Expression], list[Expression]]] = []  # terminals, and others
+        self._declared: dict[str, Rule] = {}
+        self._first_declared = 0  # where the first of those is used
+        self._newline: Newline | None = None
+        self._brackets = 0  # open at this point of the body being lowered, if the grammar has a newline
+        self._waiting: list[tuple[Rule, Definition, Arguments, bool]] = []
+        self._gapless: list[_Gapless] = []
 
     def grammar(self) -> Expression:
         names = self._definitions.names
         if "start" not in names:
             raise self._source.lacks_start("Lark", "start")
-        start = self._rule(names["start"], (), names["start"].name)
-        for rule, definition, arguments in self._waiting:
-            rule.body = self._body(definition, arguments)
-        report_declared(self._source, self._declared, start)
+        start = self._start()
         ignored = [self._terminals.spell(body, names) for body in self._definitions.ignored]
         expressions = [self._terminals.expression(terminal) for terminal in ignored]
+        if self._declared:
+            self._newline = self._find_newline(start, expressions)
+            self._is_greedy = True  # as Lark's `Indenter` works only behind a lexer
+            start = self._start()
         try:
             return (
                 self._greedy(start, expressions) if self._is_greedy else self._with_gaps(start, expressions)
@@ -79,18 +98,51 @@ class _Lowering:
             place_of_ignore = position(self._definitions.ignored[0])
             raise self._source.error(f"{error} for %ignore", place_of_ignore, limit=error.limit) from None
 
-    def _fill(self, spell: Callable[[list[Expression]], Expression]) -> None:
-        for place, terminals, others in self._gapless:
-            place.parts = (either([spell(terminals), *others]),)
+    def _start(self) -> Rule:
+        """Lower `start`, and every rule that it leads to."""
+        self._rules, self._waiting, self._gapless, self._brackets = {}, [], [], 0
+        definition = self._definitions.names["start"]
+        start = self._rule(definition, (), definition.name)
+        for rule, definition, arguments, is_in_brackets in self._waiting:
+            self._brackets = int(is_in_brackets)
+            rule.body = self._body(definition, arguments)
+            self._require_brackets(int(is_in_brackets), definition.name)
+        return start
+
+    def _find_newline(self, start: Rule, ignored: list[Expression]) -> Newline:
+        plain = [one for one in self._expressions.values() if one not in self._outlines]
+        try:
+            if any("\n" in Language.of(one, self._source.limits, self._work) for one in ignored):
+                raise ConstraintError(
+                    "%ignore takes line breaks, which indentation needs: ignore only blanks"
+                )
+            return find_newline(start, plain, self._declared, self._work)
+        except ConstraintError as error:
+            fault, _, advice = str(error).partition(": ")
+            raise self._source.error(fault, self._first_declared, advice, error.limit) from None
+
+    def _require_brackets(self, count: int, node: Node) -> None:
+        if self._brackets != count:
+            advice = "with indentation, a rule must close each bracket that it opens, whichever way it goes"
+            raise self._source.error("the brackets do not pair up", position(node), advice)
+
+    def _fill(self, spell: Callable[[list[Expression], bool], Expression]) -> None:
+        for place, terminals, others, is_in_brackets in self._gapless:
+            place.parts = (either([spell(terminals, is_in_brackets), *others]),)
 
     def _greedy(self, start: Rule, ignored: list[Expression]) -> Expression:
         pauses = Pauses(op.GREEDY, self._kinds, self._outlines, self._work)
-        gap = pauses.greedy_gap(ignored)
         touching, warning = Touching(start), list[Expression]()
         if touching.is_contested(ignored):
             plain = [one for one in self._expressions.values() if one not in self._outlines]
             warning = [Pause(op.TRAPPING if touching.may_trap(plain, self._source.limits) else op.CONTESTED)]
-        self._fill(lambda terminals: Concat((pauses.ended(terminals), gap)))
+        if self._newline is None:
+            gap = pauses.greedy_gap(ignored)
+            self._fill(lambda terminals, _: Concat((pauses.ended(terminals), gap)))
+        else:
+            lines = Lines(self._newline, self._declared, ignored, pauses, self._work)
+            gap = lines.gap
+            self._fill(lines.spell)
         return Concat((gap, start, *warning, EXIT))
 
     def _with_gaps(self, start: Rule, ignored: list[Expression]) -> Expression:
@@ -100,15 +152,16 @@ class _Lowering:
         if ignored:
             terminals, pause = list(self._expressions.values()), Pause(op.SPLITTING) if splits else None
             gaps = Gaps(ignored, terminals, self._outlines, self._work, pause)
-            self._fill(lambda terminals: gaps.beside(terminals, any_of))
+            self._fill(lambda terminals, _: gaps.beside(terminals, any_of))
             whole = gaps.around(start)
         elif splits:
-            self._fill(any_of)
+            self._fill(lambda terminals, _: any_of(terminals))
         return Concat((whole, EXIT)) if splits else whole
 
     def _rule(self, definition: Definition, values: tuple[Value, ...], name: Node) -> Rule:
-        if (definition, values) in self._rules:
-            return self._rules[definition, values]
+        key = definition, values, self._brackets > 0
+        if key in self._rules:
+            return self._rules[key]
         if not definition.bodies:
             raise self._source.error(f"{quoted(name)} is only declared", position(name), "define it")
         if len(values) != len(definition.parameters):
@@ -116,19 +169,22 @@ class _Lowering:
             raise self._source.error(
                 f"{quoted(name)} is given {len(values)} arguments", position(name), advice
             )
-        rule = self._rules[definition, values] = Rule(name=str(definition.name))
+        rule = self._rules[key] = Rule(name=str(definition.name))
+        self._origins[rule] = definition, values
         if values:
             depth = self._template_depths[rule] = 1 + max(self._template_depths.get(one, 0) for one in values)
             if depth > self._source.limits.max_nesting:
                 raise self._source.exceeded("max_nesting", "the depth of templates", position(name))
-        self._waiting.append((rule, definition, dict(zip(definition.parameters, values, strict=True))))
+        arguments = dict(zip(definition.parameters, values, strict=True))
+        self._waiting.append((rule, definition, arguments, self._brackets > 0))
         return rule
 
     def _body(self, definition: Definition, arguments: Arguments) -> Expression:
         if not (options := definition.options) or not options.binding:
-            lowered = []
+            lowered, outside = [], self._brackets
             for body, self._scope in definition.bodies:
-                lowered += [self._lower(child, arguments) for child in body.children]
+                lowered += self._alternatives(body.children, arguments)
+                self._require_brackets(outside, definition.name)
             return self._any_of(lowered)
         terminal = self._terminals.bound(definition, options)
         if options.max_tokens is not None:
@@ -166,8 +222,9 @@ class _Lowering:
         if arguments:
             self._template_words += _WORDS_PER_TEMPLATE_NODE
         if node.data == "rule":
-            if name in arguments:
-                return arguments[name]
+            if name in arguments:  # a rule that was given outside brackets may be used inside them
+                value = arguments[name]
+                return self._rule(*self._origins[value], name) if value in self._origins else value
             definition = self._scope[name]
             return definition if definition.parameters else self._rule(definition, (), name)
         if node.data == "template":
@@ -180,9 +237,19 @@ class _Lowering:
         if node.data == "json":
             return self._schema(name)
         if node.data == "terminal" and not self._scope[name].bodies:
-            self._declared.setdefault(str(name), position(name))
-            return self._never
+            return self._declared_terminal(name)
         return self._terminals.spell(node, self._scope)
+
+    def _declared_terminal(self, name: Node) -> Rule:
+        """Only a post-lexer gives Lark such a terminal, and the one that is known here is `Indenter`."""
+        if name not in (INDENT, DEDENT):
+            raise self._source.error(
+                f"{quoted(name)} is only declared", position(name), "it matches no text, so define it"
+            )
+        if self._brackets:
+            return Rule(NOTHING, str(name))
+        self._first_declared = self._first_declared or position(name)
+        return self._declared.setdefault(str(name), Rule(Layout(name[1:].lower()), str(name)))
 
     def _lower(self, node: Node, arguments: Arguments) -> Expression | Terminal:
         """Return a tree's expression, or its terminal if it is just one, which has no gap yet."""
@@ -198,14 +265,27 @@ class _Lowering:
         if kind == "expansion":
             return Concat([self._either([child], arguments) for child in children]) if children else ""
         if kind == "repeat":
-            return repeat(self._either(children[:1], arguments), *children[1])
+            outside, body = self._brackets, self._either(children[:1], arguments)
+            self._require_brackets(outside, node)
+            return repeat(body, *children[1])
         value = self._value(node, arguments)
         if isinstance(value, Definition):
             raise self._source.error(f"template {quoted(value.name)} is given no arguments", position(node))
+        if self._newline and isinstance(value, Terminal):
+            self._brackets += _BRACKETS.get(value.text or "", 0)
         return "" if isinstance(value, Terminal) and value.text == "" else value
 
     def _either(self, nodes: list[Node], arguments: Arguments) -> Expression:
-        return self._any_of([self._lower(node, arguments) for node in nodes])
+        return self._any_of(self._alternatives(nodes, arguments))
+
+    def _alternatives(self, nodes: list[Node], arguments: Arguments) -> list[Expression | Terminal]:
+        before, after, lowered = self._brackets, self._brackets, []
+        for node in nodes:
+            self._brackets = before
+            lowered.append(self._lower(node, arguments))
+            after = self._brackets if len(lowered) == 1 else after
+            self._require_brackets(after, node)
+        return lowered
 
     def _any_of(self, lowered: list[Expression | Terminal]) -> Expression:
         """Those that are terminals share one gap, so that strings form a trie."""
@@ -213,7 +293,8 @@ class _Lowering:
         others = [one for one in lowered if not isinstance(one, Terminal)]
         if not terminals:
             return either(others)
-        self._gapless.append((place := Concat((either(terminals + others),)), terminals, others))
+        place = Concat((either(terminals + others),))
+        self._gapless.append(_Gapless(place, terminals, others, self._brackets > 0))
         return place
 
     def _expression(self, terminal: Terminal) -> Expression:

@@ -76,15 +76,15 @@ class Pauses:
         blank: Expression = ""
         if runs:
             merged = Language.of(Repeat(either(runs), 1), work.limits, work)
-            blank = Repeat(_ignored_terminal([with_bounded_whitespace(merged)]), 0, 1)
+            blank = Repeat(ignored_terminal([with_bounded_whitespace(merged)]), 0, 1)
         if singles:
-            blank = Concat((blank, Repeat(Concat((_ignored_terminal(singles), blank)), 0, MOST_WHITESPACE)))
+            blank = Concat((blank, Repeat(Concat((ignored_terminal(singles), blank)), 0, MOST_WHITESPACE)))
         if comments:
-            blank = Concat((blank, Repeat(Concat((_ignored_terminal(comments), blank)))))
+            blank = Concat((blank, Repeat(Concat((ignored_terminal(comments), blank)))))
         return Rule(blank, "%ignore")
 
 
-def _ignored_terminal(options: Sequence[Expression]) -> Rule:
+def ignored_terminal(options: Sequence[Expression]) -> Rule:
     return Rule(Concat((either(options), Pause(op.GREEDY))), TERMINAL)
 
 

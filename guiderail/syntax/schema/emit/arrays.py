@@ -11,16 +11,15 @@ from typing import NamedTuple
 from guiderail.automata.expression import (
     NOTHING,
     Concat,
-    Either,
     Expression,
     Graph,
     Presence,
-    Repeat,
     Unordered,
 )
 from guiderail.automata.names import Distinct
-from guiderail.syntax.schema.cases import ArrayCase, Schema
+from guiderail.syntax.schema.cases import ArrayCase, ScalarCase, Schema
 from guiderail.syntax.schema.emit.emitter import Emitter
+from guiderail.syntax.schema.emit.punctuation import marked, separated
 
 
 def emit_array(case: ArrayCase, emitter: Emitter) -> Expression:
@@ -35,11 +34,29 @@ def emit_array(case: ArrayCase, emitter: Emitter) -> Expression:
             )
             raise emitter.logic.refusal(case, "uniqueItems", problem)
         least = max([least, *[rule.start + rule.least for rule in case.contains], len(case.contains)])
-        gap = marks.open_array.parts[1:] if isinstance(marks.open_array, Concat) else ()
-        return Concat(
-            (Distinct(least), *gap, _items(replace(case, unique=False), emitter), marks.close_array)
-        )
+        _require_spare_values(case, emitter)
+        items = _items(replace(case, unique=False), emitter)
+        return marked(Distinct("[", least), marks.open_array, items, marks.close_array)
     return Concat((marks.open_array, _items(case, emitter), marks.close_array))
+
+
+def _require_spare_values(case: ArrayCase, emitter: Emitter) -> None:
+    """Refuse a tuple whose earlier items could take all the values that a later one must choose from."""
+    logic, count = emitter.logic, min(case.least, case.prefix_length + 1)
+    places = [logic.all_of(case.schemas_at(place)) for place in range(count)]
+    for place, item in enumerate(places):
+        logic.spend(place)
+        taking = [each for each in places[:place] if not logic.is_empty(logic.all_of((each, item)))]
+        if all(logic.is_empty(logic.difference(each, item)) for each in taking):
+            continue  # then any choice of theirs leaves as many values as any other
+        values, wanted = (
+            emitter.each_value(item),
+            len(taking) + (case.least - place if place == count - 1 else 1),
+        )
+        is_scalar = any(isinstance(each, ScalarCase) for each in logic.cases(item))
+        if (len(values) < wanted) if values is not None else not is_scalar:
+            problem = f"cannot be enforced, as earlier items could take all the values of item {place}"
+            raise logic.refusal(case, "uniqueItems", problem)
 
 
 def _is_listed(case: ArrayCase, emitter: Emitter) -> bool:
@@ -63,11 +80,7 @@ def _items(case: ArrayCase, emitter: Emitter) -> Expression:
         items = Unordered([(value, Presence.OPTIONAL) for value in values.values()], marks.comma, least, most)
     else:
         item = emitter.value(emitter.logic.all_of(case.schemas_at(0)))
-        if least > 1:
-            items = Concat((Repeat(Concat((item, marks.comma)), least - 1, most and most - 1), item))
-        else:  # one call of the item, so that the first and the later ones share their states
-            items = Graph([[(item, 1)], [(marks.comma, 0)]], (1,), most and 2 * most - 1)
-            items = items if least else Either(("", items))
+        items = separated(item, marks.comma, least, most)
     return items
 
 

@@ -13,6 +13,7 @@ from json.encoder import encode_basestring
 
 from guiderail.automata.charset import ANY_CHARACTER, CharSet
 from guiderail.automata.expression import Concat, Either, Expression, Graph, Pause, Repeat, Rule
+from guiderail.automata.names import Distinct
 from guiderail.errors import ConstraintError
 
 PLAIN = ~CharSet([(0, 0x1F), (0x22, 0x22), (0x5C, 0x5C)])
@@ -133,6 +134,8 @@ def written(root: Expression, write: Callable[[CharSet], Expression] = character
                 rules[node] = Rule(name=node.name)
                 pending.append(node)
             return rules[node]
+        if node == Distinct(":"):  # no filter sees into a string, so there keys may repeat
+            return turn(":")
         if isinstance(node, Pause):
             return node
         if not isinstance(node, Graph):

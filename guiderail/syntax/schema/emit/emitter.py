@@ -64,8 +64,10 @@ class Emitter(ABC):
     def other_key(self, names: tuple[str, ...]) -> Expression:
         return one_of([form.any_but(names, self.logic.patterns) for form in self.notation.other_keys])
 
-    def member(self, key: Expression, name: str | None, value: Schema) -> tuple[Expression, ...]:
-        return key, ":", self.marks.after_colon, self.value(value)
+    def member(
+        self, key: Expression, name: str | None, value: Schema, colon: Expression = ":"
+    ) -> tuple[Expression, ...]:
+        return key, colon, self.marks.after_colon, self.value(value)
 
     def preset(self, schema: Schema, emitted: Expression) -> None:
         self._emitted[schema] = emitted
@@ -108,7 +110,7 @@ class Emitter(ABC):
     def _union(self, cases: Sequence[Case]) -> Expression:
         """Return the values of any of the cases."""
 
-    def each_value(self, schema: Schema) -> dict[Hashable, Expression] | None:
+    def each_value(self, schema: Schema, most: int = MOST_ENUMERATED) -> dict[Hashable, Expression] | None:
         """Return a schema's values one by one, equal ones under one key, or None if they are too many."""
         logic = self.logic
         found: dict[Hashable, list[Case]] = {}
@@ -122,8 +124,8 @@ class Emitter(ABC):
                     continue
                 assert isinstance(flat, ScalarCase)
                 for piece in scalars.pieces(flat, logic.patterns, logic.spend):
-                    values = self._enumerate(piece)
-                    if values is None:
+                    values = self._enumerate(piece, most)
+                    if values is None or (most < MOST_ENUMERATED and len(values) > most):
                         return None
                     for value in values:
                         found.setdefault((type(piece).__name__, value), []).append(
@@ -132,16 +134,18 @@ class Emitter(ABC):
         logic.spend(len(found) // 4)
         return {key: self.value(Schema(cases)) for key, cases in found.items()}
 
-    def _enumerate(self, case: ScalarCase) -> Sequence[Hashable] | None:
+    def _enumerate(self, case: ScalarCase, most: int) -> Sequence[Hashable] | None:
         patterns = self.logic.patterns
         candidates: Sequence[Hashable] | None = None
         if case.values is not None:
             candidates = list(case.values)
+        elif isinstance(case, StringCase) and case.most == 0:
+            candidates = [""]
         elif isinstance(case, StringCase) and case.patterns:
-            candidates = patterns.language(case.patterns, case.missed_patterns).texts(MOST_ENUMERATED)
+            candidates = patterns.language(case.patterns, case.missed_patterns).texts(most)
         elif isinstance(case, NumberCase) and (step := scalars.common_step(case)) and step.denominator == 1:
             first, last = scalars.multipliers(case, step)
-            if -inf < first and last < inf and last - first < MOST_ENUMERATED:
+            if -inf < first and last < inf and last - first < most:
                 candidates = [turn * step.numerator for turn in range(int(first), int(last) + 1)]
         if candidates is None:
             return None

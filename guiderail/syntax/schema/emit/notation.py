@@ -7,18 +7,20 @@ from functools import cached_property, lru_cache
 
 from guiderail.automata.algebra import Language
 from guiderail.automata.charset import CharSet
-from guiderail.automata.expression import NOTHING, Concat, Either, Expression, Graph, Repeat, Rule
-from guiderail.automata.names import Marker
+from guiderail.automata.expression import NOTHING, Concat, Either, Expression, Repeat, Rule
+from guiderail.automata.names import Distinct, Marker
 from guiderail.limits import Limits
 from guiderail.replies.format import Style
 from guiderail.syntax.schema.cases import ANYTHING, NO_VALUE, TYPE_SCHEMAS, Schema
 from guiderail.syntax.schema.emit.characters import in_single_quotes, plainly
 from guiderail.syntax.schema.emit.forms import JSON_FORM, Form, without
 from guiderail.syntax.schema.emit.numbers import INTEGER, NUMBER
-from guiderail.syntax.schema.emit.punctuation import COMPACT, SPACED, Punctuation, spaced_by
+from guiderail.syntax.schema.emit.punctuation import COMPACT, SPACED, Punctuation, separated, spaced_by
 
 SINGLE_QUOTES = Form("'", "'", in_single_quotes)
 
+# One rule serves all objects, so that the rules which call it have no names, and can be assembled once.
+_MARKED_COLON = Rule(Distinct(":"), "colon")
 _PYTHON_WORDS = {"true": "True", "false": "False", "null": "None"}
 _LETTERS = CharSet([(ord("a"), ord("z")), (ord("A"), ord("Z"))]) | CharSet.of("_")
 _DIGITS = CharSet([(ord("0"), ord("9"))])
@@ -41,6 +43,16 @@ class Notation:
     def is_json(self) -> bool:
         return not self.has_python_words and [form.opening for form in self.strings] == ['"']
 
+    @property
+    def watches_keys(self) -> bool:
+        """Whether undeclared keys are written as in JSON, so that a cursor can keep them from repeating."""
+        return self.is_json and [form.opening for form in self.other_keys] == ['"']
+
+    @property
+    def other_colon(self) -> Expression:
+        """The colon after an undeclared key."""
+        return _MARKED_COLON if self.watches_keys else ":"
+
     def words(self, *words: str) -> list[str]:
         return [*words, *[_PYTHON_WORDS[word] for word in words if self.has_python_words]]
 
@@ -50,10 +62,12 @@ class Notation:
         marks = self.marks
 
         def listed(entry: Expression) -> Expression:
-            return Either(("", Graph([[(entry, 1)], [(marks.comma, 0)]], (1,))))
+            return separated(entry, marks.comma, 0, None)
 
         value, string = Rule(name="value"), one_of([form.any for form in self.strings])
-        member = Concat((one_of([form.any for form in self.other_keys]), ":", marks.after_colon, value))
+        member = Concat(
+            (one_of([form.any for form in self.other_keys]), self.other_colon, marks.after_colon, value)
+        )
         any_object = Rule(Concat((marks.open_object, listed(member), marks.close_object)), "object")
         any_array = Rule(Concat((marks.open_array, listed(value), marks.close_array)), "array")
         value.body = Either((string, NUMBER, any_object, any_array, *self.words("true", "false", "null")))

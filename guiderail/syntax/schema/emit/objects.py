@@ -3,9 +3,9 @@
 A member may come once every required member before it has. So required members keep the schema's order, and
 an optional one that a model passes over can still be written later. With `any_order`, no member waits.
 
-`json.loads` keeps the last of two members with one key. So a named key is never among the others, others
-count toward `minProperties` only where their keys surely differ, and none follows a member that escapes an
-exclusion by its value.
+`json.loads` keeps the last of two members with one key, so no key may repeat. A named key is never among the
+others. If the others have few keys, each is a member of its own; otherwise their colon is a mark, and the
+cursor's filter keeps them apart. Only JSON's own notation has that filter.
 """
 
 from __future__ import annotations
@@ -15,7 +15,6 @@ from enum import Enum, auto
 from functools import cached_property
 from itertools import islice, takewhile
 from math import inf
-from string import ascii_lowercase, digits
 from typing import NamedTuple
 
 from guiderail.automata.expression import (
@@ -28,12 +27,14 @@ from guiderail.automata.expression import (
     Rule,
     Unordered,
 )
+from guiderail.automata.names import Distinct
 from guiderail.syntax.schema.cases import ANYTHING, NO_VALUE, ObjectCase, Schema, StringCase
-from guiderail.syntax.schema.emit.emitter import Emitter
+from guiderail.syntax.schema.emit.emitter import MOST_ENUMERATED, Emitter
+from guiderail.syntax.schema.emit.punctuation import marked, separated
 from guiderail.syntax.schema.members import Members, Others
 
 MOST_UNORDERED_WAYS = 64
-_KEY_CLASSES = [*[f"[{letter}{letter.upper()}]" for letter in ascii_lowercase], *digits, "[^A-Za-z0-9]"]
+_FEW_KEYS = 64
 
 Member = tuple[Expression, Presence]
 
@@ -46,10 +47,12 @@ def emit_object(case: ObjectCase, emitter: Emitter) -> Expression:
         for key in () if layer.names is ANYTHING else emitter.logic.cases(layer.names):
             if isinstance(key, StringCase) and key.is_quote:
                 raise emitter.logic.refusal(key, "x-quote", "is for values, and cannot be enforced on keys")
-    layout = _Layout(Members(case, emitter.logic), emitter)
+    layout, marks = _Layout(Members(case, emitter.logic), emitter), emitter.marks
     is_plain = not (case.minus or layout.least) and case.most == inf
     members = layout.plain() if is_plain else layout.unordered_ways()
-    return Concat((emitter.marks.open_object, members, emitter.marks.close_object))
+    if layout.needed_keys is None or not emitter.notation.watches_keys:
+        return Concat((marks.open_object, members, marks.close_object))
+    return marked(Distinct("{", layout.needed_keys), marks.open_object, members, marks.close_object)
 
 
 class _Phase(Enum):
@@ -68,11 +71,17 @@ class _Place(NamedTuple):
 
 
 class _Layout:
+    """`needed_keys` is set if the filter must watch the object from its start, as its keys may run out.
+
+    It is then the most other keys that the object can need.
+    """
+
     def __init__(self, members: Members, emitter: Emitter) -> None:
         self.members = members
         self.emitter = emitter
         self.case = members.case
         self.least = self.case.least if self.case.least > len(self.case.required) else 0
+        self.needed_keys: int | None = None
         self._rules: dict[tuple[int, Schema], Expression] = {}
 
     def _parts(self, name: str, value: Schema) -> tuple[Expression, ...]:
@@ -84,28 +93,58 @@ class _Layout:
             self._rules[place, value] = Rule(Concat(self._parts(self.members.names[place], value)))
         return self._rules[place, value]
 
-    def _keyed(self, key: Expression, value: Schema) -> Expression:
-        return Concat(self.emitter.member(key, None, value))
+    def _keyed(self, key: Expression, value: Schema, *, is_watched: bool = True) -> Expression:
+        colon = self.emitter.notation.other_colon if is_watched else ":"
+        return Concat(self.emitter.member(key, None, value, colon))
+
+    def _few_keys(self, others: Others) -> list[Expression] | None:
+        most = _FEW_KEYS if self.emitter.notation.watches_keys else MOST_ENUMERATED
+        keys = self.emitter.keys.each_value(others.keys, most)
+        return None if keys is None else [*keys.values()]
 
     def _other(self, others: Others) -> Expression:
         return self._keyed(self.emitter.keys.value(others.keys), others.value)
 
-    def _any_other(self) -> Expression | None:
-        schemas = []
-        for layer in self.case.layers:
-            if not layer.is_plain:
-                classes = self.members.others
-                return Either([self._other(others) for others in classes]) if classes else None
-            if layer.additional is NO_VALUE:
-                return None
-            schemas.append(layer.additional)
-        key = self.emitter.other_key(tuple(self.members.names))
-        return self._keyed(key, self.emitter.logic.all_of(schemas))
+    def _escape(self, others: Others) -> Expression:
+        """Return a member that escapes some exclusions. One that does so by its value needs a key to spare."""
+        if others.by_key:
+            return self._other(others)
+        if self._few_keys(others) is not None:  # earlier members may have taken them all
+            return self._keyed(self.emitter.keys.value(others.keys), others.value, is_watched=False)
+        self._need(2)
+        return self._other(others)
+
+    def _need(self, keys: int) -> None:
+        self.needed_keys = max(self.needed_keys or 0, keys)
+
+    @cached_property
+    def _split_others(self) -> tuple[list[Member], Expression | None]:
+        """A member for each other key of a class that has few, and one member for all the rest."""
+        layers = self.case.layers
+        if any(layer.is_plain and layer.additional is NO_VALUE for layer in layers):
+            return [], None
+        if all(layer.is_plain for layer in layers):
+            value = self.emitter.logic.all_of([layer.additional for layer in layers])
+            return [], self._keyed(self.emitter.other_key(tuple(self.members.names)), value)
+        listed, unlisted = list[Member](), []
+        for others in self.members.others:
+            if (keys := self._few_keys(others)) is None:
+                unlisted.append(self._other(others))
+            for key in keys or ():
+                listed.append((self._keyed(key, others.value, is_watched=False), Presence.OPTIONAL))
+        return listed, Either(unlisted) if unlisted else None
+
+    @cached_property
+    def _unlisted(self) -> Expression | None:
+        return self._split_others[1] and Rule(self._split_others[1])
 
     @cached_property
     def _shared_other(self) -> Expression | None:
-        other = self._any_other()
-        return other and Rule(other)
+        """Any other member, for where the members that were written cannot be kept in a set."""
+        if not self._split_others[0]:
+            return self._unlisted
+        self._need(0)
+        return Rule(Either([self._other(others) for others in self.members.others]))
 
     def _presence(self, name: str) -> Presence:
         if name not in self.case.required:
@@ -120,8 +159,8 @@ class _Layout:
             for name, value in zip(self.members.names, self.members.values, strict=True)
             if value is not NO_VALUE or name in self.case.required
         ]
-        if (other := self._any_other()) is not None:
-            members.append((other, Presence.REPEATABLE))
+        listed, unlisted = self._split_others
+        members += listed + ([] if unlisted is None else [(unlisted, Presence.REPEATABLE)])
         fixed = [*takewhile(lambda member: member[1] is Presence.LEADING, members)]
         if len(fixed) == len(members):
             return Concat([part for member, _ in fixed for part in (comma, member)][1:])
@@ -171,61 +210,60 @@ class _Layout:
         if lacking <= 1:
             yield other, _Place(_Phase.VALUE_READ, name, live, self.least)
             for escape in escapes:
-                yield self._other(escape), end._replace(phase=_Phase.VALUE_READ) if escape.by_key else end
+                yield self._escape(escape), end._replace(phase=_Phase.VALUE_READ) if escape.by_key else end
             for escape, left in self.members.escapes_by_key(live) if live else ():
-                yield self._other(escape), _Place(_Phase.VALUE_READ, name, left, self.least)
+                yield self._escape(escape), _Place(_Phase.VALUE_READ, name, left, self.least)
             return
         most = None if self.case.most == inf else int(self.case.most) - count - bool(live)
-        distinct = Either([Unordered(classes, comma, lacking, most) for classes in self._distinct_others])
+        distinct = Either([Unordered(classes, comma, lacking, most) for classes in self._counted(lacking, 0)])
         if not live:
             yield distinct, end
         for escape in escapes:
-            yield Concat((distinct, comma, self._other(escape))), end
+            yield Concat((distinct, comma, self._escape(escape))), end
 
-    @cached_property
-    def _distinct_others(self) -> list[list[Member]]:
-        """Ways to cut the other members into classes with no key in common: by first or by last character."""
-        emitter, logic = self.emitter, self.emitter.logic
-        listed: list[Member] = []
-        unlisted = []
-        for others in self.members.others:
-            keys = emitter.keys.each_value(others.keys)
-            if keys is None:
-                unlisted.append(others)
-            else:
-                listed += [(Rule(self._keyed(key, others.value)), Presence.OPTIONAL) for key in keys.values()]
-        if unlisted and self.least > len(self.members.names) + len(listed) + len(_KEY_CLASSES):
-            problem = (
-                f'can count at most {len(_KEY_CLASSES)} free keys: name more in "properties", or lower it'
-            )
-            raise logic.refusal(self.case, "minProperties", problem)
-        ways = []
-        for shape in ("^{}", "{}$")[: 1 + bool(unlisted)]:
-            classes = [logic.matching(shape.format(characters)) for characters in _KEY_CLASSES]
-            cut = [
-                Others(logic.all_of((keys, each)), value) for keys, value, _ in unlisted for each in classes
-            ]
-            logic.spend(100 * len(cut))
-            ways.append(listed + [(Rule(self._other(each)), Presence.REPEATABLE) for each in cut])
-        return ways
+    def _counted(self, lacking: int, optional: int) -> list[list[Member]]:
+        """Return ways to write the other members, such that `lacking` of them and of `optional` ones count.
+
+        A repeatable member counts once, so each way puts a number of single copies before it.
+        """
+        listed, other = self._split_others[0], self._unlisted
+        if other is None:
+            return [listed]
+        most = max(lacking - 1, 0)
+        copies = range(max(most - optional - len(listed), 0), most + 1)
+        if most and not self.emitter.notation.watches_keys:
+            problem = "can count two undeclared keys only where keys are written as in JSON"
+            raise self.emitter.logic.refusal(self.case, "minProperties", problem)
+        if most:
+            self._need(lacking)
+            self.emitter.logic.spend(len(copies) * (most + optional + len(listed)))
+        return [
+            [*listed, *[(other, Presence.LEADING)] * count, (other, Presence.REPEATABLE)] for count in copies
+        ]
 
     def unordered_ways(self) -> Expression:
         """One `Unordered` for each path through the diagram. What they miss is still there in order."""
         comma, most = self.emitter.marks.comma, None if self.case.most == inf else int(self.case.most)
+        is_map = not (self.members.names or self.case.minus or self._split_others[0])
+        if is_map and self._unlisted is not None and self.emitter.notation.watches_keys:
+            if self.least > 1:
+                self._need(self.least)
+            return separated(self._unlisted, comma, self.least, most)
         paths = list(islice(self._paths(), MOST_UNORDERED_WAYS + 1))
         is_whole = len(paths) <= MOST_UNORDERED_WAYS and not any(live for _, live in paths)
         options = [] if is_whole else [self.diagram()]
-        other = self._shared_other
         for named, live in paths[:MOST_UNORDERED_WAYS]:
-            lacking = self.least - sum(presence is not Presence.OPTIONAL for _, presence in named)
-            tails: list[list[Member]] = [[]]
-            if other is not None:
-                tails = self._distinct_others if lacking > 1 else [[(other, Presence.REPEATABLE)]]
+            optional = sum(presence is Presence.OPTIONAL for _, presence in named)
+            lacking = self.least - len(named) + optional
             if live:
+                other = self._shared_other if lacking <= 1 else None
                 tails = [
-                    [(self._other(escape), Presence.REQUIRED), *tails[0] * (escape.by_key and lacking <= 1)]
+                    [(self._escape(escape), Presence.REQUIRED)]
+                    + ([(other, Presence.REPEATABLE)] if other and escape.by_key else [])
                     for escape in self.members.escapes(live)
                 ]
+            else:
+                tails = self._counted(lacking, optional)
             options += [Unordered(named + tail, comma, self.least, most) for tail in tails]
         return Either(options)
 

@@ -1,16 +1,13 @@
-"""A string with "x-quote". The automaton takes it as any other, and names it for the cursor to watch."""
+"""A string with "x-quote". The automaton takes it as any other, with a mark for the cursor's filter."""
 
 from __future__ import annotations
 
-from base64 import b64encode
 from functools import lru_cache
 from math import inf
 
-from guiderail.automata.assembler import assemble
 from guiderail.automata.charset import ANY_CHARACTER
 from guiderail.automata.expression import Concat, Either, Expression, Repeat, Rule
 from guiderail.automata.names import Quoted
-from guiderail.limits import Limits
 from guiderail.syntax.schema.cases import StringCase
 from guiderail.syntax.schema.emit.characters import character, written
 from guiderail.syntax.schema.emit.emitter import Emitter
@@ -29,15 +26,14 @@ def emit_quote(case: StringCase, emitter: Emitter) -> Expression:
     elif case.patterns or case.missed_patterns or case.missed_values or form.allowed is not None:
         characters = form.characters(case, logic.patterns)
     else:
-        return _counted(case.least, None if case.most == inf else int(case.most), logic.limits)
-    return _named(written(characters, form.write or character), False, logic.limits)
+        return _counted(case.least, None if case.most == inf else int(case.most))
+    return _marked(Quoted(), written(characters, form.write or character))
 
 
 @lru_cache(maxsize=64)
-def _counted(least: int, most: int | None, limits: Limits) -> Expression:
-    return _named(written(Repeat(ANY_CHARACTER, least, most)), least <= 1, limits)
+def _counted(least: int, most: int | None) -> Expression:
+    return _marked(Quoted(True, least, most), written(Repeat(ANY_CHARACTER, least, most)))
 
 
-def _named(text: Expression, is_free: bool, limits: Limits) -> Expression:
-    alone = assemble(Concat(('"', text, '"')), limits).to_bytes()
-    return Rule(Concat((Quoted(b64encode(alone).decode(), is_free), text, '"')), "quote")
+def _marked(mark: Quoted, text: Expression) -> Expression:
+    return Rule(Concat((mark, text, '"')), "quote")

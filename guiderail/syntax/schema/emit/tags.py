@@ -56,7 +56,9 @@ class TagEmitter(ValueEmitter):
         """Emit every free raw string as this."""
         self._text, self._quoted = text, None
 
-    def member(self, key: Expression, name: str | None, value: Schema) -> tuple[Expression, ...]:
+    def member(
+        self, key: Expression, name: str | None, value: Schema, colon: Expression = ":"
+    ) -> tuple[Expression, ...]:
         types = ALL_TYPES if self._types is None or self._tags.is_typed else self._types.of(name)
         if (value, types) not in self._values:
             self._values[value, types] = Rule(Either(self._tagged(value, types)))

@@ -1,0 +1,101 @@
+"""Real ways to finish a text, which every filter allows, and the fewest tokens that spell them.
+
+A completion follows the automaton's plan, but for where a filter has a plan of its own. It depends only on
+its place, and so completions that meet share the rest.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+from guiderail.automata.opcodes import BREAK
+from guiderail.index.kernels.tables import BYTES
+from guiderail.index.remembering.filter import Place
+from guiderail.index.remembering.reader import Reader
+from guiderail.index.remembering.tokens import TRIE_ROOT
+from guiderail.index.search import NEVER
+
+
+class Completion(NamedTuple):
+    """A symbol and the completion after it; or with no `rest`, an end.
+
+    Attributes:
+        need: The tokens that it takes, or NEVER if the vocabulary cannot spell it.
+        token: The first of them, and `after_token` the completion from there. It is None at the end of the
+            text, and wherever the automaton's own budget can be trusted to finish.
+    """
+
+    need: int
+    symbol: int = BREAK
+    rest: Completion | None = None
+    token: int | None = None
+    after_token: Completion | None = None
+
+    def tokens(self) -> Iterator[int]:
+        completion: Completion | None = self
+        while completion is not None and completion.token is not None:
+            yield completion.token
+            completion = completion.after_token
+
+
+class Completer:
+    """For one reader.
+
+    Attributes:
+        steps: Those taken where a filter had a memory. The others may be shared, and so are not counted.
+    """
+
+    def __init__(self, reader: Reader, shared: dict[Hashable, Completion], *, trusts_plans: bool) -> None:
+        """`shared` has the completions of states, where no filter has a memory.
+
+        If it `trusts_plans`, a completion stops soon after the filters are settled.
+        """
+        self._reader, self._shared, self._trusts_plans = reader, shared, trusts_plans
+        self._own: dict[Hashable, Completion] = {}
+        self.steps = 0
+
+    def complete(self, place: Place) -> Completion | None:
+        """Return a completion, or None if the plans lead to a dead end."""
+        reader, engine = self._reader, self._reader.states.engine
+        path: list[tuple[Place | None, int, int]] = []  # each symbol, with any place and need before it
+        first_need = None
+        while (completion := self._known(place).get(place[:2])) is None:
+            need = engine.need(place.handle) if self._trusts_plans and reader.is_settled(place) else NEVER
+            first_need = need if first_need is None and need < NEVER else first_need
+            # Two tokens on, the automaton's plan has been cut where the best spelling of it is.
+            if reader.is_complete(place) or (first_need is not None and need <= first_need - 2):
+                completion = Completion(0 if reader.is_complete(place) else need)
+                break
+            symbols, start = reader.plan(place), place
+            if symbols is None or (after := reader.follow(place, symbols)) is None:
+                return None
+            path += [(start, symbols[0], need), *[(None, symbol, NEVER) for symbol in symbols[1:]]]
+            self.steps += len(symbols) * any(memory is not None for memory in place.memories)
+            place = after
+        for before, symbol, need in reversed(path):
+            completion = self._prefixed(symbol, completion)
+            if need < completion.need:
+                completion = Completion(need, symbol, completion.rest)
+            if before is not None:
+                self._known(before)[before[:2]] = completion
+        return completion
+
+    def _known(self, place: Place) -> dict[Hashable, Completion]:
+        is_shared = not self._trusts_plans and all(memory is None for memory in place.memories)
+        return self._shared if is_shared else self._own
+
+    def _prefixed(self, symbol: int, rest: Completion) -> Completion:
+        if symbol == BREAK:
+            return rest._replace(symbol=symbol, rest=rest)
+        if symbol >= BYTES:
+            return Completion(min(rest.need + 1, NEVER), symbol, rest, symbol - BYTES, rest)
+        tokens, best = self._reader.states.tokens, Completion(NEVER, symbol, rest)
+        node, after = tokens.children(TRIE_ROOT).get(symbol), rest
+        while node is not None:
+            if after.need + 1 <= best.need and (ending := tokens.at(node)):
+                best = Completion(after.need + 1, symbol, rest, ending[0], after)
+            if after.rest is None:
+                break
+            node, after = tokens.children(node).get(after.symbol), after.rest
+        return best

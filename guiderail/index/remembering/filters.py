@@ -1,0 +1,203 @@
+"""All of an index's filters on one engine, as a cursor uses them.
+
+A cursor takes a token only if its mask has it, so the two cannot disagree. Each mask has a limit on its
+steps. If that is reached, which takes a contrived text, the mask is cut down to one sure way on.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from guiderail.automata.names import Distinct, Layout
+from guiderail.index.engine import Engine
+from guiderail.index.kernels.tables import NONE, Words
+from guiderail.index.remembering.budget import Budget, Ending
+from guiderail.index.remembering.completions import Completer, Completion
+from guiderail.index.remembering.distinct import DistinctEntries
+from guiderail.index.remembering.filter import Filter, History, Place, Screening
+from guiderail.index.remembering.indentation import Indentation
+from guiderail.index.remembering.json_text import QUOTE
+from guiderail.index.remembering.quotes import Quotes
+from guiderail.index.remembering.reader import OutOfSteps, Reader
+from guiderail.index.remembering.source import Source
+from guiderail.index.remembering.states import States
+from guiderail.index.remembering.tokens import as_ids
+from guiderail.index.search import NEVER
+
+# A reader's step takes as long as a kernel takes to visit some hundreds of positions. These turn
+# `max_step_work` into the steps for one mask, and into those for one whole completion.
+_MASK_SHARE, _COMPLETION_SHARE = 1500, 100
+_FEWEST_STEPS = 1000
+_MOST_SCREENINGS, _MOST_COMPLETIONS = 128, 50_000  # that are kept
+
+
+class Remembered(NamedTuple):
+    """What a cursor keeps beside its state: each filter's memory, and a completion that fits its budget."""
+
+    memories: tuple[Any, ...]
+    ending: Ending | None = None
+
+
+class Verdict(NamedTuple):
+    """A cursor's mask, whether the budget took anything from it, and the endings after some of its tokens."""
+
+    words: Words
+    is_narrowed: bool = False
+    completions: dict[int, Completion] | None = None
+
+
+class Filters:
+    """Thread-safe: at worst, two threads work out the same thing.
+
+    Attributes:
+        start: What a cursor remembers before any text. It is None whenever there is nothing to remember.
+        is_quiet: Whether a cursor with nothing to remember has the shared mask as it is.
+        trusts_plans: Whether the automaton's plan from the start is a real way to finish.
+    """
+
+    def __init__(self, engine: Engine, source: Source | None, stretch: float | None) -> None:
+        """With no source, a quote is any string. For `stretch`, see `obligations`."""
+        self.engine, self.states, self._stretch = engine, States(engine), stretch
+        kinds = {type(name) for name in self.states.names.values()}
+        self._has_layout = Layout in kinds
+        self._filters: list[Filter[Any]] = [Indentation(self.states, 0)] if self._has_layout else []
+        self.quotes = None if source is None else Quotes(self.states, len(self._filters), source)
+        self._filters += [self.quotes] if self.quotes else []
+        self._filters += [DistinctEntries(self.states, len(self._filters))] if Distinct in kinds else []
+        self._resting = (None,) * len(self._filters)
+        self.start = self._remembered(tuple([each.start for each in self._filters]), None)
+        self.is_quiet = all(each.is_quiet for each in self._filters)
+        self.trusts_plans = stretch is None and not self._has_layout
+        self._is_doubtful = source is not None and source.is_doubtful
+        self._shares_screenings = not any(each.reads_history for each in self._filters)
+        self._screenings: dict[int, Screening] = {}  # of states with nothing to remember
+        self._completions: dict[Hashable, Completion] = {}
+
+    def place(self, handle: int, remembered: Remembered | None, history: History) -> Place:
+        return Place(handle, self._resting if remembered is None else remembered.memories, history)
+
+    def first_place(self, handle: int) -> Place:
+        return self.place(handle, self.start, partial(iter, b""))
+
+    def reader(self, share: int = _MASK_SHARE) -> Reader:
+        return Reader(
+            self.states, self._filters, max(self.engine.limits.max_step_work // share, _FEWEST_STEPS)
+        )
+
+    def complete(self, place: Place) -> Completion | None:
+        """Return a real way to finish from a place, to the very end; or None if none is found."""
+        try:
+            return Completer(self.reader(_COMPLETION_SHARE), self._completions, trusts_plans=False).complete(
+                place
+            )
+        except OutOfSteps:
+            raise self.engine.limits.exceeded("max_step_work", "the search for a way to finish") from None
+
+    def verdict(self, place: Place, remaining: int | None, ending: Ending | None) -> Verdict:
+        """Return the mask at a place. `ending` is the completion for which the last token was allowed."""
+        try:
+            verdict = self._verdict(place, remaining)
+        except OutOfSteps:
+            ends = as_ids(self.engine.eos_ids if self.reader().is_complete(place) else ())
+            verdict = Verdict(self.states.tokens.mask_of(ends), remaining is not None)
+        if ending is not None and ending.tokens and verdict.is_narrowed and ending.need <= (remaining or 0):
+            return self._with(verdict, ending.tokens[0])
+        if remaining == 0 or verdict.words.any() or (completion := self.complete(place)) is None:
+            return verdict
+        if completion.token is None or completion.after_token is None:
+            return verdict
+        return self._with(verdict, completion.token)._replace(
+            completions={completion.token: completion.after_token}
+        )
+
+    def after(
+        self, place: Place, token_id: int, verdict: Verdict | None, ending: Ending | None
+    ) -> tuple[int, Remembered | None]:
+        """Return the state after a token, or NONE, and what is then remembered."""
+        if (after := self.reader().read(place, token_id)) is None:
+            return NONE, None
+        following = (
+            Ending(ending.tokens[1:], ending.need - 1) if ending and token_id in ending.tokens[:1] else None
+        )
+        found = verdict.completions.get(token_id) if verdict and verdict.completions else None
+        if found is not None and (following is None or found.need < following.need):
+            following = Ending(tuple(found.tokens()), found.need)
+        return after.handle, self._remembered(after.memories, following)
+
+    def refusal(self, place: Place, token_id: int) -> str | None:
+        """Return why a filter refuses a token, or None if it is the automaton that does."""
+        text, steps = self.states.tokens.text_of(token_id), self.reader().steps
+        is_read = self.states.follow(place.handle, text) != NONE
+        if not (is_read or (self._has_layout and text[:1].isspace())):
+            return None
+        for count, each in enumerate(self._filters, 1):
+            partly = Reader(self.states, self._filters[:count], steps)
+            if (after := partly.follow(place, text)) is None or partly.detour(after) is None:
+                return each.refusal
+        return None
+
+    def pieces(self, token_ids: Sequence[int]) -> list[str]:
+        """Return the quotes in an output, in order."""
+        assert self.quotes is not None
+        pieces, slot = [], self.quotes.slot
+        place: Place | None = self.first_place(self.engine.start)
+        for token_id in token_ids:
+            reader, text, inside = self.reader(), self.states.tokens.text_of(token_id), place
+            for byte in text[: text.rfind(QUOTE) + 1]:
+                if inside and byte == QUOTE and (piece := inside.memories[slot]) and not piece.escape:
+                    pieces.append(self.quotes.source.piece(piece.low, piece.depth))
+                inside = inside and reader.step(inside, byte)
+            place = place and reader.read(place, token_id)
+        return pieces
+
+    def _remembered(self, memories: tuple[Any, ...], ending: Ending | None) -> Remembered | None:
+        return None if ending is None and memories == self._resting else Remembered(memories, ending)
+
+    def _with(self, verdict: Verdict, token_id: int) -> Verdict:
+        screening = Screening(verdict.words.copy())
+        screening.allow(as_ids([token_id]))
+        return verdict._replace(words=screening.words)
+
+    def _verdict(self, place: Place, remaining: int | None) -> Verdict:
+        reader, parts = self.reader(), [(place.handle, None)]
+        if (memory := place.memories[0] if place.memories else None) is not None:
+            parts = self._filters[0].mask_parts(place.handle, memory)
+
+        def within(remaining: int | None) -> Words:
+            words = self.states.mask(place.handle, remaining)
+            for handle, decided in parts[1:]:
+                words |= self.states.mask(handle, remaining) & decided
+            return words
+
+        screening = self._screened(reader, place, within)
+        if remaining is None and not self._is_doubtful:
+            return Verdict(screening.words)
+        if len(self._completions) > _MOST_COMPLETIONS:
+            self._completions.clear()
+        completer = Completer(
+            self.reader(_COMPLETION_SHARE), self._completions, trusts_plans=self.trusts_plans
+        )
+        is_doubtful = self._is_doubtful or self.engine.is_doubtful
+        tokens = NEVER if remaining is None else min(remaining, NEVER)
+        budget = Budget(reader, completer, place, screening, tokens, self._stretch, is_doubtful)
+        if budget.is_ample(max(self.engine.horizon(handle) for handle, _ in parts)):
+            return Verdict(screening.words)
+        budget.narrow(within, self.quotes)
+        return Verdict(budget.words, not np.array_equal(budget.words, screening.words), budget.completions)
+
+    def _screened(self, reader: Reader, place: Place, within: Callable[[int | None], Words]) -> Screening:
+        is_shared = self._shares_screenings and place.memories == self._resting
+        if is_shared and (screening := self._screenings.get(place.handle)) is not None:
+            return screening
+        screening = Screening(within(None))
+        for each in self._filters:
+            each.screen(reader, place, screening)
+        if is_shared:
+            if len(self._screenings) >= _MOST_SCREENINGS:
+                self._screenings.clear()
+            self._screenings[place.handle] = screening
+        return screening

@@ -1,0 +1,271 @@
+"""The filter for Lark's _INDENT and _DEDENT, which it reads as Lark's `Indenter` does.
+
+In the automaton, the end of the newline terminal and each of the two is a marked BREAK, which no text reads.
+The memory is the columns of the open blocks, and the column that the last line has reached. At a line's first
+character, the filter takes the automaton past the BREAKs that this column calls for. Brackets need nothing
+here, as the grammar's front end has made a newline inside them plain ignored text.
+
+So at the start of a line, a token's blanks decide which state reads the rest of it. The mask is put together
+from the shared masks of those states, one for each run of blanks that tokens start with.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from guiderail.automata.names import Layout
+from guiderail.automata.opcodes import BREAK
+from guiderail.index.kernels.tables import DEAD, NONE, Words
+from guiderail.index.remembering.filter import Filter, History, Place, Screening, Symbols
+from guiderail.index.remembering.reader import Reader
+from guiderail.index.remembering.states import States
+from guiderail.index.remembering.tokens import NO_IDS, TRIE_ROOT, TokenIds, Tokens, as_ids
+
+_NEWLINE = ord("\n")
+_WIDTHS = {ord(" "): 1, ord("\t"): 8}  # as in Lark's `PythonIndenter`
+_BLANKS = bytes(_WIDTHS)
+_WIDEST_BLANKS = 32  # columns that a budget expects one token to add before a line's first character
+
+
+class Lines(NamedTuple):
+    """`column` is None unless the text ends with a newline and blanks."""
+
+    blocks: tuple[int, ...] = (0,)
+    column: int | None = None
+
+
+class _Line(NamedTuple):
+    """A line's blocks, and the state that reads its first character: with and without what may be ignored."""
+
+    blocks: tuple[int, ...]
+    handle: int
+    bare: int
+
+
+class Indentation(Filter[Lines]):
+    start = Lines()
+    refusal = "the line's indentation would then fit no block"
+
+    def __init__(self, states: States, slot: int) -> None:
+        super().__init__(states, slot)
+        self._marks = {position: name for position, name in states.names.items() if isinstance(name, Layout)}
+        newlines = [name for name in self._marks.values() if name.kind == "newline"]
+        self._blank = min(name.blank for name in newlines or [Layout("newline")]).encode()
+        self._takes_blank_lines = all(name.takes_blank_lines for name in newlines)
+        tokens = states.tokens
+        self._longest_run = next(
+            count for count in range(1, 999) if self._blank * (count + 1) not in tokens.trie.ids
+        )
+        self._into_a_line = tokens.matching(
+            b"\n", rb"\n[ \t]*[^ \t\r\n]" if self._takes_blank_lines else rb"\n."
+        )
+        self._indenting = tokens.matching(b"\n", rb"\n[ \t]*\Z")
+        has_json = len(self._marks) < len(states.names)
+        self._json = np.concatenate(
+            [NO_IDS, *[tokens.matching(bytes((sign,))) for sign in b'"[{:' * has_json]]
+        )
+
+    def read(self, memory: Lines | None, handle: int, byte: int, history: History) -> tuple[Lines, int]:
+        blocks, column = memory = memory or Lines()
+        if self._is_at_line_start(handle, memory) and (
+            byte == NONE or self.states.step(handle, byte) == NONE
+        ):
+            line = None if byte in _WIDTHS else self._line(handle, blocks, column or 0)
+            if line is None:
+                return memory, NONE
+            blocks, handle = line.blocks, line.handle
+        if byte == _NEWLINE:
+            return Lines(blocks, 0), handle
+        return Lines(
+            blocks, column + _WIDTHS[byte] if column is not None and byte in _WIDTHS else None
+        ), handle
+
+    def at_end(self, handle: int, memory: Lines) -> int:
+        blocks = memory.blocks
+        if self._is_at_line_start(handle, memory):
+            blocks, handle = self._indented(handle, blocks, memory.column or 0)
+        for _ in blocks[1:]:
+            handle = self._past(handle, "dedent")
+        return handle
+
+    def mask_parts(self, handle: int, memory: Lines) -> list[tuple[int, Words | None]]:
+        parts: list[tuple[int, Words | None]] = [(handle, None)]
+        if self._is_at_line_start(handle, memory):
+            for blanks in _by_blanks(self.states.tokens):
+                after, column = self.states.follow(handle, blanks), sum(map(_WIDTHS.__getitem__, blanks))
+                line = (
+                    None if after == NONE else self._line(after, memory.blocks, (memory.column or 0) + column)
+                )
+                if line is not None:
+                    parts.append(
+                        (line.handle, _starting_a_line(self.states.tokens, blanks, self._taken(after)))
+                    )
+        return parts
+
+    def screen(self, reader: Reader, place: Place, screening: Screening) -> None:
+        lines, ends = place.memories[self.slot], as_ids(self.states.engine.eos_ids)
+        judged, indenting = [self._into_a_line], [self._indenting]
+        if self._is_at_line_start(place.handle, lines):
+            blank = _blank_tokens(self.states.tokens)
+            judged += [
+                screening.among(self._json),
+                NO_IDS if self._takes_blank_lines else screening.among(blank),
+            ]
+            indenting.append(blank)
+        reader.judge(place, np.concatenate(judged), screening)
+        # After blanks that fit no block, it takes a new line to go on.
+        screening.doubt(np.concatenate(indenting), 1 + self._tokens_to(lines.blocks[-1] + 1), singly=True)
+        if reader.is_complete(place):
+            screening.allow(ends)
+        elif not any(self.states.is_named(place.handle, each) for each in ends.tolist()):
+            screening.refuse(ends)
+
+    def plan(self, reader: Reader, place: Place, memory: Lines) -> Symbols | None:
+        states, handle = self.states, place.handle
+        if self._is_at_line_start(handle, memory):
+            return self._cheapest_line(handle, memory)
+        if states.plan(handle) != BREAK or not self._kinds(handle):
+            return ()
+        if states.step(handle, _NEWLINE) != NONE:  # the automaton would skip an optional newline
+            return (_NEWLINE,)
+        return None if (bare := self._keeping(handle, "")) == NONE else (states.plan(bare),)
+
+    def detour(self, reader: Reader, place: Place, memory: Lines) -> int | None:
+        is_stuck = (
+            self._is_at_line_start(place.handle, memory) and self._cheapest_line(place.handle, memory) is None
+        )
+        return None if is_stuck and not reader.is_complete(place) else 0
+
+    def allowance(self, memory: Lines, tokens: int) -> int:
+        """Each token of the automaton's plan but the last may end a line, and open a block."""
+        column = (
+            memory.blocks[-1]
+            if memory.column is None
+            else max(memory.blocks[-1], memory.column + _WIDEST_BLANKS)
+        )
+
+        def real(planned: int) -> int:
+            return planned + (planned - 1) * (1 + self._tokens_to(column + planned))
+
+        return min(
+            tokens, bisect_left(range(1, tokens + 1), True, key=lambda planned: real(planned) > tokens)
+        )
+
+    def _tokens_to(self, column: int) -> int:
+        return -(-column // self._longest_run)
+
+    def _cheapest_line(self, handle: int, memory: Lines) -> Symbols | None:
+        """Return the blanks and the first symbol of the line after which it is cheapest to finish."""
+        states, blocks, column, options = self.states, memory.blocks, memory.column or 0, []
+        width = _WIDTHS[self._blank[0]]
+        for target in (*blocks, max(column, blocks[-1] + width)):
+            is_ahead = target >= column and (target - column) % width == 0
+            blanks = (
+                self._blank * ((target - column) // width)
+                if is_ahead
+                else b"\n" + self._blank * (target // width)
+            )
+            if (after := states.follow(handle, blanks)) == NONE:
+                continue
+            ended = self.at_end(after, Lines(blocks, target))
+            if blanks and ended != NONE and states.engine.accepts(ended):
+                options.append((0, len(blanks), tuple(blanks)))
+            elif (line := self._line(after, blocks, target)) is not None:
+                first = states.plan(line.bare)
+                if first != NONE and first not in self._taken(after):
+                    options.append((states.cost(line.bare), len(blanks), (*blanks, first)))
+        return min(options)[2] if options else None
+
+    def _is_at_line_start(self, handle: int, memory: Lines) -> bool:
+        return memory.column is not None and "newline" in self._kinds(handle)
+
+    def _indented(self, handle: int, blocks: tuple[int, ...], column: int) -> tuple[tuple[int, ...], int]:
+        """Return the blocks and the state after a newline that ends at a column. The state may be NONE."""
+        handle = self._past(handle, "newline")
+        if column > blocks[-1]:
+            return (*blocks, column), self._past(handle, "indent")
+        while column < blocks[-1]:
+            blocks, handle = blocks[:-1], self._past(handle, "dedent")
+        return blocks, handle if column == blocks[-1] else NONE
+
+    def _line(self, handle: int, blocks: tuple[int, ...], column: int) -> _Line | None:
+        """Return the line that starts at a column, or None if the grammar has none there."""
+        blocks, handle = self._indented(handle, blocks, column)
+        if handle == NONE or (bare := self._keeping(handle, "")) == NONE:
+            return None
+        return _Line(blocks, self.states.step(self._keeping(handle, "text"), BREAK), bare)
+
+    def _taken(self, handle: int) -> frozenset[int]:
+        """Return the bytes with which the newline terminal goes on, such as a comment's first."""
+        costs = self.states.byte_costs
+        return self.states.recall(
+            ("taken", handle), lambda: frozenset(np.flatnonzero(costs(handle) < DEAD).tolist())
+        )
+
+    def _kinds(self, handle: int) -> frozenset[str]:
+        """Return the kinds of the marked BREAKs at which a state waits."""
+
+        def find() -> frozenset[str]:
+            names = (self._marks.get(position) for _, position, _, _ in self.states.items(handle))
+            return frozenset(name.kind for name in names if name)
+
+        return self.states.recall(("kinds", handle), find)
+
+    def _keeping(self, handle: int, kind: str) -> int:
+        """Return the state less its marked BREAKs, but for those of one kind."""
+
+        def find() -> int:
+            items = self.states.items(handle)
+            return self.states.state_of([item for item in items if self._kind_at(item[1]) in (kind, None)])
+
+        return self.states.recall(("keeping", handle, kind), find)
+
+    def _past(self, handle: int, kind: str) -> int:
+        """Return the state after a marked BREAK of one kind, or NONE."""
+
+        def find() -> int:
+            waiting = self.states.state_of(
+                [item for item in self.states.items(handle) if self._kind_at(item[1]) == kind]
+            )
+            return NONE if waiting == NONE else self.states.step(waiting, BREAK)
+
+        return NONE if handle == NONE else self.states.recall(("past", handle, kind), find)
+
+    def _kind_at(self, position: int) -> str | None:
+        return self._marks[position].kind if position in self._marks else None
+
+
+@lru_cache(maxsize=8)
+def _by_blanks(tokens: Tokens) -> list[bytes]:
+    """Return each run of blanks that some token starts with, and follows with something else."""
+    runs, found = [(b"", TRIE_ROOT)], []
+    for blanks, node in runs:
+        children = tokens.children(node)
+        runs += [(blanks + bytes((byte,)), children[byte]) for byte in _BLANKS if byte in children]
+        found += [blanks] * (not blanks or not children.keys() <= {*_BLANKS, *b"\r\n"})
+    return found
+
+
+@lru_cache(maxsize=8)
+def _blank_tokens(tokens: Tokens) -> TokenIds:
+    """Return the tokens that are blanks alone, or blanks and then the start of a newline."""
+    pattern = rb"\A[ \t]+(\Z|[\r\n])"
+    return np.union1d(tokens.matching(b" ", pattern), tokens.matching(b"\t", pattern))
+
+
+@lru_cache(maxsize=256)
+def _starting_a_line(tokens: Tokens, blanks: bytes, taken: frozenset[int]) -> Words:
+    """Return the tokens that are these blanks and then a line's first character, which is not `taken`.
+
+    With no blanks, those that are not text start a line too.
+    """
+    children = tokens.children(tokens.node_of(blanks))
+    found = [
+        tokens.below(child) for byte, child in children.items() if byte not in taken and byte not in _BLANKS
+    ]
+    controls = as_ids(() if blanks else tokens.vocabulary.controls)
+    return tokens.mask_of(np.concatenate([controls, *found]))

@@ -1,0 +1,228 @@
+"""Follows a JSON text inside the containers whose *entries* must differ: items, or an object's keys.
+
+The automaton has checked the syntax, so this only finds where strings, numbers and entries end. As an entry
+is written, it is followed down the trie of the container's earlier entries. An entry that is still in the
+trie when it ends is a repeat.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Hashable
+from functools import lru_cache
+from math import log10
+from typing import NamedTuple
+
+from guiderail.index.remembering.rivals import FLOAT_DIGITS, Rivals, spelled, with_value
+
+QUOTE, BACKSLASH, COMMA, COLON = b'"\\,:'
+WHITESPACE = b" \t\r\n"
+DIGITS = b"0123456789"
+_NUMBER_STARTS, _NUMBER_PARTS = b"-" + DIGITS, b"-+.eE" + DIGITS
+_WHOLE_ESCAPE = re.compile(rb"\\[^u]|\\u(?:d[89ab].{8}|(?!d[89ab]).{4})", re.DOTALL | re.IGNORECASE)
+_FIRST_ASTRAL = 0x10000
+
+
+class Container(NamedTuple):
+    """An open array or object.
+
+    Attributes:
+        depth: That of its entries, among all the brackets that are open.
+        earlier: Its finished entries.
+        rivals: Those of them that the entry under way may yet equal.
+        entry: The text of that entry, or None within a member's value.
+    """
+
+    is_array: bool
+    depth: int
+    earlier: Rivals | None = None
+    rivals: Rivals | None = None
+    entry: bytes | None = b""
+
+
+class JsonText(NamedTuple):
+    """`pending` is the escape or the number that is being written. The outermost container is first."""
+
+    containers: tuple[Container, ...] = ()
+    depth: int = 0
+    is_in_string: bool = False
+    pending: bytes = b""
+
+    @property
+    def may_repeat(self) -> bool:
+        return any(each.rivals for each in self.containers)
+
+    def after(self, byte: int) -> tuple[JsonText, bool]:
+        """Return the text after a byte, and whether that ends an entry which is a repeat."""
+        containers, depth, is_in_string, pending = self
+        written = bytes((byte,))
+        if is_in_string and (pending or byte == BACKSLASH):
+            pending += written
+            if character := _unescaped(pending):
+                return JsonText(_past(containers, character), depth, True), False
+            return JsonText(_within_escape(containers, pending), depth, True, pending), False
+        if is_in_string:
+            return JsonText(_past(containers, written), depth, byte != QUOTE), False
+        if byte in (_NUMBER_PARTS if pending else _NUMBER_STARTS):
+            return JsonText(_within_number(containers, pending, byte), depth, False, pending + written), False
+        if pending:
+            containers = _past_number(containers, pending)
+        if byte in WHITESPACE:
+            return JsonText(containers, depth), False
+        if not containers or containers[-1].depth != depth or byte not in b",:]}":
+            depth += (byte in b"[{") - (byte in b"]}")
+            return JsonText(_past(containers, written), depth, byte == QUOTE), False
+        outer, (is_array, _, earlier, rivals, entry) = _past(containers[:-1], written), containers[-1]
+        if byte in b"]}":
+            return JsonText(outer, depth - 1), rivals is not None
+        earlier = with_value(earlier, entry) if entry else earlier
+        inner = Container(is_array, depth, earlier, *((earlier, b"") if byte == COMMA else (None, None)))
+        return JsonText((*outer, inner), depth), rivals is not None
+
+    def has_left_doubt(self, before: JsonText) -> bool:
+        """Whether the last byte settled that the entries under way in `before` are no repeats, or ended one."""
+        for was, now in zip(before.containers, self.containers, strict=False):
+            if was.rivals is not None and now.earlier is not was.earlier:
+                return True
+            if now.rivals is not None:
+                return False
+        return True
+
+    def followers(self) -> set[int] | None:
+        """Return the bytes after which an entry may still be a repeat, or None if that could be any."""
+        if self.is_in_string and self.pending:
+            return None
+        found = {BACKSLASH} if self.is_in_string else {*WHITESPACE, *b"-+.eE0,:]}"}
+        if self.pending and not self._is_in_digits:
+            found.update(DIGITS)
+        for each in self.containers:
+            found.update([edge for edge in each.rivals.children if type(edge) is int] if each.rivals else ())
+        return found
+
+    def findings(self, byte: int) -> tuple[dict[Hashable, object], Hashable]:
+        """Return where to keep what a search finds after a byte, and a key for what else that depends on.
+
+        Only a byte that is an edge of the trie has such a place, in the node that it leads to.
+        """
+        if self.is_in_string:
+            is_edge = not self.pending and byte != BACKSLASH
+        else:
+            is_edge = self._is_in_digits if byte in DIGITS else not self.pending and byte in b'"[{'
+        nodes = [each.rivals.children.get(byte) for each in self.containers if is_edge and each.rivals]
+        holder = next(filter(None, nodes), None)
+        return (
+            ({}, None)
+            if holder is None
+            else (holder.found, (self.pending, *[n is holder or n for n in nodes]))
+        )
+
+    @property
+    def is_in_exponent(self) -> bool:
+        return not self.is_in_string and b"e" in self.pending.lower()
+
+    @property
+    def _is_in_digits(self) -> bool:
+        return not self.is_in_exponent and len(significant_digits(self.pending)) < FLOAT_DIGITS
+
+
+def significant_digits(number: bytes) -> bytes:
+    return number.lower().partition(b"e")[0].translate(None, b"-.").lstrip(b"0")
+
+
+def character_ranges(escape: bytes) -> list[tuple[int, int]]:
+    """Return the ranges of code points whose `\\uXXXX` spelling starts with these bytes."""
+
+    def bounds(digits: bytes) -> tuple[int, int]:
+        return int(digits.ljust(4, b"0"), 16), int(digits.ljust(4, b"f"), 16)
+
+    try:
+        (first, last), (first_low, last_low) = bounds(escape[2:6]), bounds(escape[8:12])
+    except ValueError:
+        return []
+    ranges = [(first, min(last, 0xD7FF)), (max(first, 0xE000), last)]
+    if first <= 0xDBFF and last >= 0xD800:
+        pairs = (max(first, 0xD800), max(first_low, 0xDC00)), (min(last, 0xDBFF), min(last_low, 0xDFFF))
+        low, high = (_FIRST_ASTRAL + (lead - 0xD800 << 10) + trail - 0xDC00 for lead, trail in pairs)
+        ranges.append((low, high))
+    return [(low, high) for low, high in ranges if low <= high and b"\\u".startswith(escape[:2])]
+
+
+@lru_cache(maxsize=4096)
+def _unescaped(escape: bytes) -> bytes:
+    """Return an escape's character as it is on a path, or nothing if the escape is not yet whole."""
+    if not _WHOLE_ESCAPE.fullmatch(escape):
+        return b""
+    try:
+        return spelled(json.loads(b'"%b"' % escape))
+    except ValueError:  # prose that began like JSON
+        return escape
+
+
+def _past(containers: tuple[Container, ...], written: bytes) -> tuple[Container, ...]:
+    moved = []
+    for each in containers:
+        is_array, depth, earlier, rivals, entry = each
+        for byte in written:
+            rivals = rivals and rivals.children.get(byte)
+        moved.append(each if entry is None else Container(is_array, depth, earlier, rivals, entry + written))
+    return tuple(moved)
+
+
+def _within_escape(containers: tuple[Container, ...], escape: bytes) -> tuple[Container, ...]:
+    def may_match(rivals: Rivals) -> bool:
+        return len(escape) <= 2 or any(
+            (first <= BACKSLASH and BACKSLASH in rivals.children)
+            or rivals.has_path_between(chr(first).encode(), chr(last).encode())
+            for first, last in character_ranges(escape)
+        )
+
+    return tuple(
+        [
+            each._replace(rivals=None) if each.rivals and not may_match(each.rivals) else each
+            for each in containers
+        ]
+    )
+
+
+def _within_number(containers: tuple[Container, ...], before: bytes, byte: int) -> tuple[Container, ...]:
+    number = before + bytes((byte,))
+    mantissa, has_exponent, exponent = number.lower().partition(b"e")
+    is_edge = not has_exponent and byte in DIGITS and 0 < len(significant_digits(number)) <= FLOAT_DIGITS
+    moved = []
+    for each in containers:
+        is_array, depth, earlier, rivals, entry = each
+        if rivals and is_edge:
+            rivals = rivals.children.get(byte)
+        elif rivals and has_exponent and not _may_reach(rivals, mantissa, exponent):
+            rivals = None
+        moved.append(
+            each if entry is None else Container(is_array, depth, earlier, rivals, entry + number[-1:])
+        )
+    return tuple(moved)
+
+
+def _may_reach(rivals: Rivals, mantissa: bytes, exponent: bytes) -> bool:
+    """Whether an exponent that starts so could give a mantissa the value of one of its rivals."""
+    values, scale = [edge[0] for edge in rivals.children if isinstance(edge, tuple)], _value_of(mantissa)
+    if not scale:
+        return 0 in values
+    needed = (round(log10(abs(value)) - log10(abs(scale))) for value in values if value)
+    return any(str(abs(each)).lstrip("0").encode().startswith(exponent.lstrip(b"+-0")) for each in needed)
+
+
+def _past_number(containers: tuple[Container, ...], number: bytes) -> tuple[Container, ...]:
+    if not any(each.rivals for each in containers):
+        return containers
+    edge = (_value_of(number),)
+    return tuple(
+        [each._replace(rivals=each.rivals.children.get(edge)) if each.rivals else each for each in containers]
+    )
+
+
+def _value_of(number: bytes) -> float:
+    try:
+        value: float = json.loads(number)
+    except ValueError:  # prose that began like JSON
+        return 0
+    return value

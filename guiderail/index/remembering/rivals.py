@@ -1,0 +1,151 @@
+"""The earlier values that the JSON value being written may yet equal, as an immutable trie.
+
+A value's path is its text with no whitespace, and with strings as `json.dumps` writes them. An object has a
+path for each order of its members, so the trie is made lazily, only where the text goes. A number's path is
+its significant digits, and then one edge for its value.
+
+Adding a value makes new nodes along its own path and shares all the others. What a search finds out about
+a node is kept in that node, so each item of an array costs the same, however many came before it.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Hashable, Iterator
+from decimal import Decimal
+from typing import Any, NamedTuple, TypeAlias
+
+# A float holds this many digits faithfully. Two numbers that agree this far may be read as the same one.
+FLOAT_DIGITS = 15
+
+Edge: TypeAlias = int | tuple[float]  # a byte, or the end of a number that has this value
+# What is left of one value: its next part, and the rest. A part is some bytes, a value or one of the below.
+Rest: TypeAlias = "tuple[Any, Rest] | None"
+
+
+class _Members(NamedTuple):
+    """An object's members that are still to come, in any order."""
+
+    members: dict[str, Any]
+
+
+class _Digits(NamedTuple):
+    """The significant digits of a number that are still to come. The last `optional` may be left out."""
+
+    digits: bytes
+    optional: int
+    value: float
+
+
+class Rivals:
+    """A node of the trie. It holds all that `older` does, and the rest of one more value.
+
+    Attributes:
+        found: What searches have found out about the texts that pass through it.
+    """
+
+    __slots__ = ("_children", "_older", "_rest", "count", "found")
+
+    def __init__(self, older: Rivals | None, rest: Rest) -> None:
+        self._older, self._rest = older, rest
+        self._children: dict[Edge, Rivals] | None = None
+        self.count: int = 1 + (older.count if older else 0)
+        self.found: dict[Hashable, Any] = {}
+
+    @property
+    def children(self) -> dict[Edge, Rivals]:
+        if self._children is None:
+            rests, node = [], self
+            while node._older is not None and node._older._children is None:
+                rests.append(node._rest)
+                node = node._older
+            children = dict(node._older.children) if node._older else {}
+            for rest in (node._rest, *reversed(rests)):
+                for edge, after in _edges(rest):
+                    children[edge] = Rivals(children.get(edge), after)
+            self._children = children
+        return self._children
+
+    def has_path_between(self, lowest: bytes, highest: bytes) -> bool:
+        """Whether a path starts with a text in this range, of which both ends are whole characters."""
+        for edge, child in self.children.items():
+            if isinstance(edge, int) and lowest[:1] <= bytes((edge,)) <= (highest[:1] or b"\xff"):
+                low, high = (bound[1:] * (bound[:1] == bytes((edge,))) for bound in (lowest, highest))
+                if not (low or high) or child.has_path_between(low, high):
+                    return True
+        return False
+
+    def __reduce__(self) -> tuple[object, ...]:
+        rests, node = [self._rest], self
+        while node._older is not None:  # as a list, since pickle would recurse along the chain
+            node = node._older
+            rests.append(node._rest)
+        return _rebuilt, (rests[::-1],)
+
+
+def _rebuilt(rests: list[Rest]) -> Rivals | None:
+    rivals = None
+    for rest in rests:
+        rivals = Rivals(rivals, rest)
+    return rivals
+
+
+def with_value(rivals: Rivals | None, text: bytes) -> Rivals:
+    """Return the trie with one more value, which is given as its text with no whitespace."""
+    try:
+        return Rivals(rivals, (text if text.startswith(b'"') else json.loads(text), None))
+    except (ValueError, RecursionError):  # prose that began like JSON, or a value too deep for any parser
+        return Rivals(rivals, (text or None, None))
+
+
+def spelled(text: str) -> bytes:
+    """Return a string's characters as they are on a path."""
+    return json.dumps(text, ensure_ascii=False)[1:-1].encode(errors="surrogatepass")
+
+
+def _edges(rest: Rest) -> Iterator[tuple[Edge, Rest]]:
+    if rest is None:
+        return
+    part, after = rest
+    if isinstance(part, bytes):
+        yield part[0], (part[1:], after) if len(part) > 1 else after
+    elif isinstance(part, _Members):
+        for key, value in part.members.items():
+            others = {name: each for name, each in part.members.items() if name != key}
+            following: Rest = (b",", (_Members(others), after)) if others else (b"}", after)
+            yield from _edges((b'"%b":' % spelled(key), (value, following)))
+    elif isinstance(part, _Digits):
+        if len(part.digits) <= part.optional:
+            yield (part.value,), after
+        if part.digits:
+            yield part.digits[0], (part._replace(digits=part.digits[1:]), after)
+    elif isinstance(part, dict):
+        yield from _edges((b"{", (_Members(part), after)) if part else (b"{}", after))
+    elif isinstance(part, list):
+        after = (b"]", after)
+        for index, item in enumerate(reversed(part)):
+            after = (item, (b",", after) if index else after)
+        yield ord("["), after
+    elif isinstance(part, str):
+        yield from _edges((b'"%b"' % spelled(part), after))
+    elif part is None or isinstance(part, bool):
+        yield from _edges((json.dumps(part).encode(), after))
+    else:
+        for digits in _paths_of(part):
+            yield from _edges((digits, after))
+
+
+def _paths_of(value: float) -> list[_Digits]:
+    """Return the digits with which a text of this value can start: 1.99999999999999999 is read as 2."""
+    if not value:
+        return [_Digits(b"", 0, 0)]
+    own = _significant(Decimal(repr(value)))
+    paths = {own.ljust(FLOAT_DIGITS, b"0")[:FLOAT_DIGITS]: max(FLOAT_DIGITS - len(own), 0)}
+    for factor in ("0.9999999999999998", "1.0000000000000002"):  # a little past where a float's rounding ends
+        neighbour = _significant(Decimal(repr(value)) * Decimal(factor))
+        paths.setdefault(neighbour.ljust(FLOAT_DIGITS, b"0")[:FLOAT_DIGITS], 0)
+    return [_Digits(digits, optional, value) for digits, optional in paths.items()]
+
+
+def _significant(number: Decimal) -> bytes:
+    return "".join(map(str, number.as_tuple().digits)).strip("0").encode()

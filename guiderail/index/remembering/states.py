@@ -1,0 +1,183 @@
+"""An engine's states as the filters need them: a byte at a time, with their marks, and with branches cut.
+
+Nothing here depends on a request, so all the cursors of an engine share what is found.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from functools import cached_property, wraps
+from typing import Any, NamedTuple, TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from guiderail.automata import opcodes as op
+from guiderail.index.engine import Engine
+from guiderail.index.kernels import entries, filter_entries
+from guiderail.index.kernels.filter_entries import ask
+from guiderail.index.kernels.tables import (
+    BYTES,
+    DEAD,
+    NONE,
+    OPERAND,
+    ROOT,
+    ROW_MASK,
+    STATE_TAG,
+    Words,
+)
+from guiderail.index.remembering.tokens import TokenIds, tokens_of
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+Answer = TypeVar("Answer")
+Item = tuple[int, int, int, int]  # tag, position, register and stack
+
+_MOST_KEPT = 50_000  # answers; then all are forgotten
+
+
+def kept(method: Method) -> Method:
+    """Keep what a method of `States` returns for its arguments, as `recall` does."""
+    name = method.__name__
+
+    @wraps(method)
+    def recall(self: States, *arguments: Hashable) -> Any:
+        return self.recall((name, *arguments), lambda: method(self, *arguments))
+
+    return cast(Method, recall)
+
+
+class Moves(NamedTuple):
+    """For each of some tokens: the state after it, that state's cost and shape, and its `marks_passed`."""
+
+    handles: NDArray[np.int64]
+    costs: NDArray[np.int64]
+    shapes: NDArray[np.int64]
+    marks: NDArray[np.int64]
+
+
+class States:
+    """Thread-safe. A *symbol* is a byte, or BYTES more than a token's id, or BREAK for a token's end."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine, self.answers = engine, engine.answers
+        self.tokens = tokens_of(engine.vocabulary)
+        self.names = engine.automaton.marks
+        self._rules = engine.table("places")["rule"]
+
+    def recall(self, key: Hashable, work_out: Callable[[], Answer]) -> Answer:
+        """Return an answer that depends on no request. It counts toward the engine's size, and goes with it."""
+        answer = self.answers.get(key, self)
+        if answer is self:
+            if len(self.answers) >= _MOST_KEPT:
+                self.answers.clear()
+            answer = self.answers[key] = work_out()
+        return cast(Answer, answer)
+
+    def step(self, handle: int, symbol: int) -> int:
+        """Return the state after a symbol, or NONE."""
+        after: int | None = self.answers.get((handle, symbol))
+        if after is None:
+            return self.recall(
+                (handle, symbol), lambda: self.engine.run(ask, handle, filter_entries.STEP, symbol)
+            )
+        return after
+
+    def follow(self, handle: int, text: bytes) -> int:
+        for byte in text:
+            handle = NONE if handle == NONE else self.step(handle, byte)
+        return handle
+
+    def plan(self, handle: int) -> int:
+        """Return the first symbol of the automaton's cheapest way to finish, or NONE."""
+        return self.engine.run(ask, handle, filter_entries.PLAN, 0)
+
+    def cost(self, handle: int) -> int:
+        """Return the length of that way in characters, each counted by the tokens that spell it alone."""
+        return self.engine.run(ask, handle, filter_entries.COST, 0)
+
+    def shape(self, handle: int) -> int:
+        """Return a number that is the same for states which differ only in their counts."""
+        return self.engine.run(ask, handle, filter_entries.SHAPE, 0)
+
+    def is_named(self, handle: int, token_id: int) -> bool:
+        return bool(self.engine.run(ask, handle, filter_entries.NAMES, token_id))
+
+    def byte_costs(self, handle: int) -> NDArray[np.int64]:
+        """Return the cost of the state after each byte, which is DEAD if there is none."""
+        with self.engine.lock:
+            self.engine.run(ask, handle, filter_entries.BYTE_COSTS, 0)
+            return self.engine.table("reached")[:BYTES].copy()
+
+    def moves(self, handle: int, token_ids: TokenIds) -> Moves:
+        fields = filter_entries.MOVE_FIELDS
+        with self.engine.lock:
+            self.engine.run(filter_entries.token_moves, handle, token_ids)
+            found = self.engine.table("reached")[: fields * len(token_ids)].copy()
+        return Moves(*found.reshape(-1, fields).T)
+
+    def mask(self, handle: int, remaining: int | None = None) -> Words:
+        words = np.empty(self.engine.words, np.int32)
+        self.engine.fill(handle, remaining, words)
+        return words
+
+    @kept
+    def marks(self, handle: int, byte: int) -> tuple[int, ...]:
+        """Return the positions of the marks at which the state reads a byte."""
+        with self.engine.lock:
+            count = self.engine.run(ask, handle, filter_entries.MARKS, byte)
+            return tuple(sorted(set(self.engine.table("trail")[:count].tolist())))
+
+    def rule_of(self, position: int) -> int:
+        return int(self._rules[position])
+
+    def items(self, handle: int) -> list[Item]:
+        """Return the items of a state or of a stack."""
+        with self.engine.lock:
+            row = self.engine.table("rows")[handle & ROW_MASK]
+            items = self.engine.table("items")[row["start"] : row["start"] + row["count"]]
+            return [item[1:] for item in items.tolist()]
+
+    def state_of(self, items: list[Item]) -> int:
+        return self.engine.run(entries.intern_items, np.array(items, np.int32).ravel()) if items else NONE
+
+    @kept
+    def without(self, handle: int, rules: frozenset[int], depth: int) -> int:
+        """Return the state less its branches that are in these rules, or NONE if it has no other.
+
+        With a `depth`, that includes the branches that such a rule waits for, up to so many calls away.
+        """
+        left = []
+        for tag, position, register, stack in self.items(handle):
+            is_dropped = self.rule_of(position) in rules
+            if depth and stack > ROOT and not is_dropped:
+                stack = self.without(stack, rules, depth - 1)
+                is_dropped = stack == NONE
+            left += [(tag, position, register, stack)] * (not is_dropped)
+        row = self.state_of(left)
+        return NONE if row == NONE else handle - (handle & ROW_MASK) + row
+
+    def alone(self, position: int) -> int:
+        """Return the state at a mark, in a text that ends where the mark's rule does. It may be NONE."""
+        if self.engine.table("places")["cost"][position] >= DEAD:
+            return NONE
+        rule = self.rule_of(position)
+        stack = self.state_of([(rule, self._last_position(0), 0, ROOT)]) if rule else ROOT
+        return self.state_of([(STATE_TAG, position, 0, stack)])
+
+    @kept
+    def string_rule(self, handle: int) -> int:
+        """Return the rule of the JSON string that the state is in, or NONE if it has any other branch."""
+        items, code = self.items(handle), self.engine.table("code")
+        places = {(self.rule_of(position), stack) for _, position, _, stack in items}
+        (rule, _), is_only = min(places), len(places) == 1
+        is_inside = is_only and all(position > rule + 1 for _, position, _, _ in items)
+        is_string = is_inside and code[rule + 1] == code[self._last_position(rule) - 1] == ord('"')
+        return rule if is_string else NONE
+
+    def _last_position(self, rule: int) -> int:
+        return int(self._returns[self._returns.searchsorted(rule)])
+
+    @cached_property
+    def _returns(self) -> NDArray[np.intp]:
+        is_instruction = self.engine.table("places")["region"] != OPERAND
+        return np.flatnonzero((self.engine.table("code") == op.RETURN) & is_instruction)

@@ -1,0 +1,99 @@
+"""A vocabulary's tokens, by their prefixes and by what they contain. It is all worked out on demand."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from functools import cache, lru_cache
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from guiderail.index.kernels.tables import Words
+from guiderail.index.mask import pack
+from guiderail.vocabulary.trie import NO_TOKEN, trie_of
+from guiderail.vocabulary.vocabulary import Vocabulary
+
+TokenIds: TypeAlias = NDArray[np.int32]
+
+TRIE_ROOT = 0
+
+
+def as_ids(token_ids: Iterable[int]) -> TokenIds:
+    return np.fromiter(token_ids, np.int32)
+
+
+NO_IDS = as_ids(())
+
+
+class Tokens:
+    """Thread-safe. A `node` is one of the vocabulary's trie."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.vocabulary, self.trie = vocabulary, trie_of(vocabulary)
+        self.texts = vocabulary.texts
+        self.children = cache(self._children)
+        self.at = cache(self._at)
+        self.below = cache(self._below)
+        self.matching = cache(self._matching)
+        self.holding = cache(self._holding)
+        self.is_blank_below = cache(self._is_blank_below)
+
+    def node_of(self, start: bytes) -> int:
+        """Return the node of a text that some token starts with."""
+        node = TRIE_ROOT
+        for byte in start:
+            node = self.children(node)[byte]
+        return node
+
+    def mask_of(self, token_ids: TokenIds) -> Words:
+        return pack(token_ids, len(self.texts))
+
+    def text_of(self, token_id: int) -> bytes:
+        return self.texts[token_id] or b""
+
+    def _children(self, node: int) -> dict[int, int]:
+        """Return a node's children by their bytes."""
+        nodes = self.trie.nodes
+        first, count = int(nodes["first"][node]), int(nodes["count"][node])
+        return dict(
+            zip(nodes["byte"][first : first + count].tolist(), range(first, first + count), strict=True)
+        )
+
+    def _at(self, node: int) -> tuple[int, ...]:
+        """Return the tokens that end at a node."""
+        found = [int(self.trie.nodes["token"][node])]
+        while found[-1] != NO_TOKEN:
+            found.append(int(self.trie.twins[found[-1]]))
+        return tuple(found[:-1])
+
+    def _below(self, node: int) -> TokenIds:
+        """Return the tokens that end at a node or below it."""
+        nodes, found, first, stop = self.trie.nodes, [], node, node + 1
+        while first < stop:  # each level of a subtree is one range of nodes
+            found.append(nodes["token"][first:stop])
+            first, stop = nodes["first"][first], nodes["first"][stop - 1] + nodes["count"][stop - 1]
+        token_ids = twins = np.concatenate(found)
+        while len(twins := self.trie.twins[twins[twins != NO_TOKEN]]):
+            token_ids = np.append(token_ids, twins)
+        return token_ids[token_ids != NO_TOKEN]
+
+    def _matching(self, byte: bytes, pattern: bytes = b"") -> TokenIds:
+        """Return the tokens that contain a byte, and in which a pattern is found."""
+        places = np.flatnonzero(self.trie.text == ord(byte))
+        holders = np.unique(self.trie.offsets.searchsorted(places, "right") - 1).tolist()
+        search = re.compile(pattern, re.DOTALL).search
+        return as_ids(each for each in holders if search(self.text_of(each)))
+
+    def _holding(self, signs: bytes) -> Words:
+        """Return a mask of the tokens that contain any of some bytes."""
+        return self.mask_of(np.concatenate([self.matching(bytes((sign,))) for sign in signs]))
+
+    def _is_blank_below(self, node: int) -> bool:
+        """Whether the tokens below a node add only whitespace to it."""
+        children = self.children(node).items()
+        return all(byte in b" \t\r\n" and self.is_blank_below(child) for byte, child in children)
+
+
+tokens_of = lru_cache(maxsize=8)(Tokens)
