@@ -18,6 +18,7 @@ from guiderail.index.engines import Engines
 from guiderail.index.kernels.ready import ready_kernels
 from guiderail.index.mask import Mask, MaskTable
 from guiderail.index.memory import Exhausted
+from guiderail.index.remembering.budget import Surplus
 from guiderail.index.remembering.filters import Filters
 from guiderail.index.remembering.obligations import check_obligations
 from guiderail.index.remembering.source import Source
@@ -48,7 +49,7 @@ class Index:
     _source: Source | None = None
     _whole: Index | None = None  # the index that this one's `quoting` was called on
     _filters: Filters | None = None
-    _stretch: float | None = None
+    _surplus: Surplus | None = None
 
     def __init__(
         self,
@@ -184,7 +185,7 @@ class Index:
         """Return the filters on one of its engines, or None if it has no marks."""
         filters = self._filters
         if filters is not None and filters.engine is not engine:
-            filters = self._filters = Filters(engine, self._source, self._stretch)
+            filters = self._filters = Filters(engine, self._source, self._surplus)
         return filters
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -194,10 +195,13 @@ class Index:
 
     def _check_obligations(self, refusal: str) -> None:
         """Cut out of the automaton the quotes and containers that can never be filled, and make the filters."""
+
+        def check(engine: Engine) -> tuple[Filters, tuple[list[int], Surplus | None]]:
+            filters = Filters(engine, self._source, None)
+            return filters, check_obligations(filters)
+
         while True:
-            dead, self._stretch = self.attempt(
-                lambda each: check_obligations(Filters(each, self._source, None))
-            )
+            filters, (dead, self._surplus) = self.attempt(check)
             if not dead:
                 break
             # Masks that depend on a source belong to one request, and so are not for the shared table.
@@ -208,6 +212,6 @@ class Index:
                 )
             except ConstraintError as error:
                 raise error if error.limit else ConstraintError(refusal) from None
-        self._filters = Filters(self._engines.current, self._source, self._stretch)
+        self._filters, filters.surplus = filters, self._surplus
         if not self._trusts_plans and self.min_tokens >= NEVER:
             raise ConstraintError(refusal)

@@ -64,6 +64,7 @@ def _layout(words: int, has_pauses: bool) -> tuple[NDArray[np.int64], NDArray[np
         "frontier": 2048,
         "branches": 1024,
         "trail": 1024,
+        "spans": 4096,
         "frames": 16,
         "spellings": 128,
         "returns": 32,

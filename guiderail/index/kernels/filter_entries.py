@@ -27,7 +27,7 @@ from guiderail.index.kernels.tables import BYTES, DEAD, NONE, ROW_MASK, TableFul
 from guiderail.index.kernels.tokens import is_named, read_token
 
 # What `ask` can be asked about a state.
-STEP, PLAN, COST, SHAPE, MARKS, NAMES, BYTE_COSTS = range(7)
+STEP, PLAN, COST, SHAPE, MARKS, NAMES, CHEAP, BYTE_MOVES = range(8)
 MOVE_FIELDS = 4
 
 
@@ -46,9 +46,16 @@ def _ask(t: Tables, handle: int, question: int, symbol: int, effort: int) -> int
         return list_marks(t, handle, symbol, 0)
     if question == NAMES:
         return int(is_named(t, handle, symbol))
+    if question == CHEAP:
+        bits, cost = int64(0), state_cost(t, handle)
+        for byte in range(symbol, symbol + 64):
+            after = step(t, handle, byte)
+            if after != NONE and state_cost(t, after) <= cost:
+                bits |= int64(1 << byte - symbol)
+        return bits
     for byte in range(BYTES):
         after = step(t, handle, byte)
-        t.reached[byte] = DEAD if after == NONE else state_cost(t, after)
+        t.reached[byte], t.reached[BYTES + byte] = after, DEAD if after == NONE else state_cost(t, after)
     return BYTES
 
 
@@ -58,7 +65,8 @@ def ask(address: int, handle: int, question: int, symbol: int) -> int:
 
     STEP: the handle after the symbol. PLAN: the symbol that starts the state's plan. COST and SHAPE: the
     state's own. MARKS: how many marks read the symbol; they are in `trail`. NAMES: whether the state names
-    the token whose id is `symbol`. BYTE_COSTS: `reached` gets the cost after each byte.
+    the token whose id is `symbol`. CHEAP: a bit for each of 64 bytes, from `symbol` on, that does not raise
+    the cost. BYTE_MOVES: `reached` gets the handle after each byte, and then the cost of each of those.
     """
     t = tables_at(address)
     return _ask(t, handle, question, symbol, min(BRIEF, t.max_step_work))
@@ -68,6 +76,16 @@ def ask(address: int, handle: int, question: int, symbol: int) -> int:
 def _ask_patiently(address: int, handle: int, question: int, symbol: int) -> int:
     t = tables_at(address)
     return _ask(t, handle, question, symbol, t.max_step_work)
+
+
+@entry(releases_gil=False)
+def read_text(address: int, handle: int, text: Words) -> int:
+    """Return the handle after some bytes, or NONE."""
+    t = tables_at(address)
+    t.effort = t.max_step_work
+    for byte in text:
+        handle = NONE if handle == NONE else step(t, handle, byte)
+    return handle
 
 
 @kernel
@@ -112,13 +130,13 @@ def match_source(
 
 @entry(releases_gil=False)
 def extend_piece(
-    address: int, text: Words, order: Words, first: Words, last: Words, low: int, high: int, depth: int,
-    byte: int, handle: int, tries: int,
+    address: int, text: Words, order: Words, first: Words, last: Words, added: Words, low: int, high: int,
+    depth: int, handle: int, tries: int,
 ) -> tuple[int, int, int, int]:  # fmt: skip
-    """Add a byte to a piece, unless it is NONE. Return its occurrences, and its `nearest_end` in a state."""
+    """Add some bytes to a piece. Return its occurrences, and its `nearest_end` in the state after them."""
     t = tables_at(address)
     t.effort = t.max_step_work
-    if byte != NONE:
+    for byte in added:
         low = first_above(text, order, low, high, depth, byte - 1)
         high = first_above(text, order, low, high, depth, byte)
         depth += 1
@@ -129,16 +147,34 @@ def extend_piece(
 @entry(releases_gil=True)
 def follow_source(
     address: int, text: Words, order: Words, first: Words, last: Words, lead: Words, low: int, high: int,
-    depth: int, handle: int, tries: int, spans: Words,
-) -> int:  # fmt: skip
-    """Run `walk_source` on the tokens that start with the bytes of `lead`. Return how many it marks."""
+    depth: int, handle: int, tries: int,
+) -> tuple[int, int]:  # fmt: skip
+    """Run `walk_source` on the tokens that start with `lead`. Return their count, and their longest span."""
     t = tables_at(address)
     t.effort, node = t.max_step_work, int64(0)
     for byte in lead:
         node = NONE if node == NONE else child_by(t, node, byte)
     clear_mask(t)
-    walk_source(t, text, order, first, last, node, Piece(low, high, depth, handle), tries, spans)
-    return t.marked_count
+    walk_source(t, text, order, first, last, node, Piece(low, high, depth, handle), tries)
+    return t.marked_count, t.horizon
+
+
+@entry(releases_gil=False)
+def select_tokens(words: Words, tokens: Words, out: Words) -> int:
+    """Copy to `out` those of some tokens that a mask has, and count them."""
+    count = 0
+    for token in tokens:
+        if words[token >> 5] >> (token & 31) & 1:
+            out[count] = token
+            count += 1
+    return count
+
+
+@entry(releases_gil=False)
+def set_tokens(words: Words, tokens: Words, bit: int) -> None:
+    """Give some tokens this bit in a mask."""
+    for token in tokens:
+        words[token >> 5] = words[token >> 5] & ~(1 << (token & 31)) | bit << (token & 31)
 
 
 @entry(releases_gil=True)

@@ -12,7 +12,7 @@ from guiderail.index.kernels.tables import NONE, PAUSED, ROOT, ROW_MASK, TableFu
 
 # The only characters that a mark can read.
 _QUOTE, _COLON, _BRACKET, _BRACE = b'":[{'
-_LAST_BIT = 62
+LAST_BIT = 62
 
 
 @kernel
@@ -39,7 +39,7 @@ def marks_passed(t: Tables, handle: int, token: int) -> int:
     for index in range(start, t.offsets[token + 1] if len(t.watched) > 0 else start):
         byte = int(t.text[index])
         if list_marks(t, handle, byte, 0) > 0:
-            bits |= 1 << min(index - start, _LAST_BIT)
+            bits |= 1 << min(index - start, LAST_BIT)
         handle = step(t, handle, byte)
         if handle == NONE:
             break

@@ -136,24 +136,27 @@ def _push(t: Tables, size: int, node: int, piece: Piece) -> int:
 
 
 @inlined
-def _allow(t: Tables, node: int, spans: Words, start: int, end: int) -> None:
+def _allow(t: Tables, node: int, start: int, end: int) -> None:
     token = int(t.nodes[node].token)
     while token != NONE:
         if t.mask[token >> 5] >> (token & 31) & 1 == 0:
-            spans[2 * t.marked_count], spans[2 * t.marked_count + 1] = start, end
+            if 2 * t.marked_count + 2 > len(t.spans):
+                raise TableFull("spans")
+            t.spans[2 * t.marked_count], t.spans[2 * t.marked_count + 1] = start, end
+            t.horizon = max(t.horizon, end - start)
             mark(t, token)
         token = t.twins[token]
 
 
 @kernel
 def walk_source(
-    t: Tables, text: Words, order: Words, first: Words, last: Words, root: int, piece: Piece, tries: int,
-    spans: Words,
-) -> None:  # fmt: skip
-    """Mark the tokens below a trie node that go on with a piece, and give each its `nearest_end` in `spans`.
+    t: Tables, text: Words, order: Words, first: Words, last: Words, root: int, piece: Piece, tries: int
+) -> None:
+    """Mark the tokens below a trie node that go on with a piece.
 
-    Two kinds of token are marked with an empty span and left for the caller to check: those that close the
-    quote, whatever follows in them, and those that may spell its next character as `\\uXXXX`.
+    `spans` gets the `nearest_end` after each, and `horizon` the length of the longest of those. Two kinds
+    of token are marked with an empty span and left for the caller to check: those that close the quote,
+    whatever follows in them, and those that may spell its next character as `\\uXXXX`.
     """
     whole = Piece(int64(0), int64(0), int64(_WHOLE_SUBTREE), int64(0))
     size = _push(t, 0, root, piece)
@@ -162,14 +165,14 @@ def walk_source(
         number, low, high = t.reached[size], t.reached[size + 1], t.reached[size + 2]
         depth, handle, node = t.reached[size + 3], t.reached[size + 4], t.nodes[t.reached[size]]
         if depth == _WHOLE_SUBTREE:
-            _allow(t, number, spans, 0, 0)
+            _allow(t, number, 0, 0)
             for child in range(node.first, node.first + node.count):
                 size = _push(t, size, child, whole)
             continue
         start, end = nearest_end(t, text, order, first, last, Piece(low, high, depth, handle), tries)
         if start == NONE:
             continue
-        _allow(t, number, spans, start, end)
+        _allow(t, number, start, end)
         if start == end:
             size = _push(t, size, child_by(t, number, _QUOTE), whole)
         may_escape = False
@@ -185,7 +188,7 @@ def walk_source(
             low = stop
         escape = child_by(t, number, _BACKSLASH) if may_escape else NONE
         if escape != NONE:
-            _allow(t, escape, spans, 0, 0)
+            _allow(t, escape, 0, 0)
             size = _push(t, size, child_by(t, escape, _U), whole)
 
 

@@ -209,6 +209,7 @@ class Tables:
     frontier: Table = _table(np.int32)
     moves: Table = _table(np.int8)
     trail: Table = _table(np.int32)
+    spans: Table = _table(np.int32)  # see `quoting`
     frames: Table = _table(FRAME)
     spellings: Table = _table(SPELLING)
     returns: Table = _table(RETURN)

@@ -7,7 +7,7 @@ are immutable, so a cursor copies and rolls back by keeping references to them.
     filter                  the interface, and the types that it is written in
     states, tokens          an engine's states a byte at a time; a vocabulary's tokens by what they contain
     reader                  reads text through the automaton and all the filters, and counts the work
-    quotes, source          quotes, and the index of the text that they come from
+    quotes, pieces, source  quotes; the start of one; and the index of the text that they come from
     distinct                unique items and a map's keys
     repeats, room           the search for a way to avoid a repeat, and the count that mostly spares it
     json_text, rivals       where a JSON text is, and the earlier values that the current one may yet equal

@@ -4,10 +4,10 @@ The automaton's plan may be shorter than any real text: it fills each quote with
 writes the same item again and again. So a token stays only if there is a bound on a real completion, which
 comes from the first of these that applies:
 
-1. In bytes. No real completion is more than `stretch` times as long as the automaton's.
-2. By the automaton's own budget, if the constraint has no obligations, so that its plans are real.
+1. In bytes. No real completion is more than a known number of times as long as the automaton's.
+2. By the automaton's own budget, less the most that the obligations in its plan can add.
 3. In a string, by the real completion from the string's end, which the tokens that stay inside all share.
-4. By finding a completion, for one token of those that lead to each state, as long as steps are left.
+4. By finding a completion, for one token of those that lead to each state, up to a limit on that work.
 
 A tight budget can therefore refuse a token that would have fitted. It never refuses them all, because the
 cursor keeps the completion for which its last token was allowed.
@@ -16,6 +16,8 @@ cursor keeps the completion for which its last token was allowed.
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import chain
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
@@ -25,14 +27,29 @@ from guiderail.index.mask import unpack
 from guiderail.index.remembering.completions import Completer, Completion
 from guiderail.index.remembering.filter import Place, Screening
 from guiderail.index.remembering.json_text import QUOTE
-from guiderail.index.remembering.quotes import NEAR_END, Quotes
+from guiderail.index.remembering.pieces import NEAR_END
+from guiderail.index.remembering.quotes import Quotes
 from guiderail.index.remembering.reader import Reader
-from guiderail.index.remembering.tokens import NO_IDS, TokenIds, as_ids
+from guiderail.index.remembering.tokens import TokenIds, among, as_ids
 
 # Tokens to allow where a bound joins two texts, since a token of one plan may have reached across the seam.
-_SEAM = 2
-_MOST_STEPS = 1500  # in the completions that are tried for one mask
+SEAM = 2
+MOST_PLANS = 200  # in the completions that are tried for one mask
 _MOST_GROUPED = 5000  # tokens, in a grammar where each may lead to a state of its own
+
+Within = Callable[[int | None], Words]  # returns the shared mask under a budget
+
+
+class Surplus(NamedTuple):
+    """How much longer than the automaton's plan a real completion can be, for each unit of the plan's cost.
+
+    Attributes:
+        stretch: The bytes that it can have in all.
+        rate: The tokens that it can have beyond those of the plan.
+    """
+
+    stretch: float = 1
+    rate: float = 0
 
 
 class Ending(NamedTuple):
@@ -43,7 +60,7 @@ class Ending(NamedTuple):
 
 
 class Budget:
-    """For one mask. `stretch` is None if the constraint has no obligations.
+    """For one mask. `surplus` is None if the constraint has no obligations.
 
     Attributes:
         words: The tokens that are known to fit.
@@ -51,111 +68,122 @@ class Budget:
     """
 
     def __init__(
-        self,
-        reader: Reader,
-        completer: Completer,
-        place: Place,
-        screening: Screening,
-        remaining: int,
-        stretch: float | None,
-        is_doubtful: bool,
+        self, reader: Reader, place: Place, screening: Screening, remaining: int, surplus: Surplus | None
     ) -> None:
-        """If it `is_doubtful`, the vocabulary lacks some bytes, and so bytes are no bound on tokens."""
-        self._is_doubtful = is_doubtful
-        self._reader, self._states, self._completer = reader, reader.states, completer
-        self._place, self._screening, self._stretch = place, screening, stretch
-        self._left = self._allowance = remaining - 1
-        for each, memory in reader.active(place):
-            self._allowance = each.allowance(memory, self._allowance)
+        self._reader, self._states, self._tokens = reader, reader.states, reader.states.tokens
+        self._place, self._screening, self._surplus = place, screening, surplus
+        self._stretch = surplus.stretch if surplus else 1
+        self._left = remaining - 1
+        # A token that is only whitespace leaves the place's own detour still to make.
+        self._detour = max(screening.detour, reader.detour(place) or 0)
         self.words = screening.words
         self.completions: dict[int, Completion] = {}
 
     def is_ample(self, horizon: int) -> bool:
         """Whether every token fits, if none leads to a state that costs more than `horizon`."""
-        return (
-            not self._is_doubtful
-            and (self._stretch or 1) * (horizon + self._screening.detour) <= self._allowance
+        return self._stretch * (horizon + self._detour) <= self._allowance(0)
+
+    def narrow(
+        self, within: Within, horizon: int | None, completer: Completer, quotes: Quotes | None
+    ) -> None:
+        """Set `words`. `horizon` is None if the vocabulary lacks some bytes, so that costs bound nothing."""
+        allowed = self._screening.words
+        decided = self._tokens.mask_of(
+            as_ids(self._states.engine.eos_ids if self._reader.is_complete(self._place) else ())
         )
+        fitting = decided.copy()
+        if self._surplus is None:
+            fitting |= self._by_need(within, 0)
+        elif horizon is not None:
+            fitting |= self._by_need(within, ceil(self._surplus.rate * horizon) + SEAM)
+        if self._surplus is not None and (allowed & ~fitting).any():
+            strings = [self._in_quote(*each, quotes, completer) for each in self._screening.quotes if quotes]
+            if not (quotes and self._place.memories[quotes.slot]):
+                strings.append(self._in_string(within, completer))
+            for inside, fitting_inside in filter(None, strings):
+                decided, fitting = decided | inside, fitting | fitting_inside
+        self.words = allowed & fitting
+        if (left := allowed & ~fitting & ~decided).any():
+            possible = within(self._left + 1) | ~within(None)  # no filter is quicker than the automaton
+            self._judge(unpack(left & possible).astype(np.int32), completer, has_bounds=horizon is not None)
 
-    def narrow(self, within: Callable[[int | None], Words], quotes: Quotes | None) -> None:
-        """`within` returns the shared mask under a budget."""
-        allowed, ends = self._screening.words, self._mask(as_ids(self._states.engine.eos_ids))
-        decided = ends if self._reader.is_complete(self._place) else ends & 0
-        if self._stretch is None:
-            self.words = allowed & (decided | self._by_need(within, self._allowance))
-        else:
-            inside, fitting = self._in_string(within, quotes)
-            self.words, decided = allowed & (decided | fitting), decided | inside
-        # What the automaton cannot finish in time, no filter can.
-        possible = within(self._left + 1) | ~within(None)
-        self._judge(unpack(allowed & possible & ~self.words & ~decided).astype(np.int32))
+    def _allowance(self, spare: int) -> int:
+        """Return how many tokens the automaton's plan may take after the next, if some are to be spared."""
+        tokens = self._left - spare
+        for each, memory in self._reader.active(self._place):
+            tokens = each.allowance(memory, tokens)
+        return tokens
 
-    def _mask(self, *token_ids: TokenIds) -> Words:
-        return self._states.tokens.mask_of(np.concatenate([NO_IDS, *token_ids]))
-
-    def _by_need(self, within: Callable[[int | None], Words], most: int) -> Words:
-        """Return the tokens after which the automaton needs at most so many, with room for any detour."""
-        sure = within(max(most + 1, 0))
+    def _by_need(self, within: Within, spare: int) -> Words:
+        """Return the tokens after which the automaton's plan leaves some to spare, and room for any detour."""
+        sure = within(max(self._allowance(spare) + 1, 0))
         if self._screening.doubted:
-            with_detour = within(max(most + 1 - self._screening.detour - _SEAM, 0))
-            sure &= with_detour | ~self._mask(*self._screening.doubted)
+            with_detour = within(max(self._allowance(spare + self._detour + SEAM) + 1, 0))
+            sure &= with_detour | ~self._tokens.mask_of(*self._screening.doubted)
         return sure
 
-    def _in_string(self, within: Callable[[int | None], Words], quotes: Quotes | None) -> tuple[Words, Words]:
-        """Return the tokens that are decided because they stay inside a string, and those of them that fit."""
-        states, handle, nothing = self._states, self._place.handle, np.zeros_like(self.words)
-        piece = quotes and self._place.memories[quotes.slot]
-        rule = states.string_rule(handle)
-        if (
-            rule == NONE
-            or (piece and piece.escape)
-            or (completion := self._completer.complete(self._place)) is None
-        ):
-            return nothing, nothing
+    def _in_string(self, within: Within, completer: Completer) -> tuple[Words, Words] | None:
+        """Return the tokens that are decided because they stay inside a string, and those that fit."""
+        states, handle, inside = self._states, self._place.handle, self._tokens.staying(b"")
+        if (rule := states.string_rule(handle)) == NONE:
+            return None
+        if (completion := completer.complete(self._place)) is None:
+            return inside, inside & 0
         while completion.rest and not (completion.symbol == QUOTE and states.string_rule(handle) == rule):
             handle, completion = states.step(handle, completion.symbol), completion.rest
-        inside = ~states.tokens.holding(b'"\\')
-        if quotes is None or piece is None:
-            surplus = max(completion.need - states.engine.need(handle), 0)
-            return inside, inside & self._by_need(within, self._left - surplus - _SEAM)
-        token_ids, spans, _, _ = quotes.followers(piece, self._place.handle, b"", NEAR_END)
-        counts = quotes.source.token_counts(states, spans)
-        if self._is_doubtful:
-            inside &= ~self._mask(token_ids[counts > 0])
-        is_alone = sum(1 for _ in self._reader.active(self._place)) == 1
-        spare = 0 if is_alone else _SEAM + self._screening.detour
-        return inside, inside & self._mask(token_ids[counts + completion.need + spare <= self._left])
+        surplus = max(completion.need - states.engine.need(handle), 0)
+        return inside, inside & self._by_need(within, surplus + SEAM)
 
-    def _judge(self, token_ids: TokenIds) -> None:
-        """Decide tokens by their completions: the largest group first, and then the cheapest."""
-        states, fitting = self._states, []
-        if not len(token_ids) or (len(token_ids) > _MOST_GROUPED and states.engine.automaton.has_pauses):
+    def _in_quote(
+        self, lead: bytes, place: Place, quotes: Quotes, completer: Completer
+    ) -> tuple[Words, Words] | None:
+        """The same for the tokens that start with `lead`, which leads to a place in a quote."""
+        piece, inside = place.memories[quotes.slot], self._tokens.staying(lead)
+        if piece.escape or self._states.string_rule(place.handle) == NONE:
+            return None
+        rest = quotes.pieces.rest(piece, place.handle, NEAR_END)
+        closing = None if rest is None else self._reader.follow(place, rest)
+        if closing is None or (completion := completer.complete(closing)) is None:
+            return inside, inside & 0
+        _, token_ids, spans, _ = quotes.pieces.followers(piece, place.handle, lead, NEAR_END)
+        counts = quotes.source.token_counts(self._states, spans)
+        spare = (
+            self._left - completion.need - (SEAM + self._detour if sum(map(bool, place.memories)) > 1 else 0)
+        )
+        if quotes.source.is_doubtful:  # then only an empty span is sure to be spelled
+            inside = inside & ~self._tokens.mask_of(token_ids[counts > 0])
+        # The lead's own token is left to be judged, so that a quote can be begun with no token to spare.
+        inside = inside & ~self._tokens.mask_of(as_ids(self._tokens.at(self._tokens.node_of(lead))))
+        return inside, inside & self._tokens.mask_of(token_ids[counts <= spare])
+
+    def _judge(self, token_ids: TokenIds, completer: Completer, *, has_bounds: bool) -> None:
+        """Decide tokens by their completions: the largest group first, and those judged singly last."""
+        if len(token_ids) > _MOST_GROUPED and self._states.engine.automaton.has_pauses:
             return
-        moves = states.moves(self._place.handle, token_ids)
-        singles = Screening(self._mask(*self._screening.singles)).among(token_ids)
-        keys = np.where(np.isin(token_ids, singles), NONE - 1 - token_ids, moves.handles)
-        order = keys.argsort(kind="stable")
-        groups = np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)
-        for group in sorted(groups, key=lambda group: (-len(group), moves.costs[group[0]])):
-            if self._completer.steps > _MOST_STEPS:
+        singles = self._tokens.mask_of(*self._screening.singles)
+        alike = among(~singles, token_ids)
+        handles = self._states.moves(self._place.handle, alike).handles
+        order = handles.argsort(kind="stable")
+        groups = np.split(alike[order], np.flatnonzero(np.diff(handles[order])) + 1) if len(alike) else []
+        fitting = []
+        for group in chain(sorted(groups, key=len, reverse=True), among(singles, token_ids).reshape(-1, 1)):
+            if completer.plans_left <= 0:
                 break
-            fitting.append(token_ids[group[: self._count_fitting(int(token_ids[group[0]]), len(group))]])
-        self.words = self.words | self._mask(*fitting)
+            fitting.append(group[: self._count_fitting(int(group[0]), len(group), completer, has_bounds)])
+        self.words = self.words | self._tokens.mask_of(*fitting)
 
-    def _count_fitting(self, token_id: int, alike: int) -> int:
+    def _count_fitting(self, token_id: int, alike: int, completer: Completer, has_bounds: bool) -> int:
         """Return how many fit of some tokens that lead to one state: all, only this first one, or none."""
         reader, states = self._reader, self._states
-        self._completer.steps += 1
+        completer.plans_left -= 1
         after = reader.read(self._place, token_id)
         if after is None or (detour := reader.detour(after)) is None:
             return 0
-        seam = _SEAM * (alike > 1 and any(memory is not None for memory in after.memories))
-        planned = (
-            states.engine.need(after.handle) + _SEAM if self._stretch is None else states.cost(after.handle)
-        )
-        if not self._is_doubtful and (self._stretch or 1) * (planned + detour) + seam <= self._allowance:
+        seam = SEAM * (alike > 1 and any(after.memories))
+        planned = states.cost(after.handle) if self._surplus else states.engine.need(after.handle) + SEAM
+        if has_bounds and self._stretch * (planned + detour) <= self._allowance(seam):
             return alike
-        completion = self._completer.complete(after)
+        completion = completer.complete(after)
         if completion is None or completion.need > self._left:
             return 0
         self.completions[token_id] = completion

@@ -16,6 +16,8 @@ from guiderail.index.remembering.reader import Reader
 from guiderail.index.remembering.tokens import TRIE_ROOT
 from guiderail.index.search import NEVER
 
+_SYMBOLS_FOR_A_PLAN = 8  # that take as long to spell as a plan takes to make
+
 
 class Completion(NamedTuple):
     """A symbol and the completion after it; or with no `rest`, an end.
@@ -43,23 +45,23 @@ class Completer:
     """For one reader.
 
     Attributes:
-        steps: Those taken where a filter had a memory. The others may be shared, and so are not counted.
+        plans_left: How many more plans it may ask for before a completion comes to where no filter has a
+            memory. From there on, a completion may be shared, and so its plans are not counted.
     """
 
-    def __init__(self, reader: Reader, shared: dict[Hashable, Completion], *, trusts_plans: bool) -> None:
-        """`shared` has the completions of states, where no filter has a memory.
-
-        If it `trusts_plans`, a completion stops soon after the filters are settled.
-        """
+    def __init__(
+        self, reader: Reader, shared: dict[Hashable, Completion], plans: int, *, trusts_plans: bool
+    ) -> None:
+        """If it `trusts_plans`, a completion stops soon after the filters are settled."""
         self._reader, self._shared, self._trusts_plans = reader, shared, trusts_plans
         self._own: dict[Hashable, Completion] = {}
-        self.steps = 0
+        self.plans_left = plans
 
     def complete(self, place: Place) -> Completion | None:
-        """Return a completion, or None if the plans lead to a dead end."""
+        """Return a completion, or None if the plans run out, or lead to a dead end."""
         reader, engine = self._reader, self._reader.states.engine
         path: list[tuple[Place | None, int, int]] = []  # each symbol, with any place and need before it
-        first_need = None
+        first_need, is_counted = None, True
         while (completion := self._known(place).get(place[:2])) is None:
             need = engine.need(place.handle) if self._trusts_plans and reader.is_settled(place) else NEVER
             first_need = need if first_need is None and need < NEVER else first_need
@@ -67,11 +69,14 @@ class Completer:
             if reader.is_complete(place) or (first_need is not None and need <= first_need - 2):
                 completion = Completion(0 if reader.is_complete(place) else need)
                 break
+            is_counted &= self._known(place) is self._own
             symbols, start = reader.plan(place), place
+            self.plans_left -= is_counted * (1 + len(symbols or ()) // _SYMBOLS_FOR_A_PLAN)
+            if is_counted and self.plans_left < 0:
+                return None
             if symbols is None or (after := reader.follow(place, symbols)) is None:
                 return None
             path += [(start, symbols[0], need), *[(None, symbol, NEVER) for symbol in symbols[1:]]]
-            self.steps += len(symbols) * any(memory is not None for memory in place.memories)
             place = after
         for before, symbol, need in reversed(path):
             completion = self._prefixed(symbol, completion)
@@ -82,7 +87,7 @@ class Completer:
         return completion
 
     def _known(self, place: Place) -> dict[Hashable, Completion]:
-        is_shared = not self._trusts_plans and all(memory is None for memory in place.memories)
+        is_shared = not self._trusts_plans and not any(place.memories)
         return self._shared if is_shared else self._own
 
     def _prefixed(self, symbol: int, rest: Completion) -> Completion:

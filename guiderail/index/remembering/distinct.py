@@ -15,7 +15,7 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
 import numpy as np
@@ -29,11 +29,10 @@ from guiderail.index.remembering.json_text import (
     QUOTE,
     Container,
     JsonText,
-    significant_digits,
 )
 from guiderail.index.remembering.reader import Reader
 from guiderail.index.remembering.repeats import Repeats
-from guiderail.index.remembering.rivals import spelled, with_value
+from guiderail.index.remembering.rivals import significant_digits, spelled, with_value
 from guiderail.index.remembering.room import openings
 from guiderail.index.remembering.states import States
 from guiderail.index.remembering.tokens import NO_IDS, TRIE_ROOT, TokenIds, as_ids
@@ -47,8 +46,12 @@ class DistinctEntries(Filter[JsonText]):
     signs = b"[{:"
     refusal = "an array's item or an object's key would then repeat another"
 
-    def __init__(self, states: States, slot: int) -> None:
+    def __init__(
+        self, states: States, slot: int, quote_room: Callable[[int], tuple[int, int]] | None
+    ) -> None:
+        """`quote_room` gives the room and the detour of the quote with a mark, if quotes have a source."""
         super().__init__(states, slot)
+        self._quote_room = quote_room
         self._marks = {
             position: name for position, name in states.names.items() if isinstance(name, Distinct)
         }
@@ -91,13 +94,14 @@ class DistinctEntries(Filter[JsonText]):
         if not memory.may_repeat:
             return ()
         escape = Repeats(reader, self.slot).escape(place)
-        return None if escape is None else escape.text
+        # A kept escape may end a number with what suited another item, so that is planned afresh.
+        return None if escape is None else escape.text.rstrip(b",]}") or escape.text[:1]
 
     def detour(self, reader: Reader, place: Place, memory: JsonText) -> int | None:
-        if not memory.may_repeat:
-            return 0
-        escape = Repeats(reader, self.slot).escape(place)
-        return None if escape is None else max(escape.detour, 0)
+        return Repeats(reader, self.slot).detour(place) if memory.may_repeat else 0
+
+    def skip(self, memory: JsonText, after: int, text: bytes) -> JsonText | None:
+        return memory.past(text) if memory.is_in_string and not memory.pending else None
 
     def choices(self, memory: JsonText) -> Collection[int] | None:
         """No exponent changes a zero, so a search need not try them all."""
@@ -116,10 +120,13 @@ class DistinctEntries(Filter[JsonText]):
             return
         if text.may_repeat:
             suspects = Repeats(reader, self.slot).suspects(place, TRIE_ROOT)
-            screening.refuse(np.frombuffer(suspects.dead, np.int32))
-            screening.doubt(np.frombuffer(suspects.live, np.int32), suspects.detour, singly=True)
+            screening.refuse(np.frombuffer(bytearray(suspects.dead), np.int32))
+            screening.doubt(np.frombuffer(bytearray(suspects.live), np.int32), suspects.detour, singly=True)
         taken = 1 + max(each.earlier.count if each.earlier else 0 for each in text.containers)
-        for room, detour, token_ids in openings(self.states, self.read, place.handle, text):
+        for (room, detour, quote), token_ids in openings(self.states, self.read, place.handle, text):
+            if quote != NONE and self._quote_room is not None:
+                values, length = self._quote_room(quote)
+                room, detour = room * values, detour + length
             if room > taken:
                 screening.doubt(token_ids, detour, singly=False)
             else:

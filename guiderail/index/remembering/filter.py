@@ -7,19 +7,17 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias, TypeVar
 
-import numpy as np
-
 from guiderail.index.kernels.tables import Words
 from guiderail.index.remembering.states import States
-from guiderail.index.remembering.tokens import TokenIds
+from guiderail.index.remembering.tokens import TokenIds, among, set_tokens
 
 if TYPE_CHECKING:
     from guiderail.index.remembering.reader import Reader
 
 Memory = TypeVar("Memory")
 
-# The text before a place, from its last byte back. The cursor's own tokens are spelled only on demand.
-History: TypeAlias = "tuple[int, History] | Callable[[], Iterator[int]]"
+# The text before a place, from its last part back. The cursor's own tokens are spelled only on demand.
+History: TypeAlias = "tuple[bytes, History] | Callable[[], Iterator[int]]"
 # Each is a byte, or BYTES more than a token's id, or BREAK.
 Symbols: TypeAlias = Sequence[int]
 
@@ -34,8 +32,8 @@ class Place(NamedTuple):
 
 def backwards(history: History) -> Iterator[int]:
     while isinstance(history, tuple):
-        byte, history = history
-        yield byte
+        text, history = history
+        yield from reversed(text)
     yield from history()
 
 
@@ -47,22 +45,24 @@ class Screening:
         doubted: The tokens after which the automaton's plan may not be a real way to finish.
         singles: Those of them that must be judged one by one, even if they lead to the same state.
         detour: The most bytes that finishing the value under way can add to the automaton's cost.
+        quotes: Each start of some tokens that ends in a quote, with the place after it.
     """
 
     words: Words
     doubted: list[TokenIds] = field(default_factory=list)
     singles: list[TokenIds] = field(default_factory=list)
     detour: int = 0
+    quotes: list[tuple[bytes, Place]] = field(default_factory=list)
 
     def among(self, token_ids: TokenIds) -> TokenIds:
         """Return those of some tokens that are still allowed."""
-        return token_ids[self.words[token_ids >> 5] >> (token_ids & 31) & 1 == 1]
+        return among(self.words, token_ids)
 
     def allow(self, token_ids: TokenIds) -> None:
-        np.bitwise_or.at(self.words, token_ids >> 5, 1 << (token_ids & 31))
+        set_tokens(self.words, token_ids, True)
 
     def refuse(self, token_ids: TokenIds) -> None:
-        np.bitwise_and.at(self.words, token_ids >> 5, ~(1 << (token_ids & 31)))
+        set_tokens(self.words, token_ids, False)
 
     def doubt(self, token_ids: TokenIds, detour: int, *, singly: bool) -> None:
         self.doubted.append(token_ids)
@@ -114,6 +114,13 @@ class Filter(ABC, Generic[Memory]):
     @abstractmethod
     def detour(self, reader: Reader, place: Place, memory: Memory) -> int | None:
         """Return the most bytes that `plan` adds to the automaton's cost. None means a dead end."""
+
+    def skip(self, memory: Memory, after: int, text: bytes) -> Memory | None:
+        """Return the memory after a text with no quotation mark, backslash, newline or sign, all at once.
+
+        `after` is the state after the text. Return None to have it `read` a byte at a time.
+        """
+        return None
 
     def choices(self, memory: Memory) -> Collection[int] | None:
         """Return the only bytes that a search need try next, or None if it may need any."""

@@ -15,7 +15,7 @@ import numpy as np
 from guiderail.automata.names import Distinct, Layout
 from guiderail.index.engine import Engine
 from guiderail.index.kernels.tables import NONE, Words
-from guiderail.index.remembering.budget import Budget, Ending
+from guiderail.index.remembering.budget import MOST_PLANS, Budget, Ending, Surplus
 from guiderail.index.remembering.completions import Completer, Completion
 from guiderail.index.remembering.distinct import DistinctEntries
 from guiderail.index.remembering.filter import Filter, History, Place, Screening
@@ -56,26 +56,34 @@ class Filters:
     Attributes:
         start: What a cursor remembers before any text. It is None whenever there is nothing to remember.
         is_quiet: Whether a cursor with nothing to remember has the shared mask as it is.
-        trusts_plans: Whether the automaton's plan from the start is a real way to finish.
+        surplus: What `obligations` has found, or None if there are none.
     """
 
-    def __init__(self, engine: Engine, source: Source | None, stretch: float | None) -> None:
-        """With no source, a quote is any string. For `stretch`, see `obligations`."""
-        self.engine, self.states, self._stretch = engine, States(engine), stretch
+    def __init__(self, engine: Engine, source: Source | None, surplus: Surplus | None) -> None:
+        """With no source, a quote is any string."""
+        self.engine, self.states, self.surplus = engine, States(engine), surplus
         kinds = {type(name) for name in self.states.names.values()}
         self._has_layout = Layout in kinds
         self._filters: list[Filter[Any]] = [Indentation(self.states, 0)] if self._has_layout else []
         self.quotes = None if source is None else Quotes(self.states, len(self._filters), source)
         self._filters += [self.quotes] if self.quotes else []
-        self._filters += [DistinctEntries(self.states, len(self._filters))] if Distinct in kinds else []
+        self._filters += (
+            [DistinctEntries(self.states, len(self._filters), self.quotes and self.quotes.room)]
+            if Distinct in kinds
+            else []
+        )
         self._resting = (None,) * len(self._filters)
         self.start = self._remembered(tuple([each.start for each in self._filters]), None)
         self.is_quiet = all(each.is_quiet for each in self._filters)
-        self.trusts_plans = stretch is None and not self._has_layout
         self._is_doubtful = source is not None and source.is_doubtful
         self._shares_screenings = not any(each.reads_history for each in self._filters)
         self._screenings: dict[int, Screening] = {}  # of states with nothing to remember
         self._completions: dict[Hashable, Completion] = {}
+
+    @property
+    def trusts_plans(self) -> bool:
+        """Whether the automaton's plan from the start is a real way to finish."""
+        return self.surplus is None and not self._has_layout
 
     def place(self, handle: int, remembered: Remembered | None, history: History) -> Place:
         return Place(handle, self._resting if remembered is None else remembered.memories, history)
@@ -91,9 +99,7 @@ class Filters:
     def complete(self, place: Place) -> Completion | None:
         """Return a real way to finish from a place, to the very end; or None if none is found."""
         try:
-            return Completer(self.reader(_COMPLETION_SHARE), self._completions, trusts_plans=False).complete(
-                place
-            )
+            return self._completer(NEVER, trusts_plans=False).complete(place)
         except OutOfSteps:
             raise self.engine.limits.exceeded("max_step_work", "the search for a way to finish") from None
 
@@ -106,7 +112,7 @@ class Filters:
             verdict = Verdict(self.states.tokens.mask_of(ends), remaining is not None)
         if ending is not None and ending.tokens and verdict.is_narrowed and ending.need <= (remaining or 0):
             return self._with(verdict, ending.tokens[0])
-        if remaining == 0 or verdict.words.any() or (completion := self.complete(place)) is None:
+        if remaining == 0 or np.count_nonzero(verdict.words) or (completion := self.complete(place)) is None:
             return verdict
         if completion.token is None or completion.after_token is None:
             return verdict
@@ -176,18 +182,23 @@ class Filters:
         screening = self._screened(reader, place, within)
         if remaining is None and not self._is_doubtful:
             return Verdict(screening.words)
+        budget = Budget(
+            reader, place, screening, NEVER if remaining is None else min(remaining, NEVER), self.surplus
+        )
+        horizon = None
+        if not (self._is_doubtful or self.engine.is_doubtful):
+            horizon = max([self.engine.horizon(handle) for handle, _ in parts])
+            if budget.is_ample(horizon):
+                return Verdict(screening.words)
+        budget.narrow(
+            within, horizon, self._completer(MOST_PLANS, trusts_plans=self.trusts_plans), self.quotes
+        )
+        return Verdict(budget.words, not np.array_equal(budget.words, screening.words), budget.completions)
+
+    def _completer(self, plans: int, *, trusts_plans: bool) -> Completer:
         if len(self._completions) > _MOST_COMPLETIONS:
             self._completions.clear()
-        completer = Completer(
-            self.reader(_COMPLETION_SHARE), self._completions, trusts_plans=self.trusts_plans
-        )
-        is_doubtful = self._is_doubtful or self.engine.is_doubtful
-        tokens = NEVER if remaining is None else min(remaining, NEVER)
-        budget = Budget(reader, completer, place, screening, tokens, self._stretch, is_doubtful)
-        if budget.is_ample(max(self.engine.horizon(handle) for handle, _ in parts)):
-            return Verdict(screening.words)
-        budget.narrow(within, self.quotes)
-        return Verdict(budget.words, not np.array_equal(budget.words, screening.words), budget.completions)
+        return Completer(self.reader(_COMPLETION_SHARE), self._completions, plans, trusts_plans=trusts_plans)
 
     def _screened(self, reader: Reader, place: Place, within: Callable[[int | None], Words]) -> Screening:
         is_shared = self._shares_screenings and place.memories == self._resting

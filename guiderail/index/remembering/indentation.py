@@ -19,7 +19,7 @@ import numpy as np
 
 from guiderail.automata.names import Layout
 from guiderail.automata.opcodes import BREAK
-from guiderail.index.kernels.tables import DEAD, NONE, Words
+from guiderail.index.kernels.tables import NONE, Words
 from guiderail.index.remembering.filter import Filter, History, Place, Screening, Symbols
 from guiderail.index.remembering.reader import Reader
 from guiderail.index.remembering.states import States
@@ -28,7 +28,7 @@ from guiderail.index.remembering.tokens import NO_IDS, TRIE_ROOT, TokenIds, Toke
 _NEWLINE = ord("\n")
 _WIDTHS = {ord(" "): 1, ord("\t"): 8}  # as in Lark's `PythonIndenter`
 _BLANKS = bytes(_WIDTHS)
-_WIDEST_BLANKS = 32  # columns that a budget expects one token to add before a line's first character
+_WIDEST_BLANKS = 8  # columns that a budget expects one token to add before a line's first character
 
 
 class Lines(NamedTuple):
@@ -64,6 +64,7 @@ class Indentation(Filter[Lines]):
             b"\n", rb"\n[ \t]*[^ \t\r\n]" if self._takes_blank_lines else rb"\n."
         )
         self._indenting = tokens.matching(b"\n", rb"\n[ \t]*\Z")
+        self._tokens_in_a_line = 1 if len(tokens.matching(b"\n", rb"\S.*\n")) else 2  # at the least
         has_json = len(self._marks) < len(states.names)
         self._json = np.concatenate(
             [NO_IDS, *[tokens.matching(bytes((sign,))) for sign in b'"[{:' * has_json]]
@@ -83,6 +84,9 @@ class Indentation(Filter[Lines]):
         return Lines(
             blocks, column + _WIDTHS[byte] if column is not None and byte in _WIDTHS else None
         ), handle
+
+    def skip(self, memory: Lines, after: int, text: bytes) -> Lines | None:
+        return memory if memory.column is None else None
 
     def at_end(self, handle: int, memory: Lines) -> int:
         blocks = memory.blocks
@@ -141,19 +145,14 @@ class Indentation(Filter[Lines]):
         return None if is_stuck and not reader.is_complete(place) else 0
 
     def allowance(self, memory: Lines, tokens: int) -> int:
-        """Each token of the automaton's plan but the last may end a line, and open a block."""
-        column = (
-            memory.blocks[-1]
-            if memory.column is None
-            else max(memory.blocks[-1], memory.column + _WIDEST_BLANKS)
-        )
+        """Each line of the automaton's plan but the last needs indentation, and may open a block."""
+        column = max(memory.blocks[-1], 0 if memory.column is None else memory.column + _WIDEST_BLANKS)
 
         def real(planned: int) -> int:
-            return planned + (planned - 1) * (1 + self._tokens_to(column + planned))
+            lines = -(-(planned - 1) // self._tokens_in_a_line)
+            return planned + lines * (1 + self._tokens_to(column + lines))
 
-        return min(
-            tokens, bisect_left(range(1, tokens + 1), True, key=lambda planned: real(planned) > tokens)
-        )
+        return min(tokens, bisect_left(range(1, tokens + 1), True, key=lambda planned: real(planned) > tokens))
 
     def _tokens_to(self, column: int) -> int:
         return -(-column // self._longest_run)
@@ -201,9 +200,9 @@ class Indentation(Filter[Lines]):
 
     def _taken(self, handle: int) -> frozenset[int]:
         """Return the bytes with which the newline terminal goes on, such as a comment's first."""
-        costs = self.states.byte_costs
+        moves = self.states.byte_moves
         return self.states.recall(
-            ("taken", handle), lambda: frozenset(np.flatnonzero(costs(handle) < DEAD).tolist())
+            ("taken", handle), lambda: frozenset(np.flatnonzero(moves(handle)[0] != NONE).tolist())
         )
 
     def _kinds(self, handle: int) -> frozenset[str]:
@@ -268,4 +267,4 @@ def _starting_a_line(tokens: Tokens, blanks: bytes, taken: frozenset[int]) -> Wo
         tokens.below(child) for byte, child in children.items() if byte not in taken and byte not in _BLANKS
     ]
     controls = as_ids(() if blanks else tokens.vocabulary.controls)
-    return tokens.mask_of(np.concatenate([controls, *found]))
+    return tokens.mask_of(controls, *found)

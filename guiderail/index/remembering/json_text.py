@@ -14,11 +14,19 @@ from functools import lru_cache
 from math import log10
 from typing import NamedTuple
 
-from guiderail.index.remembering.rivals import FLOAT_DIGITS, Rivals, spelled, with_value
+from guiderail.index.remembering.rivals import (
+    FLOAT_DIGITS,
+    NUMBER_ENDS,
+    Rivals,
+    significant_digits,
+    spelled,
+    with_value,
+)
 
 QUOTE, BACKSLASH, COMMA, COLON = b'"\\,:'
 WHITESPACE = b" \t\r\n"
 DIGITS = b"0123456789"
+EARLY_DIGITS = 9
 _NUMBER_STARTS, _NUMBER_PARTS = b"-" + DIGITS, b"-+.eE" + DIGITS
 _WHOLE_ESCAPE = re.compile(rb"\\[^u]|\\u(?:d[89ab].{8}|(?!d[89ab]).{4})", re.DOTALL | re.IGNORECASE)
 _FIRST_ASTRAL = 0x10000
@@ -52,6 +60,10 @@ class JsonText(NamedTuple):
     @property
     def may_repeat(self) -> bool:
         return any(each.rivals for each in self.containers)
+
+    def past(self, text: bytes) -> JsonText:
+        """Return the text after more of a string, with no quotation mark or backslash."""
+        return JsonText(_past(self.containers, text), self.depth, True)
 
     def after(self, byte: int) -> tuple[JsonText, bool]:
         """Return the text after a byte, and whether that ends an entry which is a repeat."""
@@ -90,14 +102,18 @@ class JsonText(NamedTuple):
         return True
 
     def followers(self) -> set[int] | None:
-        """Return the bytes after which an entry may still be a repeat, or None if that could be any."""
+        """Return the bytes after which an entry may still be a repeat, or None if that could be any.
+
+        In a string, a backslash is among them only if it is an edge itself.
+        """
         if self.is_in_string and self.pending:
             return None
-        found = {BACKSLASH} if self.is_in_string else {*WHITESPACE, *b"-+.eE0,:]}"}
+        found = set[int]() if self.is_in_string else {*b".0"} if self.pending else {*WHITESPACE, *b"-0,:]}"}
         if self.pending and not self._is_in_digits:
-            found.update(DIGITS)
-        for each in self.containers:
-            found.update([edge for edge in each.rivals.children if type(edge) is int] if each.rivals else ())
+            found.update(b"+-" + DIGITS)
+        for rivals in (each.rivals for each in self.containers if each.rivals):
+            found.update([edge for edge in rivals.children if type(edge) is int])
+            found.update(WHITESPACE + b"eE,]}" if self.pending and rivals.edges & NUMBER_ENDS else ())
         return found
 
     def findings(self, byte: int) -> tuple[dict[Hashable, object], Hashable]:
@@ -118,16 +134,17 @@ class JsonText(NamedTuple):
         )
 
     @property
+    def is_early_in_number(self) -> bool:
+        """Whether it is in a number's first significant digits, so that each further one is an edge."""
+        return not self.is_in_exponent and 0 < len(significant_digits(self.pending)) <= EARLY_DIGITS
+
+    @property
     def is_in_exponent(self) -> bool:
         return not self.is_in_string and b"e" in self.pending.lower()
 
     @property
     def _is_in_digits(self) -> bool:
         return not self.is_in_exponent and len(significant_digits(self.pending)) < FLOAT_DIGITS
-
-
-def significant_digits(number: bytes) -> bytes:
-    return number.lower().partition(b"e")[0].translate(None, b"-.").lstrip(b"0")
 
 
 def character_ranges(escape: bytes) -> list[tuple[int, int]]:

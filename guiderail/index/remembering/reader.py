@@ -5,6 +5,7 @@ Every search goes through a reader, and each reader has a number of steps. So th
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from guiderail.index.remembering.states import States
 from guiderail.index.remembering.tokens import TokenIds, as_ids
 
 _BETWEEN_CHECKPOINTS = 32  # steps
+_RUN = re.compile(rb'[^"\\\n\[{:]+|.', re.DOTALL)  # as `Filter.skip` takes them
 
 
 class OutOfSteps(Exception):
@@ -30,12 +32,7 @@ class Reader:
 
     def step(self, place: Place, symbol: int) -> Place | None:
         """Return the place after a symbol, or None if the automaton or a filter refuses it."""
-        self.steps -= 1
-        if self.steps % _BETWEEN_CHECKPOINTS == 0:
-            self.states.engine.mind_deadline()
-            checkpoint()
-        if self.steps < 0:
-            raise OutOfSteps
+        self._count()
         handle, memories, history = place
         byte = symbol if 0 <= symbol < BYTES else NONE
         for each in self.filters if symbol != BREAK else ():
@@ -45,17 +42,39 @@ class Reader:
                 if handle == NONE:
                     return None
                 memories = (*memories[:slot], memory, *memories[slot + 1 :])
-        handle = self.states.step(handle, symbol)
-        return (
-            None if handle == NONE else Place(handle, memories, history if byte == NONE else (byte, history))
-        )
+        if (handle := self.states.step(handle, symbol)) == NONE:
+            return None
+        return Place(handle, memories, history if byte == NONE else (bytes((byte,)), history))
 
     def follow(self, place: Place, symbols: Symbols) -> Place | None:
-        for symbol in symbols:
-            if (after := self.step(place, symbol)) is None:
-                return None
-            place = after
-        return place
+        after: Place | None = place
+        for run in _RUN.findall(symbols) if isinstance(symbols, bytes) else [(each,) for each in symbols]:
+            if after is not None and len(run) > 1 and (skipped := self._skip(after, run)) is not None:
+                after = skipped
+                continue
+            for symbol in run:
+                after = after and self.step(after, symbol)
+        return after
+
+    def _skip(self, place: Place, text: bytes) -> Place | None:
+        self._count()
+        handle, memories = self.states.follow(place.handle, text), list(place.memories)
+        if handle == NONE:
+            return None
+        for slot, memory in enumerate(memories):
+            if memory is not None:
+                memories[slot] = self.filters[slot].skip(memory, handle, text)
+                if memories[slot] is None:
+                    return None
+        return Place(handle, tuple(memories), (text, place.history))
+
+    def _count(self) -> None:
+        self.steps -= 1
+        if self.steps % _BETWEEN_CHECKPOINTS == 0:
+            self.states.engine.mind_deadline()
+            checkpoint()
+        if self.steps < 0:
+            raise OutOfSteps
 
     def read(self, place: Place, token_id: int) -> Place | None:
         """Return the place after a token, or None. It does not ask whether the text can then be finished."""

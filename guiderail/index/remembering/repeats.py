@@ -6,7 +6,7 @@ entry changes the nodes on its own path alone, so the rest is not searched again
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Hashable, Iterable, Iterator
 from string import ascii_lowercase, ascii_uppercase, digits
 from typing import NamedTuple, cast
 
@@ -14,14 +14,24 @@ import numpy as np
 
 from guiderail.index.kernels.tables import BYTES, NONE, UNSURE
 from guiderail.index.remembering.filter import Place
-from guiderail.index.remembering.json_text import WHITESPACE, JsonText
+from guiderail.index.remembering.json_text import BACKSLASH, DIGITS, EARLY_DIGITS, QUOTE, WHITESPACE, JsonText
 from guiderail.index.remembering.reader import Reader
-from guiderail.index.remembering.tokens import as_ids
+from guiderail.index.remembering.rivals import FLOAT_DIGITS, NUMBER_ENDS, Rivals
 
 # Among bytes of equal cost, a search tries first those that are sure to be tokens, and to merge with others.
 _FAVOURITES = (ascii_lowercase + digits + ascii_uppercase).encode()
 _RANKS = np.array([_FAVOURITES.index(byte) if byte in _FAVOURITES else BYTES + byte for byte in range(BYTES)])
 _PAST_RANKS = 2 * BYTES
+
+
+def _bits(members: Iterable[int]) -> int:
+    return sum(1 << byte for byte in members)
+
+
+_IN_STRING, _DIGITS, _AFTER_NUMBER = _bits({*range(0x20, 0x7F)} - {BACKSLASH}), _bits(DIGITS), _bits(b",]}")
+_ESCAPED = _bits([BACKSLASH, ord("/"), *range(0x7F, BYTES)])  # the edges that a short escape can start
+_NUMBER_ENDERS = WHITESPACE + b".eE,]}"
+_MOST_DIGITS_AHEAD = FLOAT_DIGITS - EARLY_DIGITS - 1
 
 
 class Escape(NamedTuple):
@@ -37,6 +47,17 @@ class Suspects(NamedTuple):
     dead: bytes = b""
     live: bytes = b""
     detour: int = 0
+
+
+_NONE = Suspects()
+
+
+class _Walk(NamedTuple):
+    """Where a shortcut began, and a key for what it finds."""
+
+    place: Place
+    text: JsonText
+    key: Hashable
 
 
 class Repeats:
@@ -83,16 +104,19 @@ class Repeats:
 
     def _arrived(self, place: Place) -> Escape | None:
         """Return an empty escape, with any detour that the other filters still need."""
-        memories = (*place.memories[: self._slot], None, *place.memories[self._slot + 1 :])
-        detour = self._reader.detour(place._replace(memories=memories))
+        detour = self._reader.detour(self._without_text(place))
         return None if detour is None else Escape(b"", detour)
+
+    def _without_text(self, place: Place) -> Place:
+        handle, memories, history = place
+        return Place(handle, (*memories[: self._slot], None, *memories[self._slot + 1 :]), history)
 
     def _options(self, place: Place, text: JsonText, cost: int) -> Iterator[tuple[int, int]]:
         """Yield each byte to try, with the least cost after it: the planned one, and then by that cost."""
-        planned = self._states.plan(place.handle)
+        planned = (self._reader.plan(self._without_text(place)) or (NONE,))[0]
         if 0 <= planned < BYTES:
             yield planned, cost - 1
-        costs = np.minimum(self._states.byte_costs(place.handle), UNSURE)
+        costs = np.minimum(self._states.byte_moves(place.handle)[1], UNSURE)
         if not text.is_in_string:
             costs[list(WHITESPACE)] = UNSURE
         ranks = _RANKS.copy()
@@ -106,34 +130,123 @@ class Repeats:
         text: JsonText | None = place.memories[self._slot]
         return text is not None and not text.has_left_doubt(before)
 
+    def detour(self, place: Place) -> int | None:
+        """Return the detour of some escape, or None if there is none."""
+        text: JsonText = place.memories[self._slot]
+        rivals = self._sole_rivals(place) if text.is_in_string or text.pending else None
+        if rivals is not None and self._has_exit(text, rivals, place.handle):
+            return 1
+        escape = self.escape(place)
+        return None if escape is None else max(escape.detour, 0)
+
     def suspects(self, place: Place, node: int) -> Suspects:
         """Sort the tokens below a node of the vocabulary's trie, whose text has led to this place."""
-        tokens, text = self._states.tokens, place.memories[self._slot]
-        children, followers = tokens.children(node), text.followers()
-        shape, found = self._states.shape(place.handle), []
-        for byte in children if followers is None else children.keys() & followers:
-            findings, key = text.findings(byte)
-            if (suspects := findings.get((shape, key, node))) is None:
-                suspects = findings[shape, key, node] = self._suspects_at(place, byte, children[byte])
-            found.append(suspects)
+        text: JsonText = place.memories[self._slot]
+        children, shape, found = self._states.tokens.children(node), self._states.shape(place.handle), []
+        if (followers := text.followers()) is None:
+            followers = set(children)
+        elif text.is_in_string and self._may_escape([each.rivals for each in text.containers], node):
+            followers.add(BACKSLASH)
+        followers &= children.keys()
+        if followers and (rivals := self._sole_rivals(place)) is not None:
+            plain = {each for each in followers if each in rivals.children and _is_plain(text, each)}
+            found.append(
+                self._along(_Walk(place, text, (shape, text.pending)), b"", rivals, place.handle, node, plain)
+            )
+            followers -= plain
+        for byte in followers:
+            if self._states.step(place.handle, byte) != NONE:
+                findings, key = text.findings(byte)
+                if (shape, key, node) not in findings:
+                    findings[shape, key, node] = self._suspects_at(place, byte, children[byte])
+                found.append(cast(Suspects, findings[shape, key, node]))
         return _joined(found)
 
     def _suspects_at(self, place: Place, byte: int, node: int) -> Suspects:
+        """Sort the tokens at and below the node that one more byte leads to."""
         tokens, text = self._states.tokens, place.memories[self._slot]
-        if self._states.step(place.handle, byte) == NONE:
-            return Suspects()
+        is_gap = byte in WHITESPACE and not (text.is_in_string or text.pending)  # which changes nothing
+        if is_gap and tokens.is_blank_below(node):
+            return Suspects(b"", tokens.below(node).tobytes())
         after = self._reader.step(place, byte)
         if after is not None and not self._is_in_doubt(text, after):
-            return Suspects()
-        if after is None or (escape := self.escape(after)) is None:
+            return _NONE
+        if after is None or (detour := 0 if is_gap else self.detour(after)) is None:
             return Suspects(dead=tokens.below(node).tobytes())
-        if byte in WHITESPACE and not text.is_in_string and tokens.is_blank_below(node):
-            return Suspects(b"", tokens.below(node).tobytes(), escape.detour)
-        return _joined(
-            [Suspects(b"", as_ids(tokens.at(node)).tobytes(), escape.detour), self.suspects(after, node)]
+        below = self.suspects(after, node) if tokens.children(node) else _NONE
+        return Suspects(below.dead, below.live + tokens.packed_at(node), max(below.detour, detour))
+
+    def _may_escape(self, nodes: list[Rivals | None], node: int) -> bool:
+        """Whether a token that goes on from a node with a backslash could spell a rival's next character."""
+        escape = self._states.tokens.children(node).get(BACKSLASH)
+        return escape is not None and (
+            any(each.children and each.edges & _ESCAPED for each in nodes if each)
+            or self._states.tokens.has_long_escape(escape)
         )
+
+    # What follows is a shortcut for the usual case: one container has rivals, no other filter has a memory,
+    # and the bytes are a string's or a number's, and so are edges of the trie as they stand.
+
+    def _sole_rivals(self, place: Place) -> Rivals | None:
+        text: JsonText = place.memories[self._slot]
+        if text.pending and (text.is_in_string or not text.is_early_in_number):
+            return None
+        rivals = [each.rivals for each in text.containers if each.rivals]
+        return rivals[0] if len(rivals) == 1 and sum(map(bool, place.memories)) == 1 else None
+
+    def _has_exit(self, text: JsonText, rivals: Rivals, handle: int) -> bool:
+        """Whether a byte that costs nothing extra takes the string or the number out of the trie."""
+        edges = rivals.edges if rivals.children else 0
+        exits = (
+            _IN_STRING if text.is_in_string else _DIGITS if edges & NUMBER_ENDS else _DIGITS | _AFTER_NUMBER
+        )
+        return bool(self._states.cheap_bytes(handle) & exits & ~edges)
+
+    def _along(
+        self, walk: _Walk, written: bytes, rivals: Rivals, handle: int, node: int, plain: Iterable[int]
+    ) -> Suspects:
+        """As `suspects`, for the `plain` bytes after `written`, where these are the rivals and the state."""
+        children, edges, found = self._states.tokens.children(node), rivals.children, []
+        for byte in plain:
+            findings, key = edges[byte].found, (walk.key, children[byte])
+            if key not in findings:
+                findings[key] = self._along_edge(walk, written, byte, edges[byte], handle, children[byte])
+            found.append(findings[key])
+        return _joined(found)
+
+    def _along_edge(
+        self, walk: _Walk, written: bytes, byte: int, rivals: Rivals, handle: int, node: int
+    ) -> Suspects:
+        """As `_suspects_at`. `rivals` and `node` are those after the byte, and `handle` the state before it."""
+        tokens, text = self._states.tokens, walk.text
+        if (handle := self._states.step(handle, byte)) == NONE:
+            return _NONE
+        children = tokens.children(node)
+        is_usual = self._has_exit(text, rivals, handle)
+        plain = children.keys() & rivals.children.keys()
+        if text.is_in_string:
+            is_usual = is_usual and QUOTE not in plain and not self._may_escape([rivals], node)
+        else:
+            is_usual = (
+                is_usual and len(written) < _MOST_DIGITS_AHEAD and children.keys().isdisjoint(_NUMBER_ENDERS)
+            )
+        if not is_usual:
+            place = self._reader.follow(walk.place, written)
+            return _NONE if place is None else self._suspects_at(place, byte, node)
+        below = (
+            self._along(walk, written + bytes((byte,)), rivals, handle, node, cast(set[int], plain))
+            if plain
+            else _NONE
+        )
+        return Suspects(below.dead, below.live + tokens.packed_at(node), max(below.detour, 1))
+
+
+def _is_plain(text: JsonText, byte: int) -> bool:
+    return byte not in (QUOTE, BACKSLASH) if text.is_in_string else byte in DIGITS
 
 
 def _joined(found: list[Suspects]) -> Suspects:
-    dead, live, detours = zip(Suspects(), *found, strict=True)
+    if len(found) < 2:
+        return found[0] if found else _NONE
+    dead, live, detours = zip(*found, strict=True)
     return Suspects(b"".join(dead), b"".join(live), max(detours))

@@ -12,11 +12,13 @@ from __future__ import annotations
 
 import json
 from collections.abc import Hashable, Iterator
-from decimal import Decimal
+from math import inf, nextafter
+from sys import float_info
 from typing import Any, NamedTuple, TypeAlias
 
 # A float holds this many digits faithfully. Two numbers that agree this far may be read as the same one.
 FLOAT_DIGITS = 15
+NUMBER_ENDS = 1 << 256
 
 Edge: TypeAlias = int | tuple[float]  # a byte, or the end of a number that has this value
 # What is left of one value: its next part, and the rest. A part is some bytes, a value or one of the below.
@@ -41,15 +43,17 @@ class Rivals:
     """A node of the trie. It holds all that `older` does, and the rest of one more value.
 
     Attributes:
+        edges: Once `children` has been read, a bit for each byte among them; and NUMBER_ENDS for any value.
         found: What searches have found out about the texts that pass through it.
     """
 
-    __slots__ = ("_children", "_older", "_rest", "count", "found")
+    __slots__ = ("_children", "_older", "_rest", "count", "edges", "found")
 
     def __init__(self, older: Rivals | None, rest: Rest) -> None:
         self._older, self._rest = older, rest
         self._children: dict[Edge, Rivals] | None = None
         self.count: int = 1 + (older.count if older else 0)
+        self.edges = 0
         self.found: dict[Hashable, Any] = {}
 
     @property
@@ -60,10 +64,12 @@ class Rivals:
                 rests.append(node._rest)
                 node = node._older
             children = dict(node._older.children) if node._older else {}
+            edges = node._older.edges if node._older else 0
             for rest in (node._rest, *reversed(rests)):
                 for edge, after in _edges(rest):
                     children[edge] = Rivals(children.get(edge), after)
-            self._children = children
+                    edges |= 1 << edge if isinstance(edge, int) else NUMBER_ENDS
+            self.edges, self._children = edges, children
         return self._children
 
     def has_path_between(self, lowest: bytes, highest: bytes) -> bool:
@@ -118,7 +124,7 @@ def _edges(rest: Rest) -> Iterator[tuple[Edge, Rest]]:
         if len(part.digits) <= part.optional:
             yield (part.value,), after
         if part.digits:
-            yield part.digits[0], (part._replace(digits=part.digits[1:]), after)
+            yield part.digits[0], (_Digits(part.digits[1:], part.optional, part.value), after)
     elif isinstance(part, dict):
         yield from _edges((b"{", (_Members(part), after)) if part else (b"{}", after))
     elif isinstance(part, list):
@@ -137,15 +143,16 @@ def _edges(rest: Rest) -> Iterator[tuple[Edge, Rest]]:
 
 def _paths_of(value: float) -> list[_Digits]:
     """Return the digits with which a text of this value can start: 1.99999999999999999 is read as 2."""
-    if not value:
+    own = significant_digits(repr(value).encode()).rstrip(b"0")
+    if not own:
         return [_Digits(b"", 0, 0)]
-    own = _significant(Decimal(repr(value)))
     paths = {own.ljust(FLOAT_DIGITS, b"0")[:FLOAT_DIGITS]: max(FLOAT_DIGITS - len(own), 0)}
-    for factor in ("0.9999999999999998", "1.0000000000000002"):  # a little past where a float's rounding ends
-        neighbour = _significant(Decimal(repr(value)) * Decimal(factor))
-        paths.setdefault(neighbour.ljust(FLOAT_DIGITS, b"0")[:FLOAT_DIGITS], 0)
+    for neighbour in (
+        (nextafter(value, 0), nextafter(value, inf * value)) if abs(value) < float_info.max else ()
+    ):
+        paths.setdefault(significant_digits(b"%.20e" % neighbour)[:FLOAT_DIGITS], 0)
     return [_Digits(digits, optional, value) for digits, optional in paths.items()]
 
 
-def _significant(number: Decimal) -> bytes:
-    return "".join(map(str, number.as_tuple().digits)).strip("0").encode()
+def significant_digits(number: bytes) -> bytes:
+    return number.lower().partition(b"e")[0].translate(None, b"-.").lstrip(b"0")

@@ -7,16 +7,17 @@ the token needs no search. Room depends on the automaton alone, so it is counted
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from functools import lru_cache, partial
+from operator import itemgetter
 from string import ascii_letters
 from typing import NamedTuple
 
-from guiderail.automata.names import Quoted
 from guiderail.index.kernels.tables import BYTES, NONE
 from guiderail.index.remembering.filter import History, Screening
-from guiderail.index.remembering.json_text import DIGITS, Container, JsonText, significant_digits
+from guiderail.index.remembering.json_text import DIGITS, QUOTE, Container, JsonText
+from guiderail.index.remembering.rivals import significant_digits
 from guiderail.index.remembering.states import States
 from guiderail.index.remembering.tokens import TokenIds, Tokens, as_ids
 
@@ -28,15 +29,20 @@ _SIMPLE = re.compile(rb"[^,0-9]*,([^,:\]}]*)")
 _UNKNOWN = b"?"  # stands for the text of any entry that is under way
 _AMPLE_ROOM, _LONGEST_COUNT = 10**6, 200  # values, and the bytes in which they are counted
 _COUNTED_DIGITS = 12  # numbers that differ this early differ as floats too
-_NO_ROOM = (0, 0)
 
 
-class Opening(NamedTuple):
-    """Tokens that start an entry which has at least `room` values, each with at most this detour."""
+class Room(NamedTuple):
+    """An entry has at least so many `values`, each with at most this `detour`.
 
-    room: int
-    detour: int
-    token_ids: TokenIds
+    If the count ended at a quote, that is the quote's mark, and its own values multiply these.
+    """
+
+    values: int = 0
+    detour: int = 0
+    quote: int = NONE
+
+
+Opening = tuple[Room, TokenIds]  # tokens that start an entry which has this room
 
 
 def openings(states: States, read: Read, handle: int, text: JsonText) -> list[Opening]:
@@ -58,12 +64,12 @@ def _openings(states: States, read: Read, handle: int, text: JsonText) -> list[O
     alike = defaultdict(list)
     for token_id, shape in zip(simple.tolist(), states.moves(handle, simple).shapes.tolist(), strict=True):
         alike[shape, endings[token_id]].append(token_id)
-    by_room = defaultdict(list, {_NO_ROOM: shared.among(others).tolist()})
+    by_room = defaultdict(list, {Room(): shared.among(others).tolist()})
     for after, token_ids in alike.items():
         count = partial(_room_after, states, read, handle, text, states.tokens.text_of(token_ids[0]))
         if (room := states.recall(("room", *after, text), count)) is not None:
             by_room[room] += token_ids
-    return [Opening(*room, as_ids(token_ids)) for room, token_ids in by_room.items() if token_ids]
+    return [(room, as_ids(token_ids)) for room, token_ids in by_room.items() if token_ids]
 
 
 @lru_cache(maxsize=24)
@@ -83,49 +89,63 @@ def _commas(tokens: Tokens, lead: bytes) -> tuple[TokenIds, dict[int, bytes], To
     return as_ids(endings), endings, as_ids(others)
 
 
-def _room_after(
-    states: States, read: Read, handle: int, text: JsonText, token: bytes
-) -> tuple[int, int] | None:
-    """Return the room and the detour of the entry that a token starts, or None if it starts none."""
+def _room_after(states: States, read: Read, handle: int, text: JsonText, token: bytes) -> Room | None:
+    """Return the room of the entry that a token starts, or None if it starts none."""
     after: JsonText | None = text
+    quote = NONE
     for byte in token:
-        if any(isinstance(states.names[mark], Quoted) for mark in states.marks(handle, byte)):
-            return _NO_ROOM  # a quote's values depend on its source
+        if quote != NONE:
+            return Room()  # it goes on inside a quote
+        quote = _quote_at(states, handle, byte)
         after, handle = read(after, handle, byte, lambda: iter(b'""'))
         if handle == NONE or (handle := states.step(handle, byte)) == NONE:
-            return _NO_ROOM
-    if after is None:
+            return Room()
+    entries = [each.entry for each in after.containers] if after else []
+    is_new = [entry is not None and not entry.startswith(_UNKNOWN) for entry in entries]
+    if after is None or not any(is_new):
         return None
-    is_new = [each.entry is not None and not each.entry.startswith(_UNKNOWN) for each in after.containers]
-    return None if not any(is_new) else _NO_ROOM if any(is_new[:-1]) else _room(states, handle, after)
+    return (
+        Room() if any(is_new[:-1]) else Room(1, 0, quote) if quote != NONE else _room(states, handle, after)
+    )
 
 
-def _room(states: States, handle: int, text: JsonText) -> tuple[int, int]:
-    """Follow one text of the innermost entry, and multiply the letters or digits that could replace its own."""
-    room, length, cost = 1, 0, states.cost(handle)
+def _room(states: States, handle: int, text: JsonText) -> Room:
+    """Follow one text of the innermost entry, and multiply the letters or digits that could replace each."""
+    values, length, cost, quote = 1, 0, states.cost(handle), NONE
     count, earlier = len(text.containers), text.containers[-1].earlier
-    while room < _AMPLE_ROOM and length < _LONGEST_COUNT:
+    while values < _AMPLE_ROOM and length < _LONGEST_COUNT:
         letters = _interchangeable(states, handle, text)
         byte = letters[0] if letters else states.plan(handle)
-        if not 0 <= byte < BYTES or states.marks(handle, byte):
+        if not 0 <= byte < BYTES or (byte in b'"[{:' and states.marks(handle, byte)):
+            quote = _quote_at(states, handle, byte)
             break
         text, _ = text.after(byte)
         if len(text.containers) != count or text.containers[-1].earlier is not earlier:
             break
-        room, length, handle = room * max(len(letters), 1), length + 1, states.step(handle, byte)
-    return room, max(length + states.cost(handle) - cost, 0)
+        values, length, handle = values * max(len(letters), 1), length + 1, states.step(handle, byte)
+    return Room(values, max(length + states.cost(handle) - cost, 0), quote)
 
 
-def _interchangeable(states: States, handle: int, text: JsonText) -> list[int]:
-    """Return the most letters or digits that lead to one state and make different values, if there are two."""
+def _quote_at(states: States, handle: int, byte: int) -> int:
+    """Return the mark of a quote that a state opens with a byte, or NONE."""
+    return min(states.marks(handle, byte), default=NONE) if byte == QUOTE else NONE
+
+
+def _interchangeable(states: States, handle: int, text: JsonText) -> bytes:
+    """Return the most letters or digits that lead to one state and make different values, if two do."""
     if text.is_in_string:
         letters = b"" if text.pending else ascii_letters.encode() + DIGITS
     else:
         is_counted = not text.is_in_exponent and len(significant_digits(text.pending)) < _COUNTED_DIGITS
         letters = DIGITS[1:] if is_counted else b""
-    by_state = defaultdict(list)
-    for letter in letters:
-        by_state[states.step(handle, letter)].append(letter)
-    by_state.pop(NONE, None)
-    most = max(by_state.values(), key=len, default=[])
-    return most if len(most) > 1 else []
+
+    def find() -> bytes:
+        afters = states.byte_moves(handle)[0, list(letters)].tolist()
+        after, count = max(
+            Counter(each for each in afters if each != NONE).items(), key=itemgetter(1), default=(NONE, 0)
+        )
+        return bytes(
+            letter for letter, each in zip(letters, afters, strict=True) if each == after and count > 1
+        )
+
+    return states.recall(("interchangeable", handle, letters), find)

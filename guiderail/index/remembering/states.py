@@ -26,7 +26,7 @@ from guiderail.index.kernels.tables import (
     STATE_TAG,
     Words,
 )
-from guiderail.index.remembering.tokens import TokenIds, tokens_of
+from guiderail.index.remembering.tokens import TokenIds, as_ids, tokens_of
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 Answer = TypeVar("Answer")
@@ -83,9 +83,7 @@ class States:
         return after
 
     def follow(self, handle: int, text: bytes) -> int:
-        for byte in text:
-            handle = NONE if handle == NONE else self.step(handle, byte)
-        return handle
+        return self.engine.run(filter_entries.read_text, handle, as_ids(text))
 
     def plan(self, handle: int) -> int:
         """Return the first symbol of the automaton's cheapest way to finish, or NONE."""
@@ -102,11 +100,17 @@ class States:
     def is_named(self, handle: int, token_id: int) -> bool:
         return bool(self.engine.run(ask, handle, filter_entries.NAMES, token_id))
 
-    def byte_costs(self, handle: int) -> NDArray[np.int64]:
-        """Return the cost of the state after each byte, which is DEAD if there is none."""
+    def byte_moves(self, handle: int) -> NDArray[np.int64]:
+        """Return the state after each byte, or NONE; and then the cost of each of those, or DEAD."""
         with self.engine.lock:
-            self.engine.run(ask, handle, filter_entries.BYTE_COSTS, 0)
-            return self.engine.table("reached")[:BYTES].copy()
+            self.engine.run(ask, handle, filter_entries.BYTE_MOVES, 0)
+            return self.engine.table("reached")[: 2 * BYTES].reshape(2, BYTES).copy()
+
+    @kept
+    def cheap_bytes(self, handle: int) -> int:
+        """Return a bit for each ASCII byte that the state can read, and that does not raise its cost."""
+        low, high = (self.engine.run(ask, handle, filter_entries.CHEAP, first) % 2**64 for first in (0, 64))
+        return low | high << 64
 
     def moves(self, handle: int, token_ids: TokenIds) -> Moves:
         fields = filter_entries.MOVE_FIELDS

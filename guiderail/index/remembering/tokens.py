@@ -10,8 +10,9 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from guiderail.index.kernels import filter_entries
 from guiderail.index.kernels.tables import Words
-from guiderail.index.mask import pack
+from guiderail.index.mask import word_count
 from guiderail.vocabulary.trie import NO_TOKEN, trie_of
 from guiderail.vocabulary.vocabulary import Vocabulary
 
@@ -27,6 +28,16 @@ def as_ids(token_ids: Iterable[int]) -> TokenIds:
 NO_IDS = as_ids(())
 
 
+def among(words: Words, token_ids: TokenIds) -> TokenIds:
+    """Return those of some tokens that a mask has."""
+    found = np.empty_like(token_ids)
+    return found[: filter_entries.select_tokens(words, token_ids, found)]
+
+
+def set_tokens(words: Words, token_ids: TokenIds, is_allowed: bool) -> None:
+    filter_entries.set_tokens(words, token_ids, int(is_allowed))
+
+
 class Tokens:
     """Thread-safe. A `node` is one of the vocabulary's trie."""
 
@@ -37,7 +48,9 @@ class Tokens:
         self.at = cache(self._at)
         self.below = cache(self._below)
         self.matching = cache(self._matching)
-        self.holding = cache(self._holding)
+        self.packed_at = cache(lambda node: as_ids(self.at(node)).tobytes())
+        self.has_long_escape = cache(self._has_long_escape)
+        self.staying = cache(self._staying)
         self.is_blank_below = cache(self._is_blank_below)
 
     def node_of(self, start: bytes) -> int:
@@ -47,8 +60,11 @@ class Tokens:
             node = self.children(node)[byte]
         return node
 
-    def mask_of(self, token_ids: TokenIds) -> Words:
-        return pack(token_ids, len(self.texts))
+    def mask_of(self, *token_ids: TokenIds) -> Words:
+        words = np.zeros(word_count(len(self.texts)), np.int32)
+        for each in token_ids:
+            set_tokens(words, each, True)
+        return words
 
     def text_of(self, token_id: int) -> bytes:
         return self.texts[token_id] or b""
@@ -86,9 +102,19 @@ class Tokens:
         search = re.compile(pattern, re.DOTALL).search
         return as_ids(each for each in holders if search(self.text_of(each)))
 
-    def _holding(self, signs: bytes) -> Words:
-        """Return a mask of the tokens that contain any of some bytes."""
-        return self.mask_of(np.concatenate([self.matching(bytes((sign,))) for sign in signs]))
+    def _has_long_escape(self, node: int) -> bool:
+        """Whether a token goes on from a backslash's node with enough of `\\u00XX` to pick out ASCII."""
+        for byte in b"u00":
+            if (node := self.children(node).get(byte, TRIE_ROOT)) == TRIE_ROOT:
+                return False
+        return bool(self.children(node))
+
+    def _staying(self, lead: bytes) -> Words:
+        """Return a mask of the tokens that start with `lead`, and then have no quotation mark or backslash."""
+        words = self.mask_of(self.below(self.node_of(lead)))
+        for sign in (b'"', b"\\"):
+            set_tokens(words, self.matching(sign, rb"\A.{%d}.*%b" % (len(lead), re.escape(sign))), False)
+        return words
 
     def _is_blank_below(self, node: int) -> bool:
         """Whether the tokens below a node add only whitespace to it."""

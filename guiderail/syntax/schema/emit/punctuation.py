@@ -47,7 +47,7 @@ def spaced_by(most: int) -> Punctuation:
 def separated(entry: Expression, comma: Expression, least: int, most: int | None) -> Expression:
     """Return from `least` to `most` entries, with commas between them."""
     if least > 1:
-        return Concat((Repeat(Concat((entry, comma)), least - 1, most and most - 1), entry))
+        return Concat((entry, Repeat(Concat((comma, entry)), least - 1, most and most - 1)))
     # One call of the entry, so that the first and the later ones share their states.
     entries = Graph([[(entry, 1)], [(comma, 0)]], (1,), most and 2 * most - 1)
     return entries if least else Either(("", entries))
