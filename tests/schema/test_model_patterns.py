@@ -54,5 +54,7 @@ def test_a_pattern_that_means_the_same_stays_as_written():
 
 
 def test_a_pattern_that_cannot_be_enforced_is_refused_with_its_text():
-    with pytest.raises(ConstraintError, match=r"Model: the pattern '\(\?R\)a' is refused: the flag R"):
+    with pytest.raises(
+        ConstraintError, match=r"Model: the field 'code': the pattern '\(\?R\)a' is refused: the flag R"
+    ):
         index_of(JsonSchema(model_of("(?R)a")))

@@ -1,71 +1,158 @@
-"""What is generated for a Pydantic class passes that class's own validation."""
+"""The masks of a Pydantic class allow what people write, and only what the class's own validation passes."""
 
+import json
 import random
-from datetime import timedelta
-from decimal import Decimal
-from enum import IntEnum
+from datetime import date, datetime, timedelta
+from enum import Enum
 from typing import Annotated, Literal
 
+import pydantic as p
 import pytest
-from pydantic import UUID4, BaseModel, Field, HttpUrl, IPvAnyAddress, NaiveDatetime, PositiveInt, create_model
+from pydantic import AliasChoices, AliasPath, BaseModel, Field, create_model
 
 import guiderail
-from guiderail import JsonSchema
-from tests.matching import accepts
+from guiderail import ConstraintError, JsonSchema
+from guiderail.constraints import subschemas
+from guiderail.constraints.model_schema import model_schema
+from guiderail.constraints.shown import as_shown
+from tests.matching import accepts, index_of
+from tests.schema.model_types import AFTER, BEFORE, CASES, Camel, Cat, having, read_from, record
 from tests.schema.walks import JSON_PIECES, walk
 
 
-class Cat(BaseModel):
-    kind: Literal["cat"] = "cat"
-    lives: int = 9
+class Shade(Enum):
+    DARK = "dark"
 
 
-class Dog(BaseModel):
-    kind: Literal["dog", "puppy"] = "dog"
+def is_valid(model, text):
+    try:
+        model.model_validate_json(text)
+    except (p.ValidationError, TypeError):  # a late check raises TypeError for a value of another type
+        return False
+    return True
 
 
-class Level(IntEnum):
-    LOW = -1
-    HIGH = 2
+def assert_verdicts(model, index, key, allowed, refused):
+    for value, verdict in [*[(each, True) for each in allowed], *[(each, False) for each in refused]]:
+        text = json.dumps({key: value}, ensure_ascii=False)
+        assert (is_valid(model, text), accepts(index, text)) == (verdict, verdict), text
 
 
-def decimal(**checks):
-    return Annotated[Decimal, Field(**checks)]
-
-
-FIELDS = {
-    "tagged union": (Annotated[Cat | Dog, Field(discriminator="kind")] | None, ['{"kind":"cat"}', "null"]),
-    "decimal": (Decimal, ['"-1.50"', "2.5"]),
-    "money": (decimal(max_digits=6, decimal_places=2), ['"1234.56"', "0.07"]),
-    "digits": (decimal(max_digits=4), ['"1.234"', "1234", "12.34", "0"]),
-    "fraction only": (decimal(max_digits=2, decimal_places=2), ['"0.00"', "0.25"]),
-    "wide decimal": (decimal(max_digits=38, decimal_places=18, gt=0), ["1.5"]),
-    "bounded decimal": (decimal(ge=1, le=5, multiple_of=Decimal("0.25")), ["1.75"]),
-    "uuid": (UUID4, ['"9f1c2b7e-3d4a-4b6c-8e5f-0a1b2c3d4e5f"']),
-    "address": (IPvAnyAddress, ['"10.0.0.1"', '"::1"']),
-    "url": (HttpUrl, ['"https://my-site.example.com:8443/a?b=c#d"', '"http://10.0.0.1"']),
-    "duration": (timedelta, ['"P3DT86399S"']),
-    "patterned keys": (dict[Annotated[str, Field(pattern="^[a-z]+$")], int], ['{"ab":1}']),
-    "integer keys": (dict[int, bool], ['{"-12":true,"3":false}']),
-    "positive keys": (dict[PositiveInt, bool], ['{"10":true}']),
-    "enum keys": (dict[Level, bool], ['{"-1":true}']),
-    "enum keys by reference": (tuple[Level, dict[Level, bool]], ['[2,{"2":true}]']),
-    "naive time": (NaiveDatetime, ['"2024-02-29T23:59:00"']),
-    "float keys": (dict[float, bool], ['{"0.5":true}']),
-    "boolean keys": (dict[bool, int], ['{"true":1}']),
-}
-
-
-@pytest.mark.parametrize("name", FIELDS)
-def test_outputs_pass_the_models_validation(name):
-    annotation, examples = FIELDS[name]
-    model = create_model("Model", x=(annotation, ...))
+@pytest.mark.parametrize("name", CASES)
+def test_masks_agree_with_the_class(name):
+    case = CASES[name]
+    model = case.model()
     index = guiderail.compile(JsonSchema(model), JSON_PIECES)
-    for example in examples:
-        assert accepts(index, f'{{"x":{example}}}')
+    assert_verdicts(model, index, "x", case.allowed, case.refused)
     rng = random.Random(0)
-    for spare_tokens in [0, 3, 10, 40] * 10:
-        model.model_validate_json(walk(index, rng, spare_tokens))
+    texts = [walk(index, rng, spare_tokens) for spare_tokens in [0, 3, 10, 40, 100] * 3]
+    assert [text for text in texts if not is_valid(model, text)] == []
+
+
+def test_a_model_reads_no_generated_pattern():
+    for name, case in CASES.items():
+        shown = json.dumps(as_shown(model_schema(case.model())))
+        assert len(shown) < 1200 and '"x-' not in shown and "(?:" not in shown, name
+
+
+REPORTED = [
+    ("url", p.HttpUrl, "https://deploy-preview-7--shop.netlify.app/cart", "shop"),
+    ("link", p.AnyHttpUrl, "http://r3---sn-4g5e.example.net/xn--a", "example.net"),
+    ("starts", datetime, "2027-05-04T19:30:00", "2027-05-04T25:00:00"),
+    ("due", having(date, ge=date(2027, 1, 1), le=date(2027, 12, 31)), "2027-03-03", "2023-03-03"),
+    ("wait", having(timedelta, lt=timedelta(hours=3)), "PT2H59M", "PT180M"),
+    ("stars", having(int, BEFORE, ge=1, le=5), 4, 9),
+    ("currency", having(str, p.BeforeValidator(str.strip), pattern="^[A-Z]{3}$"), "NOK", "kroner"),
+    ("email", p.EmailStr, "mira@holt.org", "mira@intranet"),
+]
+
+
+@pytest.mark.parametrize(("key", "annotation", "good", "bad"), REPORTED)
+def test_reported_faults(key, annotation, good, bad):
+    model = create_model("Model", **{key: annotation})
+    assert_verdicts(model, index_of(JsonSchema(model)), key, [good], [bad])
+
+
+@pytest.mark.parametrize("options", [{}, {"exact": True}, {"any_order": True}])
+def test_an_alias_path_is_what_must_be_written(options):
+    model = record(town=Annotated[str, Field(validation_alias=AliasPath("address", "town"))])
+    index = index_of(JsonSchema(model, **options))
+    assert accepts(index, '{"address": {"town": "Graz"}}') and not accepts(index, '{"town": "Graz"}')
+
+
+@pytest.mark.parametrize(
+    ("annotation", "reason"),
+    [
+        (having(dict[Literal[1, 2], int], min_length=1), "reads no JSON key"),
+        (dict[having(int, multiple_of=7), int], "multiple_of=7 cannot be enforced"),
+        (having(float, AFTER, multiple_of=0.1), "refuses most multiples"),
+        (having(p.HttpUrl, pattern="org"), "pattern='org' cannot be enforced"),
+        (having(p.Base64Str, pattern="a"), "pattern='a' cannot be enforced"),
+        (having(date, gt=date(2020, 1, 1), lt=date(2020, 1, 2)), "no value is within its bounds"),
+        (p.Json[p.Json[int]], "one Json"),
+        (p.Json[having(set[int], min_length=2)], "a set's length"),
+        (Literal[Shade.DARK], "accepts none of"),
+        (type[int], "cannot spell a class"),
+    ],
+)
+def test_what_no_mask_can_keep_valid_is_refused_by_its_field(annotation, reason):
+    with pytest.raises(ConstraintError, match=f"the field 'odd': .*{reason}"):
+        index_of(JsonSchema(record(fine=int, odd=annotation)))
+
+
+@pytest.mark.parametrize(
+    ("annotation", "empty", "full"),
+    [
+        (dict[Literal[1, 2], int], {}, {"1": 1}),
+        (dict[tuple[int, int], int], {}, {"[1,2]": 1}),
+        (set[Cat], [], [{}]),
+    ],
+)
+def test_a_collection_that_can_hold_nothing_stays_empty_with_a_warning(annotation, empty, full):
+    model = record(odd=annotation)
+    with pytest.warns(UserWarning, match="the field 'odd' will always be empty"):
+        index = index_of(JsonSchema(model))
+    assert_verdicts(model, index, "odd", [empty], [full])
+
+
+def test_an_optional_field_that_json_cannot_spell_is_left_out():
+    model = record(shade=(Literal[Shade.DARK], Shade.DARK), size=(int, 0))
+    index = index_of(JsonSchema(model))
+    assert accepts(index, '{"size": 1}') and not accepts(index, '{"shade": "dark"}')
+
+
+def test_a_model_reads_bounds_descriptions_and_the_first_alias():
+    model = record(
+        due=having(date, ge=date(2027, 1, 1), description="The deadline."),
+        starts=datetime,
+        code=having(str, AFTER, pattern=r"^\w+$"),
+        mail=read_from(p.EmailStr, AliasChoices("e-mail", "mail")),
+    )
+    shown = as_shown(model_schema(model))["properties"]
+    assert {
+        key: {word: each[word] for word in each.keys() - {"title", "type"}} for key, each in shown.items()
+    } == {
+        "due": {"format": "date", "formatMinimum": "2027-01-01", "description": "The deadline."},
+        "starts": {"format": "date-time-local"},
+        "code": {"pattern": r"^\w+$"},
+        "e-mail": {"format": "email"},
+    }
+
+
+def test_a_hook_still_finds_the_properties_of_a_class_with_aliases():
+    def hook(schema):
+        schema["properties"]["seatCount"]["maximum"] = 9
+
+    class Coach(Camel, json_schema_extra=hook):
+        seat_count: int
+
+    index = index_of(JsonSchema(Coach))
+    assert accepts(index, '{"seat_count": 9}') and not accepts(index, '{"seat_count": 10}')
+
+
+def test_ask_can_wrap_and_thin_out_nearly_every_type():
+    tangled = {name for name, case in CASES.items() if not subschemas.is_plain(model_schema(case.model()))}
+    assert tangled == {"path into another field", "tags by name or alias"}
 
 
 def test_a_class_that_writes_its_own_schema_keeps_it():

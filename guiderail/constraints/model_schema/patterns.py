@@ -27,6 +27,7 @@ from guiderail.patterns.translation import Translator
 
 _CATEGORIES = "L Lu Ll Lt Lm Lo M Mn Mc N Nd Nl No P Pc Pd Ps Pe Po S Sm Sc Sk So Cf Cn".split()  # noqa: SIM905
 _FEW_RANGES = 12  # a class with no more is written as its ranges
+_ESCAPED_IN_JSON = CharSet([(0, 0x1F)]) | CharSet.of('"\\')
 _RUST_SHORTHANDS = {
     "DIGIT": ["Nd"],
     "SPACE": ["White_Space"],
@@ -48,6 +49,19 @@ def schema_pattern(pattern: str | re.Pattern[str], engine: str) -> str:
         if _Writer(set()).write(parse_pattern(text, DEFAULT_LIMITS)) == meant:
             return text
     return meant
+
+
+def between_quotes(pattern: str) -> str:
+    """Return an ECMA-262 pattern as it must be written to search a JSON string that lies in a longer text.
+
+    The string's quotes take the place of the text's ends. It may not hold a character that needs an escape.
+    """
+    return _QuotedWriter(set()).write(parse_pattern(pattern, DEFAULT_LIMITS))
+
+
+def class_without(characters: str) -> str:
+    """Return the class of all other characters."""
+    return _class(~CharSet.of(characters))
 
 
 def _rust_shorthand(name: str) -> CharSet:
@@ -142,6 +156,17 @@ class _Writer:
         if node is TEXT_START or node is TEXT_END:
             return "^" if node is TEXT_START else "$"
         return f"(?{'<' * node.behind}{'!' if node.negated else '='}{self.write(node.pattern)})"
+
+
+class _QuotedWriter(_Writer):
+    def write(self, node: Expression) -> str:
+        if node is TEXT_START or node is TEXT_END:
+            return '(?<=")' if node is TEXT_START else '(?=")'
+        if one := self._one_character(node):
+            return _class(one[0] - _ESCAPED_IN_JSON)
+        if isinstance(node, str):
+            return "".join(map(self.write, node))
+        return super().write(node)
 
 
 def _character(code_point: int, signs: str = "\\^$.|?*+()[]{}/") -> str:
