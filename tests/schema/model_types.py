@@ -121,6 +121,18 @@ LATE_CHECKS = {
     "a float and a decimal bound": Case(having(float, AFTER, le=Decimal("0.1")), [0.09], [0.1]),
     "a float's step": Case(having(float, BEFORE, multiple_of=0.25), [0.75, -3], [0.3]),
     "a validator that changes the type": Case(having(str, p.AfterValidator(len), ge=0), ["ab"]),
+    "a declared input type": Case(
+        having(
+            list[str],
+            p.BeforeValidator(
+                lambda v: [v] if isinstance(v, str) else v, json_schema_input_type=str | list[str]
+            ),
+            max_length=1,
+        ),
+        ["long", ["a"]],
+        [["a", "b"]],
+    ),
+    "lengths of embedded json": Case(having(p.Json, max_length=2), ["[1, 2]", '"ab"'], ["[1, 2, 3]", "1"]),
     "pattern after a validator": Case(
         having(str, p.BeforeValidator(str.strip), pattern="^[A-Z]{3}$"), ["NOK"], ["kroner"]
     ),
@@ -262,6 +274,7 @@ ADDRESSES = {
         ["bo@acme.com"],
         ["bo@b.com", "robert@acme.com"],
     ),
+    "email under a class's limit": Case(p.EmailStr, ["a@b.org"], ["abc@b.org"], {"str_max_length": 8}),
     "named email": Case(
         p.NameEmail,
         ["Mira Holt <mira@holt.org>", '"Holt, M." <m@holt.org>', "m@holt.org"],
@@ -328,9 +341,14 @@ COLLECTIONS = {
     "date keys": Case(dict[having(date, ge=date(2020, 1, 1)), int], [{"2020-01-01": 1}], [{"2019-01-01": 1}]),
     "union keys": Case(dict[p.PositiveInt | Literal["all"], int], [{"1": 1, "all": 2}], [{"0": 1}]),
     "network keys": Case(dict[IPv4Network, int], [{"10.0.0.0/8": 1}], [{"a": 1}]),
+    "typed extras": Case(
+        record({"extra": "allow"}, own=int, __pydantic_extra__=dict[having(str, max_length=1), bool]),
+        [{"own": 1, "a": True}],
+        [{"own": 1, "ab": True}],
+    ),
     "unreadable members": Case(Mixed | type[int], [1, "word"], [[1, 2]]),
     "set of anything": Case(set, [[1, "a", None]], [[[1]]]),
-    "set of tuples": Case(frozenset[tuple[int, Any] | list[int]], [[[1, "a"]]], [[[1, {}]]]),
+    "set of tuples": Case(frozenset[tuple[int, Any] | dict[str, int]], [[[1, "a"]]], [[[1, {}]]]),
     "hashable": Case(Hashable, [1, "a"], [[1]]),
 }
 

@@ -2,6 +2,7 @@
 
 import json
 import random
+import warnings
 from datetime import date, datetime, timedelta
 from enum import Enum
 from typing import Annotated, Literal
@@ -16,7 +17,20 @@ from guiderail.constraints import subschemas
 from guiderail.constraints.model_schema import model_schema
 from guiderail.constraints.shown import as_shown
 from tests.matching import accepts, index_of
-from tests.schema.model_types import AFTER, BEFORE, CASES, Camel, Cat, having, read_from, record
+from tests.schema.model_types import (
+    ADDRESSES,
+    AFTER,
+    BEFORE,
+    CASES,
+    NUMBERS,
+    STRINGS,
+    TIMES,
+    Camel,
+    Cat,
+    having,
+    read_from,
+    record,
+)
 from tests.schema.walks import JSON_PIECES, walk
 
 
@@ -150,9 +164,17 @@ def test_a_hook_still_finds_the_properties_of_a_class_with_aliases():
     assert accepts(index, '{"seat_count": 9}') and not accepts(index, '{"seat_count": 10}')
 
 
-def test_ask_can_wrap_and_thin_out_nearly_every_type():
-    tangled = {name for name, case in CASES.items() if not subschemas.is_plain(model_schema(case.model()))}
-    assert tangled == {"path into another field", "tags by name or alias"}
+def test_schemas_stay_plain_enough_for_ask_to_wrap_them_and_leave_fields_out():
+    cases = (
+        NUMBERS | TIMES | STRINGS | ADDRESSES | {name: CASES[name] for name in ("patterned keys", "choices")}
+    )
+    assert [name for name, case in cases.items() if not subschemas.is_plain(model_schema(case.model()))] == []
+
+
+def test_a_card_number_has_the_length_of_its_brand():
+    with warnings.catch_warnings(action="ignore"):  # Pydantic has deprecated the type
+        index = index_of(JsonSchema(record(card=p.PaymentCardNumber)))
+    assert accepts(index, '{"card": "4242424242424242"}') and not accepts(index, '{"card": "42424242424242"}')
 
 
 def test_a_class_that_writes_its_own_schema_keeps_it():

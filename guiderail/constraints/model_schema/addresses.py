@@ -67,8 +67,8 @@ def _normalised_urls(leaf: Core, least: int, most: int | None) -> list[Schema]:
     """Return the URLs whose length is in range after Pydantic has added a default port and path."""
     url = _url(leaf, is_ascii=True)
     port = len(f":{leaf['default_port']}") if leaf.get("default_port") else 0
-    # A quote in a query is escaped. A dot segment, an empty password and a scheme's own port are dropped.
-    steady = r"(?!.*')" + r"(?!.*(?:/(?:\.|%2[Ee])|:(?:80|443|21)(?![^/?#])|:@))" * bool(least)
+    # These signs may be escaped. A dot segment, an empty password and a scheme's own port are dropped.
+    steady = r"(?!.*['{}^])" + r"(?!.*(?:/(?:\.|%2[Ee])|:(?:80|443|21)(?![^/?#])|:@))" * bool(least)
     with_path = r"[^/]*//[^/?#]*/[^?#]" if leaf.get("default_path") else r"[^/]*//[^/?#]*/"
     added = (f"(?={with_path})", port), ("", port + len(leaf.get("default_path") or "/"))
     return [
@@ -88,7 +88,7 @@ def _url(leaf: Core, *, is_ascii: bool) -> str:
     host = _host(is_ascii=is_ascii)
     server = f"{login}{host}(?::{integers(0, 65535)})?"
     servers = f"{server}(?:,{server})*" if is_multiple else server
-    in_path, in_query = character(r",;=:@/\[\]"), character(r",;=:@/?\[\]|")
+    in_path, in_query = character(r",;=:@/\[\]{}|^"), character(r",;=:@/?\[\]{}|^")
     path, rest = f"(?:/{in_path}*)?", rf"(?:\?{in_query}*)?(?:#{in_query}*)?"
 
     needs_host = is_multiple or (leaf.get("host_required") and not leaf.get("default_host"))
@@ -124,7 +124,7 @@ def _host(*, is_ascii: bool) -> str:
 
 def email_schema(leaf: Core, engine: str, *, may_have_name: bool) -> Schema:
     """Return the addresses that the email-validator package takes: no quotes, and a public domain."""
-    checks = checks_on(leaf, TEXT_CHECKS)
+    checks = checks_on(leaf["schema"], TEXT_CHECKS) + checks_on(leaf, TEXT_CHECKS)
     least, most = length_range(checks)
     options = []
     for is_ascii, longest in (True, _LONGEST_EMAIL), (False, _LONGEST_INTERNATIONAL_EMAIL):

@@ -12,6 +12,7 @@ from itertools import product
 from math import prod
 from typing import Any, NamedTuple
 
+from guiderail.constraints import subschemas
 from guiderail.constraints.model_schema.checks import Core
 from guiderail.constraints.shown import showing
 from guiderail.constraints.subschemas import Schema
@@ -21,7 +22,8 @@ PATHS = "x-paths"  # the note: pairs of a property and the paths that are tried 
 Path = list[str | int]
 
 _LAYOUT_KEYWORDS = "type", "properties", "required", "additionalProperties"
-_MOST_LAYOUTS = 16  # past this, the fields choose together: all their first places, or all their second
+_MOST_LAYOUTS = 64  # of one object
+_MOST_CHARACTERS = 60_000  # in the layouts of all a schema's objects, which bounds the time to compile them
 _LENGTHS_TRIED = 8  # of an array that is indexed from its end
 
 
@@ -36,18 +38,30 @@ def paths_of(name: str, field: Core, *, by_alias: bool, by_name: bool) -> list[P
     alias = field.get("validation_alias") if by_alias else None
     if alias is None:
         return [[name]]
-    paths = [[alias]] if isinstance(alias, str) else alias if isinstance(alias[0], list) else [alias]
+    paths: list[Path] = (
+        [[alias]] if isinstance(alias, str) else alias if isinstance(alias[0], list) else [alias]
+    )
     return [*paths, [name]] if by_name and [name] not in paths else paths
 
 
-def laid_out(flat: Schema) -> Schema:
-    """Return an object's schema with its properties where its note says that they are read."""
+def most_layouts(root: Schema) -> int:
+    """Return how many layouts each object of a schema can afford."""
+    size = sum(len(str(part["properties"])) for part in subschemas.parts(root) if PATHS in part)
+    return min(_MOST_CHARACTERS // max(size, 1), _MOST_LAYOUTS)
+
+
+def laid_out(flat: Schema, most: int) -> Schema:
+    """Return an object's schema with its properties where its note says that they are read.
+
+    If that takes more than `most` layouts, the fields choose together: all their first places, or all their
+    second, and so on.
+    """
     if PATHS not in flat:
         return flat
     noted = dict(flat[PATHS])
     choices: list[list[Path]] = [noted.get(key, [[key]]) for key in flat["properties"]]
     ranks: Iterable[tuple[int, ...]] = product(*[range(len(paths)) for paths in choices])
-    if prod(map(len, choices)) > _MOST_LAYOUTS:
+    if prod(map(len, choices)) > most:
         longest = max(map(len, choices))
         ranks = [tuple(min(rank, len(paths) - 1) for paths in choices) for rank in range(longest)]
     layouts = [_layout(flat, choices, each) for each in ranks if not _is_shadowed(choices, each)]

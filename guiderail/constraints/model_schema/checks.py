@@ -26,6 +26,7 @@ LENGTHS = "min_length", "max_length"
 TEXT_CHECKS = "strip_whitespace", "ascii_only", *LENGTHS, "pattern", "to_lower", "to_upper"
 
 _LATE = "guiderail_late_checks"  # the key under which a leaf holds them
+_INPUT = "json_schema_input_schema"  # what a user says that a validator takes, in place of its type
 _NUMBER_CHECKS = *BOUNDS, "multiple_of"
 _DIGIT_CHECKS = "max_digits", "decimal_places"
 _NUMBERS = "int", "float", "decimal", "fraction", "ByteSize._validate"
@@ -117,6 +118,11 @@ def with_late_check(check: Check, leaf: Core) -> Core | None:
     return leaf | {_LATE: (check, *late_checks(leaf))} if fits else None
 
 
+def _if_of_kind(kinds: set[str], change: Change, leaf: Core) -> Core | None:
+    """An input of another type is converted first, so the field's checks do not describe it."""
+    return change(leaf) if kind_of(leaf) in kinds else leaf
+
+
 class Leaves:
     """Finds the leaves of core schemas.
 
@@ -145,6 +151,8 @@ class Leaves:
             if result is not None:
                 result = result | {"metadata": result.get("metadata", {}) | core.get("metadata", {})}
         elif parts := self._parts(core):
+            if _INPUT in core and "schema" in core:
+                change = partial(_if_of_kind, {*map(kind_of, self.down_to_leaves(core["schema"]))}, change)
             changed = {place: self.changed(part, change) for place, part in parts.items()}
             if all(changed[place] is part for place, part in parts.items()):
                 return core
@@ -158,13 +166,14 @@ class Leaves:
 
     def has_users_validator(self, core: Core) -> bool:
         """Whether a user's function may change a value on its way from a leaf."""
-        return any(map(is_users_validator, self._above_leaves(core)))
+        return any(map(is_users_validator, self.down_to_leaves(core)))
 
-    def _above_leaves(self, core: Core) -> Iterator[Core]:
+    def down_to_leaves(self, core: Core) -> Iterator[Core]:
+        """Yield the schema, its leaves and all that lies between."""
         core = self.definitions[core["schema_ref"]] if core["type"] == "definition-ref" else core
         yield core
         for part in self._parts(core).values():
-            yield from self._above_leaves(part)
+            yield from self.down_to_leaves(part)
 
     @staticmethod
     def _parts(core: Core) -> Mapping[Any, Core]:
@@ -183,8 +192,10 @@ class Leaves:
             case "lax-or-strict":
                 key = "strict_schema" if core.get("strict") else "lax_schema"
                 return {key: core[key]}
-            case kind if kind in (*_VALIDATORS, "default", "custom-error", "missing-sentinel", "json"):
-                key = "json_schema_input_schema" if "json_schema_input_schema" in core else "schema"
+            case "json":
+                return {"schema": core.get("schema", {"type": "any"})}
+            case kind if kind in (*_VALIDATORS, "default", "custom-error", "missing-sentinel"):
+                key = _INPUT if _INPUT in core else "schema"
                 return {key: core[key]} if key in core else {}
         return {}
 

@@ -69,7 +69,7 @@ def _between(low: int, high: int) -> str:
 
 
 def _counts(low: int, high: int, units: tuple[_Unit, ...]) -> str:
-    """Return the counts of the units that add up to a length in the range. A count of zero can be left out."""
+    """Return the counts of the units whose sum is in the range. A count of zero can be left out."""
     if low > high:
         return NOTHING
     if not units:

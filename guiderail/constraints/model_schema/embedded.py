@@ -110,8 +110,8 @@ class JsonPattern:
             case "string":
                 return self._string(schema)
             case "array":
-                return rf"\[{self._items(schema, depth)}\]"
-        return rf"\{{{self._members(schema, depth)}\}}"
+                return rf"\[ ?{self._items(schema, depth)} ?\]"
+        return rf"\{{ ?{self._members(schema, depth)} ?\}}"
 
     def _string(self, schema: Schema) -> str:
         from guiderail.constraints.model_schema.patterns import between_quotes  # it loads the regex parsers

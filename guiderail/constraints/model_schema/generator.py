@@ -1,6 +1,6 @@
 """Pydantic's writer of JSON Schemas, with our own schema for each type that it describes loosely.
 
-Pydantic still walks the core schema, names the definitions, and applies titles, descriptions and users' hooks.
+Pydantic still walks the core schema, names the definitions, and applies titles, descriptions and hooks.
 """
 
 from __future__ import annotations
@@ -40,6 +40,7 @@ from guiderail.errors import ConstraintError
 
 _FIELD = "x-field"  # a note on the string of a Json[...], which is finished last: its field, for errors
 _TAGS = "x-tags"  # a note on a tagged union, which is finished last: the keys from which its tag may be read
+_HOOKS = {"pydantic_js_functions", "pydantic_js_annotation_functions"}
 _COUNTS = {"string": "Length", "array": "Items", "object": "Properties"}
 
 # The types that Pydantic implements as a Python function, by that function's name. Each is given the type's
@@ -84,7 +85,8 @@ class Generator(GenerateJsonSchema):
 
     def generate(self, schema: Any, mode: JsonSchemaMode = "validation") -> Schema:
         """Finish what needs the definitions, which may still be incomplete while a field is written."""
-        written = subschemas.mapped(super().generate(schema, mode), _with_aliases)
+        flat = super().generate(schema, mode)
+        written = subschemas.mapped(flat, partial(_with_aliases, aliases.most_layouts(flat)))
         finished: Schema = subschemas.mapped(written, lambda part: _finished(part, written))
         return finished
 
@@ -93,7 +95,8 @@ class Generator(GenerateJsonSchema):
             return self._checked_schema(schema, checks)
         if _is_built_in(schema):
             write = _BUILT_IN.get(kind_of(schema), lambda leaf, _: binary.encoded_schema(leaf))
-            return super().generate_inner(_replaced(schema, write(schema, self._config.regex_engine)))
+            leaf = schema | {"schema": self._with_text_settings(schema.get("schema", {}))}
+            return super().generate_inner(_replaced(schema, write(leaf, self._config.regex_engine)))
         was_converted = self._is_converted
         self._is_converted |= schema["type"] != "function-after" and is_users_validator(schema)
         try:
@@ -124,7 +127,12 @@ class Generator(GenerateJsonSchema):
         }
         around: Any = {"type": "custom-error", "schema": inner}  # a schema that adds nothing to its inner one
         around |= {"metadata": metadata | {"pydantic_js_updates": updates}} | _reference_of(schema)
-        return _with_plain_keywords(super().generate_inner(around), placed)
+        written = super().generate_inner(around)
+        # A hook such as WithJsonSchema may have put a schema of its own in the place of ours.
+        has_hook = any(
+            _HOOKS & each.get("metadata", {}).keys() for each in self._leaves.down_to_leaves(around)
+        )
+        return _with_plain_keywords(written, placed) if has_hook and SHOWN not in written else written
 
     # Objects
 
@@ -172,6 +180,18 @@ class Generator(GenerateJsonSchema):
             if paths != [[key]]:
                 written.setdefault(aliases.PATHS, []).append([key, paths])
         return written
+
+    def model_fields_schema(self, schema: Any) -> Schema:
+        written = super().model_fields_schema(schema)
+        if "extras_keys_schema" not in schema:
+            return written
+        aliased = [path[0] for _, paths in written.get(aliases.PATHS, ()) for path in paths]
+        declared = (
+            [{"enum": names}] if (names := [*dict.fromkeys([*written["properties"], *aliased])]) else []
+        )
+        return written | {
+            "propertyNames": {"anyOf": declared + self._key_schemas(schema["extras_keys_schema"])}
+        }
 
     def tagged_union_schema(self, schema: Any) -> Schema:
         """Pydantic reads the tag before any default can supply it, so the tag is required."""
@@ -327,9 +347,14 @@ class Generator(GenerateJsonSchema):
         return duration_schema(schema)
 
     def str_schema(self, schema: Any) -> Schema:
+        engine = schema.get("regex_engine") or self._config.regex_engine
+        return strings.text_schema(self._with_text_settings(schema), engine)
+
+    def _with_text_settings(self, core: Core) -> Core:
+        """Add what the class sets for all its strings, such as `str_max_length`."""
         config: Any = self._config.config_dict
-        leaf = {name: config.get(f"str_{name}") for name in TEXT_CHECKS} | schema
-        return strings.text_schema(leaf, schema.get("regex_engine") or self._config.regex_engine)
+        settings = {name: config.get(f"str_{name}") for name in TEXT_CHECKS}
+        return core if core.get("type") == "bytes" else settings | core
 
     def bytes_schema(self, schema: Any) -> Schema:
         return binary.bytes_schema(schema, self._config.val_json_bytes)
@@ -348,7 +373,7 @@ def _reference_of(core: Core) -> Core:
 
 
 def _replaced(core: Core, written: Schema) -> Any:
-    """Return a core schema that Pydantic writes as `written`, with the annotations that the user gave `core`."""
+    """Return a core schema that Pydantic writes as `written`, with the user's annotations of `core`."""
     metadata = core.get("metadata", {})
     updates = written | metadata.get("pydantic_js_updates", {})
     metadata = metadata | {"pydantic_js_functions": [], "pydantic_js_updates": updates}
@@ -356,12 +381,9 @@ def _replaced(core: Core, written: Schema) -> Any:
 
 
 def _with_plain_keywords(written: Schema, checks: list[Check]) -> Schema:
-    """Add the checks that have a keyword for the schema's type.
-
-    This is all that can be done for a schema that the user wrote, as with `WithJsonSchema`.
-    """
+    """Add the checks that have a keyword for the schema's type."""
     kind, written = str(written.get("type")), dict(written)
-    for name, value, _ in [] if SHOWN in written else checks:
+    for name, value, _ in checks:
         if name in LENGTHS and kind in _COUNTS:
             keyword, stricter = name[:3] + _COUNTS[kind], max if name == "min_length" else min
             written[keyword] = stricter(value, written.get(keyword, value))
@@ -370,10 +392,12 @@ def _with_plain_keywords(written: Schema, checks: list[Check]) -> Schema:
     return written
 
 
-def _with_aliases(part: Schema) -> Schema:
+def _with_aliases(most_layouts: int, part: Schema) -> Schema:
     if "contentSchema" in part:
-        return part | {"contentSchema": subschemas.mapped(part["contentSchema"], _with_aliases)}
-    return aliases.laid_out(part)
+        return part | {
+            "contentSchema": subschemas.mapped(part["contentSchema"], partial(_with_aliases, most_layouts))
+        }
+    return aliases.laid_out(part, most_layouts)
 
 
 def _finished(part: Schema, root: Schema) -> Schema:

@@ -24,7 +24,7 @@ _LAST_MOMENT = (datetime.max - datetime.min) // _MICROSECOND
 # Offsets are in minutes.
 _WIDEST_OFFSET = 24 * 60 - 1
 _CIVIL_OFFSETS = (*range(-720, 841, 60), -570, -210, -150, 210, 270, 330, 345, 390, 525, 570, 630, 765, 825)
-# "Now" is rounded to this, so that the schema stays the same for a while and is not compiled for each request.
+# "Now" is rounded to this, so that the schema stays the same for a while and is not compiled every time.
 _NOW_STEP = timedelta(minutes=10)
 _SHOWN_BOUNDS = {
     "ge": "formatMinimum",

@@ -20,7 +20,7 @@ KEYWORDS = {
     "multiple_of": "multipleOf",
 }
 
-_LARGEST = 10**60 - 1
+_LARGEST = Fraction(10**60 - 1)  # of the numerals in a pattern
 _MOST_LISTED = 1000  # multiples, or endings of multiples, that a pattern spells out
 
 
@@ -94,7 +94,7 @@ class Range:
         return written | ({"multipleOf": _json_number(self.step)} if self.step else {})
 
     def pattern(self, places: int = MOST_PLACES) -> str | None:
-        """Return the numerals with at most `places` decimal places, or None if the step has no short pattern."""
+        """Return the numerals of up to `places` decimal places, or None if the step has no pattern."""
         unit = Fraction(1, 10**places)
         first, last = self.counts(unit)
         pattern = either(

@@ -16,7 +16,9 @@ HEX = "[0-9A-Fa-f]"
 
 
 class NoValue(PydanticInvalidForJsonSchema):
-    """No JSON is valid as a type. A union can do without such a member, and a class without such an option."""
+    """No JSON is valid as a type. A union does without such a member, and a class without such a field,
+    unless the field is required.
+    """
 
 
 def either(options: Iterable[str]) -> str:

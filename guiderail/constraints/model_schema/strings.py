@@ -34,7 +34,8 @@ def text_schema(leaf: Core, engine: str) -> Schema:
 
 def shown_pattern(checks: list[Check]) -> Schema:
     """Return the last of the patterns, as the user wrote it."""
-    return {"pattern": getattr(value, "pattern", value) for name, value, _ in checks if name == "pattern"}
+    patterns = [getattr(value, "pattern", value) for name, value, _ in checks if name == "pattern"]
+    return {"pattern": patterns[-1]} if patterns else {}
 
 
 def enforced_patterns(checks: list[Check], engine: str) -> list[str]:
