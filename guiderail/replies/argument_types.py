@@ -11,6 +11,8 @@ from __future__ import annotations
 from typing import Any
 from urllib.parse import unquote
 
+from guiderail.constraints.shown import as_shown
+
 ALL_TYPES = frozenset(["string", "integer", "number", "boolean", "null", "array", "object"])
 
 # What is taken for each type. The syntax is both Python's and ECMA-262's.
@@ -37,6 +39,8 @@ class ArgumentTypes:
         for _ in range(_DEEPEST):
             if isinstance(self._root, dict) and "$ref" in self._root:
                 self._root = self._target(self._root["$ref"])
+        if isinstance(self._root, dict) and "properties" not in self._root:
+            self._root = as_shown(self._root)  # a class with several layouts shows the first
         self._known: dict[int, frozenset[str]] = {}
 
     def of(self, key: str | None) -> frozenset[str]:

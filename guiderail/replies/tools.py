@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from guiderail.constraints.schema_text import describe, dump_schema, pointer_of, within
+from guiderail.constraints.shown import as_shown
 from guiderail.errors import ConstraintError
 from guiderail.limits import DEFAULT_LIMITS
 
@@ -46,7 +47,7 @@ class Tool:
 
     def as_function(self) -> dict[str, Any]:
         """Return it as a chat template takes it."""
-        parameters = json.loads(self.parameters)
+        parameters = as_shown(json.loads(self.parameters))
         if self.syntax:
             kind = "regex" if self.syntax == "regex" else "Lark grammar"
             note = f"Text that matches this {kind}:\n{self.definition}" if self.has_grammar else "Any text."

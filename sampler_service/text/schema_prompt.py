@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from guiderail.constraints import JsonSchema, subschemas
 from guiderail.constraints.schema_text import parse_json
+from guiderail.constraints.shown import as_shown
 from guiderail.constraints.subschemas import Schema
 from sampler_service.core.request import Request
 
@@ -24,6 +25,7 @@ _FORM_AFTER_REASONS = "Work the answer out in your own words. It is then to be g
 _OMISSIONS, _NULLS = " Leave out what is not known.", " Use null for what is not known."
 _UNSHOWN = "title", "$schema", "$id", "$comment", "discriminator", "x-quote"
 _SPELLINGS = {"date": "YYYY-MM-DD", "time": "hh:mm:ssZ", "date-time": "YYYY-MM-DDThh:mm:ssZ"}
+_SPELLINGS |= {"time-local": "hh:mm:ss", "date-time-local": "YYYY-MM-DDThh:mm:ss"}
 _MOST_SHOWN_OPTIONS = 200
 _words = re.compile(r"\w+").findall
 
@@ -40,7 +42,7 @@ def notes_for(request: Request) -> Notes:
     constraint, is_asked = request.constraint, request.schema_in_prompt
     if is_asked is False or not request.messages or not isinstance(constraint, JsonSchema):
         return Notes()
-    schema = parse_json(constraint.text)
+    schema = as_shown(parse_json(constraint.text))
     if request.offer.is_required or (not is_asked and _is_in_chat(schema, request)):
         return Notes()
     notes = _notes_on(schema, reasons=request.reasoning is not None, has_tools=bool(request.offer.names))

@@ -17,7 +17,7 @@ from harness.services import clean_environment
 
 ROOT = Path(__file__).parents[2]
 PACKAGES = ("guiderail", "indexer_service", "sampler_service")
-ADAPTERS = ("transformers.py", "model_schema.py")  # loaded only by users of transformers, or of Pydantic
+ADAPTERS = ("transformers.py",)  # loaded only by users of transformers
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 BASE, EXTRA = (
     {canonicalize_name(Requirement(line).name) for line in lines}

@@ -1,6 +1,7 @@
 """What a chat is told about its answer's schema."""
 
 import json
+from datetime import datetime
 
 import pytest
 from openai.lib._pydantic import to_strict_json_schema
@@ -84,3 +85,15 @@ def test_a_description_stays_in_place_if_its_key_would_not_say_whose_it_is():
 def test_a_model_that_reasons_is_told_what_a_single_field_means(key, fields):
     schema = {"properties": {key: {"type": "integer"}}, "required": [key], **fields}
     assert "cents" in notes(constraint=JsonSchema(schema), reasoning=Reasoning("=")).system
+
+
+def test_the_generated_patterns_of_a_class_are_not_shown():
+    class Visit(BaseModel):
+        starts: datetime
+
+    told = notes("When?", constraint=JsonSchema(Visit))
+    assert (
+        '{"type": "string", "format": "YYYY-MM-DDThh:mm:ss"}' in told.system and "pattern" not in told.system
+    )
+    (tool,) = read_offer([{"type": "function", "function": {"name": "book", "parameters": Visit}}]).tools
+    assert "pattern" not in json.dumps(tool.as_function())
