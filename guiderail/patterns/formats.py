@@ -65,11 +65,15 @@ def _uri(*, relative: bool, international: bool) -> str:
     return rf"(?:{start})(?:\?{character(':@/?')}*)?(?:#{character(':@/?')}*)?"
 
 
-# RFC 1123. "--" as a label's third and fourth characters marks Punycode, which no pattern can check.
+# RFC 1123. In an international name, "--" as a label's third and fourth characters is kept for Punycode.
 _ALNUM, _INNER = "[A-Za-z0-9]", "[A-Za-z0-9-]"
-_THIRD_AND_FOURTH = f"(?:{_ALNUM}{_INNER}|-{_ALNUM})"
-_LABEL = f"{_ALNUM}(?:(?:{_INNER}{{0,2}}|{_INNER}{_THIRD_AND_FOURTH}{_INNER}{{0,58}}){_ALNUM})?"
-_HOSTNAME = _whole(rf"{_LABEL}(?:\.{_LABEL})*", r"^[^\0-\t\v-,/:-@]+$", 253)
+_LABEL = f"{_ALNUM}(?:{_INNER}{{0,61}}{_ALNUM})?"
+
+
+def _hostname(reserved: str = "") -> Format:
+    """No label starts with a match of `reserved`."""
+    label = f"(?!{reserved}){_LABEL}" if reserved else _LABEL
+    return _whole(rf"{label}(?:\.{label})*", r"^[^\0-\t\v-,/:-@]+$", 253)
 
 
 def _email(more: str) -> str:
@@ -108,8 +112,8 @@ FORMATS = {
     "duration": _whole(_DURATION, "^[+-]?[Pp]"),
     "email": _whole(_email(""), "@"),
     "idn-email": _whole(_email(_BEYOND_ASCII), "@"),
-    "hostname": _HOSTNAME,
-    "idn-hostname": _HOSTNAME,
+    "hostname": _hostname(),
+    "idn-hostname": _hostname(f"{_INNER}{{2}}--"),
     "ipv4": _whole(_IPV4, r"^\d+\.\d+\.\d+\.\d+$"),
     "ipv6": _whole(_IPV6, "^[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*$"),
     "uri": _whole(_uri(relative=False, international=False), _SCHEME_FIRST),
@@ -122,3 +126,7 @@ FORMATS = {
     "relative-json-pointer": _whole(f"(?:0|[1-9]+0?)(?:#|{_POINTER})", r"^[\d\x80-\u{10ffff}]"),
     "regex": _whole(_regex(2), ""),
 }
+
+# The standard also asks that a label in Punycode decode to a valid name. No pattern can check that, and
+# `jsonschema` does not, so such labels are left out only where a schema is read to the letter.
+EXACT_FORMATS = FORMATS | {"hostname": _hostname("[Xx][Nn]--")}

@@ -3,7 +3,7 @@
 1. Assertions that their neighbours decide are dropped.
 2. Each other one takes the shortest run of parts that holds all it can read, and only that run becomes a
    `Graph`. The rest keeps its counted repeats.
-3. In such a run, a repeat's upper bound that only limits the run's length is lifted, and `Graph.most`
+3. In such a run, a bound that only limits the run's length is lifted out by `lengths`, and `Graph.most`
    counts it. So `(?!foo).{1,5000}` has five states.
 
 Whatever else lies in a run is unrolled, within `max_fsm_states`.
@@ -14,16 +14,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import inf
 
-from guiderail.automata.algebra.alphabet import single
 from guiderail.automata.algebra.extent import Extents
 from guiderail.automata.algebra.language import Language
-from guiderail.automata.algebra.look import LAST_LINE_END, TEXT_END, TEXT_START, Look
-from guiderail.automata.algebra.neighbours import overlap, settle
+from guiderail.automata.algebra.lengths import Lengths
+from guiderail.automata.algebra.neighbours import settle
 from guiderail.automata.algebra.work import Work
 from guiderail.automata.expression import Concat, Either, Expression, Repeat
 from guiderail.limits import DEFAULT_LIMITS, Limits
-
-_ALWAYS_UNROLLED = 8  # a bound this small gives fewer run-time states unrolled than counted
 
 
 def resolve(expression: Expression, limits: Limits = DEFAULT_LIMITS, work: Work | None = None) -> Expression:
@@ -40,6 +37,7 @@ def resolve(expression: Expression, limits: Limits = DEFAULT_LIMITS, work: Work 
 class _Resolution:
     def __init__(self, work: Work) -> None:
         self.extents = Extents(work)
+        self._lengths = Lengths(self.extents, work)
         self._work = work
 
     def _stands_alone(self, node: Expression, at_start: bool, at_end: bool) -> bool:
@@ -98,54 +96,9 @@ class _Resolution:
         return runs
 
     def _determinise(self, parts: list[Expression]) -> Expression:
-        self._work.spend(200)  # the cost of setting up, which adds up over many small runs
-        most = min(self._lift_repeat(parts), self._lift_length_lookaheads(parts))
-        language = Language.of(Concat(parts), self._work.limits, self._work)
-        return language.graph(most=None if most == inf else int(most))
-
-    def _is_long_repeat(self, node: Expression) -> bool:
-        """Whether `node` is a repeat whose large upper bound is a bound on its length and no more."""
-        if (
-            not isinstance(node, Repeat)
-            or node.most is None
-            or node.most <= max(node.least, _ALWAYS_UNROLLED)
-        ):
-            return False
-        body = self.extents[node.body]
-        return 0 < body.narrowest == body.widest and self.extents[node].widest < inf
-
-    def _lift_repeat(self, parts: list[Expression]) -> float:
-        """Unbound the one part whose width varies, if so it is, and return the bound on the run's length."""
-        extents = [self.extents[part] for part in parts]
-        varying = [place for place, extent in enumerate(extents) if extent.narrowest != extent.widest]
-        if len(varying) != 1 or not self._is_long_repeat(repeat := parts[varying[0]]):
-            return inf
-        assert isinstance(repeat, Repeat)
-        parts[varying[0]] = Repeat(repeat.body, repeat.least)
-        return sum(extent.widest for extent in extents)
-
-    def _lift_length_lookaheads(self, parts: list[Expression]) -> float:
-        """Unbound each leading lookahead like `(?=.{1,253}$)`, and return the bound on the run's length."""
-        may_end_line = any(overlap(last, single("\n")) for last in self.extents[Concat(tuple(parts))].last)
-        most = inf
-        for place, part in enumerate(parts):
-            if self.extents[part].widest:
-                break
-            if (
-                not isinstance(part, Look)
-                or part.behind
-                or part.negated
-                or not isinstance(part.pattern, Concat)
-            ):
-                continue
-            inner = list(part.pattern.parts)
-            if inner and inner[0] is TEXT_START:
-                inner.pop(0)
-            if len(inner) != 2 or not self._is_long_repeat(repeat := inner[0]):
-                continue
-            if inner[1] is TEXT_END or (inner[1] is LAST_LINE_END and not may_end_line):
-                assert isinstance(repeat, Repeat)
-                unbounded = Repeat(repeat.body, repeat.least)
-                parts[place] = Look(Concat([*part.pattern.parts[:-2], unbounded, TEXT_END]))
-                most = min(most, self.extents[repeat].widest)
-        return most
+        graphs = []
+        for way in self._lengths.lift(parts):
+            self._work.spend(200)  # the cost of setting up, which adds up over many small runs
+            language = Language.of(Concat(way.parts), self._work.limits, self._work)
+            graphs.append(language.graph(most=None if way.most == inf else int(way.most)))
+        return graphs[0] if len(graphs) == 1 else Either(graphs)

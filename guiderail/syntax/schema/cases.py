@@ -12,6 +12,7 @@ from math import inf
 from typing import Any, NamedTuple, Self, TypeVar
 
 from guiderail.syntax.schema.document import Raw
+from guiderail.syntax.schema.patterns import Pattern
 
 Value = TypeVar("Value")
 
@@ -141,8 +142,8 @@ class StringCase(ScalarCase):
 
     least: int = 0
     most: float = inf
-    patterns: tuple[str, ...] = ()
-    missed_patterns: tuple[str, ...] = ()
+    patterns: tuple[Pattern, ...] = ()
+    missed_patterns: tuple[Pattern, ...] = ()
     missed_values: tuple[str, ...] = ()
     is_quote: bool = False
 

@@ -14,7 +14,7 @@ from math import inf
 from typing import Any
 
 from guiderail.errors import ConstraintError
-from guiderail.patterns.formats import FORMATS
+from guiderail.patterns.formats import EXACT_FORMATS, FORMATS
 from guiderail.syntax.schema import dialects
 from guiderail.syntax.schema.cases import (
     ALL_STRINGS,
@@ -38,6 +38,7 @@ from guiderail.syntax.schema.cases import (
 from guiderail.syntax.schema.dialects import KEYWORDS, Dialect
 from guiderail.syntax.schema.document import Raw
 from guiderail.syntax.schema.logic import Logic
+from guiderail.syntax.schema.patterns import Pattern
 from guiderail.syntax.schema.references import References
 
 _TYPE_NAMES = ", ".join(f'"{name}"' for name in TYPES)
@@ -196,28 +197,40 @@ class Keywords:
 
     def _strings(self, raw: Raw) -> list[StringCase]:
         least, most = self._counts(raw, "minLength", "maxLength")
-        patterns = (
-            (self.pattern(raw, "pattern", self.typed(raw, "pattern", str)),) if "pattern" in raw else ()
-        )
-        known = FORMATS.get(self.typed(raw, "format", str)) if "format" in raw else None
+        formats = EXACT_FORMATS if self.is_exact else FORMATS
+        known = formats.get(self.typed(raw, "format", str)) if "format" in raw else None
         is_quote = "x-quote" in raw and self.typed(raw, "x-quote", bool)
-        case = StringCase(None, least, most, patterns, is_quote=is_quote, sources=(raw,))
+        cases = [StringCase(None, least, most, is_quote=is_quote, sources=(raw,))]
+        if "pattern" in raw:
+            ways = self._ways(raw, "pattern", self.typed(raw, "pattern", str))
+            cases = [replace(cases[0], most=min(most, longest), patterns=(way,)) for way, longest in ways]
         if known is None:
-            return [case]
+            return cases
         return [
-            replace(case, most=min(most, known.longest), patterns=(*patterns, known.sure)),
-            replace(case, patterns=(*patterns, known.possible), sure=False),
+            *[
+                replace(case, most=min(case.most, known.longest), patterns=(*case.patterns, known.sure))
+                for case in cases
+            ],
+            *[replace(case, patterns=(*case.patterns, known.possible), sure=False) for case in cases],
         ]
 
-    def pattern(self, holder: Raw, key: str, pattern: str) -> str:
+    def _ways(self, holder: Raw, key: str, source: str) -> list[tuple[Pattern, float]]:
+        """Return `Patterns.ways`, or refuse the pattern with its pointer."""
         try:
-            self.logic.patterns.expression(pattern)
+            ways = self.logic.patterns.ways(source)
+            for pattern, _ in ways:
+                self.logic.patterns.expression(pattern)
         except ConstraintError as error:
             if error.limit:
                 pointer = self.document.pointer(holder, key)
                 raise self._limits.exceeded(error.limit, "the pattern", pointer=pointer) from None
             raise self.document.error(holder, key, f"cannot be enforced: {error}") from None
-        return pattern
+        return ways
+
+    def matching(self, patterns: Raw, source: str) -> Schema:
+        """Return the keys that one of the `patternProperties` applies to."""
+        self._ways(patterns, source, source)
+        return self.logic.matching(source)
 
     def _array(self, raw: Raw, present: frozenset[str], depth: int) -> ArrayCase:
         prefix, rest = self.item_keywords(raw, present)
@@ -254,8 +267,7 @@ class Keywords:
         if "patternProperties" in raw:
             patterns = self.typed(raw, "patternProperties", dict)
             layer.patterns = [
-                (self.logic.matching(self.pattern(patterns, key, key)), self.child(patterns, key, depth))
-                for key in patterns
+                (self.matching(patterns, key), self.child(patterns, key, depth)) for key in patterns
             ]
         if "propertyNames" in present:
             layer.names = self.child(raw, "propertyNames", depth)

@@ -115,7 +115,8 @@ class Logic(ABC):
     def matching(self, pattern: str) -> Schema:
         """Return the strings in which `pattern` is found."""
         if pattern not in self._matching:
-            self._matching[pattern] = Schema((StringCase(patterns=(pattern,)),))
+            ways = self.patterns.ways(pattern)
+            self._matching[pattern] = Schema([StringCase(most=most, patterns=(way,)) for way, most in ways])
         return self._matching[pattern]
 
     def cases(self, schema: Schema) -> Sequence[Case]:
