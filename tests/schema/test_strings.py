@@ -3,6 +3,7 @@
 import datetime
 import json
 import random
+import re
 
 import pytest
 
@@ -10,6 +11,7 @@ import guiderail
 from guiderail import ConstraintError, JsonSchema
 from guiderail.patterns.formats import FORMATS
 from tests.matching import accepts, index_of, random_walk
+from tests.random_patterns import short_texts
 from tests.schema.judge import ecma_search, faults, says_nothing_is_valid
 from tests.schema.walks import JSON_PIECES, walk
 
@@ -112,9 +114,10 @@ def test_dates_are_the_calendars():
         ({"format": "date", "enum": ["2023-02-29", "2024-02-29"]}, ['"2024-02-29"'], ['"2023-02-29"']),
         (
             {"format": "hostname"},
-            [f'"{"a" * 63}.b"', '"a--b"'],
-            [f'"{"a" * 64}"', f'"{"a." * 127}a"', '"xn--a"'],
+            [f'"{"a" * 63}.b"', '"a--b"', '"r4---sn.example"', '"xn--bcher-kva.example"'],
+            [f'"{"a" * 64}"', f'"{"a." * 127}a"', '"xn--"'],
         ),
+        ({"format": "idn-hostname"}, ['"a--b.abc--d"'], ['"ab--c"', '"a.b---c"', '"xn--a"']),
         ({"pattern": "(?i)^é[a-c]+[^k]\\W$"}, ['"ÉaBx-"', '"éCx "'], ['"éd1-"', '"éaK-"', '"éaxs"']),
         ({"format": "made-up"}, ['"anything"'], []),
         ({"pattern": "^\\_a{b}]$"}, ['"_a{b}]"'], ['"_a"']),
@@ -130,11 +133,46 @@ def test_edges(schema, good, bad):
     assert [text for text in bad if accepts(index, text)] == []
 
 
+def test_a_schema_read_to_the_letter_takes_double_hyphens_but_no_punycode():
+    index = index_of(JsonSchema({"format": "hostname"}, exact=True))
+    hosts = ["ab--c.org", "axn--b", "xn--bcher-kva.example", "www.XN--a"]
+    assert [host for host in hosts if accepts(index, json.dumps(host))] == hosts[:2]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "in_python"),
+    [
+        *[
+            (pattern, pattern)
+            for pattern in (
+                *(r"\Aa+\Z", r"\Aa|b\Z", r"(?:\A|b)a(?:b|\Z)", r"\A(?!ab\Z)[ab]+\Z", r"\\A", r"a\Zb|A"),
+                *(r"^(?P<x>[ab])(?P=x)$", r"^a(?#one)+(?#two)b$", r"(?s)^a.b$", r"(?is)^a.$", r"^(?s:.).$"),
+                *(r"^(?i:a)b$", r"(?i)^a(?-i:b)a?$", r"^([ab])(?i:\1)\1$", r"^\U00000061\a?$"),
+            )
+        ],
+        (r"\A[ab]{2}\z", r"\A[ab]{2}\Z"),
+        (r"(?-mix:\Aab?\z)", r"\Aab?\Z"),
+        (r"(?i-mx:\Aab\z)", r"(?i)\Aab\Z"),
+        (r"^(?i)ab$", r"(?i)^ab$"),
+        (r"^\x{61}\e?\pL$", r"^a\x1b?[abAB]$"),
+    ],
+)
+def test_other_dialects_spellings_mean_what_they_do_in_python(pattern, in_python):
+    texts = short_texts("abAB\n\\", 3)
+    found = [text for text in texts if re.search(in_python.replace("$", r"\Z"), text)]
+    index = index_of(JsonSchema({"pattern": pattern}))
+    assert found and [text for text in texts if accepts(index, json.dumps(text))] == found
+
+
 @pytest.mark.parametrize(
     ("pattern", "words"),
     [
         ("(a+)\\1", "backreference"),
-        ("\\Aa", "write ^ or $"),
+        ("\\h+", "no escape \\h"),
+        ("[\\A]", "no escape \\A"),
+        ("(?m)^a$", "the only flags"),
+        ("(?x:a b)", "the only flags"),
+        ("(?P=late)(?P<late>a)", "one earlier group"),
         ("a(?i)b", "at the start"),
         ("(?i)\\p{Lu}", "remove the flag"),
         ("a{,3}", "{0,n}"),
