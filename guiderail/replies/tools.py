@@ -7,14 +7,15 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from guiderail.constraints.schema_text import describe, dump_schema, pointer_of, within
+from guiderail.constraints.schema_text import describe, dump_schema, dump_tree, pointer_of, within
 from guiderail.errors import ConstraintError
 from guiderail.limits import DEFAULT_LIMITS
+from guiderail.replies.slips import mend
 
-MOST_TOOLS = 128
 INPUT = "input"  # a custom tool's one argument
 
 _LONGEST_NAME = 128
+_FRAME_SIZE = 100  # about as many characters as surround each tool's own texts in a reply's constraint
 _ENVELOPE_KEYS = ("schema", "json_schema", "function", "parameters", "input_schema", "inputSchema")
 _NO_PARAMETERS = '{"type":"object","properties":{},"additionalProperties":false}'
 _INPUT_PARAMETERS = json.dumps(
@@ -44,6 +45,11 @@ class Tool:
     def has_grammar(self) -> bool:
         return self.syntax not in ("", "text")
 
+    @property
+    def size(self) -> int:
+        """The characters in all its texts."""
+        return sum(map(len, (self.name, self.description, self.parameters, self.definition)))
+
     def as_function(self) -> dict[str, Any]:
         """Return it as a chat template takes it."""
         parameters = json.loads(self.parameters)
@@ -66,7 +72,8 @@ class Offer:
 
     @property
     def callable(self) -> list[Tool]:
-        return [tool for tool in self.tools if tool.name in self.names]
+        names = set(self.names)
+        return [tool for tool in self.tools if tool.name in names]
 
 
 def _fault(pointer: str, problem: str) -> ConstraintError:
@@ -124,9 +131,8 @@ def _read_tool(value: object, pointer: str) -> Tool:
         raise _fault(f"{pointer}/name", f"a name has 1 to {_LONGEST_NAME} printable characters")
     if kind == "function":
         place = f"{pointer}/parameters"
-        text = (
-            _read_parameters(fields["parameters"], name, place) if "parameters" in fields else _NO_PARAMETERS
-        )
+        parameters = fields.get("parameters", [])  # PHP writes an empty object as an empty list
+        text = _NO_PARAMETERS if parameters == [] else _read_parameters(parameters, name, place)
         return Tool(name, description, text, place=place)
     form, fields, pointer = _inner(fields.get("format", {}), f"{pointer}/format", ("text", "grammar"))
     _fields(fields, pointer, ("type",) if form == "text" else ("syntax", "definition"))
@@ -146,6 +152,9 @@ def _read_parameters(parameters: object, name: str, pointer: str) -> str:
     with within(pointer, f"the parameters of the tool {name!r}"):
         text = dump_schema(parameters, DEFAULT_LIMITS)
     if isinstance(parameters, dict):
+        parameters = json.loads(text)  # a copy, as the caller's own schema must not change
+        mend(parameters)
+        text = dump_tree(parameters, DEFAULT_LIMITS)
         kinds = parameters.get("type", "object")
         if kinds != "object" and not (isinstance(kinds, list) and "object" in kinds):
             raise _fault(f"{pointer}/type", f"the parameters of the tool {name!r} must have the type object")
@@ -160,11 +169,13 @@ def read_offer(tools: object, choice: object = "auto", parallel: bool = True) ->
     """Raises `ConstraintError`, with a pointer that starts at /tools or /tool_choice."""
     if not isinstance(tools, list | tuple):
         raise _fault("/tools", f"expected a list of tools, not {describe(tools)}")
-    if len(tools) > MOST_TOOLS:
-        raise _fault("/tools", f"there may be {MOST_TOOLS} tools at most, not {len(tools)}")
     by_name: dict[str, Tool] = {}
+    size = _FRAME_SIZE * len(tools)  # counted first, so that a huge list is refused without being read
     for number, value in enumerate(tools):
         tool = _read_tool(value, f"/tools/{number}")
+        size += tool.size
+        if size > DEFAULT_LIMITS.max_constraint_size:
+            raise DEFAULT_LIMITS.exceeded("max_constraint_size", "the size of the tools", pointer="/tools")
         if by_name.setdefault(tool.name, tool) is not tool:
             raise _fault(f"/tools/{number}", f"two tools have the same name, {tool.name!r}")
     if isinstance(choice, Mapping) and choice.get("type") in _MODES and len(choice) == 1:

@@ -176,6 +176,20 @@ def test_a_tool_without_parameters_gets_an_empty_object(api):
     assert json.loads(call.function.arguments) == {}
 
 
+def test_hundreds_of_tools_with_slips_are_served_over_http_and_grpc(api, tiny_client):
+    tools = [{"type": "function", "function": {"name": f"t{number}"}} for number in range(140)]
+    for number, tool in enumerate(tools[130:]):
+        only = {"type": "int", "minimum": number, "maximum": number, "enum": None}
+        tool["function"]["parameters"] = {"type": "dict", "properties": {"n": only}, "required": ["n"]}
+    named = {"type": "function", "function": {"name": "t137"}}
+    [call] = ask(api, [said("Go")], tools=tools, tool_choice=named).choices[0].message.tool_calls
+    assert (call.function.name, json.loads(call.function.arguments)) == ("t137", {"n": 7})
+    settings = {"parallel_tool_calls": False, "max_tokens": 60, "finish_in_budget": True}
+    [call] = tiny_client.generate([said("Go")], tools=tools, tool_choice="required", **settings).calls
+    number = int(call.name.removeprefix("t"))
+    assert call.arguments == ({"n": number - 130} if number >= 130 else {})
+
+
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
@@ -187,6 +201,7 @@ def test_a_tool_without_parameters_gets_an_empty_object(api):
         ({"tools": [{"function": {"name": "f", "parameters": {"name": "f", "schema": {}}}}]}, "itself"),
         ({"tools": [{"function": {"name": "f", "parameters": {"required": 1}}}]}, "tool 'f': "),
         ({"tools": TOOLS * 2}, "same name"),
+        ({"tools": [{"name": f"t{number}"} for number in range(20_000)]}, "the size of the tools"),
         ({"tools": [{"type": "web_search"}]}, "/tools/0/type"),
         ({"tools": [*TOOLS, {"function": {"name": "bad", "parameters": {"type": "text"}}}]}, "tool 'bad'"),
     ],
