@@ -11,6 +11,7 @@ import gzip
 import json
 import os
 import random
+from itertools import islice
 from pathlib import Path
 
 import pytest
@@ -66,11 +67,36 @@ def test_every_cause_in_the_baseline_is_documented():
     assert causes and [cause for cause in causes if cause not in manual] == []
 
 
+def real_schemas(first, every):
+    with gzip.open(Path(CORPUS) / "maskbench_quarter.jsonl.gz", "rt", encoding="utf-8") as lines:
+        return [json.loads(line) for line in islice(lines, first, None, every)]
+
+
+@needs_corpus
+@pytest.mark.parametrize("every", [7, pytest.param(1, marks=pytest.mark.slow)])
+def test_98_percent_of_real_schemas_are_right_and_no_invalid_instance_passes(every):
+    """A schema is right if it compiles and each instance, in its own order of keys, gets its verdict."""
+    rows, missed = real_schemas(0, every), []
+    for row in rows:
+        try:
+            index = index_of(JsonSchema(row["schema"], exact=True))
+        except ConstraintError:
+            missed.append(row["name"])
+            continue
+        verdicts = [
+            (test["valid"], accepts(index, json.dumps(test["data"], ensure_ascii=False)))
+            for test in row["tests"]
+        ]
+        assert (False, True) not in verdicts, f"{row['name']} accepts an invalid instance"
+        if (True, False) in verdicts:
+            missed.append(row["name"])
+    assert rows and len(missed) <= 0.02 * len(rows), missed
+
+
 @needs_corpus
 @pytest.mark.parametrize("any_order", [False, True])
 def test_real_schemas_stop_invalid_instances_and_give_valid_walks(any_order):
-    with gzip.open(Path(CORPUS) / "maskbench_quarter.jsonl.gz", "rt", encoding="utf-8") as lines:
-        rows = [json.loads(line) for line in list(lines)[any_order::EVERY]]
+    rows = real_schemas(int(any_order), EVERY)
     rng = random.Random(0)
     compiled = 0
     for row in rows:
