@@ -83,7 +83,7 @@ def _check_mask(cursor, allowed, rng, so_far):
     assert own == [token for token in tried if cursor.allows(token)], so_far
     plain = judged_one_by_one(cursor, tried)
     wrong = set(own) - set(plain) if cursor.remaining is not None else set(own) ^ set(plain)
-    assert not [(vocabulary.texts[token], token in own) for token in wrong], so_far
+    assert not wrong, (so_far, [(vocabulary.texts[token], token in own) for token in wrong])
     for token in rng.sample(own, min(len(own), 8)):
         ahead = cursor.copy()
         ahead.advance(token)

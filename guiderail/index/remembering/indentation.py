@@ -28,6 +28,7 @@ from guiderail.index.remembering.tokens import NO_IDS, TRIE_ROOT, TokenIds, Toke
 _NEWLINE = ord("\n")
 _WIDTHS = {ord(" "): 1, ord("\t"): 8}  # as in Lark's `PythonIndenter`
 _BLANKS = bytes(_WIDTHS)
+_FINELY_COUNTED = 16  # tokens
 _WIDEST_BLANKS = 8  # columns that a budget expects one token to add before a line's first character
 
 
@@ -152,7 +153,9 @@ class Indentation(Filter[Lines]):
             lines = -(-(planned - 1) // self._tokens_in_a_line)
             return planned + lines * (1 + self._tokens_to(column + lines))
 
-        return min(tokens, bisect_left(range(1, tokens + 1), True, key=lambda planned: real(planned) > tokens))
+        fitting = bisect_left(range(1, tokens + 1), True, key=lambda planned: real(planned) > tokens)
+        # Each allowance has masks of its own, so a large one is rounded down to a power of two.
+        return min(tokens, fitting) if fitting < _FINELY_COUNTED else 1 << fitting.bit_length() - 1
 
     def _tokens_to(self, column: int) -> int:
         return -(-column // self._longest_run)

@@ -32,18 +32,20 @@ class Lines:
         self._newline, self._pauses = newline.terminal, pauses
         languages = {each: Language.of(each, work.limits, work) for each in ignored}
         comments = [each for each in ignored if _is_line_comment(languages[each])]
-        self._inner_gap = pauses.greedy_gap([*ignored, newline.terminal])
-        # Only a newline ends a line comment, so outside brackets one may stand nowhere else.
-        self.gap = pauses.greedy_gap([each for each in ignored if each not in comments])
+        # Only a newline ends a line comment, so one may stand nowhere else.
+        others = [each for each in ignored if each not in comments]
         comments = [each for each in comments if not _starts(languages[each], newline.language, work)]
+        any_comment = Repeat(Either([languages[each].graph() for each in comments]), 0, 1)
+        line_end = Concat((any_comment, newline.language.graph()))
+        self._inner_gap = pauses.greedy_gap([*others, line_end])
+        self.gap = pauses.greedy_gap(others)
         # The blanks are never read here. With them, a mask has the tokens that hold indentation and more.
         blanks = Repeat(ignored_terminal([Repeat(BLANKS, 1)]), 0, 1)
         leading = Rule(Repeat(Concat((Layout("text"), blanks, self.gap)), 0, 1), "%ignore")
         for rule in declared.values():
             rule.body = Concat((rule.body, leading))
-        text = pauses.ended([Rule(newline.language.graph(), TERMINAL)])
-        comment = Repeat(ignored_terminal(comments), 0, 1) if comments else ""
-        self._line_end = Rule(Concat((comment, text, newline.mark, leading)), "newline")
+        text = pauses.ended([Rule(line_end, TERMINAL)])
+        self._line_end = Rule(Concat((text, newline.mark, leading)), "newline")
 
     def spell(self, terminals: list[Expression], is_in_brackets: bool) -> Expression:
         """Return any one of some terminals, with what may follow it."""
