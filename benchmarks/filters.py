@@ -108,12 +108,16 @@ def follow(case, schema, vocabulary, token_ids, spare):
 
 def measure(case, schema, vocabulary, token_ids, spare):
     """Return the milliseconds of set-up, and of each step."""
-    set_ups, steps = zip(*[follow(case, schema, vocabulary, token_ids, spare) for _ in range(REPEATS)], strict=True)
+    set_ups, steps = zip(
+        *[follow(case, schema, vocabulary, token_ids, spare) for _ in range(REPEATS)], strict=True
+    )
     return 1000 * min(set_ups), 1000 * np.min(steps, axis=0)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     corpus = os.environ.get("GUIDERAIL_CORPUS")
     parser.add_argument("--corpus", default=corpus, required=not corpus, help="holds tasks/passages.jsonl")
     parser.add_argument("--model", default="openai-community/gpt2", help="whose tokenizer to use")
@@ -151,7 +155,16 @@ def main():
                         f"{long_set_up:.1f}",
                     ]
                 )
-        header = ["budget", "tokens", "mean, ms", "ten times", "worst, ms", "to plain", "set-up, ms", "ten times"]
+        header = [
+            "budget",
+            "tokens",
+            "mean, ms",
+            "ten times",
+            "worst, ms",
+            "to plain",
+            "set-up, ms",
+            "ten times",
+        ]
         print(table([title, *header], lines), end="\n\n", flush=True)
 
 

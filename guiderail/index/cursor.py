@@ -239,7 +239,7 @@ class Cursor:
         twin._index, twin._engine, twin._filters = self._index, self._engine, self._filters
         twin._handle, twin._remembered, twin._remaining = self._handle, self._remembered, self._remaining
         twin._trail, twin._past, twin._ends = self._trail, self._past, self._ends
-        twin._is_plain, twin._verdicts = self._is_plain, self._filters and self._known_verdicts()
+        twin._is_plain, twin._verdicts = self._is_plain, self._known_verdicts() if self._filters else None
         return twin
 
     __copy__ = copy
@@ -277,7 +277,7 @@ class Cursor:
         while undone < n:
             if past is None or past[0] is None:
                 raise ValueError(f"cannot roll back {n} tokens: only {undone} were taken")
-            key, remembered, token_ids, past = past
+            key, (_, remembered, token_ids, past) = past[0], past
             undone += len(token_ids)
         again = _resume(self._index, key, remembered, past, None, 0)
         for token_id in token_ids[: undone - n]:

@@ -126,9 +126,8 @@ class Engine:
 
     @property
     def nbytes(self) -> int:
-        count = sum(
-            map(len, (self.masks, self.horizons, self.moves, self._rough, self._narrowed, self.answers))
-        )
+        count = sum(map(len, (self.masks, self.horizons, self.moves, self._rough)))
+        count += len(self._narrowed) + len(self.answers)
         return self._memory.nbytes + _ENTRY_BYTES * count
 
     @contextmanager

@@ -10,6 +10,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import copy_context
 
 from sampler_service.core.backend import Backend
@@ -20,6 +21,9 @@ from sampler_service.core.prepared import Prepared
 from sampler_service.core.request import Request
 from sampler_service.core.settings import SamplerLimits
 from sampler_service.core.stream import Stream
+from sampler_service.core.turns import Abandoned, Turns
+
+_USUAL_SECONDS = 0.03  # in which a request is prepared
 
 
 class Sampler:
@@ -37,13 +41,14 @@ class Sampler:
         self._threads = ThreadPoolExecutor(limits.max_queue, "prepare")  # made as needed
         self._preparing = 0  # samples
         self._streams: set[Stream] = set()
+        self._turns = Turns(lambda: len(self._streams) > 1)
         self._is_draining = False
         self.decide = Decider(self.submit).decide
         metrics.queue_depth.set_function(self._queue_depth)
 
     async def submit(self, request: Request) -> Stream:
         """Return once the request is accepted. Every refusal is raised here, before any chunk."""
-        stream = Stream(request.n, self._metrics)
+        stream = Stream(request.n, self._metrics, self._turns)
         try:
             self._admit(request, stream)
             started = asyncio.get_running_loop().run_in_executor(
@@ -78,9 +83,10 @@ class Sampler:
         stream.on_close.append(lambda: self._streams.discard(stream))
 
     def _start(self, request: Request, stream: Stream) -> None:
-        prepared = self._prepare(request)
-        if not stream.is_closed:
-            self._backend.start(prepared, stream)
+        with suppress(Abandoned), stream.taking_turns(_USUAL_SECONDS):
+            prepared = self._prepare(request)
+            if not stream.is_closed:
+                self._backend.start(prepared, stream)
 
     def _count_out(self, request: Request, started: asyncio.Future[None]) -> None:
         self._preparing -= request.n

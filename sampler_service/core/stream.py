@@ -10,11 +10,12 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Self
 
 from sampler_service.core.events import Chunk, Result
 from sampler_service.core.metrics import Metrics
+from sampler_service.core.turns import Turns
 
 
 class Stream:
@@ -25,12 +26,12 @@ class Stream:
         on_close: Each is called on the event loop when that happens.
     """
 
-    def __init__(self, samples: int, metrics: Metrics) -> None:
+    def __init__(self, samples: int, metrics: Metrics, turns: Turns) -> None:
         self.is_closed = False
         self.on_close: list[Callable[[], object]] = []
         self._loop = asyncio.get_running_loop()
         self._samples = self._unfinished = samples
-        self._metrics = metrics
+        self._metrics, self._turns = metrics, turns
         self._arrived = time.perf_counter()
         self._last_sent: float | None = None
         self._is_cancelled = False
@@ -54,6 +55,10 @@ class Stream:
         for loop, own in by_loop.items():
             with suppress(RuntimeError):  # the loop has closed, and its readers with it
                 loop.call_soon_threadsafe(deliver, own)
+
+    def taking_turns(self, grace: float = 0) -> AbstractContextManager[None]:
+        """For a thread that does this request's mask work. It raises `Abandoned` once the stream is closed."""
+        return self._turns.taking(lambda: self.is_closed, grace)
 
     def cancel(self) -> None:
         """Have the back end free what the request holds, and end the iteration."""

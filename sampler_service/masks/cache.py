@@ -27,6 +27,7 @@ from guiderail.replies.thought import Frame
 from guiderail.store.records import StateMask, decode_words
 from guiderail.vocabulary.vocabulary import Vocabulary
 from sampler_service.core.metrics import INDEX_BYTES, INDEX_OPENS, MASKS
+from sampler_service.core.turns import Abandoned
 from sampler_service.masks.source import MaskSource, Page
 
 log = logging.getLogger(__name__)
@@ -103,7 +104,7 @@ class IndexCache:
             source.close()
 
     def _get(self, key: Hashable, load: Callable[[], _Entry]) -> _Entry:
-        """Callers that want the same key share one `load`, and its error."""
+        """Callers that want the same key share one `load`, and its error, unless its own caller has left."""
         own: Future[_Entry] = Future()
         with self._lock:
             entry = self._open.get(key)
@@ -114,13 +115,18 @@ class IndexCache:
             shared = self._opening.setdefault(key, own)
         if shared is own:
             try:
-                own.set_result(entry := load())
+                entry = load()
             except Exception as error:
+                with self._lock:
+                    del self._opening[key]
                 own.set_exception(error)
-            with self._lock:
-                del self._opening[key]
-                if entry is not None:
+            else:
+                with self._lock:
+                    del self._opening[key]
                     self._keep(key, entry)
+                own.set_result(entry)
+        elif isinstance(shared.exception(), Abandoned):
+            return self._get(key, load)
         return shared.result()
 
     def _keep(self, key: Hashable, entry: _Entry) -> None:

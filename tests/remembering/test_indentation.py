@@ -29,19 +29,56 @@ GRAMMARS = {
     "blank lines": STEPS + r"_NL: /(\n[ ]*)+/" + DECLARE,
     "single lines": STEPS + r"_NL: /\n[ ]*/" + DECLARE,
     "tabs": STEPS + r"_NL: /(\r?\n\t*)+/" + DECLARE,
-    "comments in the newline": STEPS + "_NL: (/\\n[\\t ]*/ | NOTE)+\nNOTE: /#[^\\n]*/\n%ignore NOTE" + DECLARE,
+    "comments in the newline": STEPS
+    + "_NL: (/\\n[\\t ]*/ | NOTE)+\nNOTE: /#[^\\n]*/\n%ignore NOTE"
+    + DECLARE,
     "ignored comments": STEPS + "_NL: /(\\n[\\t ]*)+/\n%ignore /#[^\\n]*/" + DECLARE,
-    "an outline": 'start: _NL* tree\ntree: WORD _NL [_INDENT tree+ _DEDENT]\nWORD: /[ab]+/\n_NL: /(\\n *)+/' + DECLARE,
-    "optional newlines": 'start: item\nitem: "a" _NL? | "b" _NL _INDENT item+ _DEDENT\n_NL: /(\\n *)+/' + DECLARE,
+    "an outline": "start: _NL* tree\ntree: WORD _NL [_INDENT tree+ _DEDENT]\nWORD: /[ab]+/\n_NL: /(\\n *)+/"
+    + DECLARE,
+    "optional newlines": 'start: item\nitem: "a" _NL? | "b" _NL _INDENT item+ _DEDENT\n_NL: /(\\n *)+/'
+    + DECLARE,
     "templates": r"""
 start: block{pair}
 block{x}: "[" x "]" _NL _INDENT (x _NL | block{x})+ _DEDENT
 pair: "a" "=" "b"
-_NL: /(\n *)+/""" + DECLARE,
+_NL: /(\n *)+/"""
+    + DECLARE,
 }
-_PIECES = ["say", "when", "else", " say", "  when", "\tsay", ":\n", ":\n  ", "\n ", "\n  ", "\n\n", "  ", "    ", "\t\t"]
-_PIECES += ["\nsay", "\n  say", ":\n say", "a\n", " a", " b", " (", "),", "\n#", " #", "\n a", "b\n a\n", "é", "a=b"]
-LINES = Vocabulary.from_tokens([*BYTES.tokens[:256], *map(str.encode, _PIECES), None], eos_ids=[256 + len(_PIECES)])
+_PIECES = [
+    "say",
+    "when",
+    "else",
+    " say",
+    "  when",
+    "\tsay",
+    ":\n",
+    ":\n  ",
+    "\n ",
+    "\n  ",
+    "\n\n",
+    "  ",
+    "    ",
+    "\t\t",
+]
+_PIECES += [
+    "\nsay",
+    "\n  say",
+    ":\n say",
+    "a\n",
+    " a",
+    " b",
+    " (",
+    "),",
+    "\n#",
+    " #",
+    "\n a",
+    "b\n a\n",
+    "é",
+    "a=b",
+]
+LINES = Vocabulary.from_tokens(
+    [*BYTES.tokens[:256], *map(str.encode, _PIECES), None], eos_ids=[256 + len(_PIECES)]
+)
 
 
 @cache
@@ -95,7 +132,9 @@ def test_walks_are_parsed_by_lark_and_so_are_just_the_same_changes_to_them(name)
 
 @pytest.fixture(scope="module")
 def python(gpt2):
-    return guiderail.compile(Grammar(PYTHON), gpt2), AutoTokenizer.from_pretrained("openai-community/gpt2").encode
+    return guiderail.compile(Grammar(PYTHON), gpt2), AutoTokenizer.from_pretrained(
+        "openai-community/gpt2"
+    ).encode
 
 
 SAMPLE = '''\
@@ -130,7 +169,12 @@ def test_python_by_every_rule_of_layout(python):
 
 
 @pytest.mark.parametrize(
-    "module", ["this", "bisect", *[pytest.param(each, marks=pytest.mark.slow) for each in ("shlex", "heapq", "quopri")]]
+    "module",
+    [
+        "this",
+        "bisect",
+        *[pytest.param(each, marks=pytest.mark.slow) for each in ("shlex", "heapq", "quopri")],
+    ],
 )
 def test_files_of_the_standard_library(python, module):
     (index, encode), rng = python, random.Random(module)
@@ -150,7 +194,10 @@ def test_a_wrong_dedent_is_named():
 
 
 def test_json_and_tags_work_with_it():
-    lists = 'start: ("b" _NL _INDENT (ids _NL)+ _DEDENT)+\nids: %json {"uniqueItems": true}\n_NL: /(\\n *)+/' + DECLARE
+    lists = (
+        'start: ("b" _NL _INDENT (ids _NL)+ _DEDENT)+\nids: %json {"uniqueItems": true}\n_NL: /(\\n *)+/'
+        + DECLARE
+    )
     assert [accepts(Grammar(lists), f"b\n [1,{last}]\n") for last in (2, 1)] == [True, False]
     content = {"type": "grammar", "grammar": GRAMMARS["blank lines"]}
     tag = guiderail.StructuralTag({"type": "tag", "begin": "<p>", "content": content, "end": "</p>"})

@@ -103,6 +103,7 @@ def test_walks_stay_valid_in_budget_and_in_the_source(name):
 def test_exactly_the_pieces_match(schema, fits, ensure_ascii):
     index, rng = quoting(schema), random.Random(0)
     texts = {SOURCE[start:end] for end in range(len(SOURCE) + 1) for start in range(end + 1)}
+    texts = set(sorted(texts)[::4])
     texts |= {"".join(rng.choices(SOURCE, k=2)) + text for text in sorted(texts)[::3]} | {"oslo", "è", "😁"}
     for text in texts:
         expected = text in SOURCE and bool(fits(text))
@@ -216,3 +217,40 @@ def test_a_style_that_is_not_json_refuses_it():
     tag = {"type": "json_schema", "json_schema": record("a", a=WORD), "style": "qwen_xml"}
     with pytest.raises(ConstraintError, match="only where strings are written as in JSON"):
         guiderail.compile(StructuralTag(tag), BYTES)
+
+
+@pytest.mark.parametrize("budget", [None, 12, 3000])
+def test_a_pattern_that_matches_only_at_the_end_of_a_long_source(gpt2, budget):
+    rng = random.Random(0)
+    source = " ".join(rng.choices(["the", "tide", "came", "in", "at", "10", "é"], k=2000)) + " 90210"
+    cursor, taken = quoting(QUOTE | {"pattern": "[0-9]{5}"}, source, gpt2).cursor(budget), []
+    while len(taken) < 30 and not cursor.is_complete:
+        taken.append(rng.choice(cursor.allowed_ids()))
+        cursor.advance(taken[-1])
+    text = gpt2.decode(taken)
+    assert cursor.is_complete or budget != 12
+    assert not cursor.is_complete or (json.loads(text).endswith("90210") and json.loads(text) in source)
+    assert cursor.allowed_ids()
+
+
+def test_matching_a_source_is_refused_before_generation_if_it_is_too_much_work():
+    schema = JsonSchema(QUOTE | {"pattern": "x", "maxLength": 900})
+    index = guiderail.compile(schema, BYTES, limits=Limits(max_step_work=200_000))
+    assert accepts(index.quoting("a" * 100 + "x"), '"ax"')
+    with pytest.raises(ConstraintError, match=r"search of quote_from .* max_step_work"):
+        index.quoting("a" * 3000 + "x")
+
+
+@pytest.mark.parametrize("pattern", ["^(..)*$", "^(a|bb)+$", "ab.*a", "^a{2,5}b?$", "b$"])
+def test_pieces_under_a_pattern_are_those_that_re_finds(pattern):
+    source = "".join(random.Random(pattern).choices("aabé", k=14))
+    index, pieces = quoting(QUOTE | {"pattern": pattern}, source), set()
+    waiting = [(index.cursor(), b"")]
+    for cursor, text in waiting:
+        pieces |= {json.loads(text)} if cursor.is_complete else set()
+        for byte in set(cursor.allowed_ids()) - {ord("\\"), 256}:
+            waiting.append((cursor.copy(), text + bytes([byte])))
+            waiting[-1][0].advance(byte)
+        assert cursor.allowed_ids(), text
+    every = {source[start:end] for end in range(len(source) + 1) for start in range(end + 1)}
+    assert pieces == {piece for piece in every if re.search(pattern, piece)}

@@ -1,22 +1,18 @@
 """`uniqueItems` over values that cannot be listed, which the cursor's memory enforces."""
 
 import copy
+import itertools
 import json
 import pickle
-import random
 
 import pytest
 from pydantic import BaseModel
 
 import guiderail
-from guiderail import ConstraintError, Grammar, JsonSchema, TokenError, Vocabulary
+from guiderail import ConstraintError, Grammar, JsonSchema, TokenError
 from tests.matching import accepts, index_of
+from tests.remembering.walks import AWKWARD
 from tests.schema.judge import faults
-
-PIECES = [bytes([byte]) for byte in range(256)]
-PIECES += b'"" "," ", ["a "a" aa "] [1,1 10 00 }, ],[ true false \xc3\xa9 [] "],'.split()
-VOCABULARY = Vocabulary.from_tokens([*PIECES, None], eos_ids=[len(PIECES)])
-LIKELY = {number for number, piece in enumerate(PIECES) if len(piece) > 1 or piece in b'ab"01.,[]{}:'}
 
 
 def unique(items, **more):
@@ -33,43 +29,6 @@ def record(**properties):
 
 
 FLAG = {"type": "boolean"}
-SCHEMAS = {
-    "strings": unique({"type": "string"}),
-    "short strings": unique({"type": "string", "maxLength": 1}, minItems=3),
-    "patterns": unique({"type": "string", "pattern": "^[a-zé]{1,3}$"}, minItems=2, maxItems=9),
-    "integers": unique({"type": "integer", "minimum": 0, "maximum": 1100}),
-    "numbers": unique({"type": "number"}, minItems=4),
-    "four records": unique(record(a=FLAG, b=FLAG)),
-    "all four records": unique(record(a=FLAG, b=FLAG), minItems=4),
-    "sets of sets": unique(unique({"type": "string", "maxLength": 2})),
-    "anything": unique({}),
-    "optional": record(a=FLAG) | {"properties": {"a": FLAG, "b": unique({"type": "string"}, minItems=3)}},
-    "tuple": unique({"type": "integer"}, prefixItems=[{"type": "string"}, {"type": "integer"}], minItems=3),
-}
-
-
-@pytest.mark.parametrize("any_order", [False, True])
-@pytest.mark.parametrize("name", SCHEMAS)
-def test_walks_that_seek_repeats_stay_valid_and_in_budget(name, any_order):
-    index = guiderail.compile(JsonSchema(SCHEMAS[name], any_order=any_order), VOCABULARY)
-    rng = random.Random(name)
-    for spare in (0, 1, 2, 5, 8, 12, 20, 30, 50):
-        cursor, taken = index.cursor(index.min_tokens + spare), []
-        while not cursor.is_finished:
-            allowed = cursor.allowed_ids()
-            assert allowed, VOCABULARY.decode(taken)
-            if rng.random() < 0.1:
-                assert allowed == [one for one in range(len(VOCABULARY)) if cursor.allows(one)]
-            weights = [300 * taken.count(one) + (100 if one in LIKELY else 1) for one in allowed]
-            taken += rng.choices(
-                allowed,
-                [
-                    1 if b"]" in (VOCABULARY.tokens[a] or b"") else w
-                    for a, w in zip(allowed, weights, strict=True)
-                ],
-            )
-            cursor.advance(taken[-1])
-        assert not faults(SCHEMAS[name], VOCABULARY.decode(taken).decode())
 
 
 @pytest.mark.parametrize(
@@ -84,7 +43,11 @@ def test_walks_that_seek_repeats_stay_valid_and_in_budget(name, any_order):
         ("[0, -0.0]", False),
         ('["é", "\\u00e9"]', False),
         ('[{"a": 1, "b": [2]}, 3, {"b":[2.0],"a":1}]', False),
-        ('[{"a": 1}, {"a": 2, "a": 1}]', False),
+        ("[2, 1.99999999999999999]", False),
+        ("[0.1, 0.10000000000000001, 3]", False),
+        ("[0.1, 0.1000000000000001, 1e-113, 1e-11]", True),
+        ("[1e-113, 0.0001e-99, 0.1e-99, 0.00000000000001e-99]", False),
+        ('["😀", "\\uD83D\\ude00"]', False),
     ],
 )
 def test_equal_means_equal_as_json_values(text, is_valid):
@@ -118,3 +81,56 @@ def test_a_grammars_json_is_watched_too():
 def test_too_few_values_for_min_items_is_refused():
     with pytest.raises(ConstraintError, match='"uniqueItems" its "minItems"'):
         index_of(JsonSchema(unique(record(a=FLAG), minItems=3)))
+
+
+def test_such_an_array_is_never_begun_where_it_is_optional():
+    index = index_of(JsonSchema({"properties": {"a": unique(record(a=FLAG), minItems=3), "b": FLAG}}))
+    cursor = index.cursor()
+    for byte in b'{"':
+        cursor.advance(byte)
+    assert bytes(cursor.allowed_ids()) == b"b"
+
+
+def test_a_tuple_whose_first_item_could_take_the_second_ones_only_value_is_refused():
+    with pytest.raises(ConstraintError, match="could take all the values of item 1"):
+        index_of(JsonSchema(unique({"const": "x"}, prefixItems=[{"type": "string"}], minItems=2)))
+
+
+def test_in_a_union_only_the_unique_branch_is_held_to_it():
+    index = index_of(JsonSchema({"anyOf": [unique({"type": "integer"}), {"type": "array", "maxItems": 2}]}))
+    assert [accepts(index, text) for text in ("[1,1]", "[1,2,3]", "[1,1,3]")] == [True, True, False]
+
+
+@pytest.mark.parametrize("item", [{"type": "string"}, {"type": "integer"}, record(a={"type": "number"})])
+def test_many_items_can_be_required_and_fit_the_smallest_budget(item):
+    index = index_of(JsonSchema(schema := unique(item, minItems=40), compact=True))
+    cursor, taken = index.cursor(index.min_tokens), bytearray()
+    while not cursor.is_complete:
+        taken.append(cursor.allowed_ids()[-1])
+        cursor.advance(taken[-1])
+    assert len(taken) <= index.min_tokens < 400 and not faults(schema, taken.decode())
+
+
+def all_texts(values, least, most):
+    rows = (row for count in range(least, most + 1) for row in itertools.permutations(values, count))
+    return {json.dumps(row, separators=(",", ":")).encode() for row in rows}
+
+
+@pytest.mark.parametrize(
+    ("item", "values"),
+    [
+        ({"type": "array", "items": {"type": "integer", "enum": [10, 1]}, "maxItems": 1}, [[], [1], [10]]),
+        (record(a={"enum": ["a", "aa", "b"]}), [{"a": "a"}, {"a": "aa"}, {"a": "b"}]),
+        ({"type": "string", "x-quote": True}, ["", "a", "b", "ab"]),
+    ],
+)
+def test_masks_are_exactly_the_tokens_that_lead_to_some_valid_text(item, values):
+    index = guiderail.compile(JsonSchema(unique(item, minItems=2), compact=True), AWKWARD)
+    index = index.quoting("ab") if "x-quote" in item else index
+    starts = {text[:end] for text in all_texts(values, 2, len(values)) for end in range(len(text) + 1)}
+    for start in sorted(starts):
+        cursor = index.cursor()
+        for byte in start:
+            cursor.advance(byte)
+        expected = [token for token, text in enumerate(AWKWARD.texts) if text and start + text in starts]
+        assert [token for token in cursor.allowed_ids() if AWKWARD.texts[token]] == expected, start

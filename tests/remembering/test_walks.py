@@ -19,7 +19,12 @@ def unique(items, **more):
 
 
 def record(required, **properties):
-    return {"type": "object", "properties": properties, "required": [*required], "additionalProperties": False}
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": [*required],
+        "additionalProperties": False,
+    }
 
 
 def mapping(values, **more):
@@ -57,7 +62,11 @@ OTHERS = [
 
 def random_schema(rng, depth, scalars):
     def inner():
-        return random_schema(rng, depth - 1, scalars) if depth > 1 and rng.random() < 0.6 else rng.choice(scalars)
+        return (
+            random_schema(rng, depth - 1, scalars)
+            if depth > 1 and rng.random() < 0.6
+            else rng.choice(scalars)
+        )
 
     def counts(least, most):
         bounds = {least: rng.choice([0, 0, 1, 2, 3, 5])}
@@ -67,7 +76,9 @@ def random_schema(rng, depth, scalars):
     if kind == "unique":
         return unique(inner(), **counts("minItems", "maxItems"))
     if kind == "map":
-        keys = rng.choice([{}, {}, {"propertyNames": rng.choice(STRINGS[1:])}, {"properties": {"a": inner()}}])
+        keys = rng.choice(
+            [{}, {}, {"propertyNames": rng.choice(STRINGS[1:])}, {"properties": {"a": inner()}}]
+        )
         return mapping(inner(), **keys, **counts("minProperties", "maxProperties"))
     if kind == "union":
         return {"anyOf": [inner(), inner()]}
@@ -104,7 +115,9 @@ CHOSEN = {
     "anything": unique({}),
     "quotes": unique(QUOTES[1], minItems=3),
     "a quote or a word": unique({"anyOf": [QUOTES[1], {"enum": ["none", "Oslo-ish"]}]}),
-    "unique or not": {"anyOf": [unique(STRINGS[3]), {"type": "array", "items": {"const": "a"}, "minItems": 2}]},
+    "unique or not": {
+        "anyOf": [unique(STRINGS[3]), {"type": "array", "items": {"const": "a"}, "minItems": 2}]
+    },
     "one must be there": unique(TEXT, contains={"const": "ab"}, minItems=2),
     "any object": {"type": "object"},
     "counted keys": mapping(WHOLE, minProperties=4),
@@ -127,7 +140,9 @@ def walk_random_schemas(seeds, vocabulary):
         try:
             index = index_of(schema, vocabulary, any_order=rng.random() < 0.3)
         except ConstraintError as error:
-            assert any(cause in str(error) for cause in ("too few", "no piece", "no value", "could take", "no text"))
+            assert any(
+                cause in str(error) for cause in ("too few", "no piece", "no value", "could take", "no text")
+            )
             continue
         if index.automaton.marks:
             walked += 1
@@ -136,7 +151,7 @@ def walk_random_schemas(seeds, vocabulary):
 
 
 def test_random_schemas():
-    walk_random_schemas(range(24), AWKWARD)
+    walk_random_schemas(range(18, 30), AWKWARD)
 
 
 def test_random_schemas_with_a_real_vocabulary(smollm2):

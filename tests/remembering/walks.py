@@ -7,10 +7,21 @@ import numpy as np
 
 from guiderail import Vocabulary
 
-_PIECES = rb'''"" "," ", ["a "a" aa "] [1,1 10 00 }, ],[ true false [] "], "} ":" ":"O ":"Z "Os Oslo lo" lo", ." \"
+_PIECES = rb""""" "," ", ["a "a" aa "] [1,1 10 00 }, ],[ true false [] "], "} ":" ":"O ":"Z "Os Oslo lo" lo", ." \"
 \n \u00 \u00E9 \u0061 \"hi 12 202 xx a" a", a":1," ":1,"a "a":1,"a" ","a","a ,"a"] 1] 1, .0 e- 0.5 99999999
-"a":"O","b":"Z {" {} },{ },{" :true ,1 ,[ ab ba'''.split()
-_PIECES += [b' "O', b' "', b" in", b" 1", b",\n", b'",\n ', b"\n  ", "é".encode(), 'é"'.encode(), "😀".encode()[:2]]
+"a":"O","b":"Z {" {} },{ },{" :true ,1 ,[ ab ba""".split()
+_PIECES += [
+    b' "O',
+    b' "',
+    b" in",
+    b" 1",
+    b",\n",
+    b'",\n ',
+    b"\n  ",
+    "é".encode(),
+    'é"'.encode(),
+    "😀".encode()[:2],
+]
 _TOKENS = [bytes([byte]) for byte in range(256)] + _PIECES
 # Its tokens reach across strings, items and keys in ways that real vocabularies seldom do.
 AWKWARD = Vocabulary.from_tokens([*_TOKENS, None], eos_ids=[len(_TOKENS)])
@@ -78,7 +89,9 @@ def _check_mask(cursor, allowed, rng, so_far):
     vocabulary = cursor._engine.vocabulary
     tried = [token for token, text in enumerate(vocabulary.texts) if text]
     if len(tried) > 1000:
-        tried = sorted({*rng.sample(tried, 300), *rng.sample(allowed, min(len(allowed), 100))} - {*vocabulary.eos_ids})
+        tried = sorted(
+            {*rng.sample(tried, 300), *rng.sample(allowed, min(len(allowed), 100))} - {*vocabulary.eos_ids}
+        )
     own = sorted(set(allowed).intersection(tried))
     assert own == [token for token in tried if cursor.allows(token)], so_far
     plain = judged_one_by_one(cursor, tried)

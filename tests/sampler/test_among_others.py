@@ -13,6 +13,9 @@ from guiderail import Choice, ConstraintError, JsonSchema, Regex
 from guiderail.index.cursor import Cursor
 from guiderail.index.engine import Engine
 from guiderail.index.memory import TooSlow
+from guiderail.index.patience import checkpoint
+from guiderail.index.remembering.filters import Filters
+from guiderail.index.remembering.source import Source
 from sampler_service.backends.builtin.forward.attention import PackedStep
 from sampler_service.backends.builtin.forward.head import Head
 from sampler_service.backends.builtin.forward.runner import PackedRunner
@@ -180,6 +183,46 @@ def test_a_slow_cursor_holds_up_no_other_request(random_model, monkeypatch):
         asyncio.run(run())
 
 
+@pytest.mark.parametrize("stage", ["set-up", "mask"])
+def test_mask_work_stops_when_its_caller_leaves_and_holds_up_nothing(random_model, monkeypatch, stage):
+    """The work here never ends by itself, and only passes checkpoints."""
+    has_begun, has_stopped = threading.Event(), threading.Event()
+
+    def endless(*_):
+        if threading.current_thread().name.startswith(("prepare", "slow-move")):
+            has_begun.set()
+            try:
+                while True:
+                    checkpoint()
+            finally:
+                has_stopped.set()
+        raise TooSlow
+
+    def from_the_second_mask(filters, place, *rest, plain=Filters.verdict):
+        return endless() if any(place.memories) and has_started.is_set() else plain(filters, place, *rest)
+
+    has_started, quote = threading.Event(), JsonSchema({"type": "string", "x-quote": True, "minLength": 900})
+    monkeypatch.setattr(
+        *(Source, "match", endless) if stage == "set-up" else (Filters, "verdict", from_the_second_mask)
+    )
+
+    async def stuck():
+        stream = await rig.sampler.submit(ask("A", quote, quote_from="ab " * 999, seed=0, search=False))
+        has_started.set()
+        await stream.results()
+
+    async def run():
+        task = asyncio.create_task(stuck())
+        assert await asyncio.to_thread(has_begun.wait, 60)
+        [quick] = await rig.results(ask("C", Regex("( [a-z]{4}){5}"), seed=0))
+        assert re.fullmatch("( [a-z]{4}){5}", quick.text) and not has_stopped.is_set()
+        task.cancel()
+        assert await asyncio.to_thread(has_stopped.wait, 60)
+
+    with Rig(random_model) as rig:
+        asyncio.run(run())
+
+
 def test_an_index_that_is_busy_holds_up_no_other_request(random_model):
     """A long mask holds its index's lock, which even the briefest move needs."""
     words = ask("A", Regex("[a-z ]{200,900}"), max_tokens=40, finish_in_budget=False, seed=0)
@@ -214,7 +257,7 @@ def test_a_known_dense_regex_adds_no_thread_no_mask_and_no_whole_head_to_a_step(
 
     with Rig(small_model) as rig:
         text = asyncio.run(run(0))
-        count(Mover, "_report", lambda *_: "move in a thread")
+        count(Mover, "_run", lambda *_: "move in a thread")
         count(Engine, "_compute", lambda *_: "new mask")
         count(Head, "logits", lambda _, __, only: "whole head" if only is None else "restricted head")
         steps = rig.metric("batch_size_count")

@@ -130,9 +130,9 @@ class Filter(ABC, Generic[Memory]):
         """Whether the memory has no objection to the automaton's plan."""
         return False
 
-    def mask_parts(self, handle: int, memory: Memory) -> list[tuple[int, Words | None]]:
-        """Return the states whose shared masks make up this one's, each with the tokens that it decides."""
-        return [(handle, None)]
+    def mask_parts(self, handle: int, memory: Memory) -> list[tuple[int, Words]]:
+        """Return other states whose shared masks add to this one's, each with the tokens that it decides."""
+        return []
 
     def at_end(self, handle: int, memory: Memory) -> int:
         """Return the state that must accept if the text is to end here, or NONE."""

@@ -67,11 +67,9 @@ class Filters:
         self._filters: list[Filter[Any]] = [Indentation(self.states, 0)] if self._has_layout else []
         self.quotes = None if source is None else Quotes(self.states, len(self._filters), source)
         self._filters += [self.quotes] if self.quotes else []
-        self._filters += (
-            [DistinctEntries(self.states, len(self._filters), self.quotes and self.quotes.room)]
-            if Distinct in kinds
-            else []
-        )
+        if Distinct in kinds:
+            quote_room = self.quotes.room if self.quotes else None
+            self._filters.append(DistinctEntries(self.states, len(self._filters), quote_room))
         self._resting = (None,) * len(self._filters)
         self.start = self._remembered(tuple([each.start for each in self._filters]), None)
         self.is_quiet = all(each.is_quiet for each in self._filters)
@@ -99,7 +97,7 @@ class Filters:
     def complete(self, place: Place) -> Completion | None:
         """Return a real way to finish from a place, to the very end; or None if none is found."""
         try:
-            return self._completer(NEVER, trusts_plans=False).complete(place)
+            return self._completer(self.reader(_COMPLETION_SHARE), NEVER, trusts_plans=False).complete(place)
         except OutOfSteps:
             raise self.engine.limits.exceeded("max_step_work", "the search for a way to finish") from None
 
@@ -169,13 +167,14 @@ class Filters:
         return verdict._replace(words=screening.words)
 
     def _verdict(self, place: Place, remaining: int | None) -> Verdict:
-        reader, parts = self.reader(), [(place.handle, None)]
-        if (memory := place.memories[0] if place.memories else None) is not None:
-            parts = self._filters[0].mask_parts(place.handle, memory)
+        reader = self.reader()
+        parts = [
+            part for each, memory in reader.active(place) for part in each.mask_parts(place.handle, memory)
+        ]
 
         def within(remaining: int | None) -> Words:
             words = self.states.mask(place.handle, remaining)
-            for handle, decided in parts[1:]:
+            for handle, decided in parts:
                 words |= self.states.mask(handle, remaining) & decided
             return words
 
@@ -187,18 +186,18 @@ class Filters:
         )
         horizon = None
         if not (self._is_doubtful or self.engine.is_doubtful):
-            horizon = max([self.engine.horizon(handle) for handle, _ in parts])
+            horizon = max([self.engine.horizon(handle) for handle, _ in [place[:2], *parts]])
             if budget.is_ample(horizon):
                 return Verdict(screening.words)
         budget.narrow(
-            within, horizon, self._completer(MOST_PLANS, trusts_plans=self.trusts_plans), self.quotes
+            within, horizon, self._completer(reader, MOST_PLANS, trusts_plans=self.trusts_plans), self.quotes
         )
         return Verdict(budget.words, not np.array_equal(budget.words, screening.words), budget.completions)
 
-    def _completer(self, plans: int, *, trusts_plans: bool) -> Completer:
+    def _completer(self, reader: Reader, plans: int, *, trusts_plans: bool) -> Completer:
         if len(self._completions) > _MOST_COMPLETIONS:
             self._completions.clear()
-        return Completer(self.reader(_COMPLETION_SHARE), self._completions, plans, trusts_plans=trusts_plans)
+        return Completer(reader, self._completions, plans, trusts_plans=trusts_plans)
 
     def _screened(self, reader: Reader, place: Place, within: Callable[[int | None], Words]) -> Screening:
         is_shared = self._shares_screenings and place.memories == self._resting

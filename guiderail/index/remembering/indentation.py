@@ -97,8 +97,8 @@ class Indentation(Filter[Lines]):
             handle = self._past(handle, "dedent")
         return handle
 
-    def mask_parts(self, handle: int, memory: Lines) -> list[tuple[int, Words | None]]:
-        parts: list[tuple[int, Words | None]] = [(handle, None)]
+    def mask_parts(self, handle: int, memory: Lines) -> list[tuple[int, Words]]:
+        parts = []
         if self._is_at_line_start(handle, memory):
             for blanks in _by_blanks(self.states.tokens):
                 after, column = self.states.follow(handle, blanks), sum(map(_WIDTHS.__getitem__, blanks))

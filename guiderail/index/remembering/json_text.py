@@ -12,7 +12,7 @@ import re
 from collections.abc import Hashable
 from functools import lru_cache
 from math import log10
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from guiderail.index.remembering.rivals import (
     FLOAT_DIGITS,
@@ -60,6 +60,12 @@ class JsonText(NamedTuple):
     @property
     def may_repeat(self) -> bool:
         return any(each.rivals for each in self.containers)
+
+    @property
+    def awaits_value(self) -> bool:
+        """Whether the text ends with a comma or a colon. Ask it only if an entry `may_repeat`."""
+        entry = next(each.entry for each in self.containers if each.rivals) or b","
+        return not self.is_in_string and entry.endswith((b",", b":"))
 
     def past(self, text: bytes) -> JsonText:
         """Return the text after more of a string, with no quotation mark or backslash."""
@@ -116,7 +122,7 @@ class JsonText(NamedTuple):
             found.update(WHITESPACE + b"eE,]}" if self.pending and rivals.edges & NUMBER_ENDS else ())
         return found
 
-    def findings(self, byte: int) -> tuple[dict[Hashable, object], Hashable]:
+    def findings(self, byte: int) -> tuple[dict[Hashable, Any], Hashable]:
         """Return where to keep what a search finds after a byte, and a key for what else that depends on.
 
         Only a byte that is an edge of the trie has such a place, in the node that it leads to.

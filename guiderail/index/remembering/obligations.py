@@ -31,8 +31,9 @@ def check_obligations(filters: Filters) -> tuple[list[int], Surplus | None]:
         if dead := [mark for mark in own if found[mark] is None]:
             # A container may have failed only because its plan holds a smaller one that did.
             return dead if is_quote else [min(dead, key=lambda mark: states.cost(marks[mark]))], None
-        for mark in own if quotes and is_quote else ():
-            quotes.room(mark)  # the walk at a quote's start is the longest, so it is made now
+        if quotes and is_quote:
+            for mark in own:
+                quotes.room(mark)  # the walk at a quote's start is the longest, so it is made now
     return [], Surplus(*map(max, zip(*filter(None, found.values()), strict=True))) if found else None
 
 

@@ -47,14 +47,15 @@ class Reader:
         return Place(handle, memories, history if byte == NONE else (bytes((byte,)), history))
 
     def follow(self, place: Place, symbols: Symbols) -> Place | None:
-        after: Place | None = place
-        for run in _RUN.findall(symbols) if isinstance(symbols, bytes) else [(each,) for each in symbols]:
-            if after is not None and len(run) > 1 and (skipped := self._skip(after, run)) is not None:
-                after = skipped
+        for run in _RUN.findall(symbols) if isinstance(symbols, bytes) else [symbols]:
+            if isinstance(run, bytes) and len(run) > 1 and (after := self._skip(place, run)):
+                place = after
                 continue
             for symbol in run:
-                after = after and self.step(after, symbol)
-        return after
+                if (after := self.step(place, symbol)) is None:
+                    return None
+                place = after
+        return place
 
     def _skip(self, place: Place, text: bytes) -> Place | None:
         self._count()

@@ -22,6 +22,7 @@ from guiderail.index.remembering.rivals import FLOAT_DIGITS, NUMBER_ENDS, Rivals
 _FAVOURITES = (ascii_lowercase + digits + ascii_uppercase).encode()
 _RANKS = np.array([_FAVOURITES.index(byte) if byte in _FAVOURITES else BYTES + byte for byte in range(BYTES)])
 _PAST_RANKS = 2 * BYTES
+_NO_LIMIT = 2**40
 
 
 def _bits(members: Iterable[int]) -> int:
@@ -69,36 +70,37 @@ class Repeats:
     def escape(self, place: Place) -> Escape | None:
         """Return the cheapest way to make the entries under way differ from all earlier ones, if any."""
         # An entry may be longer than Python's stack is deep, so each level of the search is a generator.
-        levels, found = [self._search(place)], None
+        levels, found = [self._search(place, _NO_LIMIT)], None
         while levels:
             try:
-                levels.append(self._search(levels[-1].send(found)))
+                levels.append(self._search(*levels[-1].send(found)))
                 found = None
             except StopIteration as done:
                 levels.pop()
                 found = done.value
         return found
 
-    def _search(self, place: Place) -> Generator[Place, Escape | None, Escape | None]:
-        """Branch and bound. It yields each place that must be searched in turn, and is sent the result."""
+    def _search(self, place: Place, limit: int) -> Generator[tuple[Place, int], Escape | None, Escape | None]:
+        """Return the cheapest escape whose detour is below a limit, by branch and bound.
+
+        It yields each place that must be searched in turn, with a limit, and is sent the result.
+        """
         text: JsonText = place.memories[self._slot]
         cost, shape, best = self._states.cost(place.handle), self._states.shape(place.handle), None
         for byte, cost_after in self._options(place, text, cost):
-            if best is not None and best.detour <= 1 + cost_after - cost:
-                break
+            if 1 + cost_after - cost >= limit:
+                continue
             findings, key = text.findings(byte)
-            if (shape, key) not in findings:
-                rest, after = None, self._reader.step(place, byte)
-                if after is not None and self._is_in_doubt(text, after):
-                    rest = yield after
-                elif after is not None:
-                    rest = self._arrived(after)
-                rise = 0 if after is None else 1 + self._states.cost(after.handle) - cost
-                findings[shape, key] = rest and Escape(bytes((byte,)) + rest.text, rest.detour + rise)
-            found = cast(Escape | None, findings[shape, key])
-            if found is not None and (best is None or found.detour < best.detour):
-                best = found
-                if best.detour <= 0:
+            found, searched_to = findings.get((shape, key), (None, -_NO_LIMIT))
+            if found is None and searched_to < limit and (after := self._reader.step(place, byte)):
+                rise = 1 + self._states.cost(after.handle) - cost
+                below = limit if limit == _NO_LIMIT else limit - rise
+                rest = (yield after, below) if self._is_in_doubt(text, after) else self._arrived(after)
+                found = rest and Escape(bytes((byte,)) + rest.text, rest.detour + rise)
+                findings[shape, key] = found, limit
+            if found is not None and found.detour < limit:
+                best, limit = found, found.detour
+                if limit <= 0:
                     break
         return best
 
@@ -114,6 +116,8 @@ class Repeats:
     def _options(self, place: Place, text: JsonText, cost: int) -> Iterator[tuple[int, int]]:
         """Yield each byte to try, with the least cost after it: the planned one, and then by that cost."""
         planned = (self._reader.plan(self._without_text(place)) or (NONE,))[0]
+        # A zero in a fraction leaves the value as it is, and can be written a hundred times, so it is last.
+        padding = DIGITS[0] if not text.is_in_string and b"." in text.pending else NONE
         if 0 <= planned < BYTES:
             yield planned, cost - 1
         costs = np.minimum(self._states.byte_moves(place.handle)[1], UNSURE)
@@ -122,7 +126,8 @@ class Repeats:
         ranks = _RANKS.copy()
         ranks[list(text.followers() or ())] += _PAST_RANKS  # a byte that leaves the trie ends the search
         choices = self._reader.choices(place)
-        for byte in np.lexsort((ranks, costs))[: np.count_nonzero(costs < UNSURE)].tolist():
+        order = np.lexsort((ranks, costs))[: np.count_nonzero(costs < UNSURE)].tolist()
+        for byte in sorted(order, key=padding.__eq__):
             if byte != planned and (choices is None or byte in choices):
                 yield byte, int(costs[byte])
 
@@ -165,7 +170,7 @@ class Repeats:
     def _suspects_at(self, place: Place, byte: int, node: int) -> Suspects:
         """Sort the tokens at and below the node that one more byte leads to."""
         tokens, text = self._states.tokens, place.memories[self._slot]
-        is_gap = byte in WHITESPACE and not (text.is_in_string or text.pending)  # which changes nothing
+        is_gap = byte in WHITESPACE and text.awaits_value  # elsewhere, a gap may leave only a closing bracket
         if is_gap and tokens.is_blank_below(node):
             return Suspects(b"", tokens.below(node).tobytes())
         after = self._reader.step(place, byte)
@@ -173,8 +178,21 @@ class Repeats:
             return _NONE
         if after is None or (detour := 0 if is_gap else self.detour(after)) is None:
             return Suspects(dead=tokens.below(node).tobytes())
-        below = self.suspects(after, node) if tokens.children(node) else _NONE
+        below = _NONE
+        if byte in WHITESPACE and not text.is_in_string and tokens.is_blank_below(node):
+            below = self._gaps(after, node, detour)
+        elif tokens.children(node):
+            below = self.suspects(after, node)
         return Suspects(below.dead, below.live + tokens.packed_at(node), max(below.detour, detour))
+
+    def _gaps(self, place: Place, node: int, detour: int) -> Suspects:
+        """As `suspects`, where the tokens below add only whitespace. `detour` is the place's own."""
+        found, own_shape = [], self._states.shape(place.handle)
+        for shape, (text, token_ids) in self._states.by_shape(place.handle, node).items():
+            after = place if shape == own_shape else self._reader.follow(place, text)
+            more = detour if after is place else after and self.detour(after)
+            found.append(Suspects(dead=token_ids) if more is None else Suspects(b"", token_ids, more))
+        return _joined(found)
 
     def _may_escape(self, nodes: list[Rivals | None], node: int) -> bool:
         """Whether a token that goes on from a node with a backslash could spell a rival's next character."""
@@ -233,11 +251,7 @@ class Repeats:
         if not is_usual:
             place = self._reader.follow(walk.place, written)
             return _NONE if place is None else self._suspects_at(place, byte, node)
-        below = (
-            self._along(walk, written + bytes((byte,)), rivals, handle, node, cast(set[int], plain))
-            if plain
-            else _NONE
-        )
+        below = self._along(walk, written + bytes((byte,)), rivals, handle, node, plain) if plain else _NONE
         return Suspects(below.dead, below.live + tokens.packed_at(node), max(below.detour, 1))
 
 

@@ -131,6 +131,22 @@ class States:
             count = self.engine.run(ask, handle, filter_entries.MARKS, byte)
             return tuple(sorted(set(self.engine.table("trail")[:count].tolist())))
 
+    @kept
+    def by_shape(self, handle: int, node: int) -> dict[int, tuple[bytes, bytes]]:
+        """Sort the tokens below a trie node by the shape of the state that the rest of each leads to.
+
+        For each shape, return one such rest, and the tokens as the bytes of int32.
+        """
+        found: dict[int, tuple[bytes, bytes]] = {}
+        waiting = [(b"", handle, node)]
+        for text, before, parent in waiting:
+            for byte, child in self.tokens.children(parent).items():
+                if (after := self.step(before, byte)) != NONE:
+                    waiting.append((text + bytes((byte,)), after, child))
+                    first, token_ids = found.get(shape := self.shape(after), (waiting[-1][0], b""))
+                    found[shape] = first, token_ids + self.tokens.packed_at(child)
+        return found
+
     def rule_of(self, position: int) -> int:
         return int(self._rules[position])
 

@@ -93,7 +93,7 @@ class Tokens:
         token_ids = twins = np.concatenate(found)
         while len(twins := self.trie.twins[twins[twins != NO_TOKEN]]):
             token_ids = np.append(token_ids, twins)
-        return token_ids[token_ids != NO_TOKEN]
+        return np.extract(token_ids != NO_TOKEN, token_ids)
 
     def _matching(self, byte: bytes, pattern: bytes = b"") -> TokenIds:
         """Return the tokens that contain a byte, and in which a pattern is found."""

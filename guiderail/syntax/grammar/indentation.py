@@ -32,9 +32,9 @@ class _Edges(NamedTuple):
 
 
 class Newline(NamedTuple):
-    """The newline terminal as it was written, its texts that end in a line's indentation, and its mark."""
+    """The newline terminal, those of its texts that end in a line's indentation, and its mark."""
 
-    terminal: Expression
+    terminal: Rule
     language: Language
     mark: Layout
 
@@ -44,7 +44,7 @@ def find_newline(
 ) -> Newline:
     """`declared` has the rules that stand for _INDENT and _DEDENT. Raises `ConstraintError` with the cause."""
     line_end = Language.of(Concat((Repeat(ANY_CHARACTER), "\n", Repeat(BLANKS))), work.limits, work)
-    candidates = {}
+    candidates: dict[Expression, Newline] = {}
     for terminal in terminals:
         if isinstance(terminal, Rule) and _has_newline(terminal.body):
             language = Language.of(terminal, work.limits, work) & line_end
@@ -52,7 +52,8 @@ def find_newline(
                 blank for blank in " \t" if any(f"{end}{blank * 2}" in language for end in ("\n", "\r\n"))
             ]
             if blanks and "\n" in language:
-                candidates[terminal] = language, blanks[0]
+                is_closed = all(text in language for text in ("\n\n", f"\n{blanks[0]}" * 2))
+                candidates[terminal] = Newline(terminal, language, Layout("newline", blanks[0], is_closed))
     indent, dedent = declared.get(INDENT), declared.get(DEDENT)
     neighbours = _Neighbours(start, {*candidates, *declared.values()}, set(candidates))
     before = {last for last, first in neighbours.pairs() if first is indent}
@@ -63,15 +64,14 @@ def find_newline(
             f"the newline terminal is unclear: one terminal must come before every {INDENT}, and match a line "
             "break with the blanks after it, as _NL: /(\\n[ \\t]*)+/ does"
         )
-    language, blank = candidates[terminal := before.pop()]
+    newline = candidates[terminal := before.pop()]
     if any(last not in (terminal, indent, dedent) for last, first in neighbours.pairs() if first is dedent):
         raise ConstraintError(f"a {DEDENT} comes only after a newline, so end each line of a block with one")
-    takes_blank_lines = all(text in language for text in ("\n\n", f"\n{blank}\n{blank}"))
-    if takes_blank_lines and neighbours.must_follow(dedent, terminal):
+    if newline.mark.takes_blank_lines and neighbours.must_follow(dedent, terminal):
         raise ConstraintError(
             f"no newline comes straight after a {DEDENT}, as the block's last line has taken it"
         )
-    return Newline(terminal, language, Layout("newline", blank, takes_blank_lines))
+    return newline
 
 
 def _has_newline(node: Expression) -> bool:
@@ -117,8 +117,8 @@ class _Neighbours:
 
     def must_follow(self, one: Expression, other: Expression) -> bool:
         """Whether some sequence has nothing but `other` to come after a part that can end with `one`."""
-        joins = self._joins(in_loops=False)
-        return any(one in last and edges == (False, {other}, {other}) for last, edges in joins)
+        joins, only = self._joins(in_loops=False), frozenset([other])
+        return any(one in last and edges == _Edges(False, only, only) for last, edges in joins)
 
     def _is_terminal(self, node: Expression) -> bool:
         return node in self._named or not _parts(node) or (isinstance(node, Rule) and node.name == TERMINAL)

@@ -86,6 +86,7 @@ class _Lowering:
         expressions = [self._terminals.expression(terminal) for terminal in ignored]
         if self._declared:
             self._newline = self._find_newline(start, expressions)
+            self._newline.terminal.body = self._newline.language.graph()
             self._is_greedy = True  # as Lark's `Indenter` works only behind a lexer
             start = self._start()
         try:

@@ -36,7 +36,7 @@ class Lines:
         others = [each for each in ignored if each not in comments]
         comments = [each for each in comments if not _starts(languages[each], newline.language, work)]
         any_comment = Repeat(Either([languages[each].graph() for each in comments]), 0, 1)
-        line_end = Concat((any_comment, newline.language.graph()))
+        line_end = Concat((any_comment, newline.terminal.body))
         self._inner_gap = pauses.greedy_gap([*others, line_end])
         self.gap = pauses.greedy_gap(others)
         # The blanks are never read here. With them, a mask has the tokens that hold indentation and more.

@@ -2,7 +2,7 @@
 
 Nearly all are made on the spot. One that proves long, or finds its index busy, goes to another thread, and
 so do that sample's next ones while they stay long. The step goes on without it. A search always does its
-own work there, between its passes.
+own work there, between its passes. Work on those threads takes turns: see `core/turns.py`.
 """
 
 from __future__ import annotations
@@ -15,10 +15,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from guiderail.index.memory import TooSlow
 from sampler_service.backends.builtin.group import Sample
 from sampler_service.backends.builtin.sequence import Sequence
+from sampler_service.core.stream import Stream
+from sampler_service.core.turns import Abandoned
 from sampler_service.guidance.guide import Move
 
 _LONGEST_SECONDS = 0.01  # for one move on the step thread
 _USUAL_SECONDS = 0.003  # for the running mean of a sample's moves there
+_SEARCH_SECONDS = 0.02  # that a search may work between two passes before it gives way to other requests
 
 
 Next = Callable[[], None]  # what the step thread is to do with what another thread found
@@ -32,7 +35,7 @@ class Mover:
         self._found: deque[tuple[Sequence, Future[Next]]] = deque()
         self._on_found = on_found
 
-    def move(self, sample: Sample) -> None:
+    def move(self, sample: Sample, stream: Stream) -> None:
         """If the sample's guide `is_moving` after this, its move will come from `found`."""
 
         def find_slowly() -> Next:
@@ -40,7 +43,7 @@ class Mover:
 
             def go_on() -> None:
                 sample.apply(move)
-                self.move(sample)
+                self.move(sample, stream)
 
             return go_on
 
@@ -50,16 +53,27 @@ class Mover:
                     raise TooSlow
                 move = _find(sample, _LONGEST_SECONDS)
             except TooSlow:
-                self.run_elsewhere(sample.sequence, find_slowly)
+                self._run(sample.sequence, stream, 0, find_slowly)
                 return
             sample.apply(move)
 
-    def run_elsewhere(self, sequence: Sequence, work: Callable[[], Next]) -> None:
+    def search(self, sequence: Sequence, stream: Stream, work: Callable[[], Next]) -> None:
+        """Do a search's work between two of its passes. What it leads to will come from `found`."""
+        self._run(sequence, stream, _SEARCH_SECONDS, work)
+
+    def _run(self, sequence: Sequence, stream: Stream, grace: float, work: Callable[[], Next]) -> None:
+        def run() -> Next:
+            try:
+                with stream.taking_turns(grace):
+                    return work()
+            except Abandoned:
+                return lambda: None
+
         def report(done: Future[Next]) -> None:
             self._found.append((sequence, done))
             self._on_found()
 
-        self._threads.submit(work).add_done_callback(report)
+        self._threads.submit(run).add_done_callback(report)
 
     def found(self) -> Iterator[tuple[Sequence, Future[Next]]]:
         while self._found:

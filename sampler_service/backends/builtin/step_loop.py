@@ -141,7 +141,7 @@ class StepLoop:
                 if group is not None and rows is None:
                     self._doubt_logits(scorer.sequence)
                 elif group is not None and rows is not None and scorer.take(rows):
-                    self._mover.run_elsewhere(scorer.sequence, scorer.think)
+                    self._mover.search(scorer.sequence, group.stream, scorer.think)
 
     def _sample(self, sequences: list[Sequence]) -> None:
         samples = [self._group_of[sequence].samples[sequence] for sequence in sequences]
@@ -153,7 +153,7 @@ class StepLoop:
                     self._doubt_logits(sample.sequence)
                 else:
                     sample.take(*choice)
-                    self._mover.move(sample)
+                    self._mover.move(sample, group.stream)
                     self._metrics.searches.inc(sample.begin_search())
 
     def _send(self) -> None:

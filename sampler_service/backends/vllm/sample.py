@@ -73,14 +73,14 @@ class Sample:
                 if new.finish_reason in ("error", "abort"):
                     raise GenerationError("vLLM ended the request with an error; the log has the details")
                 for at, token in enumerate(new.token_ids):
-                    if not await self._take(token, new.logprobs[at] if new.logprobs else None):
+                    if not await self._take(token, new.logprobs[at] if new.logprobs else None, stream):
                         return
                 if self._masked_logprobs is None:
                     stream.send(self._transcript.flush())
         if len(self._taken) == taken and not has_own_mask:
             raise GenerationError("vLLM ended the request with no token")
 
-    async def _take(self, token: int, logprobs: Any) -> bool:
+    async def _take(self, token: int, logprobs: Any, stream: Stream) -> bool:
         """Return whether the guide goes on as the engine will."""
         guide, room, healing = self._guide, self._transcript.room, self._guide.healing
         had_own_mask = guide.has_own_mask
@@ -96,11 +96,16 @@ class Sample:
         self._tokens += read
         self._taken += [token] if healing is None else healing.rest_of(token)
         self._metrics.tokens.labels("drawn").inc()
+
+        def move_slowly() -> None:
+            with stream.taking_turns():
+                guide.move()
+
         try:
             while guide.is_moving:
                 guide.apply(guide.find_move(_BRIEF_SECONDS))
         except TooSlow:
-            await asyncio.to_thread(guide.move)
+            await asyncio.to_thread(move_slowly)
         is_plain = not (had_own_mask or guide.has_own_mask or guide.is_done)
         return bool(read) and is_plain and self._transcript.room == room - 1
 
