@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import guiderail
-from guiderail import Cursor, JsonSchema, Regex
+from guiderail import JsonSchema, Regex
 from guiderail.index.mask import unpack
 from tests.index.languages import WORDS
 
@@ -84,7 +84,8 @@ def test_slices_change_no_mask_and_horizons_cover_every_successor(name, request)
                     int(kinds[-1]) + 1,
                 }:
                     within = plain.token_ids[plain.needs < remaining].tolist()
-                    short = Cursor(index, engine, handle, remaining)
+                    short = cursor.copy()
+                    short._remaining, short._is_plain = remaining, False
                     assert short.allowed_ids() == sorted([*within, *ends]), constraint
                     assert short.budget_narrows == (remaining <= kinds[-1]), constraint
                 cursor.advance(rng.choice(plain.token_ids[plain.needs == rng.choice(kinds)]))
@@ -107,7 +108,7 @@ def test_a_stand_in_has_the_same_masks_under_any_budget(gpt2, constraint):
         plain = cursor._engine.successors(cursor._handle)
         if not len(plain.needs):
             break
-        other = blank._engine.successors(blank._engine.handle_of(key))
+        other = blank._engines.current.successors(blank._engines.current.handle_of(key))
         assert dict(zip(plain.token_ids, plain.needs, strict=True)) == dict(
             zip(other.token_ids, other.needs, strict=True)
         )

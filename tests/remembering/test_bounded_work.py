@@ -45,7 +45,7 @@ def test_long_work_can_be_stopped_at_a_checkpoint_and_leaves_the_cursor_as_it_wa
     def stop():
         raise InterruptedError
 
-    cursor, unhindered = (cursor_after(FRACTIONS, b"[1,0.1,1") for _ in range(2))
+    cursor, unhindered = (cursor_after(FRACTIONS, b"[1,0.1,0.01,1.0") for _ in range(2))
     with at_checkpoints(stop), pytest.raises(InterruptedError):
         cursor.allowed_ids()
     with pytest.raises(TooSlow), cursor.briefly(0):

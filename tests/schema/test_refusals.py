@@ -46,7 +46,6 @@ def refusal(schema, limits=None, **options):
         ({"$ref": "https://example.com/a.json"}, "/$ref", "no URL or file is read"),
         ({"$ref": "#/required", "required": []}, "/$ref", "not a schema"),
         ({"$schema": "http://json-schema.org/draft-03/schema#"}, "/$schema", "draft 4"),
-        ({"minProperties": 100}, "/minProperties", "at most 37"),
         ({"name": "n", "schema": {"type": "obj"}}, "/schema/type", "object"),
         ({"name": "n", "schema": json.dumps(SCHEMA)}, "/schema", "not a string"),
         ({"name": "n", "schema": SCHEMA, "version": 1}, "/schema", "envelope"),

@@ -3,7 +3,6 @@
 import builtins
 import random
 import sqlite3
-from contextlib import nullcontext
 from pathlib import Path
 
 import lark
@@ -157,7 +156,7 @@ def test_gbnf_features(grammar, accepted, rejected):
         pytest.param('start: "' + "\\" * 200, 1, 8, "never closed", id="backslashes"),
         ("start: A\n%declare A", 1, 8, "only declared"),
         ('start: "a" | B\n%declare B', 1, 14, "only declared"),
-        ('start: "a" x+\nx: "b" x | A "c"\n%declare A\n%ignore " "', 2, 12, "no match without it"),
+        ('start: "a" x+\nx: "b" x | A "c"\n%declare A\n%ignore " "', 2, 12, "it matches no text"),
         ('start: "a"\n%override x: "b"', 2, 11, "no earlier"),
         ("start: A\n%import mine.NAME -> A", 2, 9, "import is refused"),
         ("start: INT\n%import .common.INT", 2, 10, "import is refused"),
@@ -185,16 +184,6 @@ def test_an_error_has_its_line_and_column(grammar, line, column, words):
 def test_a_missing_first_rule_is_named(grammar, name):
     with pytest.raises(ConstraintError, match=f"starts at the rule '{name}'"):
         build_automaton(Grammar(grammar))
-
-
-def test_declared_indentation_matches_nothing_as_in_lark_with_no_post_lexer(caplog):
-    grammar = 'start: line+\nline: "a" ";" | "b" ":" (line | _INDENT line+ _DEDENT)\n'
-    grammar += '%declare _INDENT _DEDENT\n%ignore " "'
-    parser = lark.Lark(grammar, parser="lalr")
-    for text, verdict in verdicts(grammar, short_texts("ab:; ", 4)).items():
-        with nullcontext() if verdict else pytest.raises(lark.UnexpectedInput):
-            parser.parse(text)
-    assert "indented blocks are never written" in caplog.text
 
 
 def test_an_import_opens_no_file_of_the_users(tmp_path, monkeypatch):

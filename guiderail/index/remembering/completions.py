@@ -11,12 +11,10 @@ from typing import NamedTuple
 
 from guiderail.automata.opcodes import BREAK
 from guiderail.index.kernels.tables import BYTES
-from guiderail.index.remembering.filter import Place
+from guiderail.index.remembering.filter import Place, Symbols
 from guiderail.index.remembering.reader import Reader
 from guiderail.index.remembering.tokens import TRIE_ROOT
 from guiderail.index.search import NEVER
-
-_SYMBOLS_FOR_A_PLAN = 8  # that take as long to spell as a plan takes to make
 
 
 class Completion(NamedTuple):
@@ -71,7 +69,7 @@ class Completer:
                 break
             is_counted &= self._known(place) is self._own
             symbols, start = reader.plan(place), place
-            self.plans_left -= is_counted * (1 + len(symbols or ()) // _SYMBOLS_FOR_A_PLAN)
+            self.plans_left -= is_counted * _price(symbols)
             if is_counted and self.plans_left < 0:
                 return None
             if symbols is None or (after := reader.follow(place, symbols)) is None:
@@ -104,3 +102,9 @@ class Completer:
                 break
             node, after = tokens.children(node).get(after.symbol), after.rest
         return best
+
+
+def _price(symbols: Symbols | None) -> int:
+    """Return how many of the automaton's plans take as long as this one did to find, and will to spell."""
+    count = len(symbols or ())
+    return min(max(count, 1), 6) + count // 8

@@ -38,6 +38,7 @@ from guiderail.index.remembering.states import States
 from guiderail.index.remembering.tokens import NO_IDS, TRIE_ROOT, TokenIds, as_ids
 
 _OPEN_ARRAY = ord("[")
+_FULL_FLOAT = 17  # significant digits
 # The tokens that hold one entry of a container that they open, and get far enough into the next to matter.
 _TWO_ITEMS, _TWO_KEYS = rb"[\[{].*,", rb':(?:[^"]|"(?:[^"\\]|\\.)*")*,\s*".'
 
@@ -104,8 +105,13 @@ class DistinctEntries(Filter[JsonText]):
         return memory.past(text) if memory.is_in_string and not memory.pending else None
 
     def choices(self, memory: JsonText) -> Collection[int] | None:
-        """No exponent changes a zero, so a search need not try them all."""
-        return b"0,]}" if memory.is_in_exponent and not significant_digits(memory.pending) else None
+        """No exponent changes a zero, and a float has no room for more digits, so a search tries neither."""
+        if memory.is_in_string or not memory.pending:
+            return None
+        count = len(significant_digits(memory.pending))
+        if memory.is_in_exponent:
+            return None if count else b"0,]}"
+        return b"eE,]}" if b"." in memory.pending and count >= _FULL_FLOAT else None
 
     def is_settled(self, memory: JsonText) -> bool:
         return not memory.may_repeat

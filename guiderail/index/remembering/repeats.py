@@ -7,21 +7,14 @@ entry changes the nodes on its own path alone, so the rest is not searched again
 from __future__ import annotations
 
 from collections.abc import Generator, Hashable, Iterable, Iterator
-from string import ascii_lowercase, ascii_uppercase, digits
 from typing import NamedTuple, cast
 
-import numpy as np
-
-from guiderail.index.kernels.tables import BYTES, NONE, UNSURE
+from guiderail.index.kernels.tables import BYTES, NONE
 from guiderail.index.remembering.filter import Place
 from guiderail.index.remembering.json_text import BACKSLASH, DIGITS, EARLY_DIGITS, QUOTE, WHITESPACE, JsonText
 from guiderail.index.remembering.reader import Reader
 from guiderail.index.remembering.rivals import FLOAT_DIGITS, NUMBER_ENDS, Rivals
 
-# Among bytes of equal cost, a search tries first those that are sure to be tokens, and to merge with others.
-_FAVOURITES = (ascii_lowercase + digits + ascii_uppercase).encode()
-_RANKS = np.array([_FAVOURITES.index(byte) if byte in _FAVOURITES else BYTES + byte for byte in range(BYTES)])
-_PAST_RANKS = 2 * BYTES
 _NO_LIMIT = 2**40
 
 
@@ -87,21 +80,22 @@ class Repeats:
         """
         text: JsonText = place.memories[self._slot]
         cost, shape, best = self._states.cost(place.handle), self._states.shape(place.handle), None
-        for byte, cost_after in self._options(place, text, cost):
-            if 1 + cost_after - cost >= limit:
-                continue
-            findings, key = text.findings(byte)
-            found, searched_to = findings.get((shape, key), (None, -_NO_LIMIT))
-            if found is None and searched_to < limit and (after := self._reader.step(place, byte)):
-                rise = 1 + self._states.cost(after.handle) - cost
-                below = limit if limit == _NO_LIMIT else limit - rise
-                rest = (yield after, below) if self._is_in_doubt(text, after) else self._arrived(after)
-                found = rest and Escape(bytes((byte,)) + rest.text, rest.detour + rise)
-                findings[shape, key] = found, limit
-            if found is not None and found.detour < limit:
-                best, limit = found, found.detour
-                if limit <= 0:
+        for cost_after, group in self._options(place, text, cost):
+            for byte in group if 1 + cost_after - cost < limit else ():
+                findings, key = text.findings(byte)
+                found, searched_to = findings.get((shape, key), (None, -_NO_LIMIT))
+                if found is None and searched_to < limit and (after := self._reader.step(place, byte)):
+                    rise = 1 + self._states.cost(after.handle) - cost
+                    below = limit if limit == _NO_LIMIT else limit - rise
+                    rest = (yield after, below) if self._is_in_doubt(text, after) else self._arrived(after)
+                    found = rest and Escape(bytes((byte,)) + rest.text, rest.detour + rise)
+                    findings[shape, key] = found, limit
+                if found is not None and found.detour < limit:
+                    best, limit = found, found.detour
+                if 1 + cost_after - cost >= limit:
                     break
+            if limit <= 0:
+                break
         return best
 
     def _arrived(self, place: Place) -> Escape | None:
@@ -113,23 +107,28 @@ class Repeats:
         handle, memories, history = place
         return Place(handle, (*memories[: self._slot], None, *memories[self._slot + 1 :]), history)
 
-    def _options(self, place: Place, text: JsonText, cost: int) -> Iterator[tuple[int, int]]:
-        """Yield each byte to try, with the least cost after it: the planned one, and then by that cost."""
+    def _options(self, place: Place, text: JsonText, cost: int) -> Iterator[tuple[int, Iterable[int]]]:
+        """Yield the bytes to try, in groups that each have a least cost after them. The planned one is first."""
         planned = (self._reader.plan(self._without_text(place)) or (NONE,))[0]
-        # A zero in a fraction leaves the value as it is, and can be written a hundred times, so it is last.
-        padding = DIGITS[0] if not text.is_in_string and b"." in text.pending else NONE
         if 0 <= planned < BYTES:
-            yield planned, cost - 1
-        costs = np.minimum(self._states.byte_moves(place.handle)[1], UNSURE)
-        if not text.is_in_string:
-            costs[list(WHITESPACE)] = UNSURE
-        ranks = _RANKS.copy()
-        ranks[list(text.followers() or ())] += _PAST_RANKS  # a byte that leaves the trie ends the search
-        choices = self._reader.choices(place)
-        order = np.lexsort((ranks, costs))[: np.count_nonzero(costs < UNSURE)].tolist()
-        for byte in sorted(order, key=padding.__eq__):
-            if byte != planned and (choices is None or byte in choices):
-                yield byte, int(costs[byte])
+            yield cost - 1, (planned,)
+        followers, choices = text.followers() or (), self._reader.choices(place)
+        needless = {planned, *(() if text.is_in_string else WHITESPACE)}
+        # A zero in a fraction leaves the value as it is, and can be written a hundred times, so it is last.
+        padding = b"0" if not text.is_in_string and b"." in text.pending else b""
+
+        def sifted(group: bytes, left_out: bytes) -> Iterator[int]:
+            wanted = group if choices is None else [byte for byte in group if byte in choices]
+            for is_follower in (False, True):  # a byte that leaves the trie ends the search
+                for byte in wanted:
+                    if (byte in followers) == is_follower and byte not in needless and byte not in left_out:
+                        yield byte
+
+        groups = self._states.by_cost(place.handle)
+        yield from ((cost_after, sifted(group, padding)) for cost_after, group in groups)
+        yield from (
+            (cost_after, sifted(padding, b"")) for cost_after, group in groups if padding and padding in group
+        )
 
     def _is_in_doubt(self, before: JsonText, place: Place) -> bool:
         text: JsonText | None = place.memories[self._slot]

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from functools import cached_property, wraps
+from string import ascii_lowercase, ascii_uppercase, digits
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -24,6 +25,7 @@ from guiderail.index.kernels.tables import (
     ROOT,
     ROW_MASK,
     STATE_TAG,
+    UNSURE,
     Words,
 )
 from guiderail.index.remembering.tokens import TokenIds, as_ids, tokens_of
@@ -32,6 +34,9 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 Answer = TypeVar("Answer")
 Item = tuple[int, int, int, int]  # tag, position, register and stack
 
+# These are sure to be tokens, and to merge with others.
+_FAVOURITES = (ascii_lowercase + digits + ascii_uppercase).encode()
+_BY_RANK = np.array([*dict.fromkeys([*_FAVOURITES, *range(BYTES)])], np.uint8)
 _MOST_KEPT = 50_000  # answers; then all are forgotten
 
 
@@ -105,6 +110,14 @@ class States:
         with self.engine.lock:
             self.engine.run(ask, handle, filter_entries.BYTE_MOVES, 0)
             return self.engine.table("reached")[: 2 * BYTES].reshape(2, BYTES).copy()
+
+    @kept
+    def by_cost(self, handle: int) -> list[tuple[int, bytes]]:
+        """Return the bytes that the state can read, by the cost after them. Letters and digits come first."""
+        costs = self.byte_moves(handle)[1, _BY_RANK]
+        return [
+            (cost, _BY_RANK[costs == cost].tobytes()) for cost in sorted(set(costs.tolist())) if cost < UNSURE
+        ]
 
     @kept
     def cheap_bytes(self, handle: int) -> int:
