@@ -63,7 +63,7 @@ def arrays(prose, count):
         "unique integers": Case(unique({"type": "integer", "minimum": 0, "maximum": 5000}), numbers),
         "unique numbers": Case(unique({"type": "number"}), [number / 8 for number in numbers]),
         "unique records": Case(unique(record(name=TEXT, age={"type": "integer"})), people),
-        "unique quotes": Case(unique(QUOTE | {"minLength": 1}), words, prose[:40_000]),
+        "unique quotes": Case(unique(QUOTE | {"minLength": 1}), words, " ".join(words) + prose[:10_000]),
         "a map": Case({"additionalProperties": {"type": "integer"}}, dict(zip(words, numbers, strict=True))),
     }
 
@@ -125,6 +125,7 @@ def main():
     arguments = parser.parse_args()
     vocabulary = guiderail.Vocabulary.from_pretrained(arguments.model)
     tokenizer = AutoTokenizer.from_pretrained(arguments.model)
+    tokenizer.model_max_length = 10**9
     prose = "\n".join(row["text"] for row in rows(arguments.corpus, "passages")) * 2
     gc.freeze()
     for short, long, title in (

@@ -87,12 +87,14 @@ class Layout:
     Attributes:
         kind: "newline" at the end of the newline terminal; "indent" or "dedent"; or "text" before the
             blanks and other ignored text that may follow one of those.
-        blank: For a newline, a character that it can indent with.
+        line_break: For a newline, its shortest text.
+        step: For a newline, the fewest blanks that it can indent by. It takes any number of such steps.
         takes_blank_lines: For a newline, whether another line can always go on with it.
     """
 
     kind: str
-    blank: str = " "
+    line_break: str = "\n"
+    step: str = " "
     takes_blank_lines: bool = False
 
 
@@ -123,8 +125,17 @@ def read_names(data: bytes) -> Names:
                     least >= 0
                 ):
                     names.append((position, Quoted(is_plain, least, most)))
-                case [int(position), "layout", str(kind), " " | "\t" as blank, bool(takes_blank_lines)]:
-                    names.append((position, Layout(kind, blank, takes_blank_lines)))
+                case [
+                    int(position),
+                    "layout",
+                    str(kind),
+                    "\n" | "\r\n" as line_break,
+                    str(step),
+                    bool(is_open),
+                ]:
+                    if not (step.isspace() and set(step) <= {" ", "\t"}):
+                        raise ValueError(entry)
+                    names.append((position, Layout(kind, line_break, step, is_open)))
                 case [int(position), int(least)]:  # this and the next are as earlier releases stored them
                     names.append((position, Distinct("[", least)))
                 case [int(position), str(), bool()]:

@@ -194,7 +194,7 @@ class Index:
         return whole if self._whole is None else (Index.quoting, (self._whole, self.source))
 
     def _check_obligations(self, refusal: str) -> None:
-        """Cut out of the automaton the quotes and containers that can never be filled, and make the filters."""
+        """Cut out the quotes and containers that can never be filled, and make the filters."""
 
         def check(engine: Engine) -> tuple[Filters, tuple[list[int], Surplus | None]]:
             filters = Filters(engine, self._source, None)
@@ -214,4 +214,4 @@ class Index:
                 raise error if error.limit else ConstraintError(refusal) from None
         self._filters, filters.surplus = filters, self._surplus
         if not self._trusts_plans and self.min_tokens >= NEVER:
-            raise ConstraintError(refusal)
+            raise ConstraintError(refusal if self._surplus else "no text is found whose indentation fits")

@@ -57,7 +57,7 @@ class Stream:
                 loop.call_soon_threadsafe(deliver, own)
 
     def taking_turns(self, grace: float = 0) -> AbstractContextManager[None]:
-        """For a thread that does this request's mask work. It raises `Abandoned` once the stream is closed."""
+        """For a thread that does this request's mask work. That raises `Abandoned` once this is closed."""
         return self._turns.taking(lambda: self.is_closed, grace)
 
     def cancel(self) -> None:

@@ -45,7 +45,10 @@ def test_long_work_can_be_stopped_at_a_checkpoint_and_leaves_the_cursor_as_it_wa
     def stop():
         raise InterruptedError
 
-    cursor, unhindered = (cursor_after(FRACTIONS, b"[1,0.1,0.01,1.0") for _ in range(2))
+    index = guiderail.compile(JsonSchema(SET | {"minItems": 30}), BYTES)
+    cursor, unhindered = (index.cursor(index.min_tokens) for _ in range(2))
+    for each in (cursor, unhindered):
+        each.advance(ord("["))
     with at_checkpoints(stop), pytest.raises(InterruptedError):
         cursor.allowed_ids()
     with pytest.raises(TooSlow), cursor.briefly(0):

@@ -254,3 +254,22 @@ def test_pieces_under_a_pattern_are_those_that_re_finds(pattern):
         assert cursor.allowed_ids(), text
     every = {source[start:end] for end in range(len(source) + 1) for start in range(end + 1)}
     assert pieces == {piece for piece in every if re.search(pattern, piece)}
+
+
+def test_free_text_before_a_quote_hides_no_wrong_one():
+    parts = [{"type": "any_text"}, {"type": "json_schema", "json_schema": QUOTE}]
+    index = guiderail.compile(StructuralTag({"type": "sequence", "elements": parts}), BYTES).quoting("abc")
+    texts = ['He said "abc"', 'He said "zzz" or "bc"', 'Here: ""zzz"', 'He said "abc"zzz"']
+    assert [accepts(index, text) for text in texts] == [True, True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"), [('["Os","Os"', "repeat another"), ('["Os","Oz', "no fitting piece")]
+)
+def test_a_refusal_names_its_filter(text, reason):
+    vocabulary = Vocabulary.from_tokens([*PIECES, text[6:].encode(), None], eos_ids=[len(PIECES) + 1])
+    cursor = quoting(SCHEMAS["set"], vocabulary=vocabulary).cursor()
+    for byte in text[:6].encode():
+        cursor.advance(byte)
+    with pytest.raises(guiderail.TokenError, match=reason):
+        cursor.advance(len(PIECES))

@@ -45,6 +45,7 @@ FLAG = {"type": "boolean"}
         ('[{"a": 1, "b": [2]}, 3, {"b":[2.0],"a":1}]', False),
         ("[2, 1.99999999999999999]", False),
         ("[0.1, 0.10000000000000001, 3]", False),
+        ("[1, 1.05, 0.3, 0.30000000000000004, 1000000000000000000, 1000000000000000001]", True),
         ("[0.1, 0.1000000000000001, 1e-113, 1e-11]", True),
         ("[1e-113, 0.0001e-99, 0.1e-99, 0.00000000000001e-99]", False),
         ('["😀", "\\uD83D\\ude00"]', False),
@@ -76,6 +77,28 @@ def test_only_the_unique_array_is_watched_and_its_memory_goes_with_the_cursor():
 def test_a_grammars_json_is_watched_too():
     grammar = Grammar(f"%llguidance {{}}\nstart: /[a-z]+/ %json {json.dumps(unique({'type': 'integer'}))}")
     assert [accepts(grammar, text) for text in ("x[1,2]", "x[1,1]")] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("text", "is_valid"),
+    [
+        ('Here: ["x[0]","x[1]"]', True),
+        ('Here: ["x[0]","x[0]"]', False),
+        ('See [1] and ["odd\nHere: ["a[","b["]', True),
+        ('See [the "list ["a","b"]', True),
+        ('See [the "list ["a","a"]', False),
+    ],
+)
+def test_free_text_before_it_hides_no_repeat(text, is_valid):
+    parts = [{"type": "any_text"}, {"type": "json_schema", "json_schema": unique({"type": "string"})}]
+    assert accepts(guiderail.StructuralTag({"type": "sequence", "elements": parts}), text) == is_valid
+
+
+def test_a_cursor_in_a_long_item_can_be_pickled():
+    cursor = index_of(JsonSchema(unique({"type": "array"}), compact=True)).cursor()
+    for byte in b"[[" + b"1," * 1100 + b"1],[1":
+        cursor.advance(byte)
+    assert pickle.loads(pickle.dumps(cursor)).allowed_ids() == cursor.allowed_ids()
 
 
 def test_too_few_values_for_min_items_is_refused():

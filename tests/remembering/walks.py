@@ -7,9 +7,9 @@ import numpy as np
 
 from guiderail import Vocabulary
 
-_PIECES = rb""""" "," ", ["a "a" aa "] [1,1 10 00 }, ],[ true false [] "], "} ":" ":"O ":"Z "Os Oslo lo" lo", ." \"
-\n \u00 \u00E9 \u0061 \"hi 12 202 xx a" a", a":1," ":1,"a "a":1,"a" ","a","a ,"a"] 1] 1, .0 e- 0.5 99999999
-"a":"O","b":"Z {" {} },{ },{" :true ,1 ,[ ab ba""".split()
+_PIECES = rb""" "" "," ", ["a "a" aa "] [1,1 10 00 }, ],[ true false [] "], "} ":" ":"O ":"Z "Os Oslo lo" lo",
+." \" \n \u00 \u00E9 \u0061 \"hi 12 202 xx a" a", a":1," ":1,"a "a":1,"a" ","a","a ,"a"] 1] 1, .0 e- 0.5
+99999999 "a":"O","b":"Z {" {} },{ },{" :true ,1 ,[ ab ba """.split()
 _PIECES += [
     b' "O',
     b' "',

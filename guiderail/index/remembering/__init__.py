@@ -14,4 +14,15 @@ are immutable, so a cursor copies and rolls back by keeping references to them.
     indentation             Lark's _INDENT and _DEDENT
     completions, budget     real ways to finish a text, and the tokens after which one fits the budget
     filters, obligations    all of one index's filters, as a cursor uses them; and their check at set-up
+
+These words say how much of a text is left to write:
+
+    plan         the automaton's cheapest way to finish from a state; a filter may have its own, for a stretch
+    cost         the plan's length in characters
+    need         its length in tokens, or that of a real completion
+    horizon      a bound on the costs of the states that one token leads to
+    detour       the bytes that a filter's plan adds to the cost, to finish the quote or the entry under way
+    surplus      what the quotes and entries that are not yet begun can add, in proportion to the cost
+
+An *entry* is an array's item or an object's key. A *lead* is the start that some tokens share.
 """

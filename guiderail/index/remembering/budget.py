@@ -115,7 +115,7 @@ class Budget:
         return tokens
 
     def _by_need(self, within: Within, spare: int) -> Words:
-        """Return the tokens after which the automaton's plan leaves some to spare, and room for any detour."""
+        """Return the tokens after which the automaton's plan leaves so many to spare, and any detour too."""
         sure = within(max(self._allowance(spare) + 1, 0))
         if self._screening.doubted:
             with_detour = within(max(self._allowance(spare + self._detour + SEAM) + 1, 0))
@@ -152,7 +152,8 @@ class Budget:
         )
         if quotes.source.is_doubtful:  # then only an empty span is sure to be spelled
             inside = inside & ~self._tokens.mask_of(token_ids[counts > 0])
-        # The lead's own token is left to be judged, so that a quote can be begun with no token to spare.
+        # These counts are from above. The token that is just `lead` is left to get an exact completion, or
+        # the smallest budget could not open the quote.
         inside = inside & ~self._tokens.mask_of(as_ids(self._tokens.at(self._tokens.node_of(lead))))
         return inside, inside & self._tokens.mask_of(token_ids[counts <= spare])
 

@@ -63,7 +63,8 @@ class Completer:
         while (completion := self._known(place).get(place[:2])) is None:
             need = engine.need(place.handle) if self._trusts_plans and reader.is_settled(place) else NEVER
             first_need = need if first_need is None and need < NEVER else first_need
-            # Two tokens on, the automaton's plan has been cut where the best spelling of it is.
+            # Stopping at once could split a token that the automaton's plan has whole, and so overstate the
+            # need. After two more tokens' worth, one of the places passed is a boundary of the plan's tokens.
             if reader.is_complete(place) or (first_need is not None and need <= first_need - 2):
                 completion = Completion(0 if reader.is_complete(place) else need)
                 break

@@ -71,22 +71,27 @@ class DistinctEntries(Filter[JsonText]):
     ) -> tuple[JsonText | None, int]:
         if byte == NONE:
             return memory, handle
-        is_marked = byte in self.signs and any(
-            mark in self._marks for mark in self.states.marks(handle, byte)
+        marks = (
+            [mark for mark in self.states.marks(handle, byte) if mark in self._marks]
+            if byte in self.signs
+            else []
         )
-        if memory is None or (
-            is_marked and memory.is_in_string
-        ):  # in the second case, it was following prose
-            if not is_marked:
-                return None, handle
-            memory = JsonText()
-        text, is_repeat = memory.after(byte)
+        if marks and memory is not None and memory.is_in_string:
+            # Free text comes before the JSON, and so more JSON could start inside this string. Only one of
+            # the two can be followed. The one under way keeps its place, unless no other branch is left.
+            others = self.states.without(handle, frozenset(map(self.states.rule_of, marks)), 0)
+            if others != NONE:
+                return memory.after(byte)[0], NONE if self.states.marks(others, byte) else others
+            memory = None
+        if memory is None and not marks:
+            return None, handle
+        text, is_repeat = (memory or JsonText()).after(byte)
         containers, depth = text.containers, text.depth
         if is_repeat:
             handle = self.states.without(handle, self._colon_rules if byte == COLON else self._array_rules, 0)
-        elif is_marked and byte != COLON:
+        elif marks and byte != COLON:
             text = JsonText((*containers, Container(byte == _OPEN_ARRAY, depth)), depth)
-        elif is_marked and not (containers and containers[-1].depth == depth):
+        elif marks and not (containers and containers[-1].depth == depth):
             first = Container(False, depth, with_value(None, _last_string(history)), None, None)
             text = JsonText((*containers, first), depth)
         return text if text.containers else None, handle
@@ -94,9 +99,10 @@ class DistinctEntries(Filter[JsonText]):
     def plan(self, reader: Reader, place: Place, memory: JsonText) -> Symbols | None:
         if not memory.may_repeat:
             return ()
-        escape = Repeats(reader, self.slot).escape(place)
-        # A kept escape may end a number with what suited another item, so that is planned afresh.
-        return None if escape is None else escape.text.rstrip(b",]}") or escape.text[:1]
+        way_out = Repeats(reader, self.slot).way_out(place)
+        # A way out that ends a number may have been found for an item that could not be the last, or had to
+        # be. So its separator is left off, and is planned when the number has been written.
+        return None if way_out is None else way_out.text.rstrip(b",]}") or way_out.text[:1]
 
     def detour(self, reader: Reader, place: Place, memory: JsonText) -> int | None:
         return Repeats(reader, self.slot).detour(place) if memory.may_repeat else 0

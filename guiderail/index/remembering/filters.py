@@ -1,7 +1,8 @@
 """All of an index's filters on one engine, as a cursor uses them.
 
 A cursor takes a token only if its mask has it, so the two cannot disagree. Each mask has a limit on its
-steps. If that is reached, which takes a contrived text, the mask is cut down to one sure way on.
+steps. If that is reached, as it can be where an item follows an earlier one for thousands of characters, the
+mask is cut down to one sure way on.
 """
 
 from __future__ import annotations
@@ -140,7 +141,9 @@ class Filters:
             return None
         for count, each in enumerate(self._filters, 1):
             partly = Reader(self.states, self._filters[:count], steps)
-            if (after := partly.follow(place, text)) is None or partly.detour(after) is None:
+            if (
+                after := partly.follow(place._replace(memories=place.memories[:count]), text)
+            ) is None or partly.detour(after) is None:
                 return each.refusal
         return None
 

@@ -40,7 +40,11 @@ class Lines(NamedTuple):
 
 
 class _Line(NamedTuple):
-    """A line's blocks, and the state that reads its first character: with and without what may be ignored."""
+    """A line's open blocks, and the state that reads its first character.
+
+    Attributes:
+        bare: That state less the blanks and other ignored text that it can read first.
+    """
 
     blocks: tuple[int, ...]
     handle: int
@@ -55,11 +59,12 @@ class Indentation(Filter[Lines]):
         super().__init__(states, slot)
         self._marks = {position: name for position, name in states.names.items() if isinstance(name, Layout)}
         newlines = [name for name in self._marks.values() if name.kind == "newline"]
-        self._blank = min(name.blank for name in newlines or [Layout("newline")]).encode()
+        newline = newlines[0] if newlines else Layout("newline")
+        self._line_break, self._step = newline.line_break.encode(), newline.step.encode()
         self._takes_blank_lines = all(name.takes_blank_lines for name in newlines)
         tokens = states.tokens
         self._longest_run = next(
-            count for count in range(1, 999) if self._blank * (count + 1) not in tokens.trie.ids
+            count for count in range(1, 999) if self._step[:1] * (count + 1) not in tokens.trie.ids
         )
         self._into_a_line = tokens.matching(
             b"\n", rb"\n[ \t]*[^ \t\r\n]" if self._takes_blank_lines else rb"\n."
@@ -99,22 +104,25 @@ class Indentation(Filter[Lines]):
 
     def mask_parts(self, handle: int, memory: Lines) -> list[tuple[int, Words]]:
         parts = []
-        if self._is_at_line_start(handle, memory):
+        if self._to_line_start(handle, memory) is not None:
             for blanks in _by_blanks(self.states.tokens):
-                after, column = self.states.follow(handle, blanks), sum(map(_WIDTHS.__getitem__, blanks))
+                after, column = self.states.follow(handle, blanks), _width(blanks)
                 line = (
                     None if after == NONE else self._line(after, memory.blocks, (memory.column or 0) + column)
                 )
                 if line is not None:
                     parts.append(
-                        (line.handle, _starting_a_line(self.states.tokens, blanks, self._taken(after)))
+                        (
+                            line.handle,
+                            _starting_a_line(self.states.tokens, blanks, self._newline_bytes(after)),
+                        )
                     )
         return parts
 
     def screen(self, reader: Reader, place: Place, screening: Screening) -> None:
         lines, ends = place.memories[self.slot], as_ids(self.states.engine.eos_ids)
         judged, indenting = [self._into_a_line], [self._indenting]
-        if self._is_at_line_start(place.handle, lines):
+        if self._to_line_start(place.handle, lines) is not None:
             blank = _blank_tokens(self.states.tokens)
             judged += [
                 screening.among(self._json),
@@ -123,7 +131,11 @@ class Indentation(Filter[Lines]):
             indenting.append(blank)
         reader.judge(place, np.concatenate(judged), screening)
         # After blanks that fit no block, it takes a new line to go on.
-        screening.doubt(np.concatenate(indenting), 1 + self._tokens_to(lines.blocks[-1] + 1), singly=True)
+        screening.doubt(
+            np.concatenate(indenting),
+            1 + self._tokens_to(lines.blocks[-1] + 2 * len(self._step)),
+            singly=True,
+        )
         if reader.is_complete(place):
             screening.allow(ends)
         elif not any(self.states.is_named(place.handle, each) for each in ends.tolist()):
@@ -131,19 +143,18 @@ class Indentation(Filter[Lines]):
 
     def plan(self, reader: Reader, place: Place, memory: Lines) -> Symbols | None:
         states, handle = self.states, place.handle
-        if self._is_at_line_start(handle, memory):
+        if self._to_line_start(handle, memory) is not None:
             return self._cheapest_line(handle, memory)
         if states.plan(handle) != BREAK or not self._kinds(handle):
             return ()
-        if states.step(handle, _NEWLINE) != NONE:  # the automaton would skip an optional newline
-            return (_NEWLINE,)
+        if states.follow(handle, self._line_break) != NONE:  # the automaton would skip an optional newline
+            return self._line_break
         return None if (bare := self._keeping(handle, "")) == NONE else (states.plan(bare),)
 
     def detour(self, reader: Reader, place: Place, memory: Lines) -> int | None:
-        is_stuck = (
-            self._is_at_line_start(place.handle, memory) and self._cheapest_line(place.handle, memory) is None
-        )
-        return None if is_stuck and not reader.is_complete(place) else 0
+        if self._to_line_start(place.handle, memory) is None or reader.is_complete(place):
+            return 0
+        return None if self._cheapest_line(place.handle, memory) is None else 0
 
     def allowance(self, memory: Lines, tokens: int) -> int:
         """Each line of the automaton's plan but the last needs indentation, and may open a block."""
@@ -151,26 +162,26 @@ class Indentation(Filter[Lines]):
 
         def real(planned: int) -> int:
             lines = -(-(planned - 1) // self._tokens_in_a_line)
-            return planned + lines * (1 + self._tokens_to(column + lines))
+            return planned + lines * (1 + self._tokens_to(column + lines * len(self._step)))
 
         fitting = bisect_left(range(1, tokens + 1), True, key=lambda planned: real(planned) > tokens)
         # Each allowance has masks of its own, so a large one is rounded down to a power of two.
         return min(tokens, fitting) if fitting < _FINELY_COUNTED else 1 << fitting.bit_length() - 1
 
     def _tokens_to(self, column: int) -> int:
-        return -(-column // self._longest_run)
+        """Return the tokens that may be needed to start a new line at a column, besides a line feed's."""
+        return len(self._line_break) - 1 - (-column // self._longest_run)
 
     def _cheapest_line(self, handle: int, memory: Lines) -> Symbols | None:
         """Return the blanks and the first symbol of the line after which it is cheapest to finish."""
-        states, blocks, column, options = self.states, memory.blocks, memory.column or 0, []
-        width = _WIDTHS[self._blank[0]]
+        states, blocks, options, width = self.states, memory.blocks, [], _width(self._step)
+        rest_of_step = self._to_line_start(handle, memory) or b""
+        column = (memory.column or 0) + _width(rest_of_step)
         for target in (*blocks, max(column, blocks[-1] + width)):
-            is_ahead = target >= column and (target - column) % width == 0
-            blanks = (
-                self._blank * ((target - column) // width)
-                if is_ahead
-                else b"\n" + self._blank * (target // width)
-            )
+            if target >= column and (target - column) % width == 0:
+                blanks = rest_of_step + self._step * ((target - column) // width)
+            else:
+                blanks = rest_of_step + self._line_break + self._step * (target // width)
             if (after := states.follow(handle, blanks)) == NONE:
                 continue
             ended = self.at_end(after, Lines(blocks, target))
@@ -178,9 +189,17 @@ class Indentation(Filter[Lines]):
                 options.append((0, len(blanks), tuple(blanks)))
             elif (line := self._line(after, blocks, target)) is not None:
                 first = states.plan(line.bare)
-                if first != NONE and first not in self._taken(after):
+                if first != NONE and first not in self._newline_bytes(after):
                     options.append((states.cost(line.bare), len(blanks), (*blanks, first)))
         return min(options)[2] if options else None
+
+    def _to_line_start(self, handle: int, memory: Lines) -> bytes | None:
+        """Return the blanks that would finish a step of indentation, or None if the text is not in one."""
+        for count in range(len(self._step) if memory.column is not None else 0):
+            after = self.states.follow(handle, self._step[:count]) if count else handle
+            if after != NONE and "newline" in self._kinds(after):
+                return self._step[:count]
+        return None
 
     def _is_at_line_start(self, handle: int, memory: Lines) -> bool:
         return memory.column is not None and "newline" in self._kinds(handle)
@@ -201,11 +220,11 @@ class Indentation(Filter[Lines]):
             return None
         return _Line(blocks, self.states.step(self._keeping(handle, "text"), BREAK), bare)
 
-    def _taken(self, handle: int) -> frozenset[int]:
+    def _newline_bytes(self, handle: int) -> frozenset[int]:
         """Return the bytes with which the newline terminal goes on, such as a comment's first."""
         moves = self.states.byte_moves
         return self.states.recall(
-            ("taken", handle), lambda: frozenset(np.flatnonzero(moves(handle)[0] != NONE).tolist())
+            ("newline bytes", handle), lambda: frozenset(np.flatnonzero(moves(handle)[0] != NONE).tolist())
         )
 
     def _kinds(self, handle: int) -> frozenset[str]:
@@ -239,6 +258,10 @@ class Indentation(Filter[Lines]):
 
     def _kind_at(self, position: int) -> str | None:
         return self._marks[position].kind if position in self._marks else None
+
+
+def _width(blanks: bytes) -> int:
+    return sum(_WIDTHS[byte] for byte in blanks)
 
 
 @lru_cache(maxsize=8)

@@ -28,6 +28,7 @@ WHITESPACE = b" \t\r\n"
 DIGITS = b"0123456789"
 EARLY_DIGITS = 9
 _NUMBER_STARTS, _NUMBER_PARTS = b"-" + DIGITS, b"-+.eE" + DIGITS
+_OUTSIDE_STRINGS, _SPACE = frozenset(WHITESPACE + _NUMBER_PARTS + b'"[]{},: true false null'), ord(" ")
 _WHOLE_ESCAPE = re.compile(rb"\\[^u]|\\u(?:d[89ab].{8}|(?!d[89ab]).{4})", re.DOTALL | re.IGNORECASE)
 _FIRST_ASTRAL = 0x10000
 
@@ -80,6 +81,8 @@ class JsonText(NamedTuple):
             if character := _unescaped(pending):
                 return JsonText(_past(containers, character), depth, True), False
             return JsonText(_within_escape(containers, pending), depth, True, pending), False
+        if byte < _SPACE if is_in_string else byte not in _OUTSIDE_STRINGS:
+            return JsonText(), False  # it was free text that began like JSON
         if is_in_string:
             return JsonText(_past(containers, written), depth, byte != QUOTE), False
         if byte in (_NUMBER_PARTS if pending else _NUMBER_STARTS):
@@ -98,8 +101,8 @@ class JsonText(NamedTuple):
         inner = Container(is_array, depth, earlier, *((earlier, b"") if byte == COMMA else (None, None)))
         return JsonText((*outer, inner), depth), rivals is not None
 
-    def has_left_doubt(self, before: JsonText) -> bool:
-        """Whether the last byte settled that the entries under way in `before` are no repeats, or ended one."""
+    def has_settled(self, before: JsonText) -> bool:
+        """Whether the last byte ended the entries under way in `before`, or showed that they are new."""
         for was, now in zip(before.containers, self.containers, strict=False):
             if was.rivals is not None and now.earlier is not was.earlier:
                 return True

@@ -133,7 +133,7 @@ class Pieces:
         return self.rest(piece, handle, ANY_END)
 
     def _past_escape(self, piece: Piece, handle: int, lead: bytes) -> Followers:
-        """Walk the vocabulary's trie here, until the escape that is under way has ended. It gives no spans."""
+        """Walk the vocabulary's trie here, until the escape under way has ended. This gives no spans."""
         tokens = self._states.tokens
         node = tokens.node_of(lead)
         found, longest = [as_ids(tokens.at(node))], len(self.rest(piece, handle, ANY_END) or b"")

@@ -46,10 +46,9 @@ class Quotes(Filter[Piece]):
     def read(
         self, memory: Piece | None, handle: int, byte: int, history: History
     ) -> tuple[Piece | None, int]:
-        if memory is None:
+        # After free text, the mark that closes one quote may also be the one that opens another.
+        if memory is None or (byte == QUOTE and not memory.escape):
             return self._opened(handle), handle
-        if byte == QUOTE and not memory.escape:
-            return None, handle
         if byte != NONE and (piece := self.pieces.extended(memory, handle, byte)) is not None:
             return piece, handle
         return None, self._other_branch(memory, handle)

@@ -126,7 +126,7 @@ class Reader:
         return None if symbol == NONE else (symbol,)
 
     def detour(self, place: Place) -> int | None:
-        """Return the most bytes that the filters' plans add to the automaton's cost, or None at a dead end."""
+        """Return the most bytes that the filters' plans add to the cost, or None at a dead end."""
         total = 0
         for each, memory in self.active(place):
             if (detour := each.detour(self, place, memory)) is None:

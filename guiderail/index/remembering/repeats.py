@@ -1,4 +1,4 @@
-"""Searches the texts that are still like an earlier entry: for a way to differ, and for tokens that have none.
+"""Searches the texts that are still like an earlier entry: for a *way out*, and for tokens that have none.
 
 Both searches go only where the trie of earlier entries does, and keep what they find in its nodes. A new
 entry changes the nodes on its own path alone, so the rest is not searched again.
@@ -28,7 +28,7 @@ _NUMBER_ENDERS = WHITESPACE + b".eE,]}"
 _MOST_DIGITS_AHEAD = FLOAT_DIGITS - EARLY_DIGITS - 1
 
 
-class Escape(NamedTuple):
+class WayOut(NamedTuple):
     """The bytes after which no repeat is in sight, and how many they add to the automaton's cost."""
 
     text: bytes
@@ -36,7 +36,7 @@ class Escape(NamedTuple):
 
 
 class Suspects(NamedTuple):
-    """Tokens that keep an entry like an earlier one, as the bytes of int32, and the live ones' worst detour."""
+    """Tokens that keep an entry like an earlier one, as the bytes of int32; and their worst detour."""
 
     dead: bytes = b""
     live: bytes = b""
@@ -60,7 +60,7 @@ class Repeats:
     def __init__(self, reader: Reader, slot: int) -> None:
         self._reader, self._states, self._slot = reader, reader.states, slot
 
-    def escape(self, place: Place) -> Escape | None:
+    def way_out(self, place: Place) -> WayOut | None:
         """Return the cheapest way to make the entries under way differ from all earlier ones, if any."""
         # An entry may be longer than Python's stack is deep, so each level of the search is a generator.
         levels, found = [self._search(place, _NO_LIMIT)], None
@@ -73,8 +73,8 @@ class Repeats:
                 found = done.value
         return found
 
-    def _search(self, place: Place, limit: int) -> Generator[tuple[Place, int], Escape | None, Escape | None]:
-        """Return the cheapest escape whose detour is below a limit, by branch and bound.
+    def _search(self, place: Place, limit: int) -> Generator[tuple[Place, int], WayOut | None, WayOut | None]:
+        """Return the cheapest way out whose detour is below a limit, by branch and bound.
 
         It yields each place that must be searched in turn, with a limit, and is sent the result.
         """
@@ -87,8 +87,10 @@ class Repeats:
                 if found is None and searched_to < limit and (after := self._reader.step(place, byte)):
                     rise = 1 + self._states.cost(after.handle) - cost
                     below = limit if limit == _NO_LIMIT else limit - rise
-                    rest = (yield after, below) if self._is_in_doubt(text, after) else self._arrived(after)
-                    found = rest and Escape(bytes((byte,)) + rest.text, rest.detour + rise)
+                    rest = (
+                        (yield after, below) if self._may_still_repeat(text, after) else self._arrived(after)
+                    )
+                    found = rest and WayOut(bytes((byte,)) + rest.text, rest.detour + rise)
                     findings[shape, key] = found, limit
                 if found is not None and found.detour < limit:
                     best, limit = found, found.detour
@@ -98,17 +100,17 @@ class Repeats:
                 break
         return best
 
-    def _arrived(self, place: Place) -> Escape | None:
-        """Return an empty escape, with any detour that the other filters still need."""
+    def _arrived(self, place: Place) -> WayOut | None:
+        """Return an empty way out, with any detour that the other filters still need."""
         detour = self._reader.detour(self._without_text(place))
-        return None if detour is None else Escape(b"", detour)
+        return None if detour is None else WayOut(b"", detour)
 
     def _without_text(self, place: Place) -> Place:
         handle, memories, history = place
         return Place(handle, (*memories[: self._slot], None, *memories[self._slot + 1 :]), history)
 
     def _options(self, place: Place, text: JsonText, cost: int) -> Iterator[tuple[int, Iterable[int]]]:
-        """Yield the bytes to try, in groups that each have a least cost after them. The planned one is first."""
+        """Yield the bytes to try, in groups with the least cost after them. The planned one is first."""
         planned = (self._reader.plan(self._without_text(place)) or (NONE,))[0]
         if 0 <= planned < BYTES:
             yield cost - 1, (planned,)
@@ -130,18 +132,18 @@ class Repeats:
             (cost_after, sifted(padding, b"")) for cost_after, group in groups if padding and padding in group
         )
 
-    def _is_in_doubt(self, before: JsonText, place: Place) -> bool:
+    def _may_still_repeat(self, before: JsonText, place: Place) -> bool:
         text: JsonText | None = place.memories[self._slot]
-        return text is not None and not text.has_left_doubt(before)
+        return text is not None and not text.has_settled(before)
 
     def detour(self, place: Place) -> int | None:
-        """Return the detour of some escape, or None if there is none."""
+        """Return the detour of some way out, or None if there is none."""
         text: JsonText = place.memories[self._slot]
         rivals = self._sole_rivals(place) if text.is_in_string or text.pending else None
         if rivals is not None and self._has_exit(text, rivals, place.handle):
             return 1
-        escape = self.escape(place)
-        return None if escape is None else max(escape.detour, 0)
+        way_out = self.way_out(place)
+        return None if way_out is None else max(way_out.detour, 0)
 
     def suspects(self, place: Place, node: int) -> Suspects:
         """Sort the tokens below a node of the vocabulary's trie, whose text has led to this place."""
@@ -173,7 +175,7 @@ class Repeats:
         if is_gap and tokens.is_blank_below(node):
             return Suspects(b"", tokens.below(node).tobytes())
         after = self._reader.step(place, byte)
-        if after is not None and not self._is_in_doubt(text, after):
+        if after is not None and not self._may_still_repeat(text, after):
             return _NONE
         if after is None or (detour := 0 if is_gap else self.detour(after)) is None:
             return Suspects(dead=tokens.below(node).tobytes())
@@ -234,7 +236,7 @@ class Repeats:
     def _along_edge(
         self, walk: _Walk, written: bytes, byte: int, rivals: Rivals, handle: int, node: int
     ) -> Suspects:
-        """As `_suspects_at`. `rivals` and `node` are those after the byte, and `handle` the state before it."""
+        """As `_suspects_at`. `rivals` and `node` are after the byte, and `handle` is before it."""
         tokens, text = self._states.tokens, walk.text
         if (handle := self._states.step(handle, byte)) == NONE:
             return _NONE

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple, TypeAlias
 # A float holds this many digits faithfully. Two numbers that agree this far may be read as the same one.
 FLOAT_DIGITS = 15
 NUMBER_ENDS = 1 << 256
+_MOST_TRIED = 4
 
 Edge: TypeAlias = int | tuple[float]  # a byte, or the end of a number that has this value
 # What is left of one value: its next part, and the rest. A part is some bytes, a value or one of the below.
@@ -29,6 +30,13 @@ class _Members(NamedTuple):
     """An object's members that are still to come, in any order."""
 
     members: dict[str, Any]
+
+
+class _Items(NamedTuple):
+    """An array's items, from the `next` one on."""
+
+    items: list[Any]
+    next: int
 
 
 class _Digits(NamedTuple):
@@ -98,10 +106,17 @@ def _rebuilt(rests: list[Rest]) -> Rivals | None:
 
 def with_value(rivals: Rivals | None, text: bytes) -> Rivals:
     """Return the trie with one more value, which is given as its text with no whitespace."""
-    try:
-        return Rivals(rivals, (text if text.startswith(b'"') else json.loads(text), None))
-    except (ValueError, RecursionError):  # prose that began like JSON, or a value too deep for any parser
-        return Rivals(rivals, (text or None, None))
+    # Under a budget, one mask after another tries the same next values. They then share what was found.
+    tried: dict[bytes, Rivals] = {} if rivals is None else rivals.found.setdefault("with", {})
+    if (longer := tried.get(text)) is None:
+        if len(tried) >= _MOST_TRIED:
+            tried.clear()
+        try:
+            value = text if text.startswith(b'"') else json.loads(text)
+        except (ValueError, RecursionError):  # free text that began like JSON, or a value too deep to parse
+            value = text or None
+        longer = tried[text] = Rivals(rivals, (value, None))
+    return longer
 
 
 def spelled(text: str) -> bytes:
@@ -128,10 +143,11 @@ def _edges(rest: Rest) -> Iterator[tuple[Edge, Rest]]:
     elif isinstance(part, dict):
         yield from _edges((b"{", (_Members(part), after)) if part else (b"{}", after))
     elif isinstance(part, list):
-        after = (b"]", after)
-        for index, item in enumerate(reversed(part)):
-            after = (item, (b",", after) if index else after)
-        yield ord("["), after
+        yield ord("["), (_Items(part, 0), after) if part else (b"]", after)
+    elif isinstance(part, _Items):
+        is_last = part.next + 1 == len(part.items)
+        following = (b"]", after) if is_last else (b",", (_Items(part.items, part.next + 1), after))
+        yield from _edges((part.items[part.next], following))
     elif isinstance(part, str):
         yield from _edges((b'"%b"' % spelled(part), after))
     elif part is None or isinstance(part, bool):

@@ -70,7 +70,7 @@ class States:
         self._rules = engine.table("places")["rule"]
 
     def recall(self, key: Hashable, work_out: Callable[[], Answer]) -> Answer:
-        """Return an answer that depends on no request. It counts toward the engine's size, and goes with it."""
+        """Return an answer that depends on no request. It is kept with the engine, and counts in its size."""
         answer = self.answers.get(key, self)
         if answer is self:
             if len(self.answers) >= _MOST_KEPT:

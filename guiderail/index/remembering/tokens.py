@@ -110,7 +110,7 @@ class Tokens:
         return bool(self.children(node))
 
     def _staying(self, lead: bytes) -> Words:
-        """Return a mask of the tokens that start with `lead`, and then have no quotation mark or backslash."""
+        """Return a mask of the tokens that go on from `lead` with no quotation mark or backslash."""
         words = self.mask_of(self.below(self.node_of(lead)))
         for sign in (b'"', b"\\"):
             set_tokens(words, self.matching(sign, rb"\A.{%d}.*%b" % (len(lead), re.escape(sign))), False)

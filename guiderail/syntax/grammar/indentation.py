@@ -21,6 +21,8 @@ from guiderail.syntax.grammar.touching import TERMINAL
 INDENT, DEDENT = "_INDENT", "_DEDENT"
 BLANKS = CharSet.of(" \t")
 _OTHER = "another terminal"
+_STEPS = (" ", "\t", *[" " * width for width in range(2, 9)])
+_DEEP = 300  # steps of indentation
 
 
 class _Edges(NamedTuple):
@@ -42,27 +44,24 @@ class Newline(NamedTuple):
 def find_newline(
     start: Rule, terminals: Sequence[Expression], declared: Mapping[str, Rule], work: Work
 ) -> Newline:
-    """`declared` has the rules that stand for _INDENT and _DEDENT. Raises `ConstraintError` with the cause."""
+    """`declared` has the rules that stand for _INDENT and _DEDENT. A `ConstraintError` names any fault."""
     line_end = Language.of(Concat((Repeat(ANY_CHARACTER), "\n", Repeat(BLANKS))), work.limits, work)
     candidates: dict[Expression, Newline] = {}
     for terminal in terminals:
         if isinstance(terminal, Rule) and _has_newline(terminal.body):
             language = Language.of(terminal, work.limits, work) & line_end
-            blanks = [
-                blank for blank in " \t" if any(f"{end}{blank * 2}" in language for end in ("\n", "\r\n"))
-            ]
-            if blanks and "\n" in language:
-                is_closed = all(text in language for text in ("\n\n", f"\n{blanks[0]}" * 2))
-                candidates[terminal] = Newline(terminal, language, Layout("newline", blanks[0], is_closed))
+            if (mark := _mark_of(language)) is not None:
+                candidates[terminal] = Newline(terminal, language, mark)
+    blank_starts = {each for each in terminals if isinstance(each, str) and each[:1] in (" ", "\t")}
     indent, dedent = declared.get(INDENT), declared.get(DEDENT)
-    neighbours = _Neighbours(start, {*candidates, *declared.values()}, set(candidates))
+    neighbours = _Neighbours(start, {*candidates, *declared.values(), *blank_starts}, set(candidates))
     before = {last for last, first in neighbours.pairs() if first is indent}
     if indent is None or dedent is None:
         raise ConstraintError(f"the rules must use both {INDENT} and {DEDENT}")
     if len(before) != 1 or not before <= candidates.keys():
         raise ConstraintError(
-            f"the newline terminal is unclear: one terminal must come before every {INDENT}, and match a line "
-            "break with the blanks after it, as _NL: /(\\n[ \\t]*)+/ does"
+            f"the newline terminal is unclear: one terminal must come before every {INDENT}, and match a "
+            "line break with any amount of indentation after it, as _NL: /(\\n[ \\t]*)+/ does"
         )
     newline = candidates[terminal := before.pop()]
     if any(last not in (terminal, indent, dedent) for last, first in neighbours.pairs() if first is dedent):
@@ -71,7 +70,22 @@ def find_newline(
         raise ConstraintError(
             f"no newline comes straight after a {DEDENT}, as the block's last line has taken it"
         )
+    if newline.mark.takes_blank_lines and neighbours.must_follow(terminal, terminal):
+        raise ConstraintError("no newline comes straight after another, as the first takes all blank lines")
+    if any(
+        last in (terminal, indent, dedent) and first in blank_starts for last, first in neighbours.pairs()
+    ):
+        raise ConstraintError("a line cannot start with a terminal's own blank, as that is indentation")
     return newline
+
+
+def _mark_of(newline: Language) -> Layout | None:
+    """Return how a terminal breaks a line and indents the next, or None if it cannot indent without limit."""
+    for line_break, step in product(("\n", "\r\n"), _STEPS):
+        if all(line_break + step * count in newline for count in (0, 1, 2, 3, _DEEP)):
+            takes_blank_lines = all(text * 2 in newline for text in (line_break, line_break + step))
+            return Layout("newline", line_break, step, takes_blank_lines)
+    return None
 
 
 def _has_newline(node: Expression) -> bool:

@@ -25,7 +25,7 @@ from guiderail.syntax.grammar.indentation import DEDENT, INDENT, Newline, find_n
 from guiderail.syntax.grammar.lark_definitions import Definition, Definitions
 from guiderail.syntax.grammar.lark_syntax import Node, Statements, position
 from guiderail.syntax.grammar.lark_terminals import Terminal, Terminals
-from guiderail.syntax.grammar.lines import Lines
+from guiderail.syntax.grammar.lines import LineTerminals
 from guiderail.syntax.grammar.options import at_most_tokens
 from guiderail.syntax.grammar.pauses import EXIT, Pauses, with_words_merged
 from guiderail.syntax.grammar.source import Source, quoted
@@ -37,7 +37,14 @@ Arguments: TypeAlias = dict[str, Value]
 
 _JSON_OPENINGS = CharSet.of('{["-0123456789tfn')
 _WORDS_PER_TEMPLATE_NODE = 20  # so that templates that multiply are stopped within a second
-_BRACKETS = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
+_BRACKETS = ("()", "[]", "{}")
+
+
+class _Open(NamedTuple):
+    """How many brackets and indented blocks are open."""
+
+    brackets: int = 0
+    blocks: int = 0
 
 
 class _Gapless(NamedTuple):
@@ -73,7 +80,8 @@ class _Lowering:
         self._declared: dict[str, Rule] = {}
         self._first_declared = 0  # where the first of those is used
         self._newline: Newline | None = None
-        self._brackets = 0  # open at this point of the body being lowered, if the grammar has a newline
+        self._brackets: dict[str, int] = {}  # 1 for each that opens, and -1 for each that closes
+        self._open = _Open()  # at this point of the body being lowered, once the newline is known
         self._waiting: list[tuple[Rule, Definition, Arguments, bool]] = []
         self._gapless: list[_Gapless] = []
 
@@ -87,6 +95,9 @@ class _Lowering:
         if self._declared:
             self._newline = self._find_newline(start, expressions)
             self._newline.terminal.body = self._newline.language.graph()
+            texts = {terminal.text for terminal in self._expressions}
+            for opening, closing in (map(str, pair) for pair in _BRACKETS if texts.issuperset(pair)):
+                self._brackets |= {opening: 1, closing: -1}
             self._is_greedy = True  # as Lark's `Indenter` works only behind a lexer
             start = self._start()
         try:
@@ -101,13 +112,12 @@ class _Lowering:
 
     def _start(self) -> Rule:
         """Lower `start`, and every rule that it leads to."""
-        self._rules, self._waiting, self._gapless, self._brackets = {}, [], [], 0
+        self._rules, self._waiting, self._gapless, self._open = {}, [], [], _Open()
         definition = self._definitions.names["start"]
         start = self._rule(definition, (), definition.name)
         for rule, definition, arguments, is_in_brackets in self._waiting:
-            self._brackets = int(is_in_brackets)
+            self._open = _Open(brackets=int(is_in_brackets))
             rule.body = self._body(definition, arguments)
-            self._require_brackets(int(is_in_brackets), definition.name)
         return start
 
     def _find_newline(self, start: Rule, ignored: list[Expression]) -> Newline:
@@ -122,10 +132,11 @@ class _Lowering:
             fault, _, advice = str(error).partition(": ")
             raise self._source.error(fault, self._first_declared, advice, error.limit) from None
 
-    def _require_brackets(self, count: int, node: Node) -> None:
-        if self._brackets != count:
-            advice = "with indentation, a rule must close each bracket that it opens, whichever way it goes"
-            raise self._source.error("the brackets do not pair up", position(node), advice)
+    def _require_open(self, expected: _Open, node: Node) -> None:
+        if self._open != expected:
+            what = "the brackets" if self._open.brackets != expected.brackets else f"{INDENT} and {DEDENT}"
+            advice = "with indentation, a rule must close all that it opens, whichever way it goes"
+            raise self._source.error(f"{what} do not pair up", position(node), advice)
 
     def _fill(self, spell: Callable[[list[Expression], bool], Expression]) -> None:
         for place, terminals, others, is_in_brackets in self._gapless:
@@ -141,7 +152,7 @@ class _Lowering:
             gap = pauses.greedy_gap(ignored)
             self._fill(lambda terminals, _: Concat((pauses.ended(terminals), gap)))
         else:
-            lines = Lines(self._newline, self._declared, ignored, pauses, self._work)
+            lines = LineTerminals(self._newline, self._declared, ignored, pauses, self._work)
             gap = lines.gap
             self._fill(lines.spell)
         return Concat((gap, start, *warning, EXIT))
@@ -160,7 +171,7 @@ class _Lowering:
         return Concat((whole, EXIT)) if splits else whole
 
     def _rule(self, definition: Definition, values: tuple[Value, ...], name: Node) -> Rule:
-        key = definition, values, self._brackets > 0
+        key = definition, values, self._open.brackets > 0
         if key in self._rules:
             return self._rules[key]
         if not definition.bodies:
@@ -177,15 +188,15 @@ class _Lowering:
             if depth > self._source.limits.max_nesting:
                 raise self._source.exceeded("max_nesting", "the depth of templates", position(name))
         arguments = dict(zip(definition.parameters, values, strict=True))
-        self._waiting.append((rule, definition, arguments, self._brackets > 0))
+        self._waiting.append((rule, definition, arguments, self._open.brackets > 0))
         return rule
 
     def _body(self, definition: Definition, arguments: Arguments) -> Expression:
         if not (options := definition.options) or not options.binding:
-            lowered, outside = [], self._brackets
+            lowered, outside = [], self._open
             for body, self._scope in definition.bodies:
                 lowered += self._alternatives(body.children, arguments)
-                self._require_brackets(outside, definition.name)
+                self._require_open(outside, definition.name)
             return self._any_of(lowered)
         terminal = self._terminals.bound(definition, options)
         if options.max_tokens is not None:
@@ -247,7 +258,7 @@ class _Lowering:
             raise self._source.error(
                 f"{quoted(name)} is only declared", position(name), "it matches no text, so define it"
             )
-        if self._brackets:
+        if self._open.brackets:
             return Rule(NOTHING, str(name))
         self._first_declared = self._first_declared or position(name)
         return self._declared.setdefault(str(name), Rule(Layout(name[1:].lower()), str(name)))
@@ -266,26 +277,28 @@ class _Lowering:
         if kind == "expansion":
             return Concat([self._either([child], arguments) for child in children]) if children else ""
         if kind == "repeat":
-            outside, body = self._brackets, self._either(children[:1], arguments)
-            self._require_brackets(outside, node)
+            outside, body = self._open, self._either(children[:1], arguments)
+            self._require_open(outside, node)
             return repeat(body, *children[1])
         value = self._value(node, arguments)
         if isinstance(value, Definition):
             raise self._source.error(f"template {quoted(value.name)} is given no arguments", position(node))
-        if self._newline and isinstance(value, Terminal):
-            self._brackets += _BRACKETS.get(value.text or "", 0)
+        if isinstance(value, Terminal) and value.text in self._brackets:
+            self._open = self._open._replace(brackets=self._open.brackets + self._brackets[value.text])
+        elif self._newline and isinstance(value, Rule) and self._declared.get(value.name) is value:
+            self._open = self._open._replace(blocks=self._open.blocks + (1 if value.name == INDENT else -1))
         return "" if isinstance(value, Terminal) and value.text == "" else value
 
     def _either(self, nodes: list[Node], arguments: Arguments) -> Expression:
         return self._any_of(self._alternatives(nodes, arguments))
 
     def _alternatives(self, nodes: list[Node], arguments: Arguments) -> list[Expression | Terminal]:
-        before, after, lowered = self._brackets, self._brackets, []
+        before, after, lowered = self._open, self._open, []
         for node in nodes:
-            self._brackets = before
+            self._open = before
             lowered.append(self._lower(node, arguments))
-            after = self._brackets if len(lowered) == 1 else after
-            self._require_brackets(after, node)
+            after = self._open if len(lowered) == 1 else after
+            self._require_open(after, node)
         return lowered
 
     def _any_of(self, lowered: list[Expression | Terminal]) -> Expression:
@@ -295,7 +308,7 @@ class _Lowering:
         if not terminals:
             return either(others)
         place = Concat((either(terminals + others),))
-        self._gapless.append(_Gapless(place, terminals, others, self._brackets > 0))
+        self._gapless.append(_Gapless(place, terminals, others, self._open.brackets > 0))
         return place
 
     def _expression(self, terminal: Terminal) -> Expression:

@@ -1,4 +1,4 @@
-"""Spells the terminals of a grammar with indentation: with the marks of its layout, and with two kinds of gap.
+"""Spells the terminals of a grammar with indentation: with its marks, and with two kinds of gap.
 
 Inside brackets, Lark's `Indenter` drops every newline, so there the newline terminal is part of the gap.
 Outside, it ends with a mark, at which a cursor's filter supplies any _INDENT or _DEDENT.
@@ -18,7 +18,7 @@ from guiderail.syntax.grammar.pauses import Pauses, ignored_terminal
 from guiderail.syntax.grammar.touching import TERMINAL
 
 
-class Lines:
+class LineTerminals:
     """`gap` is the ignored text outside brackets. The rules in `declared` get their bodies here."""
 
     def __init__(
@@ -39,7 +39,8 @@ class Lines:
         line_end = Concat((any_comment, newline.terminal.body))
         self._inner_gap = pauses.greedy_gap([*others, line_end])
         self.gap = pauses.greedy_gap(others)
-        # The blanks are never read here. With them, a mask has the tokens that hold indentation and more.
+        # A token such as " return" has blanks that belong to the newline, and then the line's first terminal.
+        # If the state after the marks can read blanks too, its shared mask decides such a token whole.
         blanks = Repeat(ignored_terminal([Repeat(BLANKS, 1)]), 0, 1)
         leading = Rule(Repeat(Concat((Layout("text"), blanks, self.gap)), 0, 1), "%ignore")
         for rule in declared.values():

@@ -5,7 +5,8 @@ an optional one that a model passes over can still be written later. With `any_o
 
 `json.loads` keeps the last of two members with one key, so no key may repeat. A named key is never among the
 others. If the others have few keys, each is a member of its own; otherwise their colon is a mark, and the
-cursor's filter keeps them apart. Only JSON's own notation has that filter.
+cursor's filter keeps them apart. Only JSON's own notation has that filter. For the other exception,
+see `_escape`.
 """
 
 from __future__ import annotations
@@ -106,7 +107,7 @@ class _Layout:
         return self._keyed(self.emitter.keys.value(others.keys), others.value)
 
     def _escape(self, others: Others) -> Expression:
-        """Return a member that escapes some exclusions. One that does so by its value needs a key to spare."""
+        """Return a member that escapes some exclusions. To do so by its value, it needs an unused key."""
         if others.by_key:
             return self._other(others)
         if self._few_keys(others) is not None:  # earlier members may have taken them all
@@ -222,9 +223,10 @@ class _Layout:
             yield Concat((distinct, comma, self._escape(escape))), end
 
     def _counted(self, lacking: int, optional: int) -> list[list[Member]]:
-        """Return ways to write the other members, such that `lacking` of them and of `optional` ones count.
+        """Return lists of the other members, for an object that needs `lacking` more than its required ones.
 
-        A repeatable member counts once, so each way puts a number of single copies before it.
+        `Unordered` counts a repeatable member only once, so each further key is a required copy of it. There
+        is a list for each number of copies, since the object's `optional` members may make up the rest.
         """
         listed, other = self._split_others[0], self._unlisted
         if other is None:
