@@ -141,7 +141,8 @@ class Source:
         start, end = spans.T
         inner_start, inner_end = cuts[cuts.searchsorted(start)], cuts[cuts.searchsorted(end, "right") - 1]
         by_segments = inner_start - start + counts[inner_end] - counts[inner_start] + end - inner_end
-        return np.where(inner_start < inner_end, by_segments, end - start).astype(np.int32)
+        bounds: Words = np.where(inner_start < inner_end, by_segments, end - start).astype(np.int32)
+        return bounds
 
     def _match_lengths(self, name: Quoted, ends: Ends) -> None:
         starts, count = self._starts, len(self._starts)
