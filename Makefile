@@ -21,11 +21,15 @@ RELEASED_PROTOS := protos/released.binpb
 PINS :=
 FLOOR_VENV := build/floor
 # The oldest releases that pyproject.toml allows, of the packages that serving engines pin.
-FLOORS := llvmlite==0.47.0 numba==0.65.0 tokenizers==0.23.2 torch==2.11.0 transformers==5.17.0
+FLOORS := tokenizers==0.23.2 torch==2.11.0 transformers==5.17.0
 
-.PHONY: run test test-smoke test-slow test-all test-floor test-vllm setup lint format stubs release-protos check-deploy check-gpu dist
+EXTENSION := guiderail/index/_kernels.abi3.so
+KERNEL_SOURCES := guiderail/automata/opcodes.py guiderail/index/tables.py \
+	$(wildcard $(addprefix guiderail/index/kernels/,*.py building/*.py building/*.h))
 
-run: $(VENV)/.has-sampler
+.PHONY: run kernels test test-smoke test-slow test-all test-floor test-vllm setup lint format stubs release-protos check-deploy check-gpu dist
+
+run: $(VENV)/.has-sampler $(EXTENSION)
 	@$(BIN)/guiderail generate $(if $(MODEL),--model '$(MODEL)') --temperature 0 \
 		--regex 'It fell on [0-9]{1,2} [A-Z][a-z]{2,8} [0-9]{4}\.' 'When did the Berlin Wall fall?'
 
@@ -54,7 +58,9 @@ build/vllm-%/.is-ready: pyproject.toml harness/vllm_environment.py
 	$(PYTHON) -m harness.vllm_environment $(@D) $* $(TORCH)
 	@touch $@
 
-setup: $(VENV)/.has-dev
+setup: $(VENV)/.has-dev $(EXTENSION)
+
+kernels: $(EXTENSION)
 
 lint: setup
 	$(BIN)/ruff check .
@@ -82,7 +88,7 @@ check-deploy: setup
 	PATH="$(abspath $(BIN)):$$PATH" deploy/validate.sh
 
 # Offline. Checks the built-in back end against transformers on random weights, and prints its tokens/s.
-check-gpu: $(VENV)/.has-sampler
+check-gpu: $(VENV)/.has-sampler $(EXTENSION)
 	$(BIN)/python -m benchmarks.check_gpu $(ARGS)
 
 dist: setup
@@ -94,12 +100,22 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 # torch goes first, or the extra would take its newest release.
-$(VENV)/.has-sampler: pyproject.toml | $(BIN)/pip
+$(VENV)/.has-torch: | $(BIN)/pip
 	$(BIN)/python -m pip install $(TORCH) >&2
-	$(BIN)/python -m pip install --editable '.[sampler]' $(PINS) >&2
 	@touch $@
 
-$(VENV)/.has-dev: $(VENV)/.has-sampler
-	$(BIN)/python -m pip install --editable '.[sampler,dev]' $(PINS) >&2
+# Every install of the package brings the extension up to date.
+INSTALL := $(BIN)/python -m pip install --editable
+
+$(VENV)/.has-sampler: pyproject.toml | $(VENV)/.has-torch
+	$(INSTALL) '.[sampler]' $(PINS) >&2
+	@touch $@ $(EXTENSION)
+
+$(VENV)/.has-dev: pyproject.toml | $(VENV)/.has-torch
+	$(INSTALL) '.[sampler,dev]' $(PINS) >&2
 	$(BIN)/python -m pip install --no-deps trl==1.20.0 >&2  # the tests read its chat templates, and run none of it
+	@touch $@ $(VENV)/.has-sampler $(EXTENSION)
+
+$(EXTENSION): $(KERNEL_SOURCES) | $(BIN)/pip
+	$(INSTALL) . --no-deps >&2
 	@touch $@

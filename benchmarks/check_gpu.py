@@ -170,7 +170,7 @@ async def print_rates(model):
     try:
         sampler = Sampler(Preparer(backend.model, indexes, limits).prepare, backend, limits, metrics)
         constraints = None, JsonSchema(SCHEMA)
-        for constraint in constraints:  # compiles the kernels and the schema
+        for constraint in constraints:  # compiles the schema
             await tokens_per_second(sampler, 8, constraint, seed=0)
         print("  rows  unguided tokens/s  guided tokens/s")
         for rows in BATCHES:

@@ -33,7 +33,7 @@ class Replay:
         self.tokenizer.encode_special_tokens = True  # an instance's "<|endoftext|>" is text
         self.mask = np.zeros((len(self.vocabulary) + 31) // 32, np.int32)
         self.any_order = any_order
-        guiderail.compile(JsonSchema(True), self.vocabulary)  # readies the kernels
+        guiderail.compile(JsonSchema(True), self.vocabulary)  # builds the vocabulary's tables
 
     def stop(self, index, data):
         """Return the text up to and with the token at which the masks stop an instance, or None."""

@@ -7,14 +7,7 @@ ARG TORCH_VERSION=2.13.0
 ARG TORCH_INDEX_URL=""
 RUN PIP_INDEX_URL="$TORCH_INDEX_URL" pip install --no-cache-dir "torch==$TORCH_VERSION"
 
-# Kernels are compiled for a CPU and found again by its name. `generic` runs on every node.
-ARG CPU_NAME=generic
-ENV NUMBA_CPU_NAME=$CPU_NAME \
-    NUMBA_CPU_FEATURES="" \
-    GUIDERAIL_KERNEL_CACHE=/opt/guiderail/kernels
-
 RUN --mount=target=/src pip install --no-cache-dir "/src/.[sampler]" \
-    && python -c "from guiderail.index.index import ready_kernels; ready_kernels()" \
     && useradd --uid 10001 --user-group --no-create-home --home-dir /tmp guiderail \
     && install --directory --owner guiderail --group guiderail /models
 

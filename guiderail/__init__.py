@@ -1,6 +1,6 @@
 """Make a language model's output match a regex, choices, a JSON Schema, a grammar or tools.
 
-The names in `__all__` are the public interface. Those that need numba or gRPC load on first use.
+The names in `__all__` are the public interface. Those that need numpy or gRPC load on first use.
 """
 
 from importlib import import_module

@@ -45,7 +45,7 @@ def compile(
         from guiderail.store.local import load_index
 
         return load_index(store, constraint, vocabulary, limits, lambda: build_automaton(constraint, limits))
-    from guiderail.index.index import Index  # numba stays out of the indexer's compile workers
+    from guiderail.index.index import Index  # numpy stays out of the indexer's compile workers
 
     return Index(build_automaton(constraint, limits), vocabulary, limits)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def cache_folder() -> Path:
-    """The default home of the store and of the compiled kernels. It may not exist yet.
+    """The default home of the store. It may not exist yet.
 
     Raises `RuntimeError` for a user with neither `XDG_CACHE_HOME` nor a home, as in some containers.
     """

@@ -25,7 +25,7 @@ SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMOLLM2_360M = "HuggingFaceTB/SmolLM2-360M-Instruct"
 GRANITE = "ibm-granite/granite-4.0-350m"
 
-START_SECONDS = 500  # the first start may download a model and compile the kernels
+START_SECONDS = 500  # the first start may download a model
 
 
 def clean_environment(**variables):

@@ -1,4 +1,4 @@
-"""A compile worker: constraints in, automata out, under caps on memory and CPU time. It loads no numba.
+"""A compile worker: constraints in, automata out, under caps on memory and CPU time. It loads no numpy.
 
 A request is one frame, the constraint's source. An answer is two: a JSON header, and the automaton's bytes.
 At the cap on time there is no answer: the system ends the process with SIGPROF, even inside compiled code.

@@ -18,7 +18,7 @@ def main() -> None:
     connection, (limit_values, niceness) = connect()
     pacer = Pacer(int(niceness))
 
-    # Loading numba is a second's work, so it comes after the priority is lowered.
+    # The imports take some time, so they come after the priority is lowered.
     from guiderail.automata.automaton import Automaton
     from guiderail.index.index import Index
     from guiderail.limits import Limits

@@ -78,7 +78,7 @@ def _watch_store(tally: Tally, store: Store) -> None:
 
 
 async def _serve(flags: argparse.Namespace) -> None:
-    # These load gRPC and numba, which --help and a bad flag need not wait for.
+    # These load gRPC and numpy, which --help and a bad flag need not wait for.
     from prometheus_client import REGISTRY
 
     from guiderail.service.server import Server
@@ -94,7 +94,6 @@ async def _serve(flags: argparse.Namespace) -> None:
         )
         parts.callback(pool.close)
 
-        from guiderail.index.index import ready_kernels
         from guiderail.store.store import Store
         from guiderail.v1.indexer_pb2_grpc import add_IndexerServiceServicer_to_server
         from indexer_service.catalog import Catalog
@@ -115,7 +114,6 @@ async def _serve(flags: argparse.Namespace) -> None:
         add_IndexerServiceServicer_to_server(servicer, server.grpc)
         await server.start("guiderail.v1.IndexerService")
         try:
-            await asyncio.to_thread(ready_kernels)
             await asyncio.to_thread(pool.wait_until_ready)
             await server.serve()
         finally:

@@ -9,14 +9,12 @@ import logging
 import os
 import signal
 import sys
-import threading
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, ExitStack, suppress
 
 from prometheus_client import REGISTRY
 
 from guiderail.errors import GuiderailError, ServiceError, StoreError
-from guiderail.index.index import ready_kernels
 from guiderail.service.exits import Exit, InputError, exit_for
 from guiderail.service.extras import require_sampler_extra
 from guiderail.service.flags import limits_from, parse_flags
@@ -54,8 +52,6 @@ def _load(flags: argparse.Namespace, load_backend: LoadBackend, parts: ExitStack
 
     settings, limits = settings_from(flags, ModelSettings), settings_from(flags, SamplerLimits)
     metrics = Metrics(REGISTRY)
-    # On a new machine they take a minute, and so may the download.
-    threading.Thread(target=ready_kernels, name="kernels", daemon=True).start()
     backend = load_backend(settings, limits, metrics)
     parts.callback(backend.close)
     indexes = open_index_cache(flags, backend.model.vocabulary, limits_from(flags))

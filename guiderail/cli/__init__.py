@@ -1,7 +1,7 @@
 """The `guiderail` command.
 
 Each subcommand is a module of this package with `add_arguments(parser)` and `run(args) -> Exit`, and its
-docstring is its help. Only the chosen one is imported, and it imports numba and gRPC inside `run`, so
+docstring is its help. Only the chosen one is imported, and it imports numpy and gRPC inside `run`, so
 that `--help` is quick. Errors are reported here, once, for all of them.
 """
 

@@ -117,7 +117,7 @@ def _build(args: argparse.Namespace) -> list[str]:
     from tqdm import tqdm
 
     from guiderail.compiler import build_automaton
-    from guiderail.index.index import Index, ready_kernels
+    from guiderail.index.index import Index
     from guiderail.replies.derive import Derived
     from guiderail.replies.offered import calls_or_answer
     from guiderail.replies.template import Template
@@ -142,7 +142,6 @@ def _build(args: argparse.Namespace) -> list[str]:
         derived().require_calls("--tool-format")
         return [*own, indexed(calls_or_answer(derived().format, entry.offer, next(iter(own), None)))]
 
-    ready_kernels()
     refusals: list[str] = []
     is_migration = _is_stored(args.constraints)
     with (

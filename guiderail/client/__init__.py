@@ -1,4 +1,4 @@
-"""Clients of the sampler service. They load gRPC, and neither numba nor torch."""
+"""Clients of the sampler service. They load gRPC, and neither the engine nor torch."""
 
 from guiderail.client.asking.question import Answer
 from guiderail.client.asynchronous import AsyncClient, AsyncStream

@@ -14,7 +14,7 @@ from guiderail.automata import opcodes as op
 from guiderail.automata.automaton import HEADER, Automaton
 from guiderail.automata.names import BYPASS_JUMP, BYPASS_TOKEN, BYPASS_WIDTH, Marker, Tokens
 from guiderail.errors import ConstraintError, StoreError
-from guiderail.vocabulary.trie import trie_of
+from guiderail.index.trie import trie_of
 from guiderail.vocabulary.vocabulary import Vocabulary
 
 

@@ -16,13 +16,12 @@ import numpy as np
 
 from guiderail.errors import TokenError
 from guiderail.index.engine import TOKEN_BITS, Engine, Run
-from guiderail.index.kernels.entries import advance, copy_mask, make_mask
-from guiderail.index.kernels.modes import QUICK
-from guiderail.index.kernels.tables import NONE, Overworked, PastLimit, TableFull, Words
+from guiderail.index.extension import entries
 from guiderail.index.mask import has_token, is_few, pack, unpack
 from guiderail.index.memory import Exhausted
 from guiderail.index.search import NEVER
-from guiderail.vocabulary.trie import trie_of
+from guiderail.index.tables import NONE, QUICK, Overworked, PastLimit, TableFull, Words
+from guiderail.index.trie import trie_of
 from guiderail.vocabulary.vocabulary import longest_match
 
 if TYPE_CHECKING:
@@ -30,6 +29,8 @@ if TYPE_CHECKING:
     from guiderail.index.remembering.filters import Filters, Remembered, Verdict
 
 Result = TypeVar("Result")
+
+advance, copy_mask, make_mask = entries.advance, entries.copy_mask, entries.make_mask
 
 # Each token taken on this engine, newest first, with the handle and the memory before it. Copies share it.
 _Trail: TypeAlias = "tuple[int, Remembered | None, int, _Trail] | None"

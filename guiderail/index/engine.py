@@ -19,24 +19,24 @@ from numpy.typing import NDArray
 from guiderail.automata import opcodes as op
 from guiderail.automata.automaton import Automaton
 from guiderail.errors import ConstraintError, StoreError
-from guiderail.index.kernels import entries
-from guiderail.index.kernels.modes import ROUGH, WITHIN
-from guiderail.index.kernels.ready import ready_kernels
-from guiderail.index.kernels.tables import (
+from guiderail.index.extension import entries
+from guiderail.index.keys import Keys
+from guiderail.index.mask import Mask, MaskTable, is_few, pack, word_count
+from guiderail.index.memory import Memory, TooSlow
+from guiderail.index.search import NEVER, Search, Successors
+from guiderail.index.tables import (
     DEAD,
     MARKED,
     NAMES,
     NO_WIDE,
     NONE,
+    ROUGH,
     ROW_MASK,
     SLOTS,
     UNSURE,
+    WITHIN,
     Words,
 )
-from guiderail.index.keys import Keys
-from guiderail.index.mask import Mask, MaskTable, is_few, pack, word_count
-from guiderail.index.memory import Memory, TooSlow
-from guiderail.index.search import NEVER, Search, Successors
 from guiderail.limits import Limits
 from guiderail.vocabulary.vocabulary import Vocabulary
 
@@ -75,7 +75,6 @@ class Engine:
     def __init__(
         self, automaton: Automaton, vocabulary: Vocabulary, limits: Limits, table: MaskTable | None
     ) -> None:
-        ready_kernels()
         self.automaton, self.vocabulary, self.limits = automaton, vocabulary, limits
         self.size, self.eos_ids = len(vocabulary.tokens), vocabulary.eos_ids
         self.words = word_count(self.size)

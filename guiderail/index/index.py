@@ -15,7 +15,6 @@ from guiderail.errors import BudgetError, ConstraintError
 from guiderail.index.cursor import Cursor
 from guiderail.index.engine import Engine
 from guiderail.index.engines import Engines
-from guiderail.index.kernels.ready import ready_kernels
 from guiderail.index.mask import Mask, MaskTable
 from guiderail.index.memory import Exhausted
 from guiderail.index.remembering.budget import Surplus
@@ -25,8 +24,6 @@ from guiderail.index.remembering.source import Source
 from guiderail.index.search import NEVER
 from guiderail.limits import DEFAULT_LIMITS, Limits
 from guiderail.vocabulary.vocabulary import Vocabulary
-
-__all__ = ["Index", "ready_kernels"]
 
 Result = TypeVar("Result")
 

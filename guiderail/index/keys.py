@@ -15,8 +15,9 @@ import numpy as np
 
 from guiderail.automata import opcodes as op
 from guiderail.errors import StoreError
-from guiderail.index.kernels import entries
-from guiderail.index.kernels.tables import (
+from guiderail.index.extension import entries
+from guiderail.index.memory import Memory
+from guiderail.index.tables import (
     DEAD,
     FRESH,
     NONE,
@@ -28,7 +29,6 @@ from guiderail.index.kernels.tables import (
     STATE_TAG,
     YOUNG_TAG,
 )
-from guiderail.index.memory import Memory
 
 # The fields of `rows.Item` in their order, and whether the register is a set.
 _Item = tuple[int, int, int, int, bool]

@@ -15,8 +15,8 @@ from guiderail.automata.automaton import HEADER, Automaton
 from guiderail.automata.names import Layout
 from guiderail.errors import StoreError
 from guiderail.index.binding import bind
-from guiderail.index.kernels.entries import PATIENT
-from guiderail.index.kernels.tables import (
+from guiderail.index.extension import long_form
+from guiderail.index.tables import (
     DTYPES,
     HEADER_SIZE,
     SLOTS,
@@ -198,9 +198,9 @@ class Memory:
             except Overworked:
                 if self._deadline is not None:
                     raise TooSlow from None
-                if kernel not in PATIENT:
+                if long_form(kernel) is None:
                     raise self._limits.exceeded("max_step_work", "the work of one step") from None
-                kernel = PATIENT[kernel]
+                kernel = long_form(kernel)
             except PastLimit as past:
                 raise self._limits.exceeded(*past.args) from None
             except Malformed as broken:

@@ -13,10 +13,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from guiderail.index.kernels import entries
-from guiderail.index.kernels.modes import PLAIN
-from guiderail.index.kernels.tables import SLOTS, UNSURE
+from guiderail.index.extension import entries
 from guiderail.index.memory import Memory
+from guiderail.index.tables import PLAIN, SLOTS, UNSURE
 
 NEVER = 2**31 - 1  # as a need
 # Recursion makes endless states, so a search that has met this many, or made this many items, gives up and

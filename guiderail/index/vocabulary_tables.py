@@ -14,9 +14,9 @@ from itertools import groupby
 import numpy as np
 
 from guiderail.automata.charset import MAX_CODE_POINT, CharSet
-from guiderail.index.kernels.tables import ASCII, DTYPES, HEADER_SIZE, NONE, SLICE_DEPTH, SLOTS, SYMBOL
 from guiderail.index.mask import pack, word_count
-from guiderail.vocabulary.trie import Array, trie_of
+from guiderail.index.tables import ASCII, DTYPES, HEADER_SIZE, NONE, SLICE_DEPTH, SLOTS, SYMBOL
+from guiderail.index.trie import Array, trie_of
 from guiderail.vocabulary.vocabulary import Vocabulary
 
 _CONTINUATIONS = range(0x80, 0xC0)

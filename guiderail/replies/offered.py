@@ -9,10 +9,10 @@ from guiderail.constraints import Constraint, JsonSchema, ShapedReply
 from guiderail.constraints.serialization import source_of
 from guiderail.errors import ConstraintError
 from guiderail.index.index import Index
+from guiderail.index.trie import trie_of
 from guiderail.replies.format import ReplyFormat
 from guiderail.replies.shape import Shape
 from guiderail.replies.tools import Offer
-from guiderail.vocabulary.trie import trie_of
 from guiderail.vocabulary.vocabulary import longest_match
 
 

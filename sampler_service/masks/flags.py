@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 from collections.abc import Sequence
 
-from guiderail.index.index import ready_kernels
 from guiderail.index.vocabulary_tables import tables_of
 from guiderail.limits import Limits
 from guiderail.service.flags import add_client_flags, byte_size, client_access_from, seconds, whole_number
@@ -47,11 +46,10 @@ def add_mask_flags(parser: argparse.ArgumentParser) -> None:
 def open_index_cache(
     flags: argparse.Namespace, vocabulary: Vocabulary, limits: Limits, others: Sequence[MaskSource] = ()
 ) -> IndexCache:
-    """Blocks while the snapshot and the kernels load. The indexer need not be up yet."""
+    """Blocks while the snapshot and the vocabulary's tables load. The indexer need not be up yet."""
     sources: list[MaskSource] = []
     if flags.snapshot is not None:
         sources.append(SnapshotSource(flags.snapshot, vocabulary))
-    ready_kernels()
     tables_of(vocabulary)
     if flags.indexer is not None:
         access = client_access_from(flags, "indexer-")

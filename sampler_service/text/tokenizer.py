@@ -7,7 +7,7 @@ import re
 import tokenizers
 from tokenizers import normalizers
 
-from guiderail.vocabulary.trie import trie_of
+from guiderail.index.trie import trie_of
 from guiderail.vocabulary.vocabulary import Vocabulary, longest_match
 from sampler_service.text.plain import MARK
 

@@ -111,7 +111,7 @@ from guiderail.cli import main
 for flags in [["--version"], *([name, "--help"] for name in {list(COMMANDS)})]:
     with contextlib.suppress(SystemExit):
         main(flags)
-assert not {{"grpc", "numba", "torch"}} & set(sys.modules)
+assert not {{"grpc", "guiderail.index._kernels", "torch"}} & set(sys.modules)
 """
     shown = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout
     assert all(f"usage: guiderail {name}" in shown for name in COMMANDS)

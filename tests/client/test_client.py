@@ -37,10 +37,10 @@ def cancelled(sampler):
     return sampler.metric("guiderail_sampler_requests_total", outcome="cancelled")
 
 
-def test_the_clients_load_neither_numba_nor_torch():
+def test_the_clients_load_neither_the_engine_nor_torch():
     script = (
         "import sys; from guiderail import AsyncClient, Client;"
-        "assert not {'numba', 'torch', 'transformers'} & set(sys.modules)"
+        "assert not {'guiderail.index._kernels', 'torch', 'transformers'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
 

@@ -1,8 +1,8 @@
 """Run what a pod or a compose service describes as plain processes, where there is no container engine.
 
-The command, arguments, variables and ports are the description's own. Three things stand in for isolation:
-each host has a loopback address of its own, which replaces 0.0.0.0 and the host's name; each mount point
-becomes a folder; and the kernels are this machine's, not an image's.
+The command, arguments, variables and ports are the description's own. Two things stand in for isolation:
+each host has a loopback address of its own, which replaces 0.0.0.0 and the host's name; and each mount point
+becomes a folder.
 """
 
 import os
@@ -50,8 +50,6 @@ def image_settings(image):
     text = (DEPLOY / f"{service}.Dockerfile").read_text().replace("\\\n", " ")
     pairs = [pair for line in re.findall(r"(?m)^ENV (.*)", text) for pair in shlex.split(line)]
     variables = dict(pair.split("=", 1) for pair in pairs)
-    for name in ("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES", "GUIDERAIL_KERNEL_CACHE"):
-        del variables[name]
     variables.pop("LD_LIBRARY_PATH", None)  # the driver is this machine's too
     return yaml.safe_load(re.search(r"(?m)^ENTRYPOINT (.*)", text)[1]), variables
 
@@ -112,8 +110,6 @@ class Network(AbstractContextManager):
         environment["GUIDERAIL_PARENT_PID"] = str(os.getpid())  # so that none outlives a killed test run
         if self._model and "GUIDERAIL_MODEL" in variables:
             environment["GUIDERAIL_MODEL"] = self._model
-        if kernels := os.environ.get("GUIDERAIL_KERNEL_CACHE"):
-            environment["GUIDERAIL_KERNEL_CACHE"] = kernels
         with open(self._folder / f"{host}.log", "ab") as log:
             self.processes[host] = subprocess.Popen(
                 list(map(localize, command)), env=environment, cwd=self._folder, stdout=log, stderr=log

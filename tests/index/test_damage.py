@@ -17,7 +17,7 @@ from guiderail.automata.assembler import assemble
 from guiderail.automata.automaton import Automaton
 from guiderail.index.index import Index
 from tests.index import test_pauses, test_tokens
-from tests.index.interpreter import without_jit
+from tests.index.checked import with_checked_kernels
 from tests.index.languages import random_expression
 from tests.index.test_expressions import SMALL
 
@@ -113,6 +113,6 @@ def try_both(source, rounds):
     ("source", "rounds"), [(random_index, ROUNDS // 4), (random_index_with_pauses, ROUNDS // 20)]
 )
 def test_damage_leads_no_kernel_outside_a_table(source, rounds):
-    checked = without_jit(try_both, source, rounds)
+    checked = with_checked_kernels(try_both, source, rounds)
     assert checked == try_both(source, rounds)
     assert all(min(outcomes["ran"], outcomes[StoreError]) > rounds / 4 for outcomes in checked)

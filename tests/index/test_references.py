@@ -9,11 +9,11 @@ from guiderail import Index, Vocabulary
 from guiderail.automata.assembler import assemble
 from guiderail.automata.charset import CharSet
 from guiderail.automata.expression import Concat, Either, Repeat
-from guiderail.index.kernels import entries
-from guiderail.index.kernels.tables import ALL_WIDE, DEAD, NO_WIDE, NONE, SLOTS
+from guiderail.index.extension import entries
 from guiderail.index.mask import unpack
 from guiderail.index.reference import byte_fsm, next_state
-from guiderail.vocabulary.trie import trie_of
+from guiderail.index.tables import ALL_WIDE, DEAD, NO_WIDE, NONE, SLOTS
+from guiderail.index.trie import trie_of
 from guiderail.vocabulary.vocabulary import longest_match
 from tests.index import references
 from tests.index.languages import LONGEST, WORDS, language, random_expression

@@ -211,6 +211,6 @@ def test_neither_it_nor_its_workers_load_what_they_do_not_need(indexer):
     def libraries(process):
         return " ".join(region.path for region in process.memory_maps())
 
-    assert "llvmlite" in libraries(worker.parent())
-    assert "llvmlite" not in libraries(worker)
+    assert "_kernels.abi3" in libraries(worker.parent())
+    assert "_kernels.abi3" not in libraries(worker)
     assert "torch" not in libraries(worker.parent())

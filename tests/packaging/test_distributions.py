@@ -1,11 +1,14 @@
-"""The sdist, the wheel that is built from it, and what a base install can do."""
+"""The sdist, the wheel, and what a base install can do."""
 
 import ast
+import shutil
 import subprocess
 import sys
 import tarfile
 import tomllib
+import venv
 import zipfile
+from functools import partial
 from importlib.metadata import packages_distributions
 from pathlib import Path
 
@@ -18,23 +21,30 @@ from harness.services import clean_environment
 ROOT = Path(__file__).parents[2]
 PACKAGES = ("guiderail", "indexer_service", "sampler_service")
 ADAPTERS = ("transformers.py",)  # loaded only by users of transformers
-PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-BASE, EXTRA = (
+SETTINGS = tomllib.loads((ROOT / "pyproject.toml").read_text())
+PROJECT = SETTINGS["project"]
+BASE, EXTRA, BUILD = (
     {canonicalize_name(Requirement(line).name) for line in lines}
-    for lines in (PROJECT["dependencies"], PROJECT["optional-dependencies"]["sampler"])
+    for lines in (
+        PROJECT["dependencies"],
+        PROJECT["optional-dependencies"]["sampler"],
+        SETTINGS["build-system"]["requires"],
+    )
 )
 
 
 @pytest.fixture(scope="module")
 def dist(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dist")
-    subprocess.run([sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, ROOT], check=True)
+    # The wheel takes the checkout's extension, so this needs none of the tools that compile it.
+    options = ["--sdist", "--wheel", "--no-isolation", "--skip-dependency-check", "--outdir", folder]
+    subprocess.run([sys.executable, "-m", "build", *options, ROOT], check=True)
     return folder
 
 
 @pytest.fixture(scope="module")
 def unpacked(dist):
-    (wheel,) = dist.glob("*-py3-none-any.whl")
+    (wheel,) = dist.glob("*-cp311-abi3-*.whl")
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(dist / "site")
     return dist / "site"
@@ -54,8 +64,8 @@ def files_under(folder, pattern):
 
 
 def without_the_extra(unpacked, code):
-    """Run code from the wheel's files, outside the checkout, as if the extra's packages were not there."""
-    hidden = sorted(name.replace("-", "_") for name in EXTRA)
+    """Run code from the wheel's files, outside the checkout, with no extra and none of the build's tools."""
+    hidden = sorted(name.replace("-", "_") for name in EXTRA | BUILD)
     prelude = f"import sys; sys.path[0] = {str(unpacked)!r}; sys.modules.update(dict.fromkeys({hidden}))\n"
     command = [sys.executable, "-c", prelude + code]
     return subprocess.run(
@@ -80,18 +90,19 @@ def test_the_sdist_can_run_the_tests_and_has_nothing_built(dist):
     assert not {".venv", "build", "node_modules", "__pycache__"} & {
         part for path in paths for part in path.parts
     }
+    assert ".so" not in {path.suffix for path in paths}
 
 
 def test_every_import_is_a_declared_dependency():
     providers, undeclared = packages_distributions(), set()
     for path in files_under(ROOT, "*.py"):
         declared = BASE | EXTRA if path.parts[0] == "sampler_service" or path.name in ADAPTERS else BASE
-        for top in imported_packages(ROOT / path):
+        for top in set(imported_packages(ROOT / path)) - (BUILD if "building" in path.parts else set()):
             is_foreign = top not in PACKAGES and top not in sys.stdlib_module_names
             if is_foreign and not declared & set(map(canonicalize_name, providers.get(top, []))):
                 undeclared.add((str(path), top))
     assert not undeclared
-    assert not BASE & {"torch", "transformers", "accelerate"}
+    assert not BASE & {"torch", "transformers", "accelerate"} and not BUILD & (BASE | EXTRA)
 
 
 @pytest.mark.parametrize(
@@ -125,3 +136,42 @@ print(guiderail.compile(guiderail.Regex("[0-9]+"), vocabulary).cursor().allowed_
 def test_a_missing_extra_is_named(unpacked, code):
     done = without_the_extra(unpacked, code)
     assert done.returncode != 0 and "`sampler` extra" in done.stderr, done.stderr
+
+
+COMPILE = "import guiderail.index.index; print('loaded')"
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["index/kernels/walk.py", "index/kernels/building/wrappers.h", "index/tables.py", "automata/opcodes.py"],
+)
+def test_an_extension_that_is_older_than_its_sources_is_refused(unpacked, tmp_path, source):
+    copy = shutil.copytree(unpacked, tmp_path / "site")
+    with open(copy / "guiderail" / source, "a") as file:
+        file.write("\n")
+    done = without_the_extra(copy, COMPILE)
+    assert "kernels have changed" in done.stderr and "make kernels" in done.stderr and not done.stdout
+
+
+def test_a_missing_extension_is_named(unpacked, tmp_path):
+    copy = shutil.copytree(unpacked, tmp_path / "site", ignore=shutil.ignore_patterns("*.so"))
+    done = without_the_extra(copy, COMPILE)
+    assert "have not been built" in done.stderr and "make kernels" in done.stderr and not done.stdout
+
+
+@pytest.mark.slow
+def test_an_install_from_a_git_url_needs_no_compiler(tmp_path):
+    """It installs the last commit, and not the working tree."""
+    venv.create(tmp_path / "venv", with_pip=True)
+    programs = tmp_path / "venv" / "bin"
+    (programs / "git").symlink_to(shutil.which("git"))
+    run = partial(subprocess.run, cwd=tmp_path, text=True, check=True, stdout=subprocess.PIPE)
+    environment = clean_environment(PATH=str(programs), PYTHONPATH="")
+    run(["pip", "install", f"git+{ROOT.as_uri()}"], env=environment)
+    code = """
+import guiderail, importlib.util
+vocabulary = guiderail.Vocabulary.from_tokens([b"A", b"42", None], eos_ids=[2])
+print(guiderail.compile(guiderail.JsonSchema({"type": "integer"}), vocabulary).cursor().allowed_ids())
+print(importlib.util.find_spec("numba"))
+"""
+    assert run(["python", "-c", code], env=environment).stdout == "[1]\nNone\n"

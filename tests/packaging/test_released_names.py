@@ -12,7 +12,7 @@ IMPORTED = {
     "Settings Stream TokenScore ToolCall",
     "guiderail.cli": "main",
     "guiderail.constraints": "Choice Constraint Grammar JsonSchema Regex StructuralTag",
-    "guiderail.index.index": "Index ready_kernels",
+    "guiderail.index.index": "Index",
     "guiderail.logits_processor": "ConstraintLogitsProcessor",
     "guiderail.v1.constraint_pb2": "Constraint ConstraintErrorDetail",
     "guiderail.v1.indexer_pb2_grpc": "IndexerServiceStub",

@@ -2,7 +2,7 @@
 
 Each round damages one record and then makes the checksums right again, so that the decoders themselves
 meet the damage. The snapshot is then used as the sampler and the commands use one.
-For a long run, set GUIDERAIL_FUZZ_ROUNDS and GUIDERAIL_FUZZ_SEED, and NUMBA_BOUNDSCHECK=1.
+For a long run, set GUIDERAIL_FUZZ_ROUNDS and GUIDERAIL_FUZZ_SEED. GUIDERAIL_CHECKED_KERNELS=1 checks bounds.
 """
 
 import hashlib

@@ -44,7 +44,7 @@ def python(script, *arguments, **options):
     return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options)
 
 
-# Writes numbered records for ever, and prints each number once it is committed. It loads no numba.
+# Writes numbered records for ever, and prints each number once it is committed.
 WRITER = """
 import itertools, os, sys
 from guiderail.store.store import Store

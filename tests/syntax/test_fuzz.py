@@ -1,6 +1,6 @@
 """Damaged regexes and grammars, through `compile` and some masks. Only `ConstraintError` may escape.
 
-For a long run, set GUIDERAIL_FUZZ_ROUNDS and GUIDERAIL_FUZZ_SEED, and NUMBA_BOUNDSCHECK=1.
+For a long run, set GUIDERAIL_FUZZ_ROUNDS and GUIDERAIL_FUZZ_SEED. GUIDERAIL_CHECKED_KERNELS=1 checks bounds.
 """
 
 import os

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from numba.core import cgutils
-
-from guiderail.index.kernels.jit import inlined, primitive
+from guiderail.index.kernels.markers import inlined, primitive
 
 _GOLDEN = -0x61C8864680B583EB  # 2^64 / φ, as a signed number
 _SIGN = 1 << 63
 
 
-@primitive(lambda builder, value: value)
+@primitive
 def int64(value: int) -> int:
     """Return a value as a machine word. Compiled, this widens a table's narrow field; in Python, it wraps.
 
@@ -19,12 +17,12 @@ def int64(value: int) -> int:
     return (value + _SIGN) % (2 * _SIGN) - _SIGN
 
 
-@primitive(lambda builder, word: builder.ctpop(word))
+@primitive
 def count_bits(word: int) -> int:
     return (word % (2 * _SIGN)).bit_count()
 
 
-@primitive(lambda builder, word: builder.cttz(word, cgutils.false_bit))
+@primitive
 def lowest_bit(word: int) -> int:
     """Return the number of the lowest bit that is set, or 64."""
     return (word & -word).bit_length() - 1 if word else 64

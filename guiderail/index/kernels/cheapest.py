@@ -18,9 +18,9 @@ from guiderail.index.kernels.classes import (
 )
 from guiderail.index.kernels.closure import ANY_CHARACTER, ANY_WIDE
 from guiderail.index.kernels.costs import item_cost, plus
-from guiderail.index.kernels.jit import inlined, kernel
+from guiderail.index.kernels.markers import inlined, kernel
 from guiderail.index.kernels.steps import bytes_to_come, pending_range, resumed
-from guiderail.index.kernels.tables import (
+from guiderail.index.tables import (
     ASCII,
     DEAD,
     MIXED_WIDE,

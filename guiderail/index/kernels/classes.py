@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from guiderail.automata.opcodes import CLASS, OPEN, TOKEN
 from guiderail.index.kernels.bits import count_bits, from_on, has, int64, only
-from guiderail.index.kernels.jit import inlined, kernel, view
-from guiderail.index.kernels.tables import (
+from guiderail.index.kernels.markers import inlined, kernel, view
+from guiderail.index.tables import (
     ALL_WIDE,
     ASCII,
     DEAD,

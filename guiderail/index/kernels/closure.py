@@ -21,7 +21,7 @@ from guiderail.index.kernels.costs import (
     waiting_for,
 )
 from guiderail.index.kernels.heads import EAGER, WIDE, first_characters, is_greedy_at, leaves_grammar
-from guiderail.index.kernels.jit import inlined, kernel
+from guiderail.index.kernels.markers import inlined, kernel
 from guiderail.index.kernels.rows import (
     Item,
     get,
@@ -32,7 +32,8 @@ from guiderail.index.kernels.rows import (
     put,
     sort_items,
 )
-from guiderail.index.kernels.tables import (
+from guiderail.index.kernels.validation import is_reader
+from guiderail.index.tables import (
     ASCII,
     DEAD,
     FRESH,
@@ -46,7 +47,6 @@ from guiderail.index.kernels.tables import (
     TableFull,
     Tables,
 )
-from guiderail.index.kernels.validation import is_reader
 
 _ANY_COUNT = -1  # stands for every register that is past its minimum
 # What `resume` may want in place of an ASCII character.

@@ -20,10 +20,10 @@ from guiderail.index.kernels.costs import (
     occurrences,
     tally,
 )
-from guiderail.index.kernels.jit import inlined, kernel
+from guiderail.index.kernels.markers import inlined, kernel
 from guiderail.index.kernels.spelling import cut, spell
-from guiderail.index.kernels.tables import DEAD, NONE, OPERAND, ROOT, UNSURE, Overworked, TableFull, Tables
 from guiderail.index.kernels.validation import width
+from guiderail.index.tables import DEAD, NONE, OPERAND, ROOT, UNSURE, Overworked, TableFull, Tables
 
 PIECE = 512  # a cut wastes a token at most, and this is eight of the longest that most vocabularies have
 _STEPS_A_VISIT = 16  # `effort` counts a closure's visits, which are this much slower

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from guiderail.automata import opcodes as op
 from guiderail.index.kernels.bits import mix
-from guiderail.index.kernels.jit import inlined, kernel
-from guiderail.index.kernels.tables import DEAD, NONE, ROOT, UNSURE, Tables
+from guiderail.index.kernels.markers import inlined, kernel
+from guiderail.index.tables import DEAD, NONE, ROOT, UNSURE, Tables
 
 OPTIONAL, REQUIRED, REPEATABLE, LEADING = 0, 1, 2, 3  # the values of `Presence`
 

@@ -10,9 +10,9 @@ from __future__ import annotations
 from guiderail.index.kernels.bits import has, mix
 from guiderail.index.kernels.cheapest import state_cost
 from guiderail.index.kernels.heads import WORD_HIGH, WORD_LOW
-from guiderail.index.kernels.jit import inlined, kernel
+from guiderail.index.kernels.markers import inlined, kernel
 from guiderail.index.kernels.steps import ascii_edge, step
-from guiderail.index.kernels.tables import ASCII, NONE, UNSURE, TableFull, Tables
+from guiderail.index.tables import ASCII, NONE, UNSURE, TableFull, Tables
 
 ANY_SLACK = UNSURE
 # In `cover_pool`, an exit is its node, a flag, the length of its path from the cover's node, and that path.

@@ -1,47 +1,41 @@
-"""The kernels that Python calls. Each takes the address of a `Tables` header, and trusts its arguments.
-
-A step is mostly over in a microsecond, so it keeps the GIL. One that proves long, as in a very ambiguous
-grammar, stops early and is made again by its twin in `PATIENT`, which releases the GIL.
-"""
+"""The kernels that Python calls, which `markers` calls entries. They trust their arguments."""
 
 from __future__ import annotations
-
-from typing import Any
 
 from guiderail.index.kernels.cheapest import state_cost
 from guiderail.index.kernels.classes import ALL_CHARACTERS
 from guiderail.index.kernels.closure import close, push
 from guiderail.index.kernels.finish import sole_byte, state_need
-from guiderail.index.kernels.jit import entry, kernel
 from guiderail.index.kernels.lexing import is_barred
 from guiderail.index.kernels.link import settle_costs, settle_heads
+from guiderail.index.kernels.markers import brief_entry, entry, long_entry
 from guiderail.index.kernels.marks import marks_passed
 from guiderail.index.kernels.masks import clear_mask, compute_mask
-from guiderail.index.kernels.modes import PLAIN, QUICK, ROUGH
 from guiderail.index.kernels.pool import load_mask, store_mask
 from guiderail.index.kernels.rows import intern, normalize, sort_items, start_rows
 from guiderail.index.kernels.spelling import child_by
 from guiderail.index.kernels.steps import step
-from guiderail.index.kernels.tables import (
+from guiderail.index.kernels.tokens import end_token, is_named, read_token, sole_token
+from guiderail.index.kernels.validation import check_operands, read_classes, read_structure
+from guiderail.index.kernels.walk import representative, walk
+from guiderail.index.tables import (
     DEAD,
     MARKED,
     NAMES,
     NO_WIDE,
     NONE,
+    PLAIN,
+    QUICK,
     ROOT,
+    ROUGH,
     ROW_MASK,
     SEEN_TAG,
     WAITS,
     TableFull,
     Tables,
     Words,
-    tables_at,
 )
-from guiderail.index.kernels.tokens import end_token, is_named, read_token, sole_token
-from guiderail.index.kernels.validation import check_operands, read_classes, read_structure
-from guiderail.index.kernels.walk import representative, walk
 
-BRIEF = 50_000  # positions visited: about a millisecond
 _MOST_STOOD_IN_FOR = 256  # items in a state; a larger one would take too long to sort with the GIL held
 _MOST_FORCED_WORK = 20_000  # items in the states passed, and in their stacks
 # What a token's last, unfinished character may add to a cost: the bytes that it lacks; and more where its
@@ -49,10 +43,9 @@ _MOST_FORCED_WORK = 20_000  # items in the states passed, and in their stacks
 _LONGEST_TAIL, _DEAREST_CHARACTER = 3, 5
 
 
-@entry(releases_gil=True)
-def link(address: int) -> int:
+@long_entry
+def link(t: Tables) -> int:
     """Validate and link the automaton. Return the cost of its cheapest match."""
-    t = tables_at(address)
     read_classes(t)
     read_structure(t)
     check_operands(t)
@@ -67,9 +60,12 @@ def link(address: int) -> int:
     return int(t.places[0].cost)
 
 
-@kernel
-def _advance(t: Tables, handle: int, token: int, effort: int) -> int:
-    t.effort = effort
+@brief_entry
+def advance(t: Tables, handle: int, token: int) -> int:
+    """Return the handle after a token, or NONE. From the handle NONE, return the start.
+
+    If the token passes a mark, return MARKED less that handle, which is negative.
+    """
     if handle != NONE:
         after = read_token(t, handle, token)
         return MARKED - after if after != NONE and marks_passed(t, handle, token) != 0 else after
@@ -78,32 +74,14 @@ def _advance(t: Tables, handle: int, token: int, effort: int) -> int:
     return close(t)
 
 
-@entry(releases_gil=False)
-def advance(address: int, handle: int, token: int) -> int:
-    """Return the handle after a token, or NONE. From the handle NONE, return the start.
-
-    If the token passes a mark, return MARKED less that handle, which is negative.
-    """
-    t = tables_at(address)
-    return _advance(t, handle, token, min(BRIEF, t.max_step_work))
-
-
-@entry(releases_gil=True)
-def _advance_patiently(address: int, handle: int, token: int) -> int:
-    t = tables_at(address)
-    return _advance(t, handle, token, t.max_step_work)
-
-
-@entry(releases_gil=True)
-def make_mask(address: int, handle: int, mode: int, out: Words) -> int:
+@long_entry
+def make_mask(t: Tables, handle: int, mode: int, out: Words) -> int:
     """Compute a state's mask, store it, write it to `out` and return its number; NONE if `out` is too short.
 
     In the mode PLAIN, `out` gets the needs of the tokens of `marked` instead, and their count is returned.
     """
-    t = tables_at(address)
     if len(out) < t.words:
         return NONE
-    t.effort = t.max_step_work
     is_shared = mode == QUICK and handle <= ROW_MASK
     if is_shared:
         handle = representative(t, handle)
@@ -123,28 +101,25 @@ def make_mask(address: int, handle: int, mode: int, out: Words) -> int:
     return number
 
 
-@entry(releases_gil=False)
-def stand_in(address: int, handle: int) -> int:
+@brief_entry
+def stand_in(t: Tables, handle: int) -> int:
     """Return a state that has this one's masks under any budget, and stands for many others too."""
-    t = tables_at(address)
     row = handle & ROW_MASK
     return handle if t.rows[row].count > _MOST_STOOD_IN_FOR else handle - row + representative(t, row)
 
 
-@entry(releases_gil=False)
-def copy_mask(address: int, number: int, out: Words) -> bool:
+@entry
+def copy_mask(t: Tables, number: int, out: Words) -> bool:
     """Write a stored mask to `out`, unless that is too short."""
-    t = tables_at(address)
     if len(out) < t.words:
         return False
     load_mask(t, number, out)
     return True
 
 
-@entry(releases_gil=False)
-def adopt_mask(address: int, words: Words) -> int:
+@brief_entry
+def adopt_mask(t: Tables, words: Words) -> int:
     """Store a mask that was computed elsewhere, and return its number."""
-    t = tables_at(address)
     clear_mask(t)
     for index in range(t.words):
         t.mask[index] = words[index]
@@ -152,38 +127,22 @@ def adopt_mask(address: int, words: Words) -> int:
     return store_mask(t)
 
 
-@kernel
-def _need(t: Tables, handle: int, enough: int, effort: int) -> int:
-    t.effort = effort
+@brief_entry
+def need(t: Tables, handle: int, enough: int) -> int:
+    """Return the state's need, or any bound on it that is no more than `enough`."""
     cost = state_cost(t, handle)
     return cost if cost <= enough and (enough >= DEAD or not t.is_contested) else state_need(t, handle)
 
 
-@entry(releases_gil=False)
-def need(address: int, handle: int, enough: int) -> int:
-    """Return the state's need, or any bound on it that is no more than `enough`."""
-    t = tables_at(address)
-    return _need(t, handle, enough, min(BRIEF, t.max_step_work))
-
-
-@entry(releases_gil=True)
-def _need_patiently(address: int, handle: int, enough: int) -> int:
-    t = tables_at(address)
-    return _need(t, handle, enough, t.max_step_work)
-
-
-@entry(releases_gil=True)
-def bars(address: int, handle: int, token: int, most: int) -> bool:
+@long_entry
+def bars(t: Tables, handle: int, token: int, most: int) -> bool:
     """Whether a budget of `most` more tokens refuses this one, whatever the state after it needs."""
-    t = tables_at(address)
-    t.effort = t.max_step_work
     return not is_named(t, handle, token) and is_barred(t, handle, token, most)
 
 
-@entry(releases_gil=False)
-def intern_items(address: int, fields: Words) -> int:
+@brief_entry
+def intern_items(t: Tables, fields: Words) -> int:
     """Return the row of some items, each given as tag, position, register and stack."""
-    t = tables_at(address)
     count = len(fields) // 4
     if count > len(t.draft):
         raise TableFull("draft")
@@ -198,9 +157,12 @@ def intern_items(address: int, fields: Words) -> int:
     return intern(t, t.draft, count)
 
 
-@kernel
-def _forced(t: Tables, handle: int, out: Words, effort: int) -> tuple[int, int, int]:
-    t.effort = effort
+@brief_entry
+def forced(t: Tables, handle: int, out: Words) -> tuple[int, int, int]:
+    """Write bytes that must come next, as far as a state that deals in whole tokens.
+
+    Return their count, how many no longer token can take over, and the handle after them all.
+    """
     count = work = 0
     # Stopping short is always safe. It goes by the states' sizes, so that every process stops alike.
     while count < len(out) and work < _MOST_FORCED_WORK:
@@ -227,34 +189,15 @@ def _forced(t: Tables, handle: int, out: Words, effort: int) -> tuple[int, int, 
     return count, count, handle
 
 
-@entry(releases_gil=False)
-def forced(address: int, handle: int, out: Words) -> tuple[int, int, int]:
-    """Write bytes that must come next, as far as a state that deals in whole tokens.
-
-    Return their count, how many no longer token can take over, and the handle after them all.
-    """
-    t = tables_at(address)
-    return _forced(t, handle, out, min(BRIEF, t.max_step_work))
-
-
-@entry(releases_gil=True)
-def _forced_patiently(address: int, handle: int, out: Words) -> tuple[int, int, int]:
-    t = tables_at(address)
-    return _forced(t, handle, out, t.max_step_work)
-
-
-@entry(releases_gil=False)
-def named_token(address: int, handle: int) -> int:
+@entry
+def named_token(t: Tables, handle: int) -> int:
     """Return the one token that a state names, if it cannot end; or NONE."""
-    t = tables_at(address)
     return NONE if handle > ROW_MASK or t.rows[handle].accepts else sole_token(t, handle)
 
 
-@entry(releases_gil=True)
-def past_token(address: int, handle: int, token: int, spelling: Words) -> int:
+@long_entry
+def past_token(t: Tables, handle: int, token: int, spelling: Words) -> int:
     """Return the handle after a token, if the state's only other way is to spell it out; or NONE."""
-    t = tables_at(address)
-    t.effort = t.max_step_work
     after, row = read_token(t, handle, token), t.rows[handle]
     if row.low | row.high == 0 and row.wide == NO_WIDE:
         return after
@@ -263,6 +206,3 @@ def past_token(address: int, handle: int, token: int, spelling: Words) -> int:
             return NONE
         handle = step(t, handle, byte)
     return after if handle != NONE and end_token(t, handle) == after else NONE
-
-
-PATIENT: dict[object, Any] = {advance: _advance_patiently, need: _need_patiently, forced: _forced_patiently}

@@ -1,19 +1,14 @@
-"""The kernels that a cursor's filters call (see `index/remembering`). They are entries, as in `entries`.
-
-Filters read a byte at a time, so the brief ones keep the GIL, and have patient twins for when they are not.
-"""
+"""The entries that a cursor's filters call (see `index/remembering`)."""
 
 from __future__ import annotations
 
 from guiderail.index.kernels.bits import int64
 from guiderail.index.kernels.cheapest import state_cost
-from guiderail.index.kernels.entries import BRIEF, PATIENT
 from guiderail.index.kernels.finish import follow_plan, planned_byte
-from guiderail.index.kernels.jit import entry, kernel
+from guiderail.index.kernels.markers import brief_entry, entry, long_entry
 from guiderail.index.kernels.marks import list_marks, marks_passed
 from guiderail.index.kernels.masks import clear_mask
 from guiderail.index.kernels.quoting import (
-    STARTS_CHARACTER,
     Piece,
     count_segments,
     first_above,
@@ -23,30 +18,53 @@ from guiderail.index.kernels.quoting import (
 )
 from guiderail.index.kernels.spelling import child_by
 from guiderail.index.kernels.steps import step
-from guiderail.index.kernels.tables import BYTES, DEAD, NONE, ROW_MASK, TableFull, Tables, Words, tables_at
 from guiderail.index.kernels.tokens import is_named, read_token
+from guiderail.index.tables import (
+    ASK_CHEAP,
+    ASK_COST,
+    ASK_MARKS,
+    ASK_NAMES,
+    ASK_PLAN,
+    ASK_SHAPE,
+    ASK_STEP,
+    BRIEF_EFFORT,
+    BYTES,
+    DEAD,
+    MOVE_FIELDS,
+    NONE,
+    ROW_MASK,
+    STARTS_CHARACTER,
+    TableFull,
+    Tables,
+    Words,
+)
 
-# What `ask` can be asked about a state.
-STEP, PLAN, COST, SHAPE, MARKS, NAMES, CHEAP, BYTE_MOVES = range(8)
-MOVE_FIELDS = 4
 
+@brief_entry
+def ask(t: Tables, handle: int, question: int, symbol: int) -> int:
+    """Answer one question about a state. A symbol is a byte, or BYTES more than a token's id, or BREAK.
 
-@kernel
-def _ask(t: Tables, handle: int, question: int, symbol: int, effort: int) -> int:
-    t.effort = effort
-    if question == STEP:
+    ASK_STEP: The handle after the symbol.
+    ASK_PLAN: The symbol that starts the state's plan.
+    ASK_COST, ASK_SHAPE: The state's own.
+    ASK_MARKS: How many marks read the symbol. Their positions are written to `trail`.
+    ASK_NAMES: Whether the state names the token whose id is `symbol`.
+    ASK_CHEAP: A bit for each of the 64 bytes from `symbol` on, which is set if it does not raise the cost.
+    ASK_BYTE_MOVES: `reached` gets the handle after each byte, and then the cost of each of those.
+    """
+    if question == ASK_STEP:
         return follow_plan(t, handle, symbol)
-    if question == PLAN:
+    if question == ASK_PLAN:
         return planned_byte(t, handle)
-    if question == COST:
+    if question == ASK_COST:
         return state_cost(t, handle)
-    if question == SHAPE:
+    if question == ASK_SHAPE:
         return int(t.rows[handle & ROW_MASK].shape)
-    if question == MARKS:
+    if question == ASK_MARKS:
         return list_marks(t, handle, symbol, 0)
-    if question == NAMES:
+    if question == ASK_NAMES:
         return int(is_named(t, handle, symbol))
-    if question == CHEAP:
+    if question == ASK_CHEAP:
         bits, cost = int64(0), state_cost(t, handle)
         for byte in range(symbol, symbol + 64):
             after = step(t, handle, byte)
@@ -59,38 +77,17 @@ def _ask(t: Tables, handle: int, question: int, symbol: int, effort: int) -> int
     return BYTES
 
 
-@entry(releases_gil=False)
-def ask(address: int, handle: int, question: int, symbol: int) -> int:
-    """Answer one question about a state. A symbol is a byte, or BYTES more than a token's id, or BREAK.
-
-    STEP: the handle after the symbol. PLAN: the symbol that starts the state's plan. COST and SHAPE: the
-    state's own. MARKS: how many marks read the symbol; they are in `trail`. NAMES: whether the state names
-    the token whose id is `symbol`. CHEAP: a bit for each of 64 bytes, from `symbol` on, that does not raise
-    the cost. BYTE_MOVES: `reached` gets the handle after each byte, and then the cost of each of those.
-    """
-    t = tables_at(address)
-    return _ask(t, handle, question, symbol, min(BRIEF, t.max_step_work))
-
-
-@entry(releases_gil=True)
-def _ask_patiently(address: int, handle: int, question: int, symbol: int) -> int:
-    t = tables_at(address)
-    return _ask(t, handle, question, symbol, t.max_step_work)
-
-
-@entry(releases_gil=False)
-def read_text(address: int, handle: int, text: Words) -> int:
+@brief_entry
+def read_text(t: Tables, handle: int, text: Words) -> int:
     """Return the handle after some bytes, or NONE."""
-    t = tables_at(address)
-    t.effort = t.max_step_work
     for byte in text:
         handle = NONE if handle == NONE else step(t, handle, byte)
     return handle
 
 
-@kernel
-def _token_moves(t: Tables, handle: int, tokens: Words, effort: int) -> None:
-    t.effort = effort
+@brief_entry
+def token_moves(t: Tables, handle: int, tokens: Words) -> None:
+    """Write to `reached`, for each token: the next handle, its cost and shape, and the `marks_passed`."""
     if MOVE_FIELDS * len(tokens) > len(t.reached):
         raise TableFull("reached")
     for index, token in enumerate(tokens):
@@ -100,27 +97,13 @@ def _token_moves(t: Tables, handle: int, tokens: Words, effort: int) -> None:
         t.reached[at + 3] = marks_passed(t, handle, token)
 
 
-@entry(releases_gil=False)
-def token_moves(address: int, handle: int, tokens: Words) -> None:
-    """Write to `reached`, for each token: the next handle, its cost and shape, and the `marks_passed`."""
-    t = tables_at(address)
-    _token_moves(t, handle, tokens, min(BRIEF, t.max_step_work))
-
-
-@entry(releases_gil=True)
-def _token_moves_patiently(address: int, handle: int, tokens: Words) -> None:
-    t = tables_at(address)
-    _token_moves(t, handle, tokens, t.max_step_work)
-
-
-@entry(releases_gil=True)
+@long_entry
 def match_source(
-    address: int, handle: int, text: Words, first: Words, last: Words, runs: Words, progress: Words
+    t: Tables, handle: int, text: Words, first: Words, last: Words, runs: Words, progress: Words
 ) -> None:
     """Go on with `match_from`, for about a millisecond. `progress` has the next start and the bytes read."""
-    t = tables_at(address)
-    t.effort, work = t.max_step_work, 0
-    while progress[0] >= 0 and work < BRIEF:
+    work = 0
+    while progress[0] >= 0 and work < BRIEF_EFFORT:
         start = int(progress[0])
         if text[start] & STARTS_CHARACTER:
             read = match_from(t, handle, text, start, first, last, runs)
@@ -128,14 +111,12 @@ def match_source(
         progress[0] = start - 1
 
 
-@entry(releases_gil=False)
+@brief_entry
 def extend_piece(
-    address: int, text: Words, order: Words, first: Words, last: Words, added: Words, low: int, high: int,
+    t: Tables, text: Words, order: Words, first: Words, last: Words, added: Words, low: int, high: int,
     depth: int, handle: int, tries: int,
 ) -> tuple[int, int, int, int]:  # fmt: skip
     """Add some bytes to a piece. Return its occurrences, and its `nearest_end` in the state after them."""
-    t = tables_at(address)
-    t.effort = t.max_step_work
     for byte in added:
         low = first_above(text, order, low, high, depth, byte - 1)
         high = first_above(text, order, low, high, depth, byte)
@@ -144,14 +125,13 @@ def extend_piece(
     return low, high, start, end
 
 
-@entry(releases_gil=True)
+@long_entry
 def follow_source(
-    address: int, text: Words, order: Words, first: Words, last: Words, lead: Words, low: int, high: int,
+    t: Tables, text: Words, order: Words, first: Words, last: Words, lead: Words, low: int, high: int,
     depth: int, handle: int, tries: int,
 ) -> tuple[int, int]:  # fmt: skip
     """Run `walk_source` on the tokens that start with `lead`. Return their count, and their longest span."""
-    t = tables_at(address)
-    t.effort, node = t.max_step_work, int64(0)
+    node = int64(0)
     for byte in lead:
         node = NONE if node == NONE else child_by(t, node, byte)
     clear_mask(t)
@@ -159,7 +139,7 @@ def follow_source(
     return t.marked_count, t.horizon
 
 
-@entry(releases_gil=False)
+@entry
 def select_tokens(words: Words, tokens: Words, out: Words) -> int:
     """Copy to `out` those of some tokens that a mask has, and count them."""
     count = 0
@@ -170,16 +150,13 @@ def select_tokens(words: Words, tokens: Words, out: Words) -> int:
     return count
 
 
-@entry(releases_gil=False)
+@entry
 def set_tokens(words: Words, tokens: Words, bit: int) -> None:
     """Give some tokens this bit in a mask."""
     for token in tokens:
         words[token >> 5] = words[token >> 5] & ~(1 << (token & 31)) | bit << (token & 31)
 
 
-@entry(releases_gil=True)
-def segment_source(address: int, text: Words, counts: Words) -> None:
-    count_segments(tables_at(address), text, counts)
-
-
-PATIENT.update({ask: _ask_patiently, token_moves: _token_moves_patiently})
+@long_entry
+def segment_source(t: Tables, text: Words, counts: Words) -> None:
+    count_segments(t, text, counts)

@@ -16,11 +16,12 @@ from guiderail.automata.opcodes import BREAK
 from guiderail.index.kernels.bits import count_bits, lowest
 from guiderail.index.kernels.cheapest import best_character, state_cost
 from guiderail.index.kernels.classes import END, utf8_length
-from guiderail.index.kernels.jit import inlined, kernel
 from guiderail.index.kernels.long_plans import MOST_CHARACTERS, MOST_MEMBERS, has_long_plans, long_need
+from guiderail.index.kernels.markers import inlined, kernel
 from guiderail.index.kernels.spelling import byte_of, child_by
 from guiderail.index.kernels.steps import accepts, bytes_to_come, step
-from guiderail.index.kernels.tables import (
+from guiderail.index.kernels.tokens import end_token, read_token
+from guiderail.index.tables import (
     ASCII,
     BYTES,
     NAMES_TEXT,
@@ -31,7 +32,6 @@ from guiderail.index.kernels.tables import (
     TableFull,
     Tables,
 )
-from guiderail.index.kernels.tokens import end_token, read_token
 
 
 @inlined

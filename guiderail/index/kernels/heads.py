@@ -13,8 +13,9 @@ from guiderail.automata import opcodes as op
 from guiderail.index.kernels.bits import int64
 from guiderail.index.kernels.classes import matched
 from guiderail.index.kernels.costs import least_turns, plus, rule_cost, stack_cost, waiting_for
-from guiderail.index.kernels.jit import inlined, kernel
-from guiderail.index.kernels.tables import (
+from guiderail.index.kernels.markers import inlined, kernel
+from guiderail.index.kernels.validation import width
+from guiderail.index.tables import (
     DEAD,
     FRESH,
     NO_WIDE,
@@ -24,7 +25,6 @@ from guiderail.index.kernels.tables import (
     TableFull,
     Tables,
 )
-from guiderail.index.kernels.validation import width
 
 
 class Heads(NamedTuple):

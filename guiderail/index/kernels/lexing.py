@@ -20,23 +20,25 @@ from guiderail.index.kernels.covers import (
     find_cover,
 )
 from guiderail.index.kernels.heads import NO_HEADS, Heads, breadth_at, either, item_heads
-from guiderail.index.kernels.jit import inlined, kernel
-from guiderail.index.kernels.modes import QUICK, ROUGH, WITHIN
+from guiderail.index.kernels.markers import inlined, kernel
 from guiderail.index.kernels.rows import Item, intern, is_pause, put, span_of
 from guiderail.index.kernels.steps import step
-from guiderail.index.kernels.tables import (
+from guiderail.index.kernels.walk import enter, representative
+from guiderail.index.tables import (
     ASCII,
     NO_WIDE,
     NONE,
+    QUICK,
     ROOT,
+    ROUGH,
     ROW_MASK,
     SPLITS,
     STATE_TAG,
     UNKNOWN,
     UNSURE,
+    WITHIN,
     Tables,
 )
-from guiderail.index.kernels.walk import enter, representative
 
 
 @kernel

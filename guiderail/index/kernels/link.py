@@ -11,8 +11,9 @@ from guiderail.index.kernels.classes import cheapest
 from guiderail.index.kernels.costs import least_turns, missing_members, plus, tally_slot, times
 from guiderail.index.kernels.covers import forget_covers
 from guiderail.index.kernels.heads import clear_heads, relax_heads
-from guiderail.index.kernels.jit import inlined, kernel
-from guiderail.index.kernels.tables import (
+from guiderail.index.kernels.markers import inlined, kernel
+from guiderail.index.kernels.validation import width
+from guiderail.index.tables import (
     ASCII,
     DEAD,
     NONE,
@@ -23,7 +24,6 @@ from guiderail.index.kernels.tables import (
     PastLimit,
     Tables,
 )
-from guiderail.index.kernels.validation import width
 
 _MOST_VISITS = 200_000_000  # about a second
 

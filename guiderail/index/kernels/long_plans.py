@@ -12,10 +12,11 @@ from guiderail.automata.opcodes import OPEN, SPEND, TOKEN
 from guiderail.index.kernels.classes import cheapest_wide, first_matched, names_text
 from guiderail.index.kernels.completion import choose_ways, complete_rule
 from guiderail.index.kernels.costs import item_cost
-from guiderail.index.kernels.jit import kernel
+from guiderail.index.kernels.markers import kernel
 from guiderail.index.kernels.spelling import add_spelling, spell
 from guiderail.index.kernels.steps import bytes_to_come, pending_range
-from guiderail.index.kernels.tables import (
+from guiderail.index.kernels.validation import width
+from guiderail.index.tables import (
     FRESH,
     NONE,
     OPERAND,
@@ -26,7 +27,6 @@ from guiderail.index.kernels.tables import (
     TableFull,
     Tables,
 )
-from guiderail.index.kernels.validation import width
 
 # Planning by states makes one for each character, and again for each member that may come next.
 MOST_CHARACTERS, MOST_MEMBERS, _MOST_STATES = 16_384, 40, 32_768

@@ -6,13 +6,12 @@
 from __future__ import annotations
 
 from guiderail.index.kernels.classes import first_matched
-from guiderail.index.kernels.jit import inlined, kernel
+from guiderail.index.kernels.markers import inlined, kernel
 from guiderail.index.kernels.steps import resumed, step
-from guiderail.index.kernels.tables import NONE, PAUSED, ROOT, ROW_MASK, TableFull, Tables
+from guiderail.index.tables import LAST_BIT, NONE, PAUSED, ROOT, ROW_MASK, TableFull, Tables
 
 # The only characters that a mark can read.
 _QUOTE, _COLON, _BRACKET, _BRACE = b'":[{'
-LAST_BIT = 62
 
 
 @kernel

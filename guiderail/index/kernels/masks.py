@@ -9,25 +9,29 @@ from guiderail.automata import opcodes as op
 from guiderail.index.kernels.bits import lowest, lowest_bit
 from guiderail.index.kernels.classes import ALL_CHARACTERS, NO_CHARACTERS, Characters, named_at
 from guiderail.index.kernels.costs import item_cost
-from guiderail.index.kernels.jit import inlined, kernel
 from guiderail.index.kernels.lexing import walk_by_covers
-from guiderail.index.kernels.modes import PLAIN, QUICK, ROUGH, WITHIN, admits_state
+from guiderail.index.kernels.markers import inlined, kernel
+from guiderail.index.kernels.modes import admits_state
 from guiderail.index.kernels.proofs import NO_PROOF, Proof, any_wide, prove, treatment
 from guiderail.index.kernels.slices import allow_slice, count_starting
 from guiderail.index.kernels.steps import accepts, ascii_edge, wide_step
-from guiderail.index.kernels.tables import (
+from guiderail.index.kernels.tokens import may_run_out, names_any, read_token
+from guiderail.index.kernels.walk import mark, walk
+from guiderail.index.tables import (
     MIXED_WIDE,
     NO_WIDE,
     NONE,
     PAUSED,
     PAUSED_WIDE,
+    PLAIN,
+    QUICK,
+    ROUGH,
     ROW_MASK,
     UNSURE,
+    WITHIN,
     Tables,
     Words,
 )
-from guiderail.index.kernels.tokens import may_run_out, names_any, read_token
-from guiderail.index.kernels.walk import mark, walk
 
 _WORTH_SLICING = 128  # tokens
 

@@ -4,14 +4,9 @@ from __future__ import annotations
 
 from guiderail.index.kernels.cheapest import state_cost
 from guiderail.index.kernels.finish import state_need
-from guiderail.index.kernels.jit import kernel
-from guiderail.index.kernels.tables import NONE, TableFull, Tables
+from guiderail.index.kernels.markers import kernel
 from guiderail.index.kernels.tokens import end_token
-
-QUICK = 0  # nothing, so it makes fewer of them
-ROUGH = 1  # `horizon` bounds their costs
-WITHIN = 2  # `horizon` bounds their needs, and only those that need at most `most_need` are allowed
-PLAIN = 3  # no slices; `reached` has the handle after each token of `marked`, in the same order
+from guiderail.index.tables import NONE, PLAIN, ROUGH, WITHIN, TableFull, Tables
 
 _CHEAP_TO_PLAN = 64  # a plan tightens the horizon, but a long one is made only when it decides something
 

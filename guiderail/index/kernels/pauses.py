@@ -10,10 +10,10 @@ from __future__ import annotations
 from guiderail.automata import opcodes as op
 from guiderail.index.kernels.classes import first_matched
 from guiderail.index.kernels.closure import ANY_WIDE, close, gather, push, resume, state_of_found
-from guiderail.index.kernels.jit import inlined, kernel
+from guiderail.index.kernels.markers import inlined, kernel
 from guiderail.index.kernels.rows import Item, get, is_pause, put
-from guiderail.index.kernels.tables import ASCII, PAUSED, STATE_TAG, YOUNG_TAG, TableFull, Tables
 from guiderail.index.kernels.validation import width
+from guiderail.index.tables import ASCII, PAUSED, STATE_TAG, YOUNG_TAG, TableFull, Tables
 
 
 @inlined

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from guiderail.index.kernels.bits import lowest_bit, mix
-from guiderail.index.kernels.jit import kernel
-from guiderail.index.kernels.tables import NONE, TableFull, Tables, Words
+from guiderail.index.kernels.markers import kernel
+from guiderail.index.tables import NONE, TableFull, Tables, Words
 
 _MOST_LISTED = 96  # setting more bits than this is slower than copying a mask
 _PACKED = -1  # as a stored mask's count

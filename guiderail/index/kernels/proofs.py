@@ -23,10 +23,21 @@ from guiderail.index.kernels.classes import (
     wide_bounds,
 )
 from guiderail.index.kernels.costs import item_cost
-from guiderail.index.kernels.jit import inlined, kernel
-from guiderail.index.kernels.modes import QUICK, ROUGH, WITHIN, admits
+from guiderail.index.kernels.markers import inlined, kernel
+from guiderail.index.kernels.modes import admits
 from guiderail.index.kernels.steps import ascii_edge, wide_step
-from guiderail.index.kernels.tables import ALL_WIDE, ASCII, NO_WIDE, NONE, PAUSED_WIDE, SLICE_DEPTH, Tables
+from guiderail.index.tables import (
+    ALL_WIDE,
+    ASCII,
+    NO_WIDE,
+    NONE,
+    PAUSED_WIDE,
+    QUICK,
+    ROUGH,
+    SLICE_DEPTH,
+    WITHIN,
+    Tables,
+)
 
 ANY_LENGTH = SLICE_DEPTH + 1
 _FEW_EXITS = 8

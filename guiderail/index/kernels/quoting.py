@@ -11,14 +11,12 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from guiderail.index.kernels.bits import int64
-from guiderail.index.kernels.jit import inlined, kernel
+from guiderail.index.kernels.markers import inlined, kernel
 from guiderail.index.kernels.spelling import child_by
 from guiderail.index.kernels.steps import step
-from guiderail.index.kernels.tables import NONE, TableFull, Tables, Words
 from guiderail.index.kernels.walk import mark
+from guiderail.index.tables import NONE, RUNS_KEPT, STARTS_CHARACTER, TableFull, Tables, Words
 
-STARTS_CHARACTER = 256
-RUNS_KEPT = 4  # for each position, so that a pattern which counts in twos or threes still merges its runs
 _BYTE = 255
 _QUOTE, _BACKSLASH, _U, _DELETE = b'"\\u\x7f'
 _LOOK_AHEAD = 2048  # bytes in which the next place to end is looked for

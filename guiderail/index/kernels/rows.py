@@ -23,8 +23,8 @@ from guiderail.index.kernels.heads import (
     is_greedy_at,
     make_room,
 )
-from guiderail.index.kernels.jit import inlined, kernel
-from guiderail.index.kernels.tables import (
+from guiderail.index.kernels.markers import inlined, kernel
+from guiderail.index.tables import (
     COUNTS,
     DEAD,
     FRESH,

@@ -15,18 +15,20 @@ from typing import NamedTuple
 
 from guiderail.index.kernels.bits import count_bits, from_on, lowest, lowest_bit, without_lowest
 from guiderail.index.kernels.classes import Characters, wide_bounds
-from guiderail.index.kernels.jit import inlined, kernel, view
-from guiderail.index.kernels.modes import QUICK, WITHIN, admits
+from guiderail.index.kernels.markers import inlined, kernel, view
+from guiderail.index.kernels.modes import admits
 from guiderail.index.kernels.proofs import ANY_LENGTH, Proof
 from guiderail.index.kernels.steps import read_bytes, step
-from guiderail.index.kernels.tables import (
+from guiderail.index.tables import (
     ALL_WIDE,
     ASCII,
     BYTES,
     NO_WIDE,
     NONE,
+    QUICK,
     SHORT_LIST,
     UNKNOWN,
+    WITHIN,
     Tables,
     Words,
 )

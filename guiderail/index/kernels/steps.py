@@ -11,9 +11,10 @@ from __future__ import annotations
 from guiderail.index.kernels.bits import has, mix
 from guiderail.index.kernels.classes import END, first_from, first_matched, matched, wide_bounds
 from guiderail.index.kernels.closure import ANY_WIDE, close, found_row, push, resume
-from guiderail.index.kernels.jit import inlined, kernel, view
+from guiderail.index.kernels.markers import inlined, kernel, view
 from guiderail.index.kernels.pauses import step_past_pauses
-from guiderail.index.kernels.tables import (
+from guiderail.index.kernels.validation import width
+from guiderail.index.tables import (
     ALL_WIDE,
     ASCII,
     MIXED_WIDE,
@@ -27,7 +28,6 @@ from guiderail.index.kernels.tables import (
     TableFull,
     Tables,
 )
-from guiderail.index.kernels.validation import width
 
 # Above the row, a handle has: 2 bits for the bytes to come, 2 for those that follow the first in all, and
 # then the bits of the code point so far.

@@ -13,13 +13,12 @@ from guiderail.index.kernels.bits import mix
 from guiderail.index.kernels.cheapest import state_cost
 from guiderail.index.kernels.classes import bounds_passed, first_matched, named_at, utf8_length
 from guiderail.index.kernels.closure import close, push
-from guiderail.index.kernels.jit import inlined, kernel
+from guiderail.index.kernels.markers import inlined, kernel
 from guiderail.index.kernels.rows import span_of
 from guiderail.index.kernels.steps import add_edge, allows_wide, bytes_to_come, pending_range, read_bytes
-from guiderail.index.kernels.tables import COUNTS, NAMES, NONE, ROW_MASK, UNKNOWN, WAITS, Tables
 from guiderail.index.kernels.validation import width
+from guiderail.index.tables import COUNTS, LONGEST_CHARACTER, NAMES, NONE, ROW_MASK, UNKNOWN, WAITS, Tables
 
-LONGEST_CHARACTER = 4  # in tokens
 _NAMED, _ENDED, _JOINED = 0, 1, 2  # kinds of edge
 
 

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from guiderail.automata import opcodes as op
 from guiderail.index.kernels.classes import END, describe_class
-from guiderail.index.kernels.jit import inlined, kernel
-from guiderail.index.kernels.tables import ASCII, DEAD, NO_WIDE, NONE, OPERAND, Malformed, Tables
+from guiderail.index.kernels.markers import inlined, kernel
+from guiderail.index.tables import ASCII, DEAD, NO_WIDE, NONE, OPERAND, Malformed, Tables
 
 HEADER_WORDS = 3
 

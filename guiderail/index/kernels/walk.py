@@ -10,18 +10,19 @@ from guiderail.automata import opcodes as op
 from guiderail.index.kernels.bits import count_below, count_bits, lowest, without_lowest
 from guiderail.index.kernels.classes import ALL_CHARACTERS, Characters
 from guiderail.index.kernels.costs import least_turns
-from guiderail.index.kernels.jit import inlined, kernel
-from guiderail.index.kernels.modes import QUICK, admits
+from guiderail.index.kernels.markers import inlined, kernel
+from guiderail.index.kernels.modes import admits
 from guiderail.index.kernels.rows import Item, get, intern, normalize, put, span_of
 from guiderail.index.kernels.steps import ascii_edge, step_within_character
-from guiderail.index.kernels.tables import (
+from guiderail.index.kernels.tokens import is_far_from_end
+from guiderail.index.tables import (
     NO_WIDE,
     NONE,
+    QUICK,
     ROW_MASK,
     TableFull,
     Tables,
 )
-from guiderail.index.kernels.tokens import is_far_from_end
 
 
 @inlined

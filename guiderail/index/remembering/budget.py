@@ -22,7 +22,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from guiderail.index.kernels.tables import NONE, Words
 from guiderail.index.mask import unpack
 from guiderail.index.remembering.completions import Completer, Completion
 from guiderail.index.remembering.filter import Place, Screening
@@ -31,6 +30,7 @@ from guiderail.index.remembering.pieces import NEAR_END
 from guiderail.index.remembering.quotes import Quotes
 from guiderail.index.remembering.reader import Reader
 from guiderail.index.remembering.tokens import TokenIds, among, as_ids
+from guiderail.index.tables import NONE, Words
 
 # Tokens to allow where a bound joins two texts, since a token of one plan may have reached across the seam.
 SEAM = 2

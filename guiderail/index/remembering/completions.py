@@ -10,11 +10,11 @@ from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from guiderail.automata.opcodes import BREAK
-from guiderail.index.kernels.tables import BYTES
 from guiderail.index.remembering.filter import Place, Symbols
 from guiderail.index.remembering.reader import Reader
 from guiderail.index.remembering.tokens import TRIE_ROOT
 from guiderail.index.search import NEVER
+from guiderail.index.tables import BYTES
 
 
 class Completion(NamedTuple):

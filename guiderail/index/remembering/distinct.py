@@ -21,7 +21,6 @@ from contextlib import suppress
 import numpy as np
 
 from guiderail.automata.names import Distinct
-from guiderail.index.kernels.tables import NONE
 from guiderail.index.remembering.filter import Filter, History, Place, Screening, Symbols, backwards
 from guiderail.index.remembering.json_text import (
     BACKSLASH,
@@ -36,6 +35,7 @@ from guiderail.index.remembering.rivals import significant_digits, spelled, with
 from guiderail.index.remembering.room import openings
 from guiderail.index.remembering.states import States
 from guiderail.index.remembering.tokens import NO_IDS, TRIE_ROOT, TokenIds, as_ids
+from guiderail.index.tables import NONE
 
 _OPEN_ARRAY = ord("[")
 _FULL_FLOAT = 17  # significant digits

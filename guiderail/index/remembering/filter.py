@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias, TypeVar
 
-from guiderail.index.kernels.tables import Words
 from guiderail.index.remembering.states import States
 from guiderail.index.remembering.tokens import TokenIds, among, set_tokens
+from guiderail.index.tables import Words
 
 if TYPE_CHECKING:
     from guiderail.index.remembering.reader import Reader

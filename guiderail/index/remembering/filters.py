@@ -15,7 +15,6 @@ import numpy as np
 
 from guiderail.automata.names import Distinct, Layout
 from guiderail.index.engine import Engine
-from guiderail.index.kernels.tables import NONE, Words
 from guiderail.index.remembering.budget import MOST_PLANS, Budget, Ending, Surplus
 from guiderail.index.remembering.completions import Completer, Completion
 from guiderail.index.remembering.distinct import DistinctEntries
@@ -28,6 +27,7 @@ from guiderail.index.remembering.source import Source
 from guiderail.index.remembering.states import States
 from guiderail.index.remembering.tokens import as_ids
 from guiderail.index.search import NEVER
+from guiderail.index.tables import NONE, Words
 
 # A reader's step takes as long as a kernel takes to visit some hundreds of positions. These turn
 # `max_step_work` into the steps for one mask, and into those for one whole completion.

@@ -19,11 +19,11 @@ import numpy as np
 
 from guiderail.automata.names import Layout
 from guiderail.automata.opcodes import BREAK
-from guiderail.index.kernels.tables import NONE, Words
 from guiderail.index.remembering.filter import Filter, History, Place, Screening, Symbols
 from guiderail.index.remembering.reader import Reader
 from guiderail.index.remembering.states import States
 from guiderail.index.remembering.tokens import NO_IDS, TRIE_ROOT, TokenIds, Tokens, as_ids
+from guiderail.index.tables import NONE, Words
 
 _NEWLINE = ord("\n")
 _WIDTHS = {ord(" "): 1, ord("\t"): 8}  # as in Lark's `PythonIndenter`

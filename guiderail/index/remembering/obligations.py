@@ -8,10 +8,10 @@ show how much longer than the automaton's plan a real completion can be, which a
 from __future__ import annotations
 
 from guiderail.automata.names import Distinct, Quoted
-from guiderail.index.kernels.tables import NONE
 from guiderail.index.remembering.budget import SEAM, Surplus
 from guiderail.index.remembering.filters import Filters
 from guiderail.index.remembering.json_text import COMMA, QUOTE
+from guiderail.index.tables import NONE
 
 
 def check_obligations(filters: Filters) -> tuple[list[int], Surplus | None]:

@@ -16,12 +16,12 @@ import numpy as np
 from cachetools import LRUCache
 from numpy.typing import NDArray
 
-from guiderail.index.kernels import filter_entries
-from guiderail.index.kernels.tables import NONE, Words
+from guiderail.index.extension import filter_entries
 from guiderail.index.remembering.json_text import BACKSLASH, QUOTE, character_ranges
 from guiderail.index.remembering.source import Source
 from guiderail.index.remembering.states import States
 from guiderail.index.remembering.tokens import TokenIds, among, as_ids, set_tokens
+from guiderail.index.tables import NONE, Words
 
 # Occurrences of a piece that are compared to find its nearest end. One is enough to show that it has an end.
 ANY_END, NEAR_END = 1, 1024

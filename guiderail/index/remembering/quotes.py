@@ -15,9 +15,6 @@ from functools import partial
 import numpy as np
 
 from guiderail.automata.names import Quoted
-from guiderail.index.kernels.marks import LAST_BIT
-from guiderail.index.kernels.tables import NONE, Words
-from guiderail.index.kernels.tokens import LONGEST_CHARACTER
 from guiderail.index.remembering.filter import Filter, History, Place, Screening, Symbols
 from guiderail.index.remembering.json_text import QUOTE
 from guiderail.index.remembering.pieces import ANY_END, NEAR_END, Piece, Pieces
@@ -25,6 +22,7 @@ from guiderail.index.remembering.reader import Reader
 from guiderail.index.remembering.source import Source
 from guiderail.index.remembering.states import States
 from guiderail.index.remembering.tokens import TokenIds, among
+from guiderail.index.tables import LAST_BIT, LONGEST_CHARACTER, NONE, Words
 
 _CALLS_WITHIN = 110  # a string's own rules nest no deeper than this, under the default `max_nesting`
 

@@ -10,11 +10,11 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from guiderail.automata.opcodes import BREAK
-from guiderail.index.kernels.tables import BYTES, NONE
 from guiderail.index.patience import checkpoint
 from guiderail.index.remembering.filter import Filter, Place, Screening, Symbols
 from guiderail.index.remembering.states import States
 from guiderail.index.remembering.tokens import TokenIds, as_ids
+from guiderail.index.tables import BYTES, NONE
 
 _BETWEEN_CHECKPOINTS = 32  # steps
 _RUN = re.compile(rb'[^"\\\n\[{:]+|.', re.DOTALL)  # as `Filter.skip` takes them

@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections.abc import Generator, Hashable, Iterable, Iterator
 from typing import NamedTuple, cast
 
-from guiderail.index.kernels.tables import BYTES, NONE
 from guiderail.index.remembering.filter import Place
 from guiderail.index.remembering.json_text import BACKSLASH, DIGITS, EARLY_DIGITS, QUOTE, WHITESPACE, JsonText
 from guiderail.index.remembering.reader import Reader
 from guiderail.index.remembering.rivals import FLOAT_DIGITS, NUMBER_ENDS, Rivals
+from guiderail.index.tables import BYTES, NONE
 
 _NO_LIMIT = 2**40
 

@@ -14,12 +14,12 @@ from operator import itemgetter
 from string import ascii_letters
 from typing import NamedTuple
 
-from guiderail.index.kernels.tables import BYTES, NONE
 from guiderail.index.remembering.filter import History, Screening
 from guiderail.index.remembering.json_text import DIGITS, QUOTE, Container, JsonText
 from guiderail.index.remembering.rivals import significant_digits
 from guiderail.index.remembering.states import States
 from guiderail.index.remembering.tokens import TokenIds, Tokens, as_ids
+from guiderail.index.tables import BYTES, NONE
 
 Read = Callable[[JsonText | None, int, int, History], tuple[JsonText | None, int]]
 

@@ -19,14 +19,13 @@ from numpy.typing import NDArray
 
 from guiderail.automata.names import Quoted
 from guiderail.errors import ConstraintError
-from guiderail.index.kernels import filter_entries
-from guiderail.index.kernels.quoting import RUNS_KEPT, STARTS_CHARACTER
-from guiderail.index.kernels.tables import NONE, Words
+from guiderail.index.extension import filter_entries
 from guiderail.index.patience import checkpoint
 from guiderail.index.remembering.rivals import spelled
 from guiderail.index.remembering.states import States
+from guiderail.index.tables import NONE, RUNS_KEPT, STARTS_CHARACTER, Words
+from guiderail.index.trie import trie_of
 from guiderail.limits import Limits
-from guiderail.vocabulary.trie import trie_of
 from guiderail.vocabulary.vocabulary import Vocabulary, longest_match
 
 # UTF-8 has no such byte, so no quote crosses one. It ends the text, and hides what no token can spell.

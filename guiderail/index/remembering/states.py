@@ -15,11 +15,20 @@ from numpy.typing import NDArray
 
 from guiderail.automata import opcodes as op
 from guiderail.index.engine import Engine
-from guiderail.index.kernels import entries, filter_entries
-from guiderail.index.kernels.filter_entries import ask
-from guiderail.index.kernels.tables import (
+from guiderail.index.extension import entries, filter_entries
+from guiderail.index.remembering.tokens import TokenIds, as_ids, tokens_of
+from guiderail.index.tables import (
+    ASK_BYTE_MOVES,
+    ASK_CHEAP,
+    ASK_COST,
+    ASK_MARKS,
+    ASK_NAMES,
+    ASK_PLAN,
+    ASK_SHAPE,
+    ASK_STEP,
     BYTES,
     DEAD,
+    MOVE_FIELDS,
     NONE,
     OPERAND,
     ROOT,
@@ -28,7 +37,6 @@ from guiderail.index.kernels.tables import (
     UNSURE,
     Words,
 )
-from guiderail.index.remembering.tokens import TokenIds, as_ids, tokens_of
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 Answer = TypeVar("Answer")
@@ -83,7 +91,7 @@ class States:
         after: int | None = self.answers.get((handle, symbol))
         if after is None:
             return self.recall(
-                (handle, symbol), lambda: self.engine.run(ask, handle, filter_entries.STEP, symbol)
+                (handle, symbol), lambda: self.engine.run(filter_entries.ask, handle, ASK_STEP, symbol)
             )
         return after
 
@@ -92,23 +100,23 @@ class States:
 
     def plan(self, handle: int) -> int:
         """Return the first symbol of the automaton's cheapest way to finish, or NONE."""
-        return self.engine.run(ask, handle, filter_entries.PLAN, 0)
+        return self.engine.run(filter_entries.ask, handle, ASK_PLAN, 0)
 
     def cost(self, handle: int) -> int:
         """Return the length of that way in characters, each counted by the tokens that spell it alone."""
-        return self.engine.run(ask, handle, filter_entries.COST, 0)
+        return self.engine.run(filter_entries.ask, handle, ASK_COST, 0)
 
     def shape(self, handle: int) -> int:
         """Return a number that is the same for states which differ only in their counts."""
-        return self.engine.run(ask, handle, filter_entries.SHAPE, 0)
+        return self.engine.run(filter_entries.ask, handle, ASK_SHAPE, 0)
 
     def is_named(self, handle: int, token_id: int) -> bool:
-        return bool(self.engine.run(ask, handle, filter_entries.NAMES, token_id))
+        return bool(self.engine.run(filter_entries.ask, handle, ASK_NAMES, token_id))
 
     def byte_moves(self, handle: int) -> NDArray[np.int64]:
         """Return the state after each byte, or NONE; and then the cost of each of those, or DEAD."""
         with self.engine.lock:
-            self.engine.run(ask, handle, filter_entries.BYTE_MOVES, 0)
+            self.engine.run(filter_entries.ask, handle, ASK_BYTE_MOVES, 0)
             return self.engine.table("reached")[: 2 * BYTES].reshape(2, BYTES).copy()
 
     @kept
@@ -122,15 +130,16 @@ class States:
     @kept
     def cheap_bytes(self, handle: int) -> int:
         """Return a bit for each ASCII byte that the state can read, and that does not raise its cost."""
-        low, high = (self.engine.run(ask, handle, filter_entries.CHEAP, first) % 2**64 for first in (0, 64))
+        low, high = (
+            self.engine.run(filter_entries.ask, handle, ASK_CHEAP, first) % 2**64 for first in (0, 64)
+        )
         return low | high << 64
 
     def moves(self, handle: int, token_ids: TokenIds) -> Moves:
-        fields = filter_entries.MOVE_FIELDS
         with self.engine.lock:
             self.engine.run(filter_entries.token_moves, handle, token_ids)
-            found = self.engine.table("reached")[: fields * len(token_ids)].copy()
-        return Moves(*found.reshape(-1, fields).T)
+            found = self.engine.table("reached")[: MOVE_FIELDS * len(token_ids)].copy()
+        return Moves(*found.reshape(-1, MOVE_FIELDS).T)
 
     def mask(self, handle: int, remaining: int | None = None) -> Words:
         words = np.empty(self.engine.words, np.int32)
@@ -141,7 +150,7 @@ class States:
     def marks(self, handle: int, byte: int) -> tuple[int, ...]:
         """Return the positions of the marks at which the state reads a byte."""
         with self.engine.lock:
-            count = self.engine.run(ask, handle, filter_entries.MARKS, byte)
+            count = self.engine.run(filter_entries.ask, handle, ASK_MARKS, byte)
             return tuple(sorted(set(self.engine.table("trail")[:count].tolist())))
 
     @kept

@@ -10,10 +10,10 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from guiderail.index.kernels import filter_entries
-from guiderail.index.kernels.tables import Words
+from guiderail.index.extension import filter_entries
 from guiderail.index.mask import word_count
-from guiderail.vocabulary.trie import NO_TOKEN, trie_of
+from guiderail.index.tables import Words
+from guiderail.index.trie import NO_TOKEN, trie_of
 from guiderail.vocabulary.vocabulary import Vocabulary
 
 TokenIds: TypeAlias = NDArray[np.int32]

@@ -72,7 +72,7 @@ def start_engine(settings: ModelSettings, options: dict[str, Any]) -> Any:
         raise ModelError(f"--backend vllm needs vLLM {' or '.join(KNOWN_VERSIONS)} in this environment")
     os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")  # gRPC's threads do not survive a fork
     os.environ[PID_VARIABLE] = str(os.getpid())
-    # Or each spawned process imports this one's main module, and so numba, which trips a worker's start-up.
+    # Or each spawned process imports this one's main module, and all of the sampler with it.
     main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
     with loading(settings) as name, ExitStack() as after:
         after.callback(sys.modules.__setitem__, "__main__", main)

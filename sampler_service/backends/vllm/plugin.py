@@ -12,7 +12,6 @@ from importlib import import_module
 from typing import Any
 
 from guiderail.errors import ConstraintError
-from guiderail.index.index import ready_kernels
 from guiderail.index.mask import word_count
 from guiderail.integrations.vllm.budget import AMPLE, Budget
 from guiderail.integrations.vllm.matcher import Matcher
@@ -53,7 +52,6 @@ class Matchers:
             _end_with_sampler()
         limits, own = limits_from(flags), []
         if not self._has_sampler and flags.indexer is None and flags.snapshot is None:
-            ready_kernels()  # first, or the indexer would compile them within its timeout
             own.append(LocalSource(self._vocabulary, limits, flags.indexer_timeout))
         self._indexes = open_index_cache(flags, self._vocabulary, limits, own)
         self._encode = None

@@ -7,20 +7,10 @@ references at each access and take a microsecond to unbox; a call here takes an 
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
-import numba
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils, types
-from numba.core.typing.templates import AttributeTemplate, infer_getattr
-from numba.extending import lower_getattr_generic, lower_setattr_generic, models, register_model
-from numba.np.arrayobj import populate_array
 from numpy.typing import NDArray
-
-from guiderail.index.kernels.interpreted import CheckedHeader
-from guiderail.index.kernels.jit import NUMBA_TYPES, primitive
-from guiderail.vocabulary.trie import NODE
 
 Words: TypeAlias = NDArray[np.int32]
 Table: TypeAlias = NDArray[Any]
@@ -60,12 +50,35 @@ ASCII, BYTES = 128, 256
 SLICE_DEPTH = 32  # a slice's proof looks this many characters ahead; the few longer tokens are run singly
 SHORT_LIST = 40  # fewer token ids than this are quicker to visit than one mask
 
+BRIEF_EFFORT = 50_000  # positions visited, which take about a millisecond
+
+# What a mask's computation finds out about the states that its tokens lead to.
+QUICK = 0  # nothing, so it makes fewer of them
+ROUGH = 1  # `horizon` bounds their costs
+WITHIN = 2  # `horizon` bounds their needs, and only those that need at most `most_need` are allowed
+PLAIN = 3  # no slices; `reached` has the handle after each token of `marked`, in the same order
+
+LONGEST_CHARACTER = 4  # in bytes, and so in tokens
+LAST_BIT = 62  # see `marks.marks_passed`
+STARTS_CHARACTER = 256  # see `quoting`
+RUNS_KEPT = 4  # for each position, so that a pattern which counts in twos or threes still merges its runs
+# What `filter_entries.ask` can be asked about a state.
+ASK_STEP, ASK_PLAN, ASK_COST, ASK_SHAPE, ASK_MARKS, ASK_NAMES, ASK_CHEAP, ASK_BYTE_MOVES = range(8)
+MOVE_FIELDS = 4
+
 
 def _record(wide: str, narrow: str) -> np.dtype[Any]:
     fields = [(name, "i8") for name in wide.split()] + [(name, "i4") for name in narrow.split()]
     return np.dtype(fields, align=True)
 
 
+# A node of the vocabulary's trie. Its `count` children are adjacent and in order of their bytes, from `first`
+# on. `low` and `high` mark the bytes of the ASCII ones.
+NODE = np.dtype(
+    [("low", "i8"), ("high", "i8"), ("first", "i4"), ("token", "i4"), ("count", "i2"), ("byte", "u1"),
+     ("has_twin", "u1")],
+    align=True,
+)  # fmt: skip
 SYMBOL = _record("", "first last")
 # `start` and `stop` span its bounds in `program`. `best` is the character cheapest to spell.
 CHAR_CLASS = _record("low high cost", "start stop wide best breadth")
@@ -262,59 +275,3 @@ class Overworked(Exception):
 
 class Malformed(Exception):
     """An automaton's words break the rule that the argument states."""
-
-
-class _TablesType(types.Type):
-    def __init__(self) -> None:
-        super().__init__(name="Tables")
-
-
-NUMBA_TYPES[Tables] = _TablesType()
-NUMBA_TYPES[Words] = types.Array(types.int32, 1, "C")
-NUMBA_TYPES[Table] = types.Array(numba.from_dtype(ITEM), 1, "C")
-NUMBA_TYPES[HeadsTable] = types.Array(numba.from_dtype(HEADS), 1, "C")
-_INT64 = ir.IntType(64)
-
-
-class _Model(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, fe_type: Any) -> None:
-        super().__init__(manager, fe_type, _INT64.as_pointer())
-
-
-def _attribute_type(name: str) -> Any:
-    return types.Array(numba.from_dtype(DTYPES[name]), 1, "C") if name in DTYPES else types.int64
-
-
-class _Attributes(AttributeTemplate):  # type: ignore[misc]
-    key = _TablesType
-
-    def generic_resolve(self, tables: Any, name: str) -> Any:
-        return _attribute_type(name) if name in SLOTS else None
-
-
-def _get(context: Any, builder: Any, fe_type: Any, header: Any, name: str) -> Any:
-    value = builder.load(cgutils.gep_inbounds(builder, header, SLOTS[name]))
-    if name not in DTYPES:
-        return value
-    length = builder.load(cgutils.gep_inbounds(builder, header, SLOTS[name] + 1))
-    array = context.make_array(_attribute_type(name))(context, builder)
-    size = _INT64(DTYPES[name].itemsize)
-    data = builder.inttoptr(value, array.data.type)
-    populate_array(array, data=data, shape=[length], strides=[size], itemsize=size, meminfo=None)
-    return array._getvalue()
-
-
-def _set(context: Any, builder: Any, signature: Any, values: Any, name: str) -> None:
-    number = context.cast(builder, values[1], signature.args[1], types.int64)
-    builder.store(number, cgutils.gep_inbounds(builder, values[0], SLOTS[name]))
-
-
-register_model(_TablesType)(_Model)
-infer_getattr(_Attributes)
-lower_getattr_generic(_TablesType)(_get)
-lower_setattr_generic(_TablesType)(_set)
-
-
-@primitive(lambda builder, address: builder.inttoptr(address, _INT64.as_pointer()), Tables)
-def tables_at(address: int) -> Tables:
-    return cast(Tables, CheckedHeader(address, SLOTS, DTYPES))

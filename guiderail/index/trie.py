@@ -9,24 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from guiderail.index.tables import NODE
 from guiderail.vocabulary.vocabulary import Vocabulary
 
 Array = NDArray[Any]
 
 NO_TOKEN = -1
-# A node's `count` children are adjacent, by byte, from `first` on. `low` and `high` mark the ASCII ones.
-NODE = np.dtype(
-    [
-        ("low", "i8"),
-        ("high", "i8"),
-        ("first", "i4"),
-        ("token", "i4"),
-        ("count", "i2"),
-        ("byte", "u1"),
-        ("has_twin", "u1"),
-    ],
-    align=True,
-)
 
 
 class Trie:

@@ -8,21 +8,21 @@ from pathlib import Path
 
 _CHILD = """
 import pickle, sys
-from guiderail.index.kernels.jit import IS_INTERPRETED
-assert IS_INTERPRETED
+from guiderail.index.extension import IS_CHECKED
+assert IS_CHECKED
 function, arguments = pickle.load(sys.stdin.buffer)
 results, sys.stdout = sys.stdout.buffer, sys.stderr
 pickle.dump(function(*arguments), results)
 """
 
 
-def without_jit(function, *arguments):
+def with_checked_kernels(function, *arguments):
     done = subprocess.run(
         [sys.executable, "-c", _CHILD],
         input=pickle.dumps((function, arguments)),
         stdout=subprocess.PIPE,
         cwd=Path(__file__).parents[2],
-        env=os.environ | {"NUMBA_DISABLE_JIT": "1"},
+        env=os.environ | {"GUIDERAIL_CHECKED_KERNELS": "1"},
     )
     assert done.returncode == 0, "the child's traceback is in the captured stderr"
     return pickle.loads(done.stdout)

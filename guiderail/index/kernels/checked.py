@@ -1,4 +1,4 @@
-"""The kernels' memory as plain Python sees it, for when `NUMBA_DISABLE_JIT=1` is set.
+"""Runs the kernels as Python, for when GUIDERAIL_CHECKED_KERNELS=1 is set.
 
 The kernels then run as they are written, hundreds of times slower, so `print` and `breakpoint()` work inside
 them. They work on the same tables as when compiled, by way of ctypes and not numpy: a load gives a Python
@@ -12,10 +12,15 @@ from __future__ import annotations
 import ctypes
 import functools
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+
+from guiderail.index.kernels.interface import Export, exports, signature
+from guiderail.index.kernels.markers import Kind
+from guiderail.index.tables import BRIEF_EFFORT, DTYPES, SLOTS, Tables, Words
 
 
 class StrayAccess(Exception):
@@ -65,38 +70,48 @@ class CheckedTable:
 class CheckedHeader:
     """Stands in for `Tables` during one call."""
 
-    def __init__(self, address: int, slots: Mapping[str, int], dtypes: Mapping[str, np.dtype[Any]]) -> None:
-        header = ctypes.cast(address, _pointer_to(np.dtype(np.int64)))
-        vars(self).update(_header=header, _slots=slots, _dtypes=dtypes)
+    def __init__(self, address: int) -> None:
+        vars(self)["_header"] = ctypes.cast(address, _pointer_to(np.dtype(np.int64)))
 
     def __getattr__(self, name: str) -> Any:
-        if name not in self._slots:
+        if name not in SLOTS:
             raise AttributeError(name)
-        header, slot = self._header, self._slots[name]
-        if name not in self._dtypes:
+        header, slot = self._header, SLOTS[name]
+        if name not in DTYPES:
             return header[slot]
-        table = vars(self)[name] = CheckedTable.at(name, self._dtypes[name], header[slot], header[slot + 1])
+        table = vars(self)[name] = CheckedTable.at(name, DTYPES[name], header[slot], header[slot + 1])
         return table
 
     def __setattr__(self, name: str, value: int) -> None:
-        self._header[self._slots[name]] = value
+        self._header[SLOTS[name]] = value
 
 
-def checked_entry(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Take arguments as a compiled entry does: integers and arrays of words, and else raise `TypeError`."""
-    parameters = [(name, kind) for name, kind in function.__annotations__.items() if name != "return"]
+def checked_entries() -> SimpleNamespace:
+    """Return an object with the same functions as the compiled extension."""
+    return SimpleNamespace(**{export.name: _wrapper(export) for export in exports()})
 
-    @functools.wraps(function)
-    def call(*arguments: Any) -> Any:
-        pairs = zip(parameters, arguments, strict=True)
-        return function(
-            *[
-                operator.index(value) if kind == "int" else _words(name, value)
-                for (name, kind), value in pairs
-            ]
-        )
 
+def _wrapper(export: Export) -> Callable[..., Any]:
+    """Do what the wrapper in C does: convert the arguments or raise `TypeError`, and set `effort`."""
+    parameters, _ = signature(export.function)
+
+    def call(*given: Any) -> Any:
+        arguments = [_convert(*each, value) for each, value in zip(parameters.items(), given, strict=True)]
+        if export.kind != Kind.ENTRY:
+            t = arguments[0]
+            t.effort = (
+                min(t.max_step_work, BRIEF_EFFORT) if export.kind == Kind.BRIEF_ENTRY else t.max_step_work
+            )
+        return export.function(*arguments)
+
+    call.__name__ = export.name
     return call
+
+
+def _convert(name: str, annotation: object, value: Any) -> Any:
+    if annotation == Words:
+        return _words(name, value)
+    return CheckedHeader(value) if annotation is Tables else operator.index(value)
 
 
 def _words(name: str, array: object) -> CheckedTable:

@@ -1,4 +1,4 @@
-"""The kernels run as Python, under NUMBA_DISABLE_JIT=1, against the same kernels compiled."""
+"""The kernels run as Python, under GUIDERAIL_CHECKED_KERNELS=1, against the same kernels compiled."""
 
 import random
 
@@ -10,9 +10,9 @@ from guiderail.automata.assembler import assemble
 from guiderail.automata.expression import Concat, Either, Graph, Repeat, Span
 from guiderail.automata.names import Marker
 from guiderail.compiler import build_automaton
-from guiderail.index.kernels.interpreted import CheckedTable, StrayAccess
+from guiderail.index.kernels.checked import CheckedTable, StrayAccess
 from tests.index import test_expressions, test_tokens
-from tests.index.interpreter import without_jit
+from tests.index.checked import with_checked_kernels
 from tests.index.languages import WORDS, random_expression
 
 RECORD = {"type": "object", "properties": {"a": {"type": "string", "maxLength": 9}, "b": {"type": "number"}}}
@@ -59,7 +59,7 @@ def answers(cases):
     return said
 
 
-def test_masks_budgets_and_jumps_are_the_same_without_the_jit():
+def test_masks_budgets_and_jumps_are_the_same_when_checked():
     rng = random.Random(0)
     cases = [(build_automaton(constraint), WORDS, start) for constraint, start in CONSTRAINTS]
     cases += [(assemble(random_expression(rng)[0]), test_expressions.SMALL, "") for _ in range(30)]
@@ -67,7 +67,7 @@ def test_masks_budgets_and_jumps_are_the_same_without_the_jit():
     long_text = Concat([Marker("a<b>"), Repeat(Either(["ab", "é"]), 17_000, None), "ab" * 600])
     with_tokens = [cut, long_text, *[test_tokens.random_expression(rng) for _ in range(30)]]
     cases += [(assemble(expression), test_tokens.SMALL, "") for expression in with_tokens]
-    assert without_jit(answers, cases) == answers(cases)
+    assert with_checked_kernels(answers, cases) == answers(cases)
 
 
 @pytest.mark.parametrize("index", [-1, 2, slice(-1, 1), slice(1, 3), slice(2, 1)])
