@@ -84,10 +84,10 @@ def test_slices_change_no_mask_and_horizons_cover_every_successor(name, request)
                     int(kinds[-1]) + 1,
                 }:
                     within = plain.token_ids[plain.needs < remaining].tolist()
-                    short = cursor.copy()
-                    short._remaining, short._is_plain = remaining, False
-                    assert short.allowed_ids() == sorted([*within, *ends]), constraint
-                    assert short.budget_narrows == (remaining <= kinds[-1]), constraint
+                    words = np.empty(engine.words, np.int32)
+                    engine.fill(handle, remaining, words)
+                    assert unpack(words).tolist() == sorted([*within, *ends]), constraint
+                    assert engine.narrows(handle, remaining) == (remaining <= kinds[-1]), constraint
                 cursor.advance(rng.choice(plain.token_ids[plain.needs == rng.choice(kinds)]))
 
 
