@@ -15,12 +15,12 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
 import numpy as np
 
 from guiderail.errors import TokenError
-from guiderail.index.engine import TOKEN_BITS, Engine, Run
+from guiderail.index.engine import Engine, Run
 from guiderail.index.extension import entries
 from guiderail.index.mask import has_token, is_few, pack, unpack
 from guiderail.index.memory import Exhausted
 from guiderail.index.search import NEVER
-from guiderail.index.tables import NONE, QUICK, Overworked, PastLimit, TableFull, Words
+from guiderail.index.tables import NONE, QUICK, TOKEN_BITS, Overworked, PastLimit, TableFull, Words
 from guiderail.index.trie import trie_of
 from guiderail.vocabulary.vocabulary import longest_match
 

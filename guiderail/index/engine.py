@@ -33,6 +33,7 @@ from guiderail.index.tables import (
     ROUGH,
     ROW_MASK,
     SLOTS,
+    TOKEN_BITS,
     UNSURE,
     WITHIN,
     Words,
@@ -42,7 +43,6 @@ from guiderail.vocabulary.vocabulary import Vocabulary
 
 Result = TypeVar("Result")
 
-TOKEN_BITS = 23  # a move's key is handle << TOKEN_BITS | token
 _LONGEST_FORCED = 4096
 _KEPT_KEYS, _LONGEST_KEPT_KEY = 4096, 1024
 _ENTRY_BYTES = 100  # of a dict from int to int

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from guiderail.index.stamp import EXTENSION, source_stamp
 
-__all__ = ["entries", "filter_entries", "long_form"]
+__all__ = ["entries", "filter_entries", "long_form", "vocabulary_entries"]
 
 IS_CHECKED = os.environ.get("GUIDERAIL_CHECKED_KERNELS") == "1"
 _CURE = "In a checkout, run `make kernels`. Otherwise, install guiderail again with pip."
@@ -31,8 +31,9 @@ def _load() -> Any:
 _loaded = _load()
 if TYPE_CHECKING:
     from guiderail.index.extension import entries, filter_entries
+    from guiderail.index.kernels import vocabulary as vocabulary_entries
 else:
-    entries = filter_entries = _loaded
+    entries = filter_entries = vocabulary_entries = _loaded
 
 
 def long_form(entry: Any) -> Any:

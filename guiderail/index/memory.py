@@ -54,6 +54,7 @@ def _layout(words: int, has_pauses: bool) -> tuple[NDArray[np.int64], NDArray[np
         "buckets": 4096,
         "visits": 512,
         "tallies": 16,
+        "runs": 64,
         "slices": _SLICES,
         "mask": words,
         "unsure": words,
@@ -124,7 +125,7 @@ class Memory:
     def __init__(self, automaton: Automaton, vocabulary: Vocabulary, limits: Limits) -> None:
         self._shared = shared = tables_of(vocabulary)  # the header points into it
         self._limits = limits
-        offsets, is_address, size = _layout(int(shared.header[SLOTS["words"]]), automaton.has_pauses)
+        offsets, is_address, size = _layout(int(shared.header.numbers[SLOTS["words"]]), automaton.has_pauses)
         has_tokens = automaton.has_names and automaton.has_tokens
         data, bounds = bind(automaton, vocabulary) if has_tokens else (automaton.program, None)
         self._token_bounds: NDArray[np.int32] | None = bounds
@@ -139,7 +140,7 @@ class Memory:
         base = self.address + skip
         block.data[skip + program_at : skip + program_at + len(data)] = data
         header = block[:header_size].view(np.int64)
-        np.add(shared.header, offsets + is_address * base, out=header)
+        np.add(shared.header.numbers, offsets + is_address * base, out=header)
         self.numbers = numbers = header.data
         for name, offset, length in (
             ("pieces", size, automaton.code_size),

@@ -47,7 +47,12 @@ ROW_BITS = 32
 ROW_MASK = (1 << ROW_BITS) - 1
 
 ASCII, BYTES = 128, 256
-SLICE_DEPTH = 32  # a slice's proof looks this many characters ahead; the few longer tokens are run singly
+SLICE_DEPTH = (
+    160  # a slice's proof looks this many characters ahead at most; any longer tokens are run singly
+)
+LARGE_SUBTREE = 6  # A node with this many tokens below it has a SUBTREE.
+TOKEN_BITS = 23  # A token's id fits in so many bits.
+SYMBOL_BITS = 18  # A wide symbol is its first code point, and in these bits how many more it may be.
 SHORT_LIST = 40  # fewer token ids than this are quicker to visit than one mask
 
 BRIEF_EFFORT = 50_000  # positions visited, which take about a millisecond
@@ -76,9 +81,14 @@ def _record(wide: str, narrow: str) -> np.dtype[Any]:
 # on. `low` and `high` mark the bytes of the ASCII ones.
 NODE = np.dtype(
     [("low", "i8"), ("high", "i8"), ("first", "i4"), ("token", "i4"), ("count", "i2"), ("byte", "u1"),
-     ("has_twin", "u1")],
+     ("has_twin", "u1"), ("subtree", "i4")],
     align=True,
 )  # fmt: skip
+# The tokens below a node are `trie_order[start:stop]`. After that node they have the ASCII characters `low`
+# and `high`, and at most `length` bytes. If any has a wide character, `length` is more than any proof's.
+SUBTREE = _record("low high", "start stop length")
+# See `subtrees`.
+RUN = _record("low high dearest", "row length")
 SYMBOL = _record("", "first last")
 # `start` and `stop` span its bounds in `program`. `best` is the character cheapest to spell.
 CHAR_CLASS = _record("low high cost", "start stop wide best breadth")
@@ -137,6 +147,9 @@ class Tables:
 
     # Of the vocabulary, shared and never written (see `VocabularyTables`).
     nodes: Table = _table(NODE)
+    subtrees: Table = _table(SUBTREE)
+    trie_order: Table = _table(np.int32)
+    holder_counts: Table = _table(np.int32)
     twins: Table = _table(np.int32)
     text: Table = _table(np.uint8)
     offsets: Table = _table(np.int32)
@@ -193,6 +206,7 @@ class Tables:
     slices: Table = _table(SLICE)
     slice_masks: Table = _table(np.int32)
     slice_tokens: Table = _table(np.int32)
+    runs: Table = _table(RUN)
     tails: Table = _table(TAILS)
     tail_masks: Table = _table(np.int32)
     stack_heads: Table = _table(HEADS)  # beside `items`

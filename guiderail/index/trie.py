@@ -1,15 +1,18 @@
-"""A vocabulary's tokens by their bytes: a lookup, and a trie in flat arrays. It is built once, with numpy."""
+"""A vocabulary's tokens by their bytes: a lookup, and a trie in flat arrays. It is built once."""
 
 from __future__ import annotations
 
 import threading
 import weakref
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from guiderail.index.tables import NODE
+from guiderail.index.extension import vocabulary_entries
+from guiderail.index.header import Header
+from guiderail.index.tables import BYTES, LARGE_SUBTREE
 from guiderail.vocabulary.vocabulary import Vocabulary
 
 Array = NDArray[Any]
@@ -21,28 +24,38 @@ class Trie:
     """The text tokens of one vocabulary. Immutable.
 
     Attributes:
-        ids: Each text's token id. Of two, the higher is the ordinary piece and the lower a byte fallback.
         longest: The longest token's length in bytes.
         twins: For each token, the next lower id with the same bytes, or NO_TOKEN.
         text: All the tokens' bytes. Those of token t run from `offsets[t]` to `offsets[t + 1]`.
         nodes: The root, and then each level in turn.
+        tables: Those arrays and the others that kernels walk the trie by, under their names in `Tables`.
     """
 
     def __init__(self, vocabulary: Vocabulary) -> None:
-        texts = [token or b"" for token in vocabulary.texts]
-        self.ids: dict[bytes, int] = {}
-        self.twins = np.full(len(texts), NO_TOKEN, np.int32)
-        for token_id, text in enumerate(texts):
-            if text in self.ids:
-                self.twins[token_id] = self.ids[text]
-            if text:
-                self.ids[text] = token_id
-        lengths = np.fromiter(map(len, texts), np.int64, len(texts))
+        self._texts = texts = vocabulary.texts
+        lengths = np.fromiter((len(text) if text else 0 for text in texts), np.int32, len(texts))
         self.longest = int(lengths.max())
-        self.offsets = np.concatenate([[0], np.cumsum(lengths)])
-        self.text = np.frombuffer(b"".join(texts), np.uint8)
-        order = np.array([self.ids[text] for text in sorted(self.ids)], np.int64)
-        self.nodes = _build_nodes(order, self.text, self.offsets, self.twins)
+        text = bytearray()
+        for token in filter(None, texts):  # `join` would take 80 bytes for each token meanwhile.
+            text += token
+        header = Header()
+        header.attach(
+            text=np.frombuffer(text, np.uint8),
+            offsets=np.concatenate([[0], np.cumsum(lengths)]),
+            twins=np.full(len(texts), NO_TOKEN),
+            trie_order=np.flatnonzero(lengths),
+        )
+        header.allocate(nodes=len(text) + 1, subtrees=len(text) // LARGE_SUBTREE + 1)
+        scratch = np.empty(BYTES + 2 + len(texts), np.int32)
+        node_count = vocabulary_entries.build_trie(header.address, scratch)
+        self.tables = header.tables | {"nodes": header.tables["nodes"][:node_count]}
+        self.nodes, self.twins = self.tables["nodes"], self.tables["twins"]
+        self.text, self.offsets = self.tables["text"], self.tables["offsets"]
+
+    @cached_property
+    def ids(self) -> dict[bytes, int]:
+        """Each text's token id. Of two, the higher is the ordinary piece and the lower a byte fallback."""
+        return {text: token_id for token_id, text in enumerate(self._texts) if text}
 
     def ids_of(self, text: bytes) -> list[int]:
         """Return all the tokens that spell a text."""
@@ -62,29 +75,3 @@ def trie_of(vocabulary: Vocabulary) -> Trie:
         with _lock:
             trie = _tries[vocabulary] = _tries.get(vocabulary) or Trie(vocabulary)
     return trie
-
-
-def _build_nodes(order: Array, text: Array, offsets: Array, twins: Array) -> Array:
-    """Build the trie a level at a time from the sorted tokens, so that a node's children are adjacent."""
-    levels = [np.array([(0, 0, 0, NO_TOKEN, 0, 0, 0)], NODE)]
-    parents = np.zeros(len(order), np.int64)  # of each token that is still going, within the last level
-    total = 1
-    while len(order):
-        depth = len(levels) - 1
-        byte = text[offsets[order] + depth]
-        is_new = np.concatenate([[True], (parents[1:] != parents[:-1]) | (byte[1:] != byte[:-1])])
-        own = np.cumsum(is_new) - 1
-        above, level = levels[-1], np.zeros(own[-1] + 1, NODE)
-        level["byte"], level["token"] = byte[is_new], NO_TOKEN
-        ends = offsets[order + 1] - offsets[order] == depth + 1
-        level["token"][own[ends]] = order[ends]
-        level["has_twin"][own[ends]] = twins[order[ends]] != NO_TOKEN
-        counts = np.bincount(parents[is_new], minlength=len(above))
-        above["count"], above["first"] = counts, total + np.cumsum(counts) - counts
-        for half, name in enumerate(("low", "high")):
-            chosen = is_new & (byte >> 6 == half)
-            np.add.at(above[name], parents[chosen], 1 << (byte[chosen] & 63).astype(np.int64))
-        levels.append(level)
-        total += len(level)
-        order, parents = order[~ends], own[~ends]
-    return np.concatenate(levels)

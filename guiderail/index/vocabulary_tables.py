@@ -1,12 +1,11 @@
 """The vocabulary as kernels read it: its trie, the masks that slices are made from, and its characters.
 
-It is built once for a vocabulary, with numpy, and shared by all its indexes. Nothing in it depends on any
-constraint. A token's *tail* is all but its first character, and a character cut short counts as one.
+It is built once for a vocabulary, and shared by all its indexes. Nothing in it depends on any constraint.
+`kernels/vocabulary.py` does the work that touches every token.
 """
 
 from __future__ import annotations
 
-import codecs
 import threading
 import weakref
 from itertools import groupby
@@ -14,37 +13,55 @@ from itertools import groupby
 import numpy as np
 
 from guiderail.automata.charset import MAX_CODE_POINT, CharSet
-from guiderail.index.mask import pack, word_count
-from guiderail.index.tables import ASCII, DTYPES, HEADER_SIZE, NONE, SLICE_DEPTH, SLOTS, SYMBOL
-from guiderail.index.trie import Array, trie_of
+from guiderail.index.extension import vocabulary_entries
+from guiderail.index.header import Header
+from guiderail.index.mask import unpack, word_count
+from guiderail.index.tables import (
+    ASCII,
+    NONE,
+    SHORT_LIST,
+    SLICE_DEPTH,
+    SLOTS,
+    SYMBOL,
+    SYMBOL_BITS,
+    TOKEN_BITS,
+)
+from guiderail.index.trie import Array, Trie, trie_of
 from guiderail.vocabulary.vocabulary import Vocabulary
 
 _CONTINUATIONS = range(0x80, 0xC0)
 _LEADS = range(0xC2, 0xF5)
-_SYMBOL_BITS = 21  # a wide symbol is a range of code points, packed as first << 21 | last
+_LONGEST_RUN = 128
 
 
 class VocabularyTables:
-    """Holds the arrays, and a kernel `header` that points at them."""
+    """Its `header` holds the arrays, and every engine's header starts as a copy of that one."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
-        trie, texts = trie_of(vocabulary), [token or b"" for token in vocabulary.texts]
-        owners, symbols, is_ragged = _read_characters(texts, trie.text, np.diff(trie.offsets))
-        tables = {"nodes": trie.nodes, "text": trie.text, "offsets": trie.offsets, "twins": trie.twins}
-        tables["eos_ids"] = np.array(vocabulary.eos_ids)
-        tables |= _build_slice_tables(owners, symbols, len(texts))
-        tables |= _build_spelling_tables(trie.ids, trie.text, symbols, is_ragged)
+        trie, words = trie_of(vocabulary), word_count(len(vocabulary))
+        self.header = header = Header()
+        header.numbers[SLOTS["words"]] = words
+        header.attach(**trie.tables, eos_ids=vocabulary.eos_ids)
+        header.allocate(
+            first_below=(ASCII + 2) * words,
+            count_below=ASCII + 2,
+            tail_within=(SLICE_DEPTH + 2) * words,
+            tail_holds=(ASCII + 1) * words,
+            holder_counts=ASCII + 1,
+            ragged=words,
+            reached=len(trie.text),
+        )
+        pair_count, broken_count = vocabulary_entries.describe_tokens(header.address)
+        pairs = _distinct(np.sort(header.tables.pop("reached")[:pair_count]))
+        header.numbers[SLOTS["reached"] : SLOTS["reached"] + 2] = 0
+        symbols, holders = np.divmod(pairs, 1 << TOKEN_BITS)
+        header.attach(**_postings(header, symbols, holders))
 
-        self._arrays = {name: np.ascontiguousarray(array, DTYPES[name]) for name, array in tables.items()}
-        self.header = np.zeros(HEADER_SIZE, np.int64)
-        for name, array in self._arrays.items():
-            self.header[SLOTS[name] : SLOTS[name] + 2] = array.ctypes.data, array.size
-        self.header[SLOTS["words"]] = word_count(len(texts))
-        # A token that starts inside a character has no symbols, so its bytes stand for its characters.
-        inner = [len(text) for text in trie.ids if text[0] in _CONTINUATIONS]
-        self.header[SLOTS["longest"]] = np.bincount(owners).max(initial=max(inner, default=0))
+        runs = _longest_runs(vocabulary)
+        can_continue = all(byte in runs for byte in _CONTINUATIONS)
+        header.attach(**_spelling_tables(trie, runs, symbols, holders, broken_count > 0))
         # Tokens stop inside characters, and yet not every character can be finished a byte at a time.
-        self.header[SLOTS["is_irregular"]] = is_ragged and not _has_all(trie.ids, _CONTINUATIONS)
+        header.numbers[SLOTS["is_irregular"]] = broken_count > 0 and not can_continue
 
 
 _tables: weakref.WeakKeyDictionary[Vocabulary, VocabularyTables] = weakref.WeakKeyDictionary()
@@ -59,116 +76,65 @@ def tables_of(vocabulary: Vocabulary) -> VocabularyTables:
     return tables
 
 
-def _prefix_range(prefix: bytes) -> tuple[int, int]:
-    """Return the first and last code points whose UTF-8 starts with `prefix`, which is not a whole one."""
-    length = 2 if prefix[0] < 0xE0 else 3 if prefix[0] < 0xF0 else 4
-    value = prefix[0] & 0x7F >> length
-    for byte in prefix[1:]:
-        value = value << 6 | byte & 0x3F
-    shift = 6 * (length - len(prefix))
-    smallest = (0x80, 0x800, 0x10000)[length - 2]
-    return max(value << shift, smallest), min((value + 1 << shift) - 1, MAX_CODE_POINT)
+def _distinct(ascending: Array) -> Array:
+    return np.extract(np.diff(ascending, prepend=-1) != 0, ascending)
 
 
-def _read_characters(texts: list[bytes], joined: Array, lengths: Array) -> tuple[Array, Array, bool]:
-    """Split the tokens that can start at a character's start into symbols.
-
-    Return each symbol's token, the symbols in order, and whether any token is not whole UTF-8. A symbol is
-    an ASCII character, or a packed range: one wide character, or all that an unfinished one can become.
-    """
-    owners = np.repeat(np.arange(len(texts)), lengths)
-    is_wide = np.zeros(len(texts), np.bool_)
-    is_wide[owners[joined >= ASCII]] = True
-    wide_ids, decoded, unfinished = [], [], {}
-    is_ragged = False
-    for token_id in np.flatnonzero(is_wide).tolist():
-        text = texts[token_id]
-        try:
-            characters, used = codecs.utf_8_decode(text, "strict", False)
-        except UnicodeDecodeError:
-            is_ragged = True
-            continue
-        if used < len(text):
-            is_ragged = True
-            first, last = _prefix_range(text[used:])
-            if first > last or (first >= 0xD800 and last <= 0xDFFF):
-                continue
-            unfinished[token_id] = first << _SYMBOL_BITS | last
-        wide_ids.append(token_id)
-        decoded.append(characters)
-    points = np.frombuffer("".join(decoded).encode("utf-32-le"), np.int32).astype(np.int64)
-    is_plain = ~is_wide[owners]
-    wide_owners = np.repeat(np.array(wide_ids, np.int64), [len(characters) for characters in decoded])
-    owners = np.concatenate([owners[is_plain], wide_owners, np.array(list(unfinished), np.int64)])
-    wide_symbols = np.where(points < ASCII, points, points << _SYMBOL_BITS | points)
-    symbols = np.concatenate([joined[is_plain], wide_symbols, np.array(list(unfinished.values()), np.int64)])
-    order = np.argsort(owners, kind="stable")
-    return owners[order], symbols[order], is_ragged
-
-
-def _build_slice_tables(owners: Array, symbols: Array, size: int) -> dict[str, Array]:
-    is_first = np.diff(owners, prepend=-1) != 0
-    narrowed = np.minimum(symbols, ASCII)  # every wide symbol is ASCII here
-    starters, firsts = owners[is_first], narrowed[is_first]
-    tail_lengths = np.minimum(np.bincount(owners, minlength=size)[starters] - 1, SLICE_DEPTH + 1)
-
-    # Postings: for each ASCII character, and for any wide one, the tokens whose tails hold it; then for
-    # each wide symbol, the tokens that hold it anywhere.
-    is_wide = symbols >= ASCII
-    wide, numbers = np.unique(symbols[is_wide], return_inverse=True)
-    lists = np.concatenate([narrowed[~is_first], ASCII + 1 + numbers])
-    pairs = np.sort(lists * size + np.concatenate([owners[~is_first], owners[is_wide]]))
-    pairs = pairs[np.diff(pairs, prepend=-1) != 0]
-    starts = np.searchsorted(pairs, np.arange(ASCII + 2 + len(wide)) * size)
-    postings = pairs % size
-    ranges = np.zeros(len(wide), SYMBOL)
-    ranges["first"], ranges["last"] = np.divmod(wide, 1 << _SYMBOL_BITS)
+def _postings(header: Header, symbols: Array, holders: Array) -> dict[str, Array]:
+    """List the tokens whose tails hold each rare character, and then the tokens that hold each wide symbol."""
+    masks = header.tables["tail_holds"].reshape(ASCII + 1, -1)
+    counts = header.tables["holder_counts"].tolist()
+    lists = [
+        unpack(mask) if count < SHORT_LIST else holders[:0] for mask, count in zip(masks, counts, strict=True)
+    ]
+    starts, distinct = np.cumsum([0, *map(len, lists)]), _distinct(symbols)
+    ranges = np.zeros(len(distinct), SYMBOL)
+    ranges["first"], more = np.divmod(distinct, 1 << SYMBOL_BITS)
+    ranges["last"] = ranges["first"] + more
     return {
-        "first_below": _cumulative_masks(starters, firsts + 1, ASCII + 2, size),
-        "count_below": np.cumsum(np.bincount(firsts + 1, minlength=ASCII + 2)),
-        "tail_within": _cumulative_masks(starters, tail_lengths, SLICE_DEPTH + 2, size),
-        "tail_holds": np.stack([pack(postings[starts[n] : starts[n + 1]], size) for n in range(ASCII + 1)]),
-        "ragged": pack(owners[is_wide & (symbols >> _SYMBOL_BITS != symbols % (1 << _SYMBOL_BITS))], size),
         "symbols": ranges,
-        "postings": postings,
-        "posting_starts": starts,
+        "postings": np.concatenate([*lists, holders]),
+        "posting_starts": np.append(starts, starts[-1] + symbols.searchsorted(distinct, "right")),
     }
 
 
-def _cumulative_masks(token_ids: Array, values: Array, count: int, size: int) -> Array:
-    """Return `count` masks, of which number n has the tokens whose value is at most n."""
-    masks = np.zeros((count, word_count(size)), np.uint32)
-    np.add.at(masks, (values, token_ids >> 5), (1 << (token_ids & 31)).astype(np.uint32))
-    return np.bitwise_or.accumulate(masks).view(np.int32)
+def _longest_runs(vocabulary: Vocabulary) -> dict[int, int]:
+    """For each byte that is a token alone, return the length of the longest token that only repeats it."""
+    repeats = sorted(text for text in vocabulary.texts if text and text.count(text[0]) == len(text))
+    singles = {text[0] for text in repeats if len(text) == 1}
+    return {text[0]: len(text) for text in repeats if text[0] in singles and len(text) <= _LONGEST_RUN}
 
 
-def _has_all(ids: dict[bytes, int], byte_values: range) -> bool:
-    return all(bytes([byte]) in ids for byte in byte_values)
+def _lead_range(lead: int) -> tuple[int, int]:
+    """Return the first and last code points whose UTF-8 starts with this byte."""
+    following = 1 if lead < 0xE0 else 2 if lead < 0xF0 else 3
+    value, shift = lead & 0x3F >> following, 6 * following
+    smallest = (0x80, 0x800, 0x10000)[following - 1]
+    return max(value << shift, smallest), min((value + 1 << shift) - 1, MAX_CODE_POINT)
 
 
-def _build_spelling_tables(
-    ids: dict[bytes, int], joined: Array, symbols: Array, is_ragged: bool
+def _spelling_tables(
+    trie: Trie, runs: dict[int, int], symbols: Array, holders: Array, has_broken: bool
 ) -> dict[str, Array]:
     """Say how each character is spelled: by one token, byte by byte, only within tokens, or not at all."""
     # A planned completion prefers the characters with the longest runs: `.{500}` then takes 8 tokens.
-    singles = [byte for byte in range(ASCII) if bytes([byte]) in ids]
-    runs = {byte: max(n for n in range(1, 129) if bytes([byte]) * n in ids) for byte in singles}
-    favourites = sorted(singles, key=lambda byte: -runs[byte])
+    favourites = sorted((byte for byte in runs if byte < ASCII), key=lambda byte: -runs[byte])
     ranks = np.full(ASCII, NONE)
     ranks[np.array(favourites, np.int64)] = range(len(favourites))
 
-    inner = np.unique(symbols[symbols >= ASCII] >> _SYMBOL_BITS).tolist()
-    whole = [point for point in inner if chr(point).encode() in ids]
-    spellable = [lead for lead in _LEADS if bytes([lead]) in ids] if _has_all(ids, _CONTINUATIONS) else []
-    present = np.flatnonzero(np.bincount(joined, minlength=256)).tolist()
+    points, more = np.divmod(symbols, 1 << SYMBOL_BITS)
+    sizes = 2 + (points >= 0x800) + (points >= 0x10000)
+    is_whole_token = (more == 0) & (trie.offsets[holders + 1] - trie.offsets[holders] == sizes)
+    can_continue = all(byte in runs for byte in _CONTINUATIONS)
+    present = set(trie.text.data)
     possible = [(byte, byte) for byte in present if byte < ASCII]
-    if is_ragged:
-        possible += [_prefix_range(bytes([byte])) for byte in present if byte in _LEADS]
+    if has_broken:
+        possible += [_lead_range(byte) for byte in present if byte in _LEADS]
     else:
-        possible += _runs(inner)
+        possible += _runs(_distinct(points).tolist())
     sets = {
-        "whole": _runs(whole),
-        "spellable": [_prefix_range(bytes([lead])) for lead in spellable],
+        "whole": _runs(_distinct(points[is_whole_token]).tolist()),
+        "spellable": [_lead_range(lead) for lead in _LEADS if lead in runs and can_continue],
         "possible": possible,
     }
     bounds = {name: np.array(CharSet(ranges).bounds) for name, ranges in sets.items()}

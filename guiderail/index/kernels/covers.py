@@ -12,6 +12,7 @@ from guiderail.index.kernels.cheapest import state_cost
 from guiderail.index.kernels.heads import WORD_HIGH, WORD_LOW
 from guiderail.index.kernels.markers import inlined, kernel
 from guiderail.index.kernels.steps import ascii_edge, step
+from guiderail.index.kernels.subtrees import subtree_cost
 from guiderail.index.tables import ASCII, NONE, UNSURE, TableFull, Tables
 
 ANY_SLACK = UNSURE
@@ -50,7 +51,14 @@ def _explore(t: Tables, node: int, lexer: int, slack: int) -> tuple[int, int]:
     while True:
         if length == len(trail):
             raise TableFull("trail")
-        for child in range(nodes[node].first, nodes[node].first + nodes[node].count):
+        children, whole_cost = int(nodes[node].count), subtree_cost(t, node, handle)
+        if NONE != whole_cost <= slack:
+            subtree, children, dearest = t.subtrees[nodes[node].subtree], 0, max(dearest, whole_cost)
+            tokens, space = t.trie_order[subtree.start : subtree.stop], t.covered[count:]
+            for index in range(len(tokens)):
+                space[index] = tokens[index]
+            count += len(tokens)
+        for child in range(nodes[node].first, nodes[node].first + children):
             byte = int(nodes[child].byte)
             if handle != known or byte >= ASCII or not has(low, high, byte):
                 known, target = NONE, step(t, handle, byte)

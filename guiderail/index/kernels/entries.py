@@ -5,6 +5,7 @@ from __future__ import annotations
 from guiderail.index.kernels.cheapest import state_cost
 from guiderail.index.kernels.classes import ALL_CHARACTERS
 from guiderail.index.kernels.closure import close, push
+from guiderail.index.kernels.counts import representative
 from guiderail.index.kernels.finish import sole_byte, state_need
 from guiderail.index.kernels.lexing import is_barred
 from guiderail.index.kernels.link import settle_costs, settle_heads
@@ -17,7 +18,7 @@ from guiderail.index.kernels.spelling import child_by
 from guiderail.index.kernels.steps import step
 from guiderail.index.kernels.tokens import end_token, is_named, read_token, sole_token
 from guiderail.index.kernels.validation import check_operands, read_classes, read_structure
-from guiderail.index.kernels.walk import representative, walk
+from guiderail.index.kernels.walk import walk
 from guiderail.index.tables import (
     DEAD,
     MARKED,
@@ -55,6 +56,8 @@ def link(t: Tables) -> int:
     t.commits = t.is_contested = 0
     if t.pauses:
         settle_heads(t)
+    for run in t.runs:
+        run.row = NONE
     for visit in t.visits:
         visit.stamp = 0
     return int(t.places[0].cost)
@@ -184,7 +187,7 @@ def forced(t: Tables, handle: int, out: Words) -> tuple[int, int, int]:
         if node != NONE:
             clear_mask(t)
             walk(t, node, handle, ALL_CHARACTERS, QUICK)
-            if t.marked_count > 0:
+            if t.marked_count > 0 or t.is_sliced:
                 return count, start, handle
     return count, count, handle
 

@@ -6,10 +6,10 @@ import typing
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from guiderail.index.kernels import entries, filter_entries
+from guiderail.index.kernels import entries, filter_entries, vocabulary
 from guiderail.index.kernels.markers import ENTRY_KINDS, MARKED, Kind
 
-ENTRY_MODULES = (entries, filter_entries)  # Importing these defines every kernel.
+ENTRY_MODULES = (entries, filter_entries, vocabulary)  # Importing these defines every kernel.
 
 
 class Export(NamedTuple):

@@ -10,6 +10,7 @@ from guiderail.index.kernels.bits import count_below, count_bits, int64, lowest,
 from guiderail.index.kernels.cheapest import state_cost
 from guiderail.index.kernels.classes import ALL_CHARACTERS, Characters, matched
 from guiderail.index.kernels.costs import item_cost, rule_cost
+from guiderail.index.kernels.counts import representative
 from guiderail.index.kernels.covers import (
     ANY_SLACK,
     EXIT_IS_WIDE,
@@ -23,7 +24,7 @@ from guiderail.index.kernels.heads import NO_HEADS, Heads, breadth_at, either, i
 from guiderail.index.kernels.markers import inlined, kernel
 from guiderail.index.kernels.rows import Item, intern, is_pause, put, span_of
 from guiderail.index.kernels.steps import step
-from guiderail.index.kernels.walk import enter, representative
+from guiderail.index.kernels.walk import enter
 from guiderail.index.tables import (
     ASCII,
     NO_WIDE,

@@ -12,9 +12,9 @@ from guiderail.index.kernels.costs import item_cost
 from guiderail.index.kernels.lexing import walk_by_covers
 from guiderail.index.kernels.markers import inlined, kernel
 from guiderail.index.kernels.modes import admits_state
-from guiderail.index.kernels.proofs import NO_PROOF, Proof, any_wide, prove, treatment
+from guiderail.index.kernels.proofs import NO_PROOF, Proof, prove, step_by_kind, treatment
 from guiderail.index.kernels.slices import allow_slice, count_starting
-from guiderail.index.kernels.steps import accepts, ascii_edge, wide_step
+from guiderail.index.kernels.steps import accepts, ascii_edge
 from guiderail.index.kernels.tokens import may_run_out, names_any, read_token
 from guiderail.index.kernels.walk import mark, walk
 from guiderail.index.tables import (
@@ -47,7 +47,7 @@ def _next_edge(t: Tables, number: int, left: Characters) -> tuple[Characters, in
     """Return the characters of one edge out of those `left`, and its target if a slice could repay it."""
     low, high, wide = left
     if low | high == 0:
-        return left, wide_step(t, number, any_wide(t, wide))
+        return left, step_by_kind(t, number, wide)
     if count_starting(t, low, high) < _WORTH_SLICING:
         return Characters(low, high, NO_WIDE), NONE
     edge = t.edges[ascii_edge(t, number, lowest(low, high))]
@@ -142,7 +142,7 @@ def clear_mask(t: Tables) -> None:
     mask = t.mask
     for index in range(len(mask)):
         mask[index] = 0
-    t.marked_count = t.reached_count = t.is_sliced = t.horizon = 0
+    t.marked_count = t.reached_count = t.is_sliced = t.is_exact = t.horizon = 0
 
 
 @kernel

@@ -3,6 +3,9 @@
 A short breadth-first search follows the characters of the state's widest class. It finds how long such a
 text may be, and collects the *exits*: the other characters that any state on the way allows. The class is
 the constraint's own, so `\\w`, hex digits and JSON strings all gain, with no fixed list of slices.
+
+Rare characters that behave unlike the rest of the class, as `.` does in `[^/]+\\.\\w+`, are dropped from it
+and become exits. Running their few tokens singly is cheaper than following all the states that they lead to.
 """
 
 from __future__ import annotations
@@ -10,7 +13,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from guiderail.automata.opcodes import ALPHABET
-from guiderail.index.kernels.bits import count_bits, int64, lowest
+from guiderail.index.kernels.bits import count_bits, int64, lowest, without_lowest
 from guiderail.index.kernels.classes import (
     ALL_CHARACTERS,
     LETTERS,
@@ -23,6 +26,7 @@ from guiderail.index.kernels.classes import (
     wide_bounds,
 )
 from guiderail.index.kernels.costs import item_cost
+from guiderail.index.kernels.counts import jump_ahead
 from guiderail.index.kernels.markers import inlined, kernel
 from guiderail.index.kernels.modes import admits
 from guiderail.index.kernels.steps import ascii_edge, wide_step
@@ -40,9 +44,11 @@ from guiderail.index.tables import (
 )
 
 ANY_LENGTH = SLICE_DEPTH + 1
+_MOST_LAYERS = 32  # of a search, which makes new states for each
 _FEW_EXITS = 8
 _IDEOGRAPH = 0x4E00
 _MOST_SPLITS = 4
+_RARE_SHARE = 8  # Characters are rare if the tails that hold them are at most a mask's words divided by this.
 
 
 class Proof(NamedTuple):
@@ -64,8 +70,9 @@ class Treatment(NamedTuple):
 
 
 class _Outcome(NamedTuple):
-    """Of one search. The first three fields are a proof's, and mean nothing if `is_split`."""
+    """Of one search. The first four fields are a proof's, and mean nothing if `is_split`."""
 
+    run: Characters
     length: int
     is_cut: bool
     no_exits: Characters
@@ -81,6 +88,15 @@ NO_PROOF = Proof(NO_CHARACTERS, 0, False, NO_CHARACTERS, False)
 def any_wide(t: Tables, wide: int) -> int:
     """Return a character of a wide kind."""
     return ASCII if wide <= 0 else first_from(wide_bounds(t, wide), ASCII)
+
+
+@inlined
+def step_by_kind(t: Tables, number: int, wide: int) -> int:
+    """Return the row after any character of a wide kind, all of which the row reads alike."""
+    row = t.rows[number]
+    if row.wide == wide and row.wide_edges != NONE and not t.pauses:
+        return int(t.edges[row.wide_edges].target)  # Such a row has only this one wide edge.
+    return wide_step(t, number, any_wide(t, wide))
 
 
 @kernel
@@ -101,51 +117,90 @@ def treatment(t: Tables, number: int, wide: int) -> Treatment:
 
 
 @kernel
-def _search(t: Tables, start: int, run: Characters) -> _Outcome:
+def _is_rare(t: Tables, low: int, high: int, most: int) -> bool:
+    """Whether these ASCII characters occur in at most `most` tails, counting a tail once for each."""
+    while low | high != 0 and most >= 0:
+        most -= t.holder_counts[lowest(low, high)]
+        low, high = without_lowest(low, high)
+    return most >= 0
+
+
+@kernel
+def _search(t: Tables, start: int, run: Characters, most_singles: int, may_jump: bool) -> _Outcome:
+    """Follow the run from a row. Characters that are rare, by `most_singles`, may be dropped from it.
+
+    If it `may_jump`, it skips the rows in the middle of a counted loop. None costs more than those before.
+    """
     low, high, wide = run
     frontier = t.frontier
     base = t.stamp + 1  # a row's mark is this plus its depth
     t.stamp += SLICE_DEPTH + 2
     frontier[0], t.rows[start].mark = start, base
-    layer, count, depth = 0, 1, 0
-    exit_low, exit_high, no_exits_wide = 0, 0, ALL_WIDE
+    layer, count, depth, layers = 0, 1, 0, 0
+    seen_low, seen_high, no_exits_wide = 0, 0, ALL_WIDE
     is_layered = True  # whether each row is met at one depth only
-    while layer < count:
+    is_cut = is_stopped = False
+    while layer < count and depth < min(t.longest, ANY_LENGTH) and not is_stopped:
         stop = count
-        all_allow, none_allows = True, True
+        all_low, all_high, all_wide = low, high, True  # what of the run all the layer's rows allow
+        any_low, any_high, any_reads_wide = 0, 0, False
         for number in frontier[layer:stop]:
             row = t.rows[number]
             if row.sees & PAUSED_WIDE:
-                return _Outcome(0, False, ALL_CHARACTERS, 0, False, wide)
-            exit_low, exit_high = exit_low | row.low & ~low, exit_high | row.high & ~high
-            is_alike, shares_wide, wide_to_try = treatment(t, number, wide)
-            if not is_alike:
-                return _Outcome(0, False, ALL_CHARACTERS, 0, True, wide_to_try)
-            if row.wide != NO_WIDE and row.wide != wide:
-                no_exits_wide = NO_WIDE if wide == ALL_WIDE else wide
-            all_allow &= row.low & low == low and row.high & high == high and (wide == NO_WIDE or shares_wide)
-            may_read_wide = wide != NO_WIDE and row.wide != NO_WIDE
-            none_allows &= row.low & low == 0 and row.high & high == 0 and not may_read_wide
-        no_exits = Characters(~exit_low, ~exit_high, no_exits_wide)
-        if not all_allow or depth == SLICE_DEPTH:
-            return _Outcome(depth, is_layered and none_allows, no_exits, stop, False, wide)
-        for number in frontier[layer:stop]:
-            left_low, left_high, left_wide = run
+                return _Outcome(run, 0, False, ALL_CHARACTERS, 0, False, wide)
+            if wide != row.wide:
+                is_alike, shares_wide, wide_to_try = treatment(t, number, wide)
+                if not is_alike:
+                    return _Outcome(run, 0, False, ALL_CHARACTERS, 0, True, wide_to_try)
+                if row.wide != NO_WIDE:
+                    no_exits_wide = NO_WIDE if wide == ALL_WIDE else wide
+                all_wide &= wide == NO_WIDE or shares_wide
+            all_low, all_high = all_low & row.low, all_high & row.high
+            any_low, any_high = any_low | row.low, any_high | row.high
+            any_reads_wide |= wide != NO_WIDE and row.wide != NO_WIDE
+        seen_low, seen_high, layer_start, layer = seen_low | any_low, seen_high | any_high, layer, stop
+        all_allow = all_wide and (all_low, all_high) == (low, high)
+        if all_wide and not all_allow and _is_rare(t, low & ~all_low, high & ~all_high, most_singles):
+            low, high, all_allow = all_low, all_high, True
+        if not all_allow or depth == SLICE_DEPTH or layers == _MOST_LAYERS:
+            is_stopped, is_cut = True, is_layered and not any_reads_wide
+            is_cut = is_cut and _is_rare(t, low & any_low, high & any_high, most_singles)
+            low, high = (low & ~any_low, high & ~any_high) if is_cut else (low, high)
+            break
+        for number in frontier[layer_start:stop]:
+            left_low, left_high, left_wide = low, high, wide
             while left_low | left_high | left_wide != 0:
                 if left_low | left_high != 0:
-                    edge = t.edges[ascii_edge(t, number, lowest(left_low, left_high))]
-                    left_low, left_high = left_low & ~edge.low, left_high & ~edge.high
-                    target = int(edge.target)
+                    letters = left_high & LETTERS  # They go first, so that others can be compared with them.
+                    first = lowest(0, letters) if letters != 0 else lowest(left_low, left_high)
+                    edge = t.edges[ascii_edge(t, number, first)]
+                    own_low, own_high, target = left_low & edge.low, left_high & edge.high, int(edge.target)
+                    left_low, left_high = left_low & ~own_low, left_high & ~own_high
+                    mark = NONE if target == NONE else t.rows[target].mark
+                    is_known = mark == base + depth + 1 or (mark >= base and not is_layered)
+                    is_part = own_low != low or own_high != high
+                    if is_part and not is_known and _is_rare(t, own_low, own_high, most_singles):
+                        low, high = low & ~own_low, high & ~own_high
+                        continue
                 else:
-                    left_wide, target = NO_WIDE, wide_step(t, number, any_wide(t, wide))
+                    left_wide, target = NO_WIDE, step_by_kind(t, number, wide)
                 if target == NONE or count == len(frontier):
-                    return _Outcome(depth, False, no_exits, stop, False, wide)
+                    is_stopped = True
+                    break
                 if t.rows[target].mark < base:
                     t.rows[target].mark, frontier[count] = base + depth + 1, target
                     count += 1
                 is_layered &= t.rows[target].mark == base + depth + 1
-        layer, depth = stop, depth + 1
-    return _Outcome(ANY_LENGTH, True, Characters(~exit_low, ~exit_high, no_exits_wide), count, False, wide)
+        depth, layers = depth + (not is_stopped), layers + 1
+        if may_jump and is_layered and not is_stopped and layer_start + 1 == stop == count - 1:
+            target, steps = jump_ahead(t, frontier[layer_start], frontier[stop], SLICE_DEPTH - depth)
+            depth += steps
+            t.rows[target].mark, frontier[stop] = base + depth, target
+    no_exits = Characters(~seen_low | low, ~seen_high | high, no_exits_wide)
+    length = depth if is_stopped else ANY_LENGTH
+    return _Outcome(
+        Characters(low, high, wide), length, is_cut or not is_stopped, no_exits, layer, False, wide
+    )
 
 
 @kernel
@@ -180,6 +235,17 @@ def _widest_run(t: Tables, number: int) -> Characters:
 
 
 @kernel
+def ascii_run(t: Tables, number: int) -> tuple[int, int, int, int]:
+    """Return ASCII characters of which the row reads every text up to some length, and that length.
+
+    The last number is how many rows of `frontier` such texts may lead to.
+    """
+    low, high, _ = members_of(t, t.rows[number].widest)
+    found = _search(t, number, Characters(low, high, NO_WIDE), t.words // _RARE_SHARE, True)
+    return found.run.low, found.run.high, found.length, found.row_count
+
+
+@kernel
 def prove(t: Tables, number: int, mode: int, by_promise_only: bool) -> Proof:
     """Return a proof for the row, or NO_PROOF if there is none worth a slice."""
     if t.rows[number].open != NONE and t.trusts_open and mode != WITHIN:
@@ -187,15 +253,19 @@ def prove(t: Tables, number: int, mode: int, by_promise_only: bool) -> Proof:
     if by_promise_only:
         return NO_PROOF
     widest, run = members_of(t, t.rows[number].widest), _widest_run(t, number)
-    splits = 0
+    splits, most_singles = 0, t.words // _RARE_SHARE
     while True:  # ask for less until the search goes through
-        found = _search(t, number, run)
+        found = _search(t, number, run, most_singles, mode != WITHIN)
         is_widened = run.low != widest.low or run.high != widest.high
         if found.is_split:
             splits += 1
             run = Characters(run.low, run.high, found.wide_to_try if splits < _MOST_SPLITS else NO_WIDE)
-        elif found.length < SLICE_DEPTH and not found.is_cut and is_widened:
+        elif found.length >= _MOST_LAYERS or found.is_cut:
+            break
+        elif is_widened:
             run = widest
+        elif most_singles < t.words:
+            most_singles = t.words
         else:
             break
     admitted = found.row_count if mode == QUICK else 0
@@ -203,4 +273,4 @@ def prove(t: Tables, number: int, mode: int, by_promise_only: bool) -> Proof:
         admitted += admits(t, t.frontier[index], mode)
     if (found.length < 2 and not found.is_cut) or 0 < admitted < found.row_count:
         return NO_PROOF
-    return Proof(run, found.length, found.is_cut, found.no_exits, admitted > 0)
+    return Proof(found.run, found.length, found.is_cut, found.no_exits, admitted > 0)

@@ -59,7 +59,7 @@ def _clear_listed(t: Tables, mask: Words, posting: int) -> None:
 
 @kernel
 def _clear_holders(t: Tables, mask: Words, character: int) -> None:
-    if t.posting_starts[character + 1] - t.posting_starts[character] < SHORT_LIST:
+    if t.holder_counts[character] < SHORT_LIST:
         _clear_listed(t, mask, character)
     else:
         holders = _mask_in(t, t.tail_holds, character)
@@ -167,7 +167,7 @@ def _make_slice(t: Tables, slot: int, key: _Key) -> int:
     within_run = _tails_within(t, key.run, NONE)
     inside = _mask_in(t, t.tail_masks, within_run)
     exitless = _mask_in(t, t.tail_masks, _tails_within(t, key.no_exits, within_run))
-    decided = _mask_in(t, t.tail_within, key.longest_tail)
+    decided = _mask_in(t, t.tail_within, min(key.longest_tail, t.longest))
     _select_starting(t, key.starts, unsure)
     sure_count = unsure_count = 0
     for index in range(len(unsure)):
@@ -264,7 +264,10 @@ def allow_slice(t: Tables, number: int, starts: Characters, proof: Proof, mode: 
     t.is_sliced = 1
     mask = t.mask
     if proof.is_admitted:
-        sure, short = _mask_in(t, t.slice_masks, slot), _mask_in(t, t.tail_within, proof.length)
+        sure, short = (
+            _mask_in(t, t.slice_masks, slot),
+            _mask_in(t, t.tail_within, min(proof.length, t.longest)),
+        )
         for index in range(len(mask)):
             mask[index] |= sure[index] & short[index]
     _allow_singles(t, number, _singles_of(t, slot)[: t.slices[slot].count], mode)

@@ -6,20 +6,19 @@ allows and not what the vocabulary holds.
 
 from __future__ import annotations
 
-from guiderail.automata import opcodes as op
 from guiderail.index.kernels.bits import count_below, count_bits, lowest, without_lowest
-from guiderail.index.kernels.classes import ALL_CHARACTERS, Characters
-from guiderail.index.kernels.costs import least_turns
+from guiderail.index.kernels.classes import ALL_CHARACTERS, NO_CHARACTERS, Characters
 from guiderail.index.kernels.markers import inlined, kernel
 from guiderail.index.kernels.modes import admits
-from guiderail.index.kernels.rows import Item, get, intern, normalize, put, span_of
 from guiderail.index.kernels.steps import ascii_edge, step_within_character
-from guiderail.index.kernels.tokens import is_far_from_end
+from guiderail.index.kernels.subtrees import subtree_cost
 from guiderail.index.tables import (
     NO_WIDE,
     NONE,
+    PLAIN,
     QUICK,
     ROW_MASK,
+    WITHIN,
     TableFull,
     Tables,
 )
@@ -50,13 +49,30 @@ def enter(t: Tables, number: int, handle: int, mode: int, depth: int) -> int:
 
 
 @kernel
+def _allow_subtree(t: Tables, node: int, handle: int, mode: int) -> bool:
+    """Allow every token below a node and return True, if the state is proved to read them all."""
+    if mode == PLAIN or t.is_exact or (mode == WITHIN and (t.sees_tokens or t.is_contested)):
+        return False  # Each token's own state is needed.
+    cost = subtree_cost(t, node, handle)
+    if cost == NONE or (mode == WITHIN and cost > t.most_need):
+        return False
+    subtree, mask = t.subtrees[t.nodes[node].subtree], t.mask
+    for token in t.trie_order[subtree.start : subtree.stop]:
+        mask[token >> 5] |= 1 << (token & 31)
+    t.horizon, t.is_sliced = max(t.horizon, cost), 1
+    return True
+
+
+@kernel
 def walk(t: Tables, number: int, handle: int, starts: Characters, mode: int) -> None:
     """Allow the tokens below a trie node that the state can read, through the children in `starts` only."""
     nodes = t.nodes
     depth = 0
     while True:
         node, row = nodes[number], t.rows[handle & ROW_MASK]
-        if handle <= ROW_MASK:
+        if node.subtree != NONE and starts == ALL_CHARACTERS and _allow_subtree(t, number, handle, mode):
+            starts = NO_CHARACTERS
+        elif handle <= ROW_MASK:
             low, high = node.low & row.low & starts.low, node.high & row.high & starts.high
             while low | high != 0:
                 character = lowest(low, high)
@@ -70,30 +86,14 @@ def walk(t: Tables, number: int, handle: int, starts: Characters, mode: int) -> 
         if row.wide != NO_WIDE and starts.wide != NO_WIDE:
             first_wide = node.first + count_bits(node.low) + count_bits(node.high)
             for child in range(first_wide, node.first + node.count):
-                after = step_within_character(t, handle, nodes[child].byte)
+                byte = nodes[child].byte
+                is_continuation = byte & 0xC0 == 0x80
+                after = (
+                    step_within_character(t, handle, byte) if is_continuation == (handle > ROW_MASK) else NONE
+                )
                 if after != NONE:
                     depth = enter(t, child, after, mode, depth)
         if depth == 0:
             return
         depth -= 1
         number, handle, starts = t.branches[depth].node, t.branches[depth].handle, ALL_CHARACTERS
-
-
-@kernel
-def representative(t: Tables, number: int) -> int:
-    """Return a row with the same mask and costs: counts that no token can take to a bound are all alike."""
-    row = t.rows[number]
-    if row.count > len(t.draft):
-        return number
-    has_changed = False
-    for index in range(row.count):
-        tag, position, register, stack = get(t.items, row.start + index)
-        region = t.places[position].region
-        if region != NONE and t.code[region] == op.LOOP:
-            settled = least_turns(t, region)  # a count that outputs reach, so σ is likely to have its state
-            if settled < register < t.code[region + op.MOST] - t.longest - 1:
-                register, has_changed = settled, True
-        elif register > 0 and span_of(t, position) != NONE and is_far_from_end(t, region, register):
-            register, has_changed = 0, True
-        put(t.draft, index, Item(tag, position, register, stack))
-    return intern(t, t.draft, normalize(t, t.draft, row.count)) if has_changed else number
