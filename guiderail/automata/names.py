@@ -58,10 +58,12 @@ class Distinct:
         sign: The character that it reads: the container's opening bracket, in a rule that is all of the
             container; or the colon after an undeclared key, in a rule that is nothing more.
         least: How many such entries the container may need.
+        takes_any_key: For a colon, whether its key may be any string, so that a fresh one is never lacking.
     """
 
     sign: str
     least: int = 0
+    takes_any_key: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,8 +121,8 @@ def read_names(data: bytes) -> Names:
             match entry:
                 case [int(position), str(text)]:
                     names.append((position, Marker(text)))
-                case [int(position), "distinct", "[" | "{" | ":" as sign, int(least)]:
-                    names.append((position, Distinct(sign, least)))
+                case [int(position), "distinct", "[" | "{" | ":" as sign, int(least), bool(takes_any_key)]:
+                    names.append((position, Distinct(sign, least, takes_any_key)))
                 case [int(position), "quoted", bool(is_plain), int(least), int() | None as most] if (
                     least >= 0
                 ):
@@ -131,11 +133,11 @@ def read_names(data: bytes) -> Names:
                     str(kind),
                     "\n" | "\r\n" as line_break,
                     str(step),
-                    bool(is_open),
+                    bool(takes_blank_lines),
                 ]:
                     if not (step.isspace() and set(step) <= {" ", "\t"}):
                         raise ValueError(entry)
-                    names.append((position, Layout(kind, line_break, step, is_open)))
+                    names.append((position, Layout(kind, line_break, step, takes_blank_lines)))
                 case [int(position), int(least)]:  # this and the next are as earlier releases stored them
                     names.append((position, Distinct("[", least)))
                 case [int(position), str(), bool()]:

@@ -19,13 +19,13 @@ from guiderail.index.engine import Engine, Run
 from guiderail.index.extension import entries
 from guiderail.index.mask import has_token, is_few, pack, unpack
 from guiderail.index.memory import Exhausted
+from guiderail.index.remembering.filter import IDLE_DETOUR, NeedsStates, Place
 from guiderail.index.search import NEVER
-from guiderail.index.tables import NONE, QUICK, TOKEN_BITS, Overworked, PastLimit, TableFull, Words
+from guiderail.index.tables import MARKED, NONE, QUICK, TOKEN_BITS, Overworked, PastLimit, TableFull, Words
 from guiderail.index.trie import trie_of
 from guiderail.vocabulary.vocabulary import longest_match
 
 if TYPE_CHECKING:
-    from guiderail.index.remembering.filter import Place
     from guiderail.index.remembering.filters import Filters, Remembered, Verdict
 
 Result = TypeVar("Result")
@@ -62,7 +62,8 @@ class Cursor:
         "_filters",
         "_handle",
         "_index",
-        "_is_plain",
+        "_is_idle",
+        "_margin",
         "_past",
         "_remaining",
         "_remembered",
@@ -81,12 +82,24 @@ class Cursor:
         self._ends = 0  # EOS tokens taken
         # The filters' masks at the end of a trail, by the tokens that remain. Copies share them.
         self._verdicts: tuple[_Trail, dict[int | None, Verdict]] | None = None
+        self._margin = 0 if filters is None else IDLE_DETOUR  # tokens that a budget must have to spare
         self._choose_path()
 
     def _choose_path(self) -> None:
-        """The cursor is plain while neither a budget, nor EOS, nor a filter has a say in its mask."""
-        is_unfiltered = self._filters is None or (self._filters.is_quiet and self._remembered is None)
-        self._is_plain = is_unfiltered and self._remaining is None and not self._ends
+        """The cursor is idle while neither EOS nor a filter has a say in its mask, given an ample budget."""
+        filters = self._filters
+        self._is_idle = not self._ends and (
+            filters is None
+            or (filters.is_idle(self._remembered) and (self._remaining is None or filters.trusts_plans))
+        )
+
+    def _has_shared_mask(self) -> bool:
+        """Whether the engine alone decides the mask, which it does under any budget if there is no filter."""
+        remaining = self._remaining
+        if self._filters is None or remaining is None or not self._is_idle:
+            return self._filters is None or self._is_idle
+        self._attempt(lambda engine, handle: engine.number(handle))
+        return remaining > self._engine.horizons[self._handle] + self._margin
 
     def fill_mask(self, out: Any) -> None:
         """Write the allowed tokens to `out`: token t is bit t % 32 of word t // 32.
@@ -96,9 +109,7 @@ class Cursor:
         """
         engine, handle, remaining = self._engine, self._handle, self._remaining
         try:
-            if self._is_plain or (
-                remaining and not (self._ends or self._filters) and remaining > engine.horizons[handle]
-            ):
+            if self._is_idle and (remaining is None or remaining > engine.horizons[handle] + self._margin):
                 number = engine.masks.get(handle)
                 if number is not None:
                     if copy_mask(engine.address, number, out):
@@ -117,7 +128,7 @@ class Cursor:
                 pack(np.array(engine.vocabulary.eos_ids), engine.size),
                 0,
             )
-        elif self._filters is None or self._is_plain:
+        elif self._has_shared_mask():
             self._attempt(lambda engine, handle: engine.fill(handle, remaining, words))
         else:
             words[: engine.words], words[engine.words :] = self._verdict().words, 0
@@ -128,8 +139,13 @@ class Cursor:
         Raises:
             TokenError: The mask does not allow it. The cursor is unchanged.
         """
-        engine, handle = self._engine, self._handle
-        if self._is_plain and type(token_id) is int and 0 <= token_id < engine.size:
+        engine, handle, remaining = self._engine, self._handle, self._remaining
+        if (
+            self._is_idle
+            and type(token_id) is int
+            and 0 <= token_id < engine.size
+            and (remaining is None or remaining > engine.horizons.get(handle, remaining) + self._margin)
+        ):
             move = handle << TOKEN_BITS | token_id
             after = engine.moves.get(move, NONE)
             if (
@@ -143,11 +159,32 @@ class Cursor:
                         after = engine.moves[move] = advance(engine.address, handle, token_id)
                 except _UNUSUAL:
                     pass
-            if after >= 0:  # and so it passes no mark
+            if after >= 0 and self._remembered is None:  # and so it passes no mark
                 self._trail = (handle, None, token_id, self._trail)
                 self._handle = after
+                if remaining is not None:
+                    self._remaining = remaining - 1
+                return
+            if after != NONE and self._pass_token(after, token_id):
                 return
         self._advance(operator.index(token_id))
+
+    def _pass_token(self, after: int, token_id: int) -> bool:
+        """Take a token while the filters are idle, and return True; or return False if they must read it."""
+        assert self._filters is not None
+        texts, before = self._engine.vocabulary.texts, self._remembered
+        history = None if after >= 0 else partial(_bytes_backwards, texts, self._trail, self._past)
+        try:
+            remembered = self._filters.pass_token(before, texts[token_id], history)
+        except NeedsStates:
+            return False
+        self._trail = (self._handle, before, token_id, self._trail)
+        self._handle, self._remembered = after if after >= 0 else MARKED - after, remembered
+        if self._remaining is not None:
+            self._remaining -= 1
+        if remembered is not before:
+            self._is_idle = self._filters.is_idle(remembered)
+        return True
 
     def allowed_ids(self) -> list[int]:
         """Return the allowed token ids, ascending."""
@@ -191,16 +228,16 @@ class Cursor:
         remaining = self._remaining
         if remaining is None or self._ends:
             return False
-        if self._filters is not None:
+        if not self._has_shared_mask():
             return self._verdict().is_narrowed
         return self._attempt(lambda engine, handle: engine.narrows(handle, remaining))
 
     @property
     def is_near_end(self) -> bool:
         """For the services, after `fill_mask`: whether `budget_narrows` is worth asking."""
-        if self._remaining is None or self._filters is not None:
+        if self._remaining is None or not (self._is_idle or self._ends):
             return self._remaining is not None
-        return self._remaining <= self._engine.horizons.get(self._handle, 0)
+        return self._remaining <= self._engine.horizons.get(self._handle, 0) + self._margin
 
     @property
     def need(self) -> int:
@@ -216,7 +253,9 @@ class Cursor:
     def likeness(self) -> tuple[int, bool]:
         """For the services: a number that states with one mask share, and whether few tokens are allowed."""
         number, has_few = self._attempt(lambda engine, handle: engine.likeness(handle))
-        return number, has_few or (self._remembered is not None and is_few(self._verdict().words))
+        return number, has_few or (
+            not (self._is_idle or self._remembered is None) and is_few(self._verdict().words)
+        )
 
     def briefly(self, seconds: float) -> AbstractContextManager[None]:
         """For a thread of the services that must not wait: within this, long work raises `TooSlow`.
@@ -240,7 +279,8 @@ class Cursor:
         twin._index, twin._engine, twin._filters = self._index, self._engine, self._filters
         twin._handle, twin._remembered, twin._remaining = self._handle, self._remembered, self._remaining
         twin._trail, twin._past, twin._ends = self._trail, self._past, self._ends
-        twin._is_plain, twin._verdicts = self._is_plain, self._known_verdicts() if self._filters else None
+        twin._is_idle, twin._margin = self._is_idle, self._margin
+        twin._verdicts = self._known_verdicts() if self._filters else None
         return twin
 
     __copy__ = copy
@@ -388,7 +428,7 @@ class Cursor:
         """Whether a token is allowed as a part of the text."""
         if self._ends or not 0 <= token_id < self._engine.size:
             return False
-        if self._filters is not None and not self._is_plain:
+        if not self._has_shared_mask():
             return has_token(self._verdict().words, token_id)
         return self._attempt(lambda engine, handle: self._after(engine, handle, token_id)) != NONE
 
@@ -409,14 +449,14 @@ class Cursor:
                 self._move_to(after, remembered, token_id)
                 return
         self._ends += 1
-        self._is_plain = False
+        self._is_idle = False
 
     def _require_after(self, token_id: int) -> tuple[int, Remembered | None]:
         after, remembered, ending = NONE, None, self._remembered and self._remembered.ending
         if self._filters is None and not self._ends and 0 <= token_id < self._engine.size:
             after = self._attempt(lambda engine, handle: self._after(engine, handle, token_id))
         elif self._filters is not None and self._may_take(token_id):
-            verdict = None if self._is_plain else self._verdict()
+            verdict = None if self._has_shared_mask() else self._verdict()
             after, remembered = self._filtered(
                 lambda each, place: each.after(place, token_id, verdict, ending)
             )
@@ -429,7 +469,7 @@ class Cursor:
         self._handle, self._remembered = handle, remembered
         if self._remaining is not None:
             self._remaining -= 1
-        elif self._filters is not None:
+        if self._filters is not None:
             self._choose_path()
 
     def _refusal(self, token_id: int) -> str:
@@ -448,6 +488,7 @@ class Cursor:
             return "the output has ended"
         unlimited = self.copy()
         unlimited._remaining = None
+        unlimited._choose_path()
         if unlimited._may_take(token_id):
             return f"the text could not then be finished in the {self._remaining} tokens that remain"
         if token_id in self._engine.vocabulary.controls:

@@ -140,7 +140,7 @@ def _search(t: Tables, start: int, run: Characters, most_singles: int, may_jump:
     seen_low, seen_high, no_exits_wide = 0, 0, ALL_WIDE
     is_layered = True  # whether each row is met at one depth only
     is_cut = is_stopped = False
-    while layer < count and depth < min(t.longest, ANY_LENGTH) and not is_stopped:
+    while layer < count and depth <= t.longest and not is_stopped:
         stop = count
         all_low, all_high, all_wide = low, high, True  # what of the run all the layer's rows allow
         any_low, any_high, any_reads_wide = 0, 0, False

@@ -14,6 +14,7 @@ otherwise each such token is searched.
 from __future__ import annotations
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -21,7 +22,16 @@ from contextlib import suppress
 import numpy as np
 
 from guiderail.automata.names import Distinct
-from guiderail.index.remembering.filter import Filter, History, Place, Screening, Symbols, backwards
+from guiderail.index.remembering.closers import closers_of
+from guiderail.index.remembering.filter import (
+    Filter,
+    History,
+    NeedsStates,
+    Place,
+    Screening,
+    Symbols,
+    backwards,
+)
 from guiderail.index.remembering.json_text import (
     BACKSLASH,
     COLON,
@@ -38,6 +48,7 @@ from guiderail.index.remembering.tokens import NO_IDS, TRIE_ROOT, TokenIds, as_i
 from guiderail.index.tables import NONE
 
 _OPEN_ARRAY = ord("[")
+_ENDS_PLAIN_TEXT = re.compile(rb'["\\\x00-\x1f]')
 _FULL_FLOAT = 17  # significant digits
 # The tokens that hold one entry of a container that they open, and get far enough into the next to matter.
 _TWO_ITEMS, _TWO_KEYS = rb"[\[{].*,", rb':(?:[^"]|"(?:[^"\\]|\\.)*")*,\s*".'
@@ -65,6 +76,11 @@ class DistinctEntries(Filter[JsonText]):
         two_keys = states.tokens.matching(b",", _TWO_KEYS) if self._colon_rules else NO_IDS
         self._two_entries = np.concatenate([two_items, two_keys])
         self.is_quiet, self.reads_history = not len(self._two_entries), len(two_keys) > 0
+        self._closers = closers_of(states.tokens)
+        self._colons_take_any_key = all(
+            name.takes_any_key for name in self._marks.values() if name.sign == ":"
+        )
+        self._brackets = {ord(name.sign) for name in self._marks.values()} - {COLON}
 
     def read(
         self, memory: JsonText | None, handle: int, byte: int, history: History
@@ -85,16 +101,71 @@ class DistinctEntries(Filter[JsonText]):
             memory = None
         if memory is None and not marks:
             return None, handle
-        text, is_repeat = (memory or JsonText()).after(byte)
+        text, is_repeat = self._after(memory or JsonText(), byte)
         containers, depth = text.containers, text.depth
         if is_repeat:
             handle = self.states.without(handle, self._colon_rules if byte == COLON else self._array_rules, 0)
         elif marks and byte != COLON:
             text = JsonText((*containers, Container(byte == _OPEN_ARRAY, depth)), depth)
-        elif marks and not (containers and containers[-1].depth == depth):
-            first = Container(False, depth, with_value(None, _last_string(history)), None, None)
-            text = JsonText((*containers, first), depth)
+        elif marks:
+            text = self._past_key(text, history, all(self._marks[mark].takes_any_key for mark in marks))
         return text if text.containers else None, handle
+
+    def _past_key(self, text: JsonText, history: History, takes_any_key: bool) -> JsonText:
+        """Take note of the colon after an undeclared key, which `text` has read and `history` has not."""
+        containers, depth = text.containers, text.depth
+        if containers and containers[-1].depth == depth:
+            if takes_any_key or not containers[-1].takes_any_key:
+                return text
+            return JsonText((*containers[:-1], containers[-1]._replace(takes_any_key=False)), depth)
+        key = _last_string(history)
+        takes_any_key &= key not in self._closers.whole_strings
+        return JsonText(
+            (*containers, Container(False, depth, with_value(None, key), None, None, takes_any_key)), depth
+        )
+
+    def is_idle(self, memory: JsonText) -> bool:
+        for each in memory.containers:
+            if not each.takes_any_key:
+                return False
+        rivals, entry = each.rivals, each.entry
+        if rivals is None or not entry:
+            return not memory.pending
+        return memory.is_in_string and not memory.pending and not self._closers.can_finish(rivals)
+
+    def pass_token(self, memory: JsonText | None, text: bytes, history: History | None) -> JsonText | None:
+        if history is not None:
+            return self._pass_colon(memory, text, history)
+        while text and memory is not None:
+            if memory.containers[-1].entry is None and not memory.pending:
+                memory, text = memory.within_value(text)
+            elif memory.is_in_string and not memory.pending and not _ENDS_PLAIN_TEXT.search(text):
+                return memory.past(text)
+            if text:
+                memory, text = self._after(memory, text[0])[0], text[1:]
+                memory = memory if memory.containers else None
+        return memory
+
+    def _pass_colon(self, memory: JsonText | None, text: bytes, history: History) -> JsonText | None:
+        """Pass a token whose mark can only be at its one colon."""
+        before, colon, rest = text.partition(b":")
+        if not (colon and self._colons_take_any_key) or COLON in rest or not self._brackets.isdisjoint(text):
+            raise NeedsStates
+        memory = self.pass_token(memory, before, None) or JsonText()
+        if memory.is_in_string:
+            raise NeedsStates
+        return self.pass_token(
+            self._past_key(self._after(memory, COLON)[0], (before, history), True), rest, None
+        )
+
+    def _after(self, memory: JsonText, byte: int) -> tuple[JsonText, bool]:
+        """As `JsonText.after`, but an object with a key that fits in one token no longer takes any key."""
+        text, is_repeat = memory.after(byte)
+        if byte == COLON and memory.containers and memory.containers[-1].entry in self._closers.whole_strings:
+            text = text._replace(
+                containers=tuple([each._replace(takes_any_key=False) for each in text.containers])
+            )
+        return text, is_repeat
 
     def plan(self, reader: Reader, place: Place, memory: JsonText) -> Symbols | None:
         if not memory.may_repeat:

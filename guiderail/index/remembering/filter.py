@@ -22,6 +22,13 @@ History: TypeAlias = "tuple[bytes, History] | Callable[[], Iterator[int]]"
 Symbols: TypeAlias = Sequence[int]
 
 
+IDLE_DETOUR = 16  # bytes
+
+
+class NeedsStates(Exception):
+    """A token's text alone does not say what a filter is to remember after it."""
+
+
 class Place(NamedTuple):
     """A state, with each filter's memory. A memory is None while its filter has nothing to remember."""
 
@@ -121,6 +128,17 @@ class Filter(ABC, Generic[Memory]):
         `after` is the state after the text. Return None to have it `read` a byte at a time.
         """
         return None
+
+    def is_idle(self, memory: Memory) -> bool:
+        """Whether `screen` is sure to leave any mask as it is, and any detour is at most IDLE_DETOUR."""
+        return False
+
+    def pass_token(self, memory: Memory | None, text: bytes, history: History | None) -> Memory | None:
+        """Return the memory after a token that was allowed while the filter was idle, as `read` would.
+
+        `history` is given only if the token passes a mark. Raise `NeedsStates` to have the token `read`.
+        """
+        raise NeedsStates
 
     def choices(self, memory: Memory) -> Collection[int] | None:
         """Return the only bytes that a search need try next, or None if it may need any."""

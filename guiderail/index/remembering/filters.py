@@ -18,7 +18,7 @@ from guiderail.index.engine import Engine
 from guiderail.index.remembering.budget import MOST_PLANS, Budget, Ending, Surplus
 from guiderail.index.remembering.completions import Completer, Completion
 from guiderail.index.remembering.distinct import DistinctEntries
-from guiderail.index.remembering.filter import Filter, History, Place, Screening
+from guiderail.index.remembering.filter import Filter, History, NeedsStates, Place, Screening
 from guiderail.index.remembering.indentation import Indentation
 from guiderail.index.remembering.json_text import QUOTE
 from guiderail.index.remembering.quotes import Quotes
@@ -56,7 +56,7 @@ class Filters:
 
     Attributes:
         start: What a cursor remembers before any text. It is None whenever there is nothing to remember.
-        is_quiet: Whether a cursor with nothing to remember has the shared mask as it is.
+        sole: The only filter, if there is just one. Only then can a cursor take tokens by `pass_token`.
         surplus: What `obligations` has found, or None if there are none.
     """
 
@@ -73,7 +73,8 @@ class Filters:
             self._filters.append(DistinctEntries(self.states, len(self._filters), quote_room))
         self._resting = (None,) * len(self._filters)
         self.start = self._remembered(tuple([each.start for each in self._filters]), None)
-        self.is_quiet = all(each.is_quiet for each in self._filters)
+        self.sole = self._filters[0] if len(self._filters) == 1 and not engine.is_doubtful else None
+        self._is_quiet = all(each.is_quiet for each in self._filters)
         self._is_doubtful = source is not None and source.is_doubtful
         self._shares_screenings = not any(each.reads_history for each in self._filters)
         self._screenings: dict[int, Screening] = {}  # of states with nothing to remember
@@ -83,6 +84,24 @@ class Filters:
     def trusts_plans(self) -> bool:
         """Whether the automaton's plan from the start is a real way to finish."""
         return self.surplus is None and not self._has_layout
+
+    def is_idle(self, remembered: Remembered | None) -> bool:
+        """Whether a cursor that remembers this has the shared mask as it is, unless its budget is tight."""
+        if remembered is None or not self._is_quiet:
+            return self._is_quiet
+        return (
+            self.sole is not None and remembered.ending is None and self.sole.is_idle(remembered.memories[0])
+        )
+
+    def pass_token(
+        self, remembered: Remembered | None, text: bytes | None, history: History | None
+    ) -> Remembered | None:
+        """Return what an idle cursor remembers after a token. See `Filter.pass_token`."""
+        if self.sole is None or text is None:
+            raise NeedsStates
+        before = None if remembered is None else remembered.memories[0]
+        memory = self.sole.pass_token(before, text, history)
+        return remembered if memory is before else None if memory is None else Remembered((memory,))
 
     def place(self, handle: int, remembered: Remembered | None, history: History) -> Place:
         return Place(handle, self._resting if remembered is None else remembered.memories, history)

@@ -41,6 +41,8 @@ class Container(NamedTuple):
         earlier: Its finished entries.
         rivals: Those of them that the entry under way may yet equal.
         entry: The text of that entry, or None within a member's value.
+        takes_any_key: Whether it is an object that can always be given a fresh key, and none of whose keys
+            fits in one token. Then only the token that closes a repeated key can be refused.
     """
 
     is_array: bool
@@ -48,6 +50,7 @@ class Container(NamedTuple):
     earlier: Rivals | None = None
     rivals: Rivals | None = None
     entry: bytes | None = b""
+    takes_any_key: bool = False
 
 
 class JsonText(NamedTuple):
@@ -72,6 +75,27 @@ class JsonText(NamedTuple):
         """Return the text after more of a string, with no quotation mark or backslash."""
         return JsonText(_past(self.containers, text), self.depth, True)
 
+    def within_value(self, text: bytes) -> tuple[JsonText, bytes]:
+        """As `after`, for as much of a text as stays in a member's value. Return the rest of the text too.
+
+        This is the quick way for when no container has an entry under way, and nothing is `pending`.
+        """
+        containers, depth, is_in_string, _ = self
+        own_depth, count = containers[-1].depth, 0
+        for byte in text:
+            if byte == QUOTE:
+                is_in_string = not is_in_string
+            elif is_in_string:
+                if byte == BACKSLASH or byte < _SPACE:
+                    break
+            elif byte not in _OUTSIDE_STRINGS or (depth == own_depth and byte in b",:]}"):
+                break
+            elif byte in b"[]{}":
+                depth += 1 if byte in b"[{" else -1
+            count += 1
+        is_same = depth == self.depth and is_in_string == self.is_in_string
+        return self if is_same else JsonText(containers, depth, is_in_string), text[count:]
+
     def after(self, byte: int) -> tuple[JsonText, bool]:
         """Return the text after a byte, and whether that ends an entry which is a repeat."""
         containers, depth, is_in_string, pending = self
@@ -86,6 +110,8 @@ class JsonText(NamedTuple):
         if is_in_string:
             return JsonText(_past(containers, written), depth, byte != QUOTE), False
         if byte in (_NUMBER_PARTS if pending else _NUMBER_STARTS):
+            if all(each.entry is None for each in containers):
+                return self, False  # The number is part of no entry.
             return JsonText(_within_number(containers, pending, byte), depth, False, pending + written), False
         if pending:
             containers = _past_number(containers, pending)
@@ -94,11 +120,15 @@ class JsonText(NamedTuple):
         if not containers or containers[-1].depth != depth or byte not in b",:]}":
             depth += (byte in b"[{") - (byte in b"]}")
             return JsonText(_past(containers, written), depth, byte == QUOTE), False
-        outer, (is_array, _, earlier, rivals, entry) = _past(containers[:-1], written), containers[-1]
+        outer, (is_array, _, earlier, rivals, entry, takes_any_key) = (
+            _past(containers[:-1], written),
+            containers[-1],
+        )
         if byte in b"]}":
             return JsonText(outer, depth - 1), rivals is not None
         earlier = with_value(earlier, entry) if entry else earlier
-        inner = Container(is_array, depth, earlier, *((earlier, b"") if byte == COMMA else (None, None)))
+        next_rivals, next_entry = (earlier, b"") if byte == COMMA else (None, None)
+        inner = Container(is_array, depth, earlier, next_rivals, next_entry, takes_any_key)
         return JsonText((*outer, inner), depth), rivals is not None
 
     def has_settled(self, before: JsonText) -> bool:
@@ -188,10 +218,12 @@ def _unescaped(escape: bytes) -> bytes:
 def _past(containers: tuple[Container, ...], written: bytes) -> tuple[Container, ...]:
     moved = []
     for each in containers:
-        is_array, depth, earlier, rivals, entry = each
-        for byte in written:
-            rivals = rivals and rivals.children.get(byte)
-        moved.append(each if entry is None else Container(is_array, depth, earlier, rivals, entry + written))
+        is_array, depth, earlier, rivals, entry, takes_any_key = each
+        if entry is not None:
+            for byte in written if rivals else ():
+                rivals = rivals and rivals.children.get(byte)
+            each = Container(is_array, depth, earlier, rivals, entry + written, takes_any_key)
+        moved.append(each)
     return tuple(moved)
 
 
@@ -217,7 +249,7 @@ def _within_number(containers: tuple[Container, ...], before: bytes, byte: int) 
     is_edge = not has_exponent and byte in DIGITS and 0 < len(significant_digits(number)) <= FLOAT_DIGITS
     moved = []
     for each in containers:
-        is_array, depth, earlier, rivals, entry = each
+        is_array, depth, earlier, rivals, entry, _ = each
         if rivals and is_edge:
             rivals = rivals.children.get(byte)
         elif rivals and has_exponent and not _may_reach(rivals, mantissa, exponent):

@@ -134,7 +134,9 @@ def written(root: Expression, write: Callable[[CharSet], Expression] = character
                 rules[node] = Rule(name=node.name)
                 pending.append(node)
             return rules[node]
-        if node == Distinct(":"):  # no filter sees into a string, so there keys may repeat
+        if (
+            isinstance(node, Distinct) and node.sign == ":"
+        ):  # no filter sees into a string, so there keys may repeat
             return turn(":")
         if isinstance(node, Pause):
             return node

@@ -19,8 +19,8 @@ from guiderail.syntax.schema.emit.punctuation import COMPACT, SPACED, Punctuatio
 
 SINGLE_QUOTES = Form("'", "'", in_single_quotes)
 
-# One rule serves all objects, so that the rules which call it have no names, and can be assembled once.
-_MARKED_COLON = Rule(Distinct(":"), "colon")
+# These rules serve all objects, so that the rules which call them have no names, and can be assembled once.
+_MARKED_COLONS = {any_key: Rule(Distinct(":", takes_any_key=any_key), "colon") for any_key in (False, True)}
 _PYTHON_WORDS = {"true": "True", "false": "False", "null": "None"}
 _LETTERS = CharSet([(ord("a"), ord("z")), (ord("A"), ord("Z"))]) | CharSet.of("_")
 _DIGITS = CharSet([(ord("0"), ord("9"))])
@@ -48,10 +48,9 @@ class Notation:
         """Whether undeclared keys are written as in JSON, so that a cursor can keep them from repeating."""
         return self.is_json and [form.opening for form in self.other_keys] == ['"']
 
-    @property
-    def other_colon(self) -> Expression:
-        """The colon after an undeclared key."""
-        return _MARKED_COLON if self.watches_keys else ":"
+    def other_colon(self, *, takes_any_key: bool) -> Expression:
+        """Return the colon after an undeclared key."""
+        return _MARKED_COLONS[takes_any_key] if self.watches_keys else ":"
 
     def words(self, *words: str) -> list[str]:
         return [*words, *[_PYTHON_WORDS[word] for word in words if self.has_python_words]]
@@ -66,7 +65,12 @@ class Notation:
 
         value, string = Rule(name="value"), one_of([form.any for form in self.strings])
         member = Concat(
-            (one_of([form.any for form in self.other_keys]), self.other_colon, marks.after_colon, value)
+            (
+                one_of([form.any for form in self.other_keys]),
+                self.other_colon(takes_any_key=True),
+                marks.after_colon,
+                value,
+            )
         )
         any_object = Rule(Concat((marks.open_object, listed(member), marks.close_object)), "object")
         any_array = Rule(Concat((marks.open_array, listed(value), marks.close_array)), "array")

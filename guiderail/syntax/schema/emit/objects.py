@@ -95,7 +95,7 @@ class _Layout:
         return self._rules[place, value]
 
     def _keyed(self, key: Expression, value: Schema, *, is_watched: bool = True) -> Expression:
-        colon = self.emitter.notation.other_colon if is_watched else ":"
+        colon = self.emitter.notation.other_colon(takes_any_key=False) if is_watched else ":"
         return Concat(self.emitter.member(key, None, value, colon))
 
     def _few_keys(self, others: Others) -> list[Expression] | None:
@@ -126,7 +126,9 @@ class _Layout:
             return [], None
         if all(layer.is_plain for layer in layers):
             value = self.emitter.logic.all_of([layer.additional for layer in layers])
-            return [], self._keyed(self.emitter.other_key(tuple(self.members.names)), value)
+            key = self.emitter.other_key(tuple(self.members.names))
+            colon = self.emitter.notation.other_colon(takes_any_key=True)
+            return [], Concat(self.emitter.member(key, None, value, colon))
         listed, unlisted = list[Member](), []
         for others in self.members.others:
             if (keys := self._few_keys(others)) is None:
