@@ -58,12 +58,12 @@ class Distinct:
         sign: The character that it reads: the container's opening bracket, in a rule that is all of the
             container; or the colon after an undeclared key, in a rule that is nothing more.
         least: How many such entries the container may need.
-        takes_any_key: For a colon, whether its key may be any string, so that a fresh one is never lacking.
+        has_endless_keys: For a colon, whether a few more letters always turn its key into many others.
     """
 
     sign: str
     least: int = 0
-    takes_any_key: bool = False
+    has_endless_keys: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,8 +121,8 @@ def read_names(data: bytes) -> Names:
             match entry:
                 case [int(position), str(text)]:
                     names.append((position, Marker(text)))
-                case [int(position), "distinct", "[" | "{" | ":" as sign, int(least), bool(takes_any_key)]:
-                    names.append((position, Distinct(sign, least, takes_any_key)))
+                case [int(position), "distinct", "[" | "{" | ":" as sign, int(least), bool(has_endless_keys)]:
+                    names.append((position, Distinct(sign, least, has_endless_keys)))
                 case [int(position), "quoted", bool(is_plain), int(least), int() | None as most] if (
                     least >= 0
                 ):

@@ -1,6 +1,6 @@
 """Knows which texts a single token can write before a closing quotation mark.
 
-A key that may be any string is refused only at its closing mark, and only if it equals an earlier key. So
+Where keys are endless, one is refused only at its closing mark, and only if it equals an earlier key. So
 until one token could write the whole rest of an earlier key, the shared mask needs no screening.
 """
 

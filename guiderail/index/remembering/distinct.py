@@ -77,8 +77,8 @@ class DistinctEntries(Filter[JsonText]):
         self._two_entries = np.concatenate([two_items, two_keys])
         self.is_quiet, self.reads_history = not len(self._two_entries), len(two_keys) > 0
         self._closers = closers_of(states.tokens)
-        self._colons_take_any_key = all(
-            name.takes_any_key for name in self._marks.values() if name.sign == ":"
+        self._all_keys_are_endless = all(
+            name.has_endless_keys for name in self._marks.values() if name.sign == ":"
         )
         self._brackets = {ord(name.sign) for name in self._marks.values()} - {COLON}
 
@@ -108,25 +108,25 @@ class DistinctEntries(Filter[JsonText]):
         elif marks and byte != COLON:
             text = JsonText((*containers, Container(byte == _OPEN_ARRAY, depth)), depth)
         elif marks:
-            text = self._past_key(text, history, all(self._marks[mark].takes_any_key for mark in marks))
+            text = self._past_key(text, history, all(self._marks[mark].has_endless_keys for mark in marks))
         return text if text.containers else None, handle
 
-    def _past_key(self, text: JsonText, history: History, takes_any_key: bool) -> JsonText:
+    def _past_key(self, text: JsonText, history: History, has_endless_keys: bool) -> JsonText:
         """Take note of the colon after an undeclared key, which `text` has read and `history` has not."""
         containers, depth = text.containers, text.depth
         if containers and containers[-1].depth == depth:
-            if takes_any_key or not containers[-1].takes_any_key:
+            if has_endless_keys or not containers[-1].has_endless_keys:
                 return text
-            return JsonText((*containers[:-1], containers[-1]._replace(takes_any_key=False)), depth)
+            return JsonText((*containers[:-1], containers[-1]._replace(has_endless_keys=False)), depth)
         key = _last_string(history)
-        takes_any_key &= key not in self._closers.whole_strings
+        has_endless_keys &= key not in self._closers.whole_strings
         return JsonText(
-            (*containers, Container(False, depth, with_value(None, key), None, None, takes_any_key)), depth
+            (*containers, Container(False, depth, with_value(None, key), None, None, has_endless_keys)), depth
         )
 
     def is_idle(self, memory: JsonText) -> bool:
         for each in memory.containers:
-            if not each.takes_any_key:
+            if not each.has_endless_keys:
                 return False
         rivals, entry = each.rivals, each.entry
         if rivals is None or not entry:
@@ -149,7 +149,7 @@ class DistinctEntries(Filter[JsonText]):
     def _pass_colon(self, memory: JsonText | None, text: bytes, history: History) -> JsonText | None:
         """Pass a token whose mark can only be at its one colon."""
         before, colon, rest = text.partition(b":")
-        if not (colon and self._colons_take_any_key) or COLON in rest or not self._brackets.isdisjoint(text):
+        if not (colon and self._all_keys_are_endless) or COLON in rest or not self._brackets.isdisjoint(text):
             raise NeedsStates
         memory = self.pass_token(memory, before, None) or JsonText()
         if memory.is_in_string:
@@ -159,11 +159,11 @@ class DistinctEntries(Filter[JsonText]):
         )
 
     def _after(self, memory: JsonText, byte: int) -> tuple[JsonText, bool]:
-        """As `JsonText.after`, but an object with a key that fits in one token no longer takes any key."""
+        """As `JsonText.after`, but an object with a key that fits in one token no longer counts as endless."""
         text, is_repeat = memory.after(byte)
         if byte == COLON and memory.containers and memory.containers[-1].entry in self._closers.whole_strings:
             text = text._replace(
-                containers=tuple([each._replace(takes_any_key=False) for each in text.containers])
+                containers=tuple([each._replace(has_endless_keys=False) for each in text.containers])
             )
         return text, is_repeat
 

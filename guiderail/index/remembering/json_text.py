@@ -41,7 +41,7 @@ class Container(NamedTuple):
         earlier: Its finished entries.
         rivals: Those of them that the entry under way may yet equal.
         entry: The text of that entry, or None within a member's value.
-        takes_any_key: Whether it is an object that can always be given a fresh key, and none of whose keys
+        has_endless_keys: Whether it is an object that can always be given a fresh key, and none of whose keys
             fits in one token. Then only the token that closes a repeated key can be refused.
     """
 
@@ -50,7 +50,7 @@ class Container(NamedTuple):
     earlier: Rivals | None = None
     rivals: Rivals | None = None
     entry: bytes | None = b""
-    takes_any_key: bool = False
+    has_endless_keys: bool = False
 
 
 class JsonText(NamedTuple):
@@ -120,7 +120,7 @@ class JsonText(NamedTuple):
         if not containers or containers[-1].depth != depth or byte not in b",:]}":
             depth += (byte in b"[{") - (byte in b"]}")
             return JsonText(_past(containers, written), depth, byte == QUOTE), False
-        outer, (is_array, _, earlier, rivals, entry, takes_any_key) = (
+        outer, (is_array, _, earlier, rivals, entry, has_endless_keys) = (
             _past(containers[:-1], written),
             containers[-1],
         )
@@ -128,7 +128,7 @@ class JsonText(NamedTuple):
             return JsonText(outer, depth - 1), rivals is not None
         earlier = with_value(earlier, entry) if entry else earlier
         next_rivals, next_entry = (earlier, b"") if byte == COMMA else (None, None)
-        inner = Container(is_array, depth, earlier, next_rivals, next_entry, takes_any_key)
+        inner = Container(is_array, depth, earlier, next_rivals, next_entry, has_endless_keys)
         return JsonText((*outer, inner), depth), rivals is not None
 
     def has_settled(self, before: JsonText) -> bool:
@@ -218,11 +218,11 @@ def _unescaped(escape: bytes) -> bytes:
 def _past(containers: tuple[Container, ...], written: bytes) -> tuple[Container, ...]:
     moved = []
     for each in containers:
-        is_array, depth, earlier, rivals, entry, takes_any_key = each
+        is_array, depth, earlier, rivals, entry, has_endless_keys = each
         if entry is not None:
             for byte in written if rivals else ():
                 rivals = rivals and rivals.children.get(byte)
-            each = Container(is_array, depth, earlier, rivals, entry + written, takes_any_key)
+            each = Container(is_array, depth, earlier, rivals, entry + written, has_endless_keys)
         moved.append(each)
     return tuple(moved)
 

@@ -20,7 +20,9 @@ from guiderail.syntax.schema.emit.punctuation import COMPACT, SPACED, Punctuatio
 SINGLE_QUOTES = Form("'", "'", in_single_quotes)
 
 # These rules serve all objects, so that the rules which call them have no names, and can be assembled once.
-_MARKED_COLONS = {any_key: Rule(Distinct(":", takes_any_key=any_key), "colon") for any_key in (False, True)}
+_MARKED_COLONS = {
+    endless: Rule(Distinct(":", has_endless_keys=endless), "colon") for endless in (False, True)
+}
 _PYTHON_WORDS = {"true": "True", "false": "False", "null": "None"}
 _LETTERS = CharSet([(ord("a"), ord("z")), (ord("A"), ord("Z"))]) | CharSet.of("_")
 _DIGITS = CharSet([(ord("0"), ord("9"))])
@@ -48,9 +50,9 @@ class Notation:
         """Whether undeclared keys are written as in JSON, so that a cursor can keep them from repeating."""
         return self.is_json and [form.opening for form in self.other_keys] == ['"']
 
-    def other_colon(self, *, takes_any_key: bool) -> Expression:
+    def other_colon(self, *, has_endless_keys: bool) -> Expression:
         """Return the colon after an undeclared key."""
-        return _MARKED_COLONS[takes_any_key] if self.watches_keys else ":"
+        return _MARKED_COLONS[has_endless_keys] if self.watches_keys else ":"
 
     def words(self, *words: str) -> list[str]:
         return [*words, *[_PYTHON_WORDS[word] for word in words if self.has_python_words]]
@@ -67,7 +69,7 @@ class Notation:
         member = Concat(
             (
                 one_of([form.any for form in self.other_keys]),
-                self.other_colon(takes_any_key=True),
+                self.other_colon(has_endless_keys=True),
                 marks.after_colon,
                 value,
             )

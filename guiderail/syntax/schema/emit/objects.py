@@ -13,11 +13,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from enum import Enum, auto
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice, takewhile
 from math import inf
+from string import ascii_letters, digits
 from typing import NamedTuple
 
+from guiderail.automata.charset import CharSet
 from guiderail.automata.expression import (
     NOTHING,
     Concat,
@@ -36,6 +38,7 @@ from guiderail.syntax.schema.members import Members, Others
 
 MOST_UNORDERED_WAYS = 64
 _FEW_KEYS = 64
+_LETTERS, _ENOUGH_LETTERS = (ascii_letters + digits).encode(), 8
 
 Member = tuple[Expression, Presence]
 
@@ -54,6 +57,11 @@ def emit_object(case: ObjectCase, emitter: Emitter) -> Expression:
     if layout.needed_keys is None or not emitter.notation.watches_keys:
         return Concat((marks.open_object, members, marks.close_object))
     return marked(Distinct("{", layout.needed_keys), marks.open_object, members, marks.close_object)
+
+
+@lru_cache(maxsize=1024)
+def _count_letters(characters: CharSet) -> int:
+    return sum(letter in characters for letter in _LETTERS)
 
 
 class _Phase(Enum):
@@ -94,9 +102,24 @@ class _Layout:
             self._rules[place, value] = Rule(Concat(self._parts(self.members.names[place], value)))
         return self._rules[place, value]
 
-    def _keyed(self, key: Expression, value: Schema, *, is_watched: bool = True) -> Expression:
-        colon = self.emitter.notation.other_colon(takes_any_key=False) if is_watched else ":"
+    def _keyed(
+        self, key: Expression, value: Schema, *, is_watched: bool = True, is_endless: bool = False
+    ) -> Expression:
+        colon = self.emitter.notation.other_colon(has_endless_keys=is_endless) if is_watched else ":"
         return Concat(self.emitter.member(key, None, value, colon))
+
+    def _are_endless(self, keys: Schema) -> bool:
+        """Whether each of these keys stays one with any of several letters added, again and again."""
+        logic = self.emitter.logic
+        for case in logic.cases(keys):
+            if not isinstance(case, StringCase) or case.values is not None or case.minus or case.most != inf:
+                return False
+            language = logic.patterns.language(case.patterns, case.missed_patterns)
+            for state in language.accepting:
+                labels = [label for label, target in language.edges[state] if target in language.accepting]
+                if sum(map(_count_letters, labels)) < _ENOUGH_LETTERS:
+                    return False
+        return True
 
     def _few_keys(self, others: Others) -> list[Expression] | None:
         most = _FEW_KEYS if self.emitter.notation.watches_keys else MOST_ENUMERATED
@@ -104,7 +127,8 @@ class _Layout:
         return None if keys is None else [*keys.values()]
 
     def _other(self, others: Others) -> Expression:
-        return self._keyed(self.emitter.keys.value(others.keys), others.value)
+        key = self.emitter.keys.value(others.keys)
+        return self._keyed(key, others.value, is_endless=self._are_endless(others.keys))
 
     def _escape(self, others: Others) -> Expression:
         """Return a member that escapes some exclusions. To do so by its value, it needs an unused key."""
@@ -126,9 +150,7 @@ class _Layout:
             return [], None
         if all(layer.is_plain for layer in layers):
             value = self.emitter.logic.all_of([layer.additional for layer in layers])
-            key = self.emitter.other_key(tuple(self.members.names))
-            colon = self.emitter.notation.other_colon(takes_any_key=True)
-            return [], Concat(self.emitter.member(key, None, value, colon))
+            return [], self._keyed(self.emitter.other_key(tuple(self.members.names)), value, is_endless=True)
         listed, unlisted = list[Member](), []
         for others in self.members.others:
             if (keys := self._few_keys(others)) is None:
