@@ -50,6 +50,9 @@ class Marker:
         return [at == 0 or not text[at - 1 : at + 1].isalnum() for at in range(len(text))]
 
 
+LONGEST_ENDLESS_KEY = 47
+
+
 @dataclass(frozen=True, slots=True)
 class Distinct:
     """A mark for a JSON container whose items or keys must all differ. It starts a rule.
@@ -58,7 +61,8 @@ class Distinct:
         sign: The character that it reads: the container's opening bracket, in a rule that is all of the
             container; or the colon after an undeclared key, in a rule that is nothing more.
         least: How many such entries the container may need.
-        has_endless_keys: For a colon, whether a few more letters always turn its key into many others.
+        has_endless_keys: For a colon, whether a few more characters always turn its key into many others,
+            provided that the key has at most LONGEST_ENDLESS_KEY characters.
     """
 
     sign: str

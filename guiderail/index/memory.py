@@ -35,6 +35,10 @@ BYTES_PER_STATE = 512  # with `max_states`, this bounds the tables' size, masks 
 _ALIGNMENT = 64
 _SLICES = 12  # kept for reuse within one index, and as many masks of classes
 _GROWTH = 4  # pages that are never touched cost nothing
+# A programming language's grammar makes thousands of states in one text. Growing a table in the middle of a
+# text takes longer than the slowest mask does, so these tables start larger for such a grammar.
+_LANGUAGE_CODE_SIZE, _LANGUAGE_SCALE = 1024, 16
+_SCALED_TABLES = {"rows", "notes", "items", "stack_heads", "edges", "buckets", "masks", "pool"}
 _BRIEF_WORK = 100_000  # positions that one call may visit under a deadline: about 2 ms
 _BRIEF_GROWTH = 2**21  # bytes that it may copy
 
@@ -48,7 +52,7 @@ class TooSlow(Exception):
 
 
 @lru_cache(maxsize=16)
-def _layout(words: int, has_pauses: bool) -> tuple[NDArray[np.int64], NDArray[np.int64], int]:
+def _layout(words: int, has_pauses: bool, scale: int) -> tuple[NDArray[np.int64], NDArray[np.int64], int]:
     """Lay the first tables out in a block. Return a header of offsets, which are addresses, and the size."""
     lengths = {
         "buckets": 4096,
@@ -86,6 +90,8 @@ def _layout(words: int, has_pauses: bool) -> tuple[NDArray[np.int64], NDArray[np
     if has_pauses:
         lengths |= {"heads": 4096, "stack_heads": 8192, "notes": 2048, "covers": 8192, "twigs": 1024}
         lengths |= {"cover_pool": 32 * words, "covered": 32 * words, "survivors": 256}
+    for name in lengths.keys() & _SCALED_TABLES:
+        lengths[name] *= scale
     offsets, is_address = np.zeros(HEADER_SIZE, np.int64), np.zeros(HEADER_SIZE, np.int64)
     size = 0
     for name, length in lengths.items():
@@ -125,7 +131,9 @@ class Memory:
     def __init__(self, automaton: Automaton, vocabulary: Vocabulary, limits: Limits) -> None:
         self._shared = shared = tables_of(vocabulary)  # the header points into it
         self._limits = limits
-        offsets, is_address, size = _layout(int(shared.header.numbers[SLOTS["words"]]), automaton.has_pauses)
+        is_language = automaton.has_pauses and automaton.code_size >= _LANGUAGE_CODE_SIZE
+        words, scale = int(shared.header.numbers[SLOTS["words"]]), _LANGUAGE_SCALE if is_language else 1
+        offsets, is_address, size = _layout(words, automaton.has_pauses, scale)
         has_tokens = automaton.has_names and automaton.has_tokens
         data, bounds = bind(automaton, vocabulary) if has_tokens else (automaton.program, None)
         self._token_bounds: NDArray[np.int32] | None = bounds

@@ -6,7 +6,7 @@ import pytest
 
 import guiderail
 from guiderail import ConstraintError, JsonSchema
-from tests.remembering.walks import AWKWARD, walk, without_repeated_keys
+from tests.remembering.walks import AWKWARD, ONE_KEY, walk, without_repeated_keys
 from tests.schema.judge import faults
 
 SOURCE = 'Oslo in 2024, "hi" \\ é😀\n\x01 12. aab ab'
@@ -132,6 +132,35 @@ def test_chosen_schemas(name):
     walk_about(index_of(CHOSEN[name], AWKWARD), CHOSEN[name], random.Random(name), (None, 0, 2, 6, 20))
 
 
+MAPS = {
+    "any keys": {"type": "object"},
+    "declared keys too": mapping(mapping(WHOLE), properties={"a": FLAG}),
+    "keys by a pattern": {"type": "object", "patternProperties": {"^[a-z0-9]*$": WHOLE}},
+    "keys up to a length": mapping(FLAG, propertyNames={"pattern": "^[a-z0-9]{1,70}$"}),
+}
+
+
+@pytest.mark.parametrize("name", MAPS)
+def test_maps_whose_cursors_take_the_shared_mask(name):
+    index, rng = index_of(MAPS[name], ONE_KEY, exact=True), random.Random(name)
+    cursor = index.cursor()
+    for byte in b'{"key":':
+        cursor.advance(byte)
+    assert cursor._remembered is not None and cursor._is_idle
+    for budget in (None, None, 30, 60, 60):
+        if (token_ids := walk(index, rng, budget, checked=0.5)) is not None:
+            assert_valid(index, MAPS[name], token_ids)
+
+
+def test_a_key_with_no_room_to_grow_is_no_dead_end():
+    schema = mapping(FLAG, propertyNames={"pattern": "^[a-z]{1,69}$|^[a-z]{69}[0-9]!$"})
+    key = b"a" * 69 + b"1!"
+    cursor = index_of(schema, ONE_KEY).cursor()
+    for byte in b'{"%b":true,"%b' % (key, key[:69]):
+        cursor.advance(byte)
+    assert (cursor.allows(ord("1")), cursor.allows(ord("2"))) == (False, True)
+
+
 def walk_random_schemas(seeds, vocabulary):
     walked = 0
     for seed in seeds:
@@ -152,6 +181,7 @@ def walk_random_schemas(seeds, vocabulary):
 
 def test_random_schemas():
     walk_random_schemas(range(18, 30), AWKWARD)
+    walk_random_schemas(range(30, 36), ONE_KEY)
 
 
 def test_random_schemas_with_a_real_vocabulary(smollm2):
@@ -162,4 +192,5 @@ def test_random_schemas_with_a_real_vocabulary(smollm2):
 @pytest.mark.parametrize("first", range(1000, 1600, 100))
 def test_many_random_schemas(first, gpt2):
     walk_random_schemas(range(first, first + 100), AWKWARD)
+    walk_random_schemas(range(first, first + 50), ONE_KEY)
     walk_random_schemas(range(first, first + 10), gpt2)

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 
 import numpy as np
 
@@ -25,6 +26,9 @@ _PIECES += [
 _TOKENS = [bytes([byte]) for byte in range(256)] + _PIECES
 # Its tokens reach across strings, items and keys in ways that real vocabularies seldom do.
 AWKWARD = Vocabulary.from_tokens([*_TOKENS, None], eos_ids=[len(_TOKENS)])
+# No token of this one holds two keys, which is what lets a cursor take the shared mask as it is.
+_ONE_KEY = [token for token in _TOKENS if not re.search(rb':.*,\s*".', token)]
+ONE_KEY = Vocabulary.from_tokens([*_ONE_KEY, None], eos_ids=[len(_ONE_KEY)])
 
 
 def without_repeated_keys(text):

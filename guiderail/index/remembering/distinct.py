@@ -21,7 +21,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from guiderail.automata.names import Distinct
+from guiderail.automata.names import LONGEST_ENDLESS_KEY, Distinct
 from guiderail.index.remembering.closers import closers_of
 from guiderail.index.remembering.filter import (
     Filter,
@@ -119,7 +119,7 @@ class DistinctEntries(Filter[JsonText]):
                 return text
             return JsonText((*containers[:-1], containers[-1]._replace(has_endless_keys=False)), depth)
         key = _last_string(history)
-        has_endless_keys &= key not in self._closers.whole_strings
+        has_endless_keys &= self._leaves_keys_endless(key)
         return JsonText(
             (*containers, Container(False, depth, with_value(None, key), None, None, has_endless_keys)), depth
         )
@@ -159,13 +159,18 @@ class DistinctEntries(Filter[JsonText]):
         )
 
     def _after(self, memory: JsonText, byte: int) -> tuple[JsonText, bool]:
-        """As `JsonText.after`, but an object with a key that fits in one token no longer counts as endless."""
+        """As `JsonText.after`, but this also notes when a key stops its object from counting as endless."""
         text, is_repeat = memory.after(byte)
-        if byte == COLON and memory.containers and memory.containers[-1].entry in self._closers.whole_strings:
+        key = memory.containers[-1].entry if byte == COLON and memory.containers else None
+        if key and not memory.is_in_string and not self._leaves_keys_endless(key):
             text = text._replace(
                 containers=tuple([each._replace(has_endless_keys=False) for each in text.containers])
             )
         return text, is_repeat
+
+    def _leaves_keys_endless(self, key: bytes) -> bool:
+        """A long key may have no room to grow, and a very short one may be repeated by a single token."""
+        return len(key) <= LONGEST_ENDLESS_KEY and key not in self._closers.whole_strings
 
     def plan(self, reader: Reader, place: Place, memory: JsonText) -> Symbols | None:
         if not memory.may_repeat:

@@ -16,9 +16,9 @@ from enum import Enum, auto
 from functools import cached_property, lru_cache
 from itertools import islice, takewhile
 from math import inf
-from string import ascii_letters, digits
 from typing import NamedTuple
 
+from guiderail.automata.algebra.language import Language
 from guiderail.automata.charset import CharSet
 from guiderail.automata.expression import (
     NOTHING,
@@ -30,15 +30,18 @@ from guiderail.automata.expression import (
     Rule,
     Unordered,
 )
-from guiderail.automata.names import Distinct
-from guiderail.syntax.schema.cases import ANYTHING, NO_VALUE, ObjectCase, Schema, StringCase
+from guiderail.automata.names import LONGEST_ENDLESS_KEY, Distinct
+from guiderail.syntax.schema import scalars
+from guiderail.syntax.schema.cases import ANYTHING, NO_VALUE, ObjectCase, ScalarCase, Schema, StringCase
 from guiderail.syntax.schema.emit.emitter import MOST_ENUMERATED, Emitter
 from guiderail.syntax.schema.emit.punctuation import marked, separated
 from guiderail.syntax.schema.members import Members, Others
 
 MOST_UNORDERED_WAYS = 64
 _FEW_KEYS = 64
-_LETTERS, _ENOUGH_LETTERS = (ascii_letters + digits).encode(), 8
+_PLAIN_CHARACTERS = bytes(range(ord(" "), ord("~") + 1)).translate(None, b'"\\')
+_ENOUGH_CHARACTERS = 8
+_ENDLESS_LENGTH = LONGEST_ENDLESS_KEY + 16  # This leaves room for the characters that make a key new.
 
 Member = tuple[Expression, Presence]
 
@@ -60,8 +63,23 @@ def emit_object(case: ObjectCase, emitter: Emitter) -> Expression:
 
 
 @lru_cache(maxsize=1024)
-def _count_letters(characters: CharSet) -> int:
-    return sum(letter in characters for letter in _LETTERS)
+def _count_plain(characters: CharSet) -> int:
+    return sum(plain in characters for plain in _PLAIN_CHARACTERS)
+
+
+def _can_grow(language: Language) -> bool:
+    """Whether each text of the language, up to _ENDLESS_LENGTH, stays in it with any of several characters."""
+    seen, layer = {0}, {0}
+    for _ in range(_ENDLESS_LENGTH):
+        for state in layer & language.accepting:
+            labels = [label for label, target in language.edges[state] if target in language.accepting]
+            if sum(map(_count_plain, labels)) < _ENOUGH_CHARACTERS:
+                return False
+        layer = {target for state in layer for _, target in language.edges[state]} - seen
+        if not layer:
+            break
+        seen |= layer
+    return True
 
 
 class _Phase(Enum):
@@ -109,17 +127,19 @@ class _Layout:
         return Concat(self.emitter.member(key, None, value, colon))
 
     def _are_endless(self, keys: Schema) -> bool:
-        """Whether each of these keys stays one with any of several letters added, again and again."""
+        """Whether each short one of these keys stays a key with any of several characters added to it."""
         logic = self.emitter.logic
-        for case in logic.cases(keys):
-            if not isinstance(case, StringCase) or case.values is not None or case.minus or case.most != inf:
-                return False
-            language = logic.patterns.language(case.patterns, case.missed_patterns)
-            for state in language.accepting:
-                labels = [label for label, target in language.edges[state] if target in language.accepting]
-                if sum(map(_count_letters, labels)) < _ENOUGH_LETTERS:
-                    return False
-        return True
+        # Emitting the keys has already paid for splitting their cases.
+        return all(
+            isinstance(piece, StringCase)
+            and piece.values is None
+            and piece.most >= _ENDLESS_LENGTH
+            and _can_grow(logic.patterns.language(piece.patterns, piece.missed_patterns))
+            for case in logic.cases(keys)
+            for flat in logic.flatten(case)
+            if isinstance(flat, ScalarCase)
+            for piece in scalars.pieces(flat, logic.patterns, lambda steps, states: None)
+        )
 
     def _few_keys(self, others: Others) -> list[Expression] | None:
         most = _FEW_KEYS if self.emitter.notation.watches_keys else MOST_ENUMERATED
