@@ -81,7 +81,7 @@ def _distinct(ascending: Array) -> Array:
 
 
 def _postings(header: Header, symbols: Array, holders: Array) -> dict[str, Array]:
-    """List the tokens whose tails hold each rare character, and then the tokens that hold each wide symbol."""
+    """List the tokens whose tails hold each rare character, and then those that hold each wide symbol."""
     masks = header.tables["tail_holds"].reshape(ASCII + 1, -1)
     counts = header.tables["holder_counts"].tolist()
     lists = [

@@ -18,6 +18,16 @@ def int64(value: int) -> int:
 
 
 @primitive
+def int32(value: int) -> int:
+    """Return a value's low 32 bits as a signed number.
+
+    numba does all arithmetic in 64 bits. A loop over a mask that narrows its running total with this handles
+    twice as many words in each vector instruction.
+    """
+    return (value + (1 << 31)) % (1 << 32) - (1 << 31)
+
+
+@primitive
 def count_bits(word: int) -> int:
     return (word % (2 * _SIGN)).bit_count()
 

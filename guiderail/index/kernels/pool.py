@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from guiderail.index.kernels.bits import lowest_bit, mix
+from guiderail.index.kernels.bits import int32, int64, lowest_bit, mix
 from guiderail.index.kernels.markers import kernel
 from guiderail.index.tables import NONE, TableFull, Tables, Words
 
 _MOST_LISTED = 96  # setting more bits than this is slower than copying a mask
 _PACKED = -1  # as a stored mask's count
-_SCRAMBLE = 0x2F0B4C47
+_HASH_BLOCK = 64  # words
 
 
 @kernel
@@ -29,15 +29,36 @@ def _list_if_few(t: Tables) -> int:
 @kernel
 def _is_stored_as(t: Tables, number: int, count: int) -> bool:
     mask, start = t.mask, t.masks[number].start
-    difference = 0
+    difference = int32(0)
     if count == _PACKED:
         stored = t.pool[start : start + len(mask)]
         for index in range(len(mask)):
-            difference |= mask[index] ^ stored[index]
+            difference = int32(difference | mask[index] ^ stored[index])
     else:
         for token in t.pool[start : start + count]:
-            difference |= ~mask[token >> 5] >> (token & 31) & 1
+            difference = int32(difference | ~mask[token >> 5] >> (token & 31) & 1)
     return difference == 0
+
+
+@kernel
+def _hash_words(words: Words) -> int:
+    """Return a hash made from the sum of each block of words, as the compiler can vectorise a plain sum."""
+    hashed = 0
+    for start in range(0, len(words), _HASH_BLOCK):
+        block, total = words[start : min(start + _HASH_BLOCK, len(words))], int32(0)
+        for index in range(len(block)):
+            total = int32(total + block[index])
+        hashed = mix(hashed, int64(total))
+    return hashed
+
+
+@kernel
+def _hash_tokens(tokens: Words) -> int:
+    """Return a hash that does not depend on the order of the tokens."""
+    total = 0
+    for token in tokens:
+        total = int64(total + mix(0, token))
+    return total
 
 
 @kernel
@@ -49,14 +70,7 @@ def store_mask(t: Tables) -> int:
     elif t.is_sliced:
         count = _list_if_few(t)
     content = t.mask if count == _PACKED else t.marked[:count]
-    hashed = 0  # a sum, so that it vectorises and the order of a list does not matter
-    if count == _PACKED:
-        for index in range(len(content)):
-            hashed += (content[index] & 0xFFFFFFFF) * ((index ^ _SCRAMBLE) & 0xFFFFFFFF)
-    else:
-        for token in content:
-            hashed += mix(0, token)
-    hashed = mix(count, hashed)
+    hashed = mix(count, _hash_words(content) if count == _PACKED else _hash_tokens(content))
     bucket = t.buckets[hashed & (t.bucket_count - 1)]
     number = int(bucket.mask)
     while number != NONE:

@@ -169,23 +169,24 @@ def _make_slice(t: Tables, slot: int, key: _Key) -> int:
     exitless = _mask_in(t, t.tail_masks, _tails_within(t, key.no_exits, within_run))
     decided = _mask_in(t, t.tail_within, min(key.longest_tail, t.longest))
     _select_starting(t, key.starts, unsure)
-    sure_count = unsure_count = 0
     for index in range(len(unsure)):
         settled = decided[index] & sure[index]
         sure[index] = unsure[index] & inside[index] & settled
         unsure[index] &= ~(exitless[index] & settled)
-        sure_count += count_bits(sure[index] & 0xFFFFFFFF)
-        unsure_count += count_bits(unsure[index] & 0xFFFFFFFF)
-    singles = _singles_of(t, slot)
-    if unsure_count > min(sure_count, len(singles)):
-        return NONE
-    count = 0
+    singles, count = _singles_of(t, slot), 0
     for index in range(len(unsure)):
         word = unsure[index] & 0xFFFFFFFF
         while word != 0:
+            if count == len(singles):
+                return NONE
             singles[count] = index << 5 | lowest_bit(word)
             count, word = count + 1, word & (word - 1)
-    return count
+    sure_count = 0
+    for word in sure:
+        if sure_count >= count:
+            break
+        sure_count += count_bits(word & 0xFFFFFFFF)
+    return count if sure_count >= count else NONE
 
 
 @inlined

@@ -27,7 +27,7 @@ def _prove_run(t: Tables, number: int, slot: int) -> None:
 
 @inlined
 def subtree_cost(t: Tables, node: int, handle: int) -> int:
-    """If the state is proved to read every token below a node, return the highest cost on the way; or NONE."""
+    """Return the highest cost below a node if the state is proved to read every token there, or NONE."""
     if t.nodes[node].subtree == NONE or handle > ROW_MASK:
         return NONE
     subtree, row = t.subtrees[t.nodes[node].subtree], t.rows[handle]

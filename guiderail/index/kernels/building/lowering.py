@@ -18,6 +18,7 @@ import numba
 from llvmlite import ir
 from numba.core import callconv, cgutils, codegen, types
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
+from numba.cpython import slicing
 from numba.extending import intrinsic, lower_getattr_generic, lower_setattr_generic, models, register_model
 from numba.np.arrayobj import populate_array
 
@@ -29,6 +30,7 @@ from guiderail.index.tables import DTYPES, SLOTS
 _INT64 = ir.IntType(64)
 _PRIMITIVES: dict[str, Callable[[Any, Any], Any]] = {
     "int64": lambda builder, value: value,
+    "int32": lambda builder, value: builder.trunc(value, ir.IntType(32)),
     "count_bits": lambda builder, word: builder.ctpop(word),
     "lowest_bit": lambda builder, word: builder.cttz(word, cgutils.false_bit),
 }
@@ -115,7 +117,8 @@ def _instruction(name: str) -> Any:
     def generate(context: Any, builder: Any, call: Any, values: Any) -> Any:
         return _PRIMITIVES[name](builder, values[0])
 
-    return intrinsic(lambda typing_context, value: (types.int64(types.int64), generate))
+    result = types.int32 if name == "int32" else types.int64
+    return intrinsic(lambda typing_context, value: (result(types.int64), generate))
 
 
 def _dispatcher(function: Callable[..., Any], kind: Kind) -> Any:
@@ -149,6 +152,8 @@ def _as_front_end(raises: list[Raise]) -> Iterator[None]:
         patch.object(codegen.CPUCodeLibrary, "_optimize_functions", set_layout),
         patch.object(codegen.CPUCodeLibrary, "finalize", lambda self: setattr(self, "_finalized", True)),
         patch.object(codegen.JITCPUCodegen, "set_env", lambda *arguments: None),
+        # No kernel counts from a table's end, so the test for a negative index is left out of each access.
+        patch.object(slicing, "fix_index", lambda builder, index, size: index),
         patch.object(codegen.JITCodeLibrary, "get_pointer_to_function", lambda *arguments: 0),
     ):
         yield

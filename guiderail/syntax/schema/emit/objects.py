@@ -68,7 +68,7 @@ def _count_plain(characters: CharSet) -> int:
 
 
 def _can_grow(language: Language) -> bool:
-    """Whether each text of the language, up to _ENDLESS_LENGTH, stays in it with any of several characters."""
+    """Whether each of its texts, up to _ENDLESS_LENGTH, stays in it with any of several more characters."""
     seen, layer = {0}, {0}
     for _ in range(_ENDLESS_LENGTH):
         for state in layer & language.accepting:
