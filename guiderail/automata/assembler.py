@@ -81,7 +81,7 @@ class _Assembler:
             elif isinstance(callee, Automaton):
                 self.names += [(len(code) + position, name) for position, name in callee.names]
                 self.has_names |= callee.has_names
-                self.pauses += callee.has_pauses
+                self.pauses += callee.has_terminal_ends
                 self.paste(whole(callee))
             else:
                 self.rule(callee)
@@ -90,7 +90,7 @@ class _Assembler:
         ends = list(accumulate(len(members.bounds) for members in self.classes))
         self.check_size(len(ends) + (ends[-1] if ends else 0))
         layout = f"<{3 + len(code) + len(ends)}i"
-        version = version_of(has_names=self.has_names, has_pauses=self.pauses > 0)
+        version = version_of(has_names=self.has_names, has_terminal_ends=self.pauses > 0)
         parts = [struct.pack(layout, version, len(code), len(ends), *code, *ends)]
         parts += map(_packed_bounds, self.classes)
         if self.has_names:
@@ -188,7 +188,7 @@ class _Assembler:
 
     def pause(self, node: Pause) -> None:
         self.pauses += 1
-        self.code += (op.PAUSE, node.kind, node.charge)
+        self.code += (op.TERMINAL_END, node.kind, node.charge)
 
     def callee_number(self, callee: Expression, operand: int) -> int:
         """Return a callee's place in `called`, which `operand` is to hold until its position is known."""
@@ -378,7 +378,7 @@ class _Assembler:
             header = len(code)
             code += (op.MEMBER, presence, 0)
             self.emit(member)
-            code.append(op.MARK)
+            code.append(op.MEMBER_END)
             code[header + op.NEXT_MEMBER] = len(code)
         self.close_region(start)
 

@@ -21,8 +21,8 @@ LATEST_VERSION = 4
 HEADER = struct.Struct("<3i")
 
 
-def version_of(*, has_names: bool, has_pauses: bool) -> int:
-    return 1 + has_names + 2 * has_pauses
+def version_of(*, has_names: bool, has_terminal_ends: bool) -> int:
+    return 1 + has_names + 2 * has_terminal_ends
 
 
 class Automaton:
@@ -39,7 +39,7 @@ class Automaton:
         self.class_count: int
         version, self.code_size, self.class_count = HEADER.unpack_from(data)
         self.has_names: bool = version in (2, 4)
-        self.has_pauses: bool = version in (3, 4)
+        self.has_terminal_ends: bool = version in (3, 4)
         if self.has_names:
             self.program = data[: -4 * (1 + int.from_bytes(data[-4:], "little"))]
 

@@ -26,8 +26,8 @@ LEAVE = -13
 
 SET = -14  # least, most, exit, position of CHOOSE; then the separator, CHOOSE and the members.
 CHOOSE = -15  # The register of a SET is the set of members seen.
-MEMBER = -16  # presence, position of the next MEMBER or the exit; then the member and MARK
-MARK = -17
+MEMBER = -16  # presence, position of the next MEMBER or the exit; then the member and MEMBER_END
+MEMBER_END = -17
 
 # These are of format 2, and see where tokens end.
 TOKEN = -18  # start, stop: one whole token, of those within these `token_bounds`. Linking fills them in.
@@ -35,14 +35,16 @@ BREAK = -19  # the end of a token
 SPEND = -20  # In a BOUND that counts tokens: the register is twice the tokens spent, plus 1 once this one is.
 
 # This is of formats 3 and 4. It ends a grammar's terminal, and a state stops there until more is read.
-PAUSE = -21  # kind, and what it adds to the cost of finishing
+TERMINAL_END = -21  # kind, and what it adds to the cost of finishing
 PLAIN = 0  # The next character may continue the terminal, or start another.
 SPLITTING = 1  # The same, in a grammar whose names can touch.
 EXITING = 2  # It ends the whole grammar, and no state stops there.
 GREEDY = 3  # What follows is dropped if a terminal that was under way here comes to match a longer text.
 COMMITTING = 4  # It ends a lazy terminal, and all other terminals that are under way are dropped.
-CONTESTED = 5  # As GREEDY. A terminal may take what must follow it, so no cost in the automaton is sure.
-TRAPPING = 6  # As CONTESTED, and it may take all that can follow, so a state may have no way to finish.
+GREEDY_UNSURE = 5  # As GREEDY. A terminal may take what must follow it, so no cost in the automaton is sure.
+GREEDY_DEAD_END = (
+    6  # As GREEDY_UNSURE, and it may take all that can follow, so a state may have no way to finish.
+)
 
 # Offsets of operands from their opcode.
 LEAST, MOST, EXIT, CHOOSER = 1, 2, 3, 4
@@ -54,7 +56,7 @@ KIND, CHARGE = 1, 2
 # Words in an instruction, indexed by -opcode.
 WIDTHS = (1, 2, 3, 2, 2, 1, 1, 2, 1, 4, 1, 4, 1, 1, 5, 1, 3, 1, 3, 1, 1, 3)
 LOOP_WIDTH, SET_WIDTH, MEMBER_WIDTH = WIDTHS[-LOOP], WIDTHS[-SET], WIDTHS[-MEMBER]
-PAUSE_WIDTH = WIDTHS[-PAUSE]
+TERMINAL_END_WIDTH = WIDTHS[-TERMINAL_END]
 
 UNBOUNDED = 2**31 - 1  # as `most`
 TICKS, TOKENS, CUT_TOKENS = 0, 1, 2  # as a unit; the last is of a `Span` that is cut

@@ -32,13 +32,13 @@ class Step:
     token_id: int | None
 
 
-class Place(NamedTuple):
+class Visit(NamedTuple):
     """A cursor after `offset` bytes of a text, and the token and the place that it came by."""
 
     cursor: Cursor
     offset: int
     token_id: int | None = None
-    before: Place | None = None
+    before: Visit | None = None
 
 
 class Explorer:
@@ -66,9 +66,9 @@ class Explorer:
         ends = self.index.vocabulary.eos_ids if cursor.is_complete else ()
         return [each for each in cursor.allowed_ids() if self._tokens[each] and each not in ends]
 
-    def follow(self, data: bytes) -> Place:
+    def follow(self, data: bytes) -> Visit:
         """Spell `data` in allowed tokens, the longest first: as a match, or else as far as it can be."""
-        furthest = Place(self.index.cursor(), 0)
+        furthest = Visit(self.index.cursor(), 0)
         pending, seen = [furthest], set()
         while pending:
             cursor, offset, *_ = place = pending.pop()
@@ -81,13 +81,13 @@ class Explorer:
                     after.advance(token_id)
                     if (key := (end, after.state_key, after.is_finished)) not in seen:
                         seen.add(key)
-                        pending.append(Place(after, end, token_id, place))
+                        pending.append(Visit(after, end, token_id, place))
         return furthest
 
     def steps(self, data: bytes) -> list[Step]:
         """Follow `data`, to its end or to where no token fits."""
         steps, token_id = [], None
-        place: Place | None = self.follow(data)
+        place: Visit | None = self.follow(data)
         while place is not None:
             steps.append(Step(place.offset, self.allowed(place.cursor), token_id))
             token_id, place = place.token_id, place.before

@@ -19,9 +19,18 @@ from guiderail.index.engine import Engine, Run
 from guiderail.index.extension import entries
 from guiderail.index.mask import has_token, is_few, pack, unpack
 from guiderail.index.memory import Exhausted
-from guiderail.index.remembering.filter import IDLE_DETOUR, NeedsStates, Place
+from guiderail.index.remembering.filter import IDLE_DETOUR, Configuration, NeedsStates
 from guiderail.index.search import NEVER
-from guiderail.index.tables import MARKED, NONE, QUICK, TOKEN_BITS, Overworked, PastLimit, TableFull, Words
+from guiderail.index.tables import (
+    MASK_ONLY,
+    NONE,
+    PASSED_MARK,
+    TOKEN_BITS,
+    OutOfFuel,
+    PastLimit,
+    TableFull,
+    Words,
+)
 from guiderail.index.trie import trie_of
 from guiderail.vocabulary.vocabulary import longest_match
 
@@ -40,7 +49,7 @@ _Past: TypeAlias = "tuple[bytes | None, Remembered | None, tuple[int, ...], _Pas
 
 # What sends a step from the common case to the general one: an `out` to convert, a horizon not yet known,
 # a table to grow, a long step, or a limit to report.
-_UNUSUAL = (TypeError, KeyError, TableFull, Overworked, PastLimit)
+_UNUSUAL = (TypeError, KeyError, TableFull, OutOfFuel, PastLimit)
 
 
 class Owner(Protocol):
@@ -116,7 +125,7 @@ class Cursor:
                         return
                 elif engine.is_direct:
                     with engine.lock:
-                        number = make_mask(engine.address, handle, QUICK, out)
+                        number = make_mask(engine.address, handle, MASK_ONLY, out)
                     if number != NONE:
                         engine.masks[handle] = number
                         return
@@ -179,7 +188,7 @@ class Cursor:
         except NeedsStates:
             return False
         self._trail = (self._handle, before, token_id, self._trail)
-        self._handle, self._remembered = after if after >= 0 else MARKED - after, remembered
+        self._handle, self._remembered = after if after >= 0 else PASSED_MARK - after, remembered
         if self._remaining is not None:
             self._remaining -= 1
         if remembered is not before:
@@ -205,7 +214,7 @@ class Cursor:
         """Whether the text so far is a whole match, so that EOS is allowed."""
         if self._ends or self._remembered is None:
             return self._ends > 0 or self._engine.accepts(self._handle)
-        return self._filtered(lambda filters, place: filters.reader().is_complete(place))
+        return self._filtered(lambda filters, config: filters.reader().is_complete(config))
 
     @property
     def is_exhausted(self) -> bool:
@@ -250,9 +259,9 @@ class Cursor:
         return self._engine.key_of(self._handle)
 
     @property
-    def likeness(self) -> tuple[int, bool]:
+    def mask_signature(self) -> tuple[int, bool]:
         """For the services: a number that states with one mask share, and whether few tokens are allowed."""
-        number, has_few = self._attempt(lambda engine, handle: engine.likeness(handle))
+        number, has_few = self._attempt(lambda engine, handle: engine.signature(handle))
         return number, has_few or (
             not (self._is_idle or self._remembered is None) and is_few(self._verdict().words)
         )
@@ -401,14 +410,14 @@ class Cursor:
         if token_ids:
             self._past = self._engine.key_of(first), remembered, tuple(reversed(token_ids)), self._past
 
-    def _filtered(self, work: Callable[[Filters, Place], Result]) -> Result:
+    def _filtered(self, work: Callable[[Filters, Configuration], Result]) -> Result:
         """As `_attempt`, for work with the filters."""
 
         def work_on(engine: Engine, handle: int) -> Result:
             filters = self._filters if engine is self._engine else self._index.filters(engine)
             assert filters is not None
             history = partial(_bytes_backwards, engine.vocabulary.texts, self._trail, self._past)
-            return work(filters, filters.place(handle, self._remembered, history))
+            return work(filters, filters.config(handle, self._remembered, history))
 
         return self._attempt(work_on)
 
@@ -420,7 +429,7 @@ class Cursor:
     def _verdict(self) -> Verdict:
         remaining, ending = self._remaining, self._remembered and self._remembered.ending
         if (verdict := self._known_verdicts()[1].get(remaining)) is None:
-            verdict = self._filtered(lambda filters, place: filters.verdict(place, remaining, ending))
+            verdict = self._filtered(lambda filters, config: filters.verdict(config, remaining, ending))
             self._known_verdicts()[1][remaining] = verdict
         return verdict
 
@@ -458,7 +467,7 @@ class Cursor:
         elif self._filters is not None and self._may_take(token_id):
             verdict = None if self._has_shared_mask() else self._verdict()
             after, remembered = self._filtered(
-                lambda each, place: each.after(place, token_id, verdict, ending)
+                lambda each, config: each.after(config, token_id, verdict, ending)
             )
         if after == NONE:
             raise TokenError(self._refusal(token_id))
@@ -493,7 +502,7 @@ class Cursor:
             return f"the text could not then be finished in the {self._remaining} tokens that remain"
         if token_id in self._engine.vocabulary.controls:
             return "it is a control token, not text"
-        reason = self._filters and self._filtered(lambda filters, place: filters.refusal(place, token_id))
+        reason = self._filters and self._filtered(lambda filters, config: filters.refusal(config, token_id))
         return reason or "no match goes on with it"
 
 

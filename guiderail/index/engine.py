@@ -26,16 +26,16 @@ from guiderail.index.memory import Memory, TooSlow
 from guiderail.index.search import NEVER, Search, Successors
 from guiderail.index.tables import (
     DEAD,
-    MARKED,
+    ITEM_SET_MASK,
     NAMES,
     NO_WIDE,
     NONE,
-    ROUGH,
-    ROW_MASK,
+    PASSED_MARK,
     SLOTS,
     TOKEN_BITS,
     UNSURE,
-    WITHIN,
+    WITH_HORIZON,
+    WITHIN_BUDGET,
     Words,
 )
 from guiderail.limits import Limits
@@ -64,9 +64,9 @@ class Engine:
         horizons: For some of those states, a budget above which the mask holds as it is.
         moves: Each move made so far, but by EOS, and what `entries.advance` returned for it.
         answers: What a cursor's filters have worked out about its states.
-        sees_tokens: Whether the automaton reads whole tokens, or their ends.
+        reads_tokens: Whether the automaton reads whole tokens, or their ends.
         is_direct: Whether a kernel alone can answer for a mask or a move: it is not shared, or doubtful.
-        is_doubtful: Whether the kernels may reach a state with no way to finish. Either the vocabulary has
+        may_dead_end: Whether the kernels may reach a state with no way to finish. Either the vocabulary has
             a character that it needs only within longer tokens, or a terminal can take all that follows it.
         splits: Whether it has a grammar whose names can touch.
         computed: How many masks `mask` has had to compute.
@@ -89,17 +89,20 @@ class Engine:
         self._memory = memory = Memory(automaton, vocabulary, limits)
         self.address = memory.address
         self._known_keys: dict[int, bytes] = {}
-        self._likenesses: dict[int, tuple[int, bool]] = {}  # by mask
-        self._rough: dict[int, int] = {}  # the horizons that σ stores, which take no planning
+        self._signatures: dict[int, tuple[int, bool]] = {}  # by mask
+        self._cost_horizons: dict[int, int] = {}  # the horizons that σ stores, which take no planning
         self._narrowed: dict[tuple[int, int], tuple[int, int]] = {}  # by stand-in and budget
 
         cost = memory.run(entries.link)
-        pauses, lacks_characters = memory.numbers[SLOTS["pauses"]], memory.numbers[SLOTS["is_doubtful"]]
-        self.is_doubtful = bool(lacks_characters or pauses >> op.TRAPPING)
-        self.sees_tokens = bool(memory.numbers[SLOTS["sees_tokens"]])
-        self.is_direct = table is None and not self.is_doubtful
-        self.splits = bool(pauses >> op.SPLITTING & 1) and not self.is_doubtful
-        if limits.max_match_length < cost < (UNSURE if self.is_doubtful else DEAD):
+        end_kinds, lacks_characters = (
+            memory.numbers[SLOTS["end_kinds"]],
+            memory.numbers[SLOTS["may_dead_end"]],
+        )
+        self.may_dead_end = bool(lacks_characters or end_kinds >> op.GREEDY_DEAD_END)
+        self.reads_tokens = bool(memory.numbers[SLOTS["reads_tokens"]])
+        self.is_direct = table is None and not self.may_dead_end
+        self.splits = bool(end_kinds >> op.SPLITTING & 1) and not self.may_dead_end
+        if limits.max_match_length < cost < (UNSURE if self.may_dead_end else DEAD):
             raise limits.exceeded("max_match_length", "the length of the shortest match")
         self.start = memory.run(entries.advance, NONE, 0)
         if self.start == NONE or (lacks_characters and self.need(self.start) >= NEVER):
@@ -109,7 +112,7 @@ class Engine:
                     "a bounded search found no way to spell a match"
                 )
             raise ConstraintError("the constraint matches no text that this vocabulary can spell")
-        if pauses >> op.GREEDY and self.need(self.start) >= NEVER:
+        if end_kinds >> op.GREEDY and self.need(self.start) >= NEVER:
             raise ConstraintError(
                 "with the longest match, no way is found to finish the grammar: a terminal takes the "
                 "characters that must follow it"
@@ -121,11 +124,11 @@ class Engine:
 
     @cached_property
     def _search(self) -> Search:
-        return Search(self._memory, self.size, self.is_doubtful)
+        return Search(self._memory, self.size, self.may_dead_end)
 
     @property
     def nbytes(self) -> int:
-        count = sum(map(len, (self.masks, self.horizons, self.moves, self._rough)))
+        count = sum(map(len, (self.masks, self.horizons, self.moves, self._cost_horizons)))
         count += len(self._narrowed) + len(self.answers)
         return self._memory.nbytes + _ENTRY_BYTES * count
 
@@ -157,23 +160,23 @@ class Engine:
                 self._known_keys[handle] = key
         return key
 
-    def stand_in(self, handle: int) -> int:
+    def representative(self, handle: int) -> int:
         """Return a state with this one's masks under any budget. Counts far from a bound share one."""
         with self.lock:
-            return handle if self.is_doubtful else self._memory.run(entries.stand_in, handle)
+            return handle if self.may_dead_end else self._memory.run(entries.representative_of, handle)
 
     def handle_of(self, key: bytes) -> int:
         with self.lock:
             return self._keys.read(key)
 
     def accepts(self, handle: int) -> bool:
-        return handle <= ROW_MASK and bool(self._memory.table("rows")[handle]["accepts"])
+        return handle <= ITEM_SET_MASK and bool(self._memory.table("item_sets")[handle]["accepts"])
 
     def is_exhausted(self, handle: int) -> bool:
         """Whether the state accepts, and can read nothing more."""
-        row = self._memory.table("rows")[handle & ROW_MASK]
+        item_set = self._memory.table("item_sets")[handle & ITEM_SET_MASK]
         return self.accepts(handle) and not (
-            row["low"] or row["high"] or row["wide"] != NO_WIDE or row["sees"] & NAMES
+            item_set["low"] or item_set["high"] or item_set["wide"] != NO_WIDE or item_set["flags"] & NAMES
         )
 
     def move(self, handle: int, token_id: int) -> int:
@@ -182,7 +185,7 @@ class Engine:
         if after is None:
             with self.lock:
                 after = self._memory.run(entries.advance, handle, token_id)
-                if self.is_doubtful and after != NONE and self.need(_unmarked(after), NEVER - 1) >= NEVER:
+                if self.may_dead_end and after != NONE and self.need(_unmarked(after), NEVER - 1) >= NEVER:
                     return NONE
             if len(self.moves) >= self.most_moves:
                 self.moves.clear()
@@ -201,9 +204,9 @@ class Engine:
 
     def horizon(self, handle: int) -> int:
         """Return a bound on the costs of the states that this one's tokens lead to."""
-        if handle not in self._rough:
+        if handle not in self._cost_horizons:
             self._learn(handle)
-        return self._rough[handle]
+        return self._cost_horizons[handle]
 
     def number(self, handle: int, remaining: int | None = None) -> int:
         """Return the number of the state's mask, less the tokens that `remaining` leaves no way on from."""
@@ -211,13 +214,13 @@ class Engine:
             self._learn(handle)
         if remaining is None or remaining > self.horizons[handle]:
             return self.masks[handle]
-        key = self.stand_in(handle), min(remaining, NEVER)
+        key = self.representative(handle), min(remaining, NEVER)
         known = self._narrowed.get(key)
         if known is None:
             if len(self._narrowed) >= self.limits.max_states:
                 self._narrowed.clear()
             known = self._narrowed[key] = self._compute(
-                key[0], WITHIN, key[1], np.empty(self.words, np.int32)
+                key[0], WITHIN_BUDGET, key[1], np.empty(self.words, np.int32)
             )
         number, horizon = known
         self.horizons[handle] = min(horizon, self.horizons[handle])
@@ -227,59 +230,59 @@ class Engine:
         """Write that mask to `words`, and clear any words beyond it."""
         entries.copy_mask(self.address, self.number(handle, remaining), words)
 
-    def likeness(self, handle: int) -> tuple[int, bool]:
+    def signature(self, handle: int) -> tuple[int, bool]:
         """Return a hash of the state's ordinary mask, and whether that allows few tokens."""
         number = self.number(handle)
-        if number not in self._likenesses:
+        if number not in self._signatures:
             words = np.empty(self.words, np.int32)
             entries.copy_mask(self.address, number, words)
-            self._likenesses[number] = hash(words.tobytes()), is_few(words)
-        return self._likenesses[number]
+            self._signatures[number] = hash(words.tobytes()), is_few(words)
+        return self._signatures[number]
 
     def narrows(self, handle: int, remaining: int) -> bool:
         return self.number(handle, remaining) != self.number(handle)
 
     def mask(self, handle: int) -> Mask:
         """Return the state's ordinary mask as σ stores it."""
-        if handle not in self._rough:
+        if handle not in self._cost_horizons:
             self._learn(handle)
         words = np.empty(self.words, np.int32)
         entries.copy_mask(self.address, self.masks[handle], words)
-        return Mask(words, self._rough[handle])
+        return Mask(words, self._cost_horizons[handle])
 
     def adopt(self, handle: int, mask: Mask) -> None:
         """Take a state's ordinary mask, as `mask` gave it in some other process."""
         if mask.words.shape != (self.words,):
             raise StoreError(f"a stored mask has {mask.words.size} words, and not {self.words}")
         with self.lock:
-            if handle not in self._rough:
+            if handle not in self._cost_horizons:
                 self._keep(handle, self._memory.run(entries.adopt_mask, mask.words.copy()), mask.horizon)
 
     def _learn(self, handle: int) -> None:
         """Get a state's ordinary mask from its stand-in, or the shared table, or else by computing it."""
-        like = self.stand_in(handle)
-        if like not in self._rough:
+        like = self.representative(handle)
+        if like not in self._cost_horizons:
             key = b"" if self._table is None else self.key_of(like)
             if self._table is not None and (stored := self._table.get(key)) is not None:
                 self.adopt(like, stored)
             else:
                 words = np.empty(self.words, np.int32)
-                self._keep(like, *self._compute(like, ROUGH, NEVER, words))
+                self._keep(like, *self._compute(like, WITH_HORIZON, NEVER, words))
                 self.computed += 1
                 if self._table is not None:
-                    self._table.put(key, Mask(words, self._rough[like]))
+                    self._table.put(key, Mask(words, self._cost_horizons[like]))
         if like != handle:
-            self._keep(handle, self.masks[like], self._rough[like])
+            self._keep(handle, self.masks[like], self._cost_horizons[like])
 
     def _keep(self, handle: int, number: int, horizon: int) -> None:
         self.masks[handle] = number  # first, as readers take no lock
-        self._rough[handle] = self.horizons[handle] = horizon
+        self._cost_horizons[handle] = self.horizons[handle] = horizon
 
     def _compute(self, handle: int, mode: int, remaining: int, words: Words) -> tuple[int, int]:
         """Write a mask to `words`, and return its number and its horizon."""
         memory = self._memory
         with self.lock:
-            if not self.is_doubtful:
+            if not self.may_dead_end:
                 memory.numbers[SLOTS["most_need"]] = remaining - 1
                 number = memory.run(entries.make_mask, handle, mode, words)
                 return number, min(memory.numbers[SLOTS["horizon"]], NEVER)
@@ -296,7 +299,7 @@ class Engine:
         """Return tokens in which the state can surely finish, or NEVER. Any number up to `enough` will do."""
         with self.lock:
             need = self._memory.run(entries.need, handle, enough)
-            if need >= UNSURE and self.is_doubtful:
+            if need >= UNSURE and self.may_dead_end:
                 return self._search.need(handle)
         return min(need, NEVER)
 
@@ -321,7 +324,7 @@ class Engine:
 
     def _forced_token(self, handle: int) -> tuple[int, int]:
         """Return a token that must come next and the handle after it, which is NONE if there is none."""
-        token_id = entries.named_token(self.address, handle) if self.sees_tokens else NONE
+        token_id = entries.named_token(self.address, handle) if self.reads_tokens else NONE
         if token_id == NONE or not (spelling := self.vocabulary.spelling(token_id)):
             return NONE, NONE
         return token_id, self._memory.run(
@@ -330,4 +333,4 @@ class Engine:
 
 
 def _unmarked(after: int) -> int:
-    return after if after >= NONE else MARKED - after
+    return after if after >= NONE else PASSED_MARK - after

@@ -122,7 +122,7 @@ class Index:
 
         def measure(engine: Engine) -> int:
             if not self._trusts_plans and (filters := self.filters(engine)):
-                completion = filters.complete(filters.first_place(engine.start))
+                completion = filters.complete(filters.first_config(engine.start))
                 return NEVER if completion is None else completion.need
             if engine.splits or self._filters:
                 return engine.need(engine.start)

@@ -21,7 +21,7 @@ from guiderail.index.tables import (
     HEADER_SIZE,
     SLOTS,
     Malformed,
-    Overworked,
+    OutOfFuel,
     PastLimit,
     TableFull,
 )
@@ -38,7 +38,16 @@ _GROWTH = 4  # pages that are never touched cost nothing
 # A programming language's grammar makes thousands of states in one text. Growing a table in the middle of a
 # text takes longer than the slowest mask does, so these tables start larger for such a grammar.
 _LANGUAGE_CODE_SIZE, _LANGUAGE_SCALE = 1024, 16
-_SCALED_TABLES = {"rows", "notes", "items", "stack_heads", "edges", "buckets", "masks", "pool"}
+_SCALED_TABLES = {
+    "item_sets",
+    "terminal_info",
+    "items",
+    "stack_first_sets",
+    "edges",
+    "buckets",
+    "masks",
+    "pool",
+}
 _BRIEF_WORK = 100_000  # positions that one call may visit under a deadline: about 2 ms
 _BRIEF_GROWTH = 2**21  # bytes that it may copy
 
@@ -52,7 +61,9 @@ class TooSlow(Exception):
 
 
 @lru_cache(maxsize=16)
-def _layout(words: int, has_pauses: bool, scale: int) -> tuple[NDArray[np.int64], NDArray[np.int64], int]:
+def _layout(
+    words: int, has_terminal_ends: bool, scale: int
+) -> tuple[NDArray[np.int64], NDArray[np.int64], int]:
     """Lay the first tables out in a block. Return a header of offsets, which are addresses, and the size."""
     lengths = {
         "buckets": 4096,
@@ -61,14 +72,14 @@ def _layout(words: int, has_pauses: bool, scale: int) -> tuple[NDArray[np.int64]
         "runs": 64,
         "slices": _SLICES,
         "mask": words,
-        "unsure": words,
+        "scratch_mask": words,
         "work": 256,
         "found": 256,
         "calls": 256,
         "draft": 256,
         "frontier": 2048,
         "branches": 1024,
-        "trail": 1024,
+        "path": 1024,
         "spans": 4096,
         "frames": 16,
         "spellings": 128,
@@ -76,20 +87,26 @@ def _layout(words: int, has_pauses: bool, scale: int) -> tuple[NDArray[np.int64]
         "moves": 32 * 256,
         "masks": 512,
         "plans": 1024,
-        "rows": 2048,
+        "item_sets": 2048,
         "edges": 4096,
         "items": 8192,
         "reached": 4096,
-        "marked": 32 * words,
+        "allowed": 32 * words,
         "tails": _SLICES,
         "tail_masks": _SLICES * words,
         "slice_masks": _SLICES * words,
         "slice_tokens": _SLICES * 2 * words,
         "pool": 32 * words + 4096,
     }
-    if has_pauses:
-        lengths |= {"heads": 4096, "stack_heads": 8192, "notes": 2048, "covers": 8192, "twigs": 1024}
-        lengths |= {"cover_pool": 32 * words, "covered": 32 * words, "survivors": 256}
+    if has_terminal_ends:
+        lengths |= {
+            "first_sets": 4096,
+            "stack_first_sets": 8192,
+            "terminal_info": 2048,
+            "terminal_masks": 8192,
+            "path_branches": 1024,
+        }
+        lengths |= {"terminal_pool": 32 * words, "terminal_tokens": 32 * words, "survivors": 256}
     for name in lengths.keys() & _SCALED_TABLES:
         lengths[name] *= scale
     offsets, is_address = np.zeros(HEADER_SIZE, np.int64), np.zeros(HEADER_SIZE, np.int64)
@@ -131,14 +148,14 @@ class Memory:
     def __init__(self, automaton: Automaton, vocabulary: Vocabulary, limits: Limits) -> None:
         self._shared = shared = tables_of(vocabulary)  # the header points into it
         self._limits = limits
-        is_language = automaton.has_pauses and automaton.code_size >= _LANGUAGE_CODE_SIZE
+        is_language = automaton.has_terminal_ends and automaton.code_size >= _LANGUAGE_CODE_SIZE
         words, scale = int(shared.header.numbers[SLOTS["words"]]), _LANGUAGE_SCALE if is_language else 1
-        offsets, is_address, size = _layout(words, automaton.has_pauses, scale)
+        offsets, is_address, size = _layout(words, automaton.has_terminal_ends, scale)
         has_tokens = automaton.has_names and automaton.has_tokens
         data, bounds = bind(automaton, vocabulary) if has_tokens else (automaton.program, None)
         self._token_bounds: NDArray[np.int32] | None = bounds
-        places_at = size + automaton.code_size * DTYPES["pieces"].itemsize
-        classes_at = places_at + automaton.code_size * DTYPES["places"].itemsize
+        positions_at = size + automaton.code_size * DTYPES["pieces"].itemsize
+        classes_at = positions_at + automaton.code_size * DTYPES["positions"].itemsize
         program_at = classes_at + automaton.class_count * DTYPES["classes"].itemsize
         header_size = 8 * HEADER_SIZE
 
@@ -152,7 +169,7 @@ class Memory:
         self.numbers = numbers = header.data
         for name, offset, length in (
             ("pieces", size, automaton.code_size),
-            ("places", places_at, automaton.code_size),
+            ("positions", positions_at, automaton.code_size),
             ("classes", classes_at, automaton.class_count),
             ("program", program_at, len(data) // 4),
             ("code", program_at + HEADER.size, automaton.code_size),
@@ -204,7 +221,7 @@ class Memory:
                 return kernel(self.address, *arguments)
             except TableFull as full:
                 self.grow(full.args[0])
-            except Overworked:
+            except OutOfFuel:
                 if self._deadline is not None:
                     raise TooSlow from None
                 if long_form(kernel) is None:
@@ -220,7 +237,7 @@ class Memory:
         most = self._limits.max_states
         room = min(most * BYTES_PER_STATE, 2**31) - self._grown_bytes
         length = len(old) * (_GROWTH if old.nbytes * _GROWTH * 8 < room else 2)
-        if name == "rows":
+        if name == "item_sets":
             length = min(length, most)
         is_full = length <= len(old) or (length - len(old)) * old.itemsize > room
         if self._deadline is not None and (is_full or old.nbytes > _BRIEF_GROWTH):

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from guiderail.index.extension import entries
 from guiderail.index.memory import Memory
-from guiderail.index.tables import PLAIN, SLOTS, UNSURE
+from guiderail.index.tables import SLOTS, UNSURE, WITH_STATES
 
 NEVER = 2**31 - 1  # as a need
 # Recursion makes endless states, so a search that has met this many, or made this many items, gives up and
@@ -34,11 +34,11 @@ class Successors(NamedTuple):
 class Search:
     """Not thread-safe: its engine holds a lock around every use."""
 
-    def __init__(self, memory: Memory, size: int, is_doubtful: bool) -> None:
+    def __init__(self, memory: Memory, size: int, may_dead_end: bool) -> None:
         self._memory = memory
         self.has_given_up = False
         self._size = size
-        self._is_doubtful = is_doubtful
+        self._may_dead_end = may_dead_end
         self._needs: dict[int, int] = {}  # of doubtful states
 
     def need(self, handle: int) -> int:
@@ -72,13 +72,13 @@ class Search:
 
     def _walk(self, handle: int) -> Successors:
         needs = np.empty(self._size, np.int32)
-        count = self._memory.run(entries.make_mask, handle, PLAIN, needs)
-        token_ids, handles = (self._memory.table(name)[:count].copy() for name in ("marked", "reached"))
+        count = self._memory.run(entries.make_mask, handle, WITH_STATES, needs)
+        token_ids, handles = (self._memory.table(name)[:count].copy() for name in ("allowed", "reached"))
         return Successors(token_ids, handles, needs[:count].copy())
 
     def successors(self, handle: int) -> Successors:
         walked = self._walk(handle)
-        if not self._is_doubtful:
+        if not self._may_dead_end:
             return walked
         token_ids, handles, needs = walked
         unknown = needs == NEVER

@@ -42,14 +42,14 @@ class Trie:
         header.attach(
             text=np.frombuffer(text, np.uint8),
             offsets=np.concatenate([[0], np.cumsum(lengths)]),
-            twins=np.full(len(texts), NO_TOKEN),
+            next_duplicate=np.full(len(texts), NO_TOKEN),
             trie_order=np.flatnonzero(lengths),
         )
         header.allocate(nodes=len(text) + 1, subtrees=len(text) // LARGE_SUBTREE + 1)
         scratch = np.empty(BYTES + 2 + len(texts), np.int32)
         node_count = vocabulary_entries.build_trie(header.address, scratch)
         self.tables = header.tables | {"nodes": header.tables["nodes"][:node_count]}
-        self.nodes, self.twins = self.tables["nodes"], self.tables["twins"]
+        self.nodes, self.next_duplicate = self.tables["nodes"], self.tables["next_duplicate"]
         self.text, self.offsets = self.tables["text"], self.tables["offsets"]
 
     @cached_property
@@ -61,7 +61,7 @@ class Trie:
         """Return all the tokens that spell a text."""
         ids = [self.ids.get(text, NO_TOKEN)]
         while ids[-1] != NO_TOKEN:
-            ids.append(int(self.twins[ids[-1]]))
+            ids.append(int(self.next_duplicate[ids[-1]]))
         return ids[:-1]
 
 

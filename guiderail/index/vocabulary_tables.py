@@ -48,7 +48,7 @@ class VocabularyTables:
             tail_within=(SLICE_DEPTH + 2) * words,
             tail_holds=(ASCII + 1) * words,
             holder_counts=ASCII + 1,
-            ragged=words,
+            partial_tokens=words,
             reached=len(trie.text),
         )
         pair_count, broken_count = vocabulary_entries.describe_tokens(header.address)
@@ -61,7 +61,7 @@ class VocabularyTables:
         can_continue = all(byte in runs for byte in _CONTINUATIONS)
         header.attach(**_spelling_tables(trie, runs, symbols, holders, broken_count > 0))
         # Tokens stop inside characters, and yet not every character can be finished a byte at a time.
-        header.numbers[SLOTS["is_irregular"]] = broken_count > 0 and not can_continue
+        header.numbers[SLOTS["has_stranded_bytes"]] = broken_count > 0 and not can_continue
 
 
 _tables: weakref.WeakKeyDictionary[Vocabulary, VocabularyTables] = weakref.WeakKeyDictionary()
@@ -118,9 +118,9 @@ def _spelling_tables(
 ) -> dict[str, Array]:
     """Say how each character is spelled: by one token, byte by byte, only within tokens, or not at all."""
     # A planned completion prefers the characters with the longest runs: `.{500}` then takes 8 tokens.
-    favourites = sorted((byte for byte in runs if byte < ASCII), key=lambda byte: -runs[byte])
+    preferred_characters = sorted((byte for byte in runs if byte < ASCII), key=lambda byte: -runs[byte])
     ranks = np.full(ASCII, NONE)
-    ranks[np.array(favourites, np.int64)] = range(len(favourites))
+    ranks[np.array(preferred_characters, np.int64)] = range(len(preferred_characters))
 
     points, more = np.divmod(symbols, 1 << SYMBOL_BITS)
     sizes = 2 + (points >= 0x800) + (points >= 0x10000)
@@ -138,7 +138,7 @@ def _spelling_tables(
         "possible": possible,
     }
     bounds = {name: np.array(CharSet(ranges).bounds) for name, ranges in sets.items()}
-    return {"ranks": ranks, "favourites": np.array(favourites), **bounds}
+    return {"ranks": ranks, "preferred_characters": np.array(preferred_characters), **bounds}
 
 
 def _runs(points: list[int]) -> list[tuple[int, int]]:

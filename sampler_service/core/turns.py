@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
-from guiderail.index.patience import at_checkpoints
+from guiderail.index.checkpoints import at_checkpoints
 
 _SHARE = 0.05
 _LONGEST_SLICE = 0.005  # seconds that are charged at one checkpoint; a longer stretch was not mask work

@@ -56,7 +56,7 @@ FREE = Spot()
 
 
 def spot_of(cursor: Cursor | None) -> Spot:
-    return FREE if cursor is None else Spot(*cursor.likeness, cursor.forced_bytes())
+    return FREE if cursor is None else Spot(*cursor.mask_signature, cursor.forced_bytes())
 
 
 class Draft(NamedTuple):

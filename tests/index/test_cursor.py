@@ -165,7 +165,7 @@ def test_an_index_is_weighed_by_the_tables_that_it_has_grown():
     for letter in random.Random(0).choices(b"ab", k=8000):
         cursor.advance(letter)
     tables = index._engines.current._memory
-    assert index.nbytes >= tables.table("rows").nbytes + tables.table("items").nbytes > before
+    assert index.nbytes >= tables.table("item_sets").nbytes + tables.table("items").nbytes > before
 
 
 @pytest.mark.parametrize(

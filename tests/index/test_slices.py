@@ -104,7 +104,7 @@ def test_a_stand_in_has_the_same_masks_under_any_budget(gpt2, constraint):
     rng, index = random.Random(0), guiderail.compile(constraint, gpt2)
     blank, cursor, keys = guiderail.compile(constraint, gpt2), index.cursor(), {}
     for _ in range(60):
-        key = keys[cursor.state_key] = cursor._engine.key_of(cursor._engine.stand_in(cursor._handle))
+        key = keys[cursor.state_key] = cursor._engine.key_of(cursor._engine.representative(cursor._handle))
         plain = cursor._engine.successors(cursor._handle)
         if not len(plain.needs):
             break

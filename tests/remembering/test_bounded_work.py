@@ -7,8 +7,8 @@ import pytest
 
 import guiderail
 from guiderail import ConstraintError, JsonSchema, Limits
+from guiderail.index.checkpoints import at_checkpoints
 from guiderail.index.memory import TooSlow
-from guiderail.index.patience import at_checkpoints
 from guiderail.index.remembering import filters
 from tests.matching import BYTES
 from tests.remembering.walks import AWKWARD

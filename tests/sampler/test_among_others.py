@@ -10,10 +10,10 @@ import pytest
 import torch
 
 from guiderail import Choice, ConstraintError, JsonSchema, Regex
+from guiderail.index.checkpoints import checkpoint
 from guiderail.index.cursor import Cursor
 from guiderail.index.engine import Engine
 from guiderail.index.memory import TooSlow
-from guiderail.index.patience import checkpoint
 from guiderail.index.remembering.filters import Filters
 from guiderail.index.remembering.source import Source
 from sampler_service.backends.builtin.forward.attention import PackedStep

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from guiderail.index.kernels.markers import inlined, primitive
+from guiderail.index.kernels.decorators import inlined, primitive
 
 _GOLDEN = -0x61C8864680B583EB  # 2^64 / φ, as a signed number
 _SIGN = 1 << 63

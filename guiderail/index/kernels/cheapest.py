@@ -18,19 +18,19 @@ from guiderail.index.kernels.classes import (
 )
 from guiderail.index.kernels.closure import ANY_CHARACTER, ANY_WIDE
 from guiderail.index.kernels.costs import item_cost, plus
-from guiderail.index.kernels.markers import inlined, kernel
+from guiderail.index.kernels.decorators import inlined, kernel
 from guiderail.index.kernels.steps import bytes_to_come, pending_range, resumed
 from guiderail.index.tables import (
     ASCII,
     DEAD,
+    HAS_END,
+    ITEM_SET_MASK,
     MIXED_WIDE,
     NO_WIDE,
     NONE,
-    PAUSED,
-    PAUSED_WIDE,
     ROOT,
-    ROW_MASK,
     UNSURE,
+    WIDE_AFTER_END,
     Tables,
 )
 
@@ -54,19 +54,19 @@ _NO_CHOICE = Choice(DEAD, 0, DEAD, 0)
 def _spare_character(t: Tables, position: int, taken: Characters) -> tuple[int, int]:
     """Return the cost of a reader's cheapest ASCII character that is not `taken`, and that character."""
     low, high, _ = matched(t, position)
-    for favourite in t.favourites:
-        if has(low & ~taken.low, high & ~taken.high, favourite):
-            return 1, int(favourite)
+    for preferred in t.preferred_characters:
+        if has(low & ~taken.low, high & ~taken.high, preferred):
+            return 1, int(preferred)
     return DEAD, 0
 
 
 @kernel
 def _best_in(t: Tables, number: int, handle: int, taken: Characters) -> Choice:
-    row = t.rows[number]
+    state = t.item_sets[number]
     best = _NO_CHOICE
-    for item in t.items[row.start : row.start + row.count]:
+    for item in t.items[state.start : state.start + state.count]:
         word = t.code[item.position]
-        if word in (TOKEN, BREAK) and handle <= ROW_MASK:
+        if word in (TOKEN, BREAK) and handle <= ITEM_SET_MASK:
             total = item_cost(t, item.position, item.register, item.stack)
             symbol = BREAK if word == BREAK else END + named_at(t, item.position)[0]
             choice = Choice(total, NONE, total - 1, symbol)
@@ -77,10 +77,10 @@ def _best_in(t: Tables, number: int, handle: int, taken: Characters) -> Choice:
         own, character = cheapest(t, item.position)
         total = item_cost(t, item.position, item.register, item.stack)
         after = total - own if total < UNSURE else total
-        if handle > ROW_MASK:
+        if handle > ITEM_SET_MASK:
             first, last = pending_range(handle)
             own, character = cheapest_wide(t, item.position, first, last)
-            if own >= UNSURE and not t.is_irregular and first_matched(t, item.position, first) <= last:
+            if own >= UNSURE and not t.has_stranded_bytes and first_matched(t, item.position, first) <= last:
                 own, character = _UNSPELLED, first_matched(t, item.position, first)
             total = plus(after, own)
         elif has(taken.low, taken.high, character) if 0 <= character < ASCII else taken.wide != NO_WIDE:
@@ -99,29 +99,36 @@ def _best_in(t: Tables, number: int, handle: int, taken: Characters) -> Choice:
 
 
 @kernel
-def _row_cost(t: Tables, number: int) -> int:
-    row = t.rows[number]
-    if row.cost == NONE:
-        row.cost = 0 if row.accepts else DEAD
-        for item in t.items[row.start : row.start + row.count]:
-            row.cost = min(row.cost, item_cost(t, item.position, item.register, item.stack))
-    return int(row.cost)
+def _item_set_cost(t: Tables, number: int) -> int:
+    state = t.item_sets[number]
+    if state.cost == NONE:
+        state.cost = 0 if state.accepts else DEAD
+        for item in t.items[state.start : state.start + state.count]:
+            state.cost = min(state.cost, item_cost(t, item.position, item.register, item.stack))
+    return int(state.cost)
 
 
 @kernel
 def best_character(t: Tables, handle: int) -> Choice:
-    number = handle & ROW_MASK
+    number = handle & ITEM_SET_MASK
     best = _best_in(t, number, handle, NO_CHARACTERS)
-    if t.rows[number].sees & (PAUSED if handle <= ROW_MASK else PAUSED_WIDE):
-        wanted, notes = ANY_CHARACTER if handle <= ROW_MASK else ANY_WIDE, t.notes[number]
-        taken = Characters(notes.taken_low, notes.taken_high, MIXED_WIDE if notes.is_greedy_wide else NO_WIDE)
+    if t.item_sets[number].flags & (HAS_END if handle <= ITEM_SET_MASK else WIDE_AFTER_END):
+        wanted, terminal_info = (
+            ANY_CHARACTER if handle <= ITEM_SET_MASK else ANY_WIDE,
+            t.terminal_info[number],
+        )
+        taken = Characters(
+            terminal_info.taken_low,
+            terminal_info.taken_high,
+            MIXED_WIDE if terminal_info.is_greedy_wide else NO_WIDE,
+        )
         past = _best_in(t, max(resumed(t, number, wanted, False), ROOT), handle, taken)
         if taken != NO_CHARACTERS:
             unheld = _best_in(t, max(resumed(t, number, wanted, True), ROOT), handle, NO_CHARACTERS)
             past = unheld if unheld < past else past
         # A terminal's loop may be cheaper than all that it lets follow, and yet never gets nearer the end.
-        is_stuck = past.total < DEAD and handle <= ROW_MASK and best.total > _row_cost(t, number)
-        is_taken = handle > ROW_MASK and best.total < DEAD and notes.is_greedy_wide
+        is_stuck = past.total < DEAD and handle <= ITEM_SET_MASK and best.total > _item_set_cost(t, number)
+        is_taken = handle > ITEM_SET_MASK and best.total < DEAD and terminal_info.is_greedy_wide
         if is_stuck or (past < best and not is_taken):
             best = past
     return best
@@ -130,7 +137,9 @@ def best_character(t: Tables, handle: int) -> Choice:
 @kernel
 def state_cost(t: Tables, handle: int) -> int:
     """Return a bound on the state's need that takes no planning: UNSURE or more if there is none."""
-    if handle > ROW_MASK:
+    if handle > ITEM_SET_MASK:
         total, _, after, _ = best_character(t, handle)
-        return max(total, UNSURE) if total >= UNSURE or t.is_irregular else after + bytes_to_come(handle)
-    return int(t.rows[handle].cost) if t.rows[handle].cost != NONE else _row_cost(t, handle)
+        return (
+            max(total, UNSURE) if total >= UNSURE or t.has_stranded_bytes else after + bytes_to_come(handle)
+        )
+    return int(t.item_sets[handle].cost) if t.item_sets[handle].cost != NONE else _item_set_cost(t, handle)

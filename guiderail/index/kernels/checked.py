@@ -18,9 +18,9 @@ from typing import Any
 
 import numpy as np
 
+from guiderail.index.kernels.decorators import Kind
 from guiderail.index.kernels.interface import Export, exports, signature
-from guiderail.index.kernels.markers import Kind
-from guiderail.index.tables import BRIEF_EFFORT, DTYPES, SLOTS, Tables, Words
+from guiderail.index.tables import BRIEF_FUEL, DTYPES, SLOTS, Tables, Words
 
 
 class StrayAccess(Exception):
@@ -92,16 +92,14 @@ def checked_entries() -> SimpleNamespace:
 
 
 def _wrapper(export: Export) -> Callable[..., Any]:
-    """Do what the wrapper in C does: convert the arguments or raise `TypeError`, and set `effort`."""
+    """Do what the wrapper in C does: convert the arguments or raise `TypeError`, and set `fuel`."""
     parameters, _ = signature(export.function)
 
     def call(*given: Any) -> Any:
         arguments = [_convert(*each, value) for each, value in zip(parameters.items(), given, strict=True)]
         if export.kind != Kind.ENTRY:
             t = arguments[0]
-            t.effort = (
-                min(t.max_step_work, BRIEF_EFFORT) if export.kind == Kind.BRIEF_ENTRY else t.max_step_work
-            )
+            t.fuel = min(t.max_step_work, BRIEF_FUEL) if export.kind == Kind.BRIEF_ENTRY else t.max_step_work
         return export.function(*arguments)
 
     call.__name__ = export.name

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from guiderail.automata.opcodes import CLASS, OPEN, TOKEN
 from guiderail.index.kernels.bits import count_bits, from_on, has, int64, only
-from guiderail.index.kernels.markers import inlined, kernel, view
+from guiderail.index.kernels.decorators import inlined, kernel, view
 from guiderail.index.tables import (
     ALL_WIDE,
     ASCII,
@@ -161,10 +161,10 @@ def cheapest(t: Tables, position: int) -> tuple[int, int]:
     members = t.classes[t.code[position + 1]]
     if members.cost == NONE:  # first use
         low, high = members.low, members.high
-        for favourite in t.favourites:
-            if has(low, high, favourite):
-                members.cost, members.best = 1, favourite
-                return 1, int(favourite)
+        for preferred in t.preferred_characters:
+            if has(low, high, preferred):
+                members.cost, members.best = 1, preferred
+                return 1, int(preferred)
         members.cost, members.best = cheapest_wide(t, position, ASCII, END - 1)
         if members.cost == DEAD and _first_shared(t, position, t.possible, 0, ASCII - 1) != NONE:
             members.cost = UNSURE

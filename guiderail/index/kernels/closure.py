@@ -5,7 +5,7 @@ are known. A rule that can be empty lets its callers go on at once (Aycock and H
 FRESH stack does nothing. A call that ends its own rule takes over that rule's stack, so right recursion
 does not deepen it. Rules that wait on each other (left recursion) share one stack, as in an Earley set.
 
-It stops at a PAUSE. `resume` goes on from there, but only toward the readers of what is wanted.
+It stops at a TERMINAL_END. `resume` goes on from there, but only toward the readers of what is wanted.
 """
 
 from __future__ import annotations
@@ -15,34 +15,34 @@ from guiderail.index.kernels.bits import has, int64, mix
 from guiderail.index.kernels.costs import (
     REPEATABLE,
     cheapest_member,
-    least_turns,
+    least_iterations,
     may_take,
     missing_members,
     waiting_for,
 )
-from guiderail.index.kernels.heads import EAGER, WIDE, first_characters, is_greedy_at, leaves_grammar
-from guiderail.index.kernels.markers import inlined, kernel
-from guiderail.index.kernels.rows import (
+from guiderail.index.kernels.decorators import inlined, kernel
+from guiderail.index.kernels.first_sets import EAGER, WIDE, first_characters, is_greedy_at, leaves_grammar
+from guiderail.index.kernels.item_sets import (
     Item,
     get,
     intern,
     is_past_minimum,
-    is_pause,
+    is_terminal_end,
     normalize,
     put,
     sort_items,
 )
-from guiderail.index.kernels.validation import is_reader
+from guiderail.index.kernels.validation import is_consuming
 from guiderail.index.tables import (
     ASCII,
     DEAD,
+    EAGER_AFTER_END,
     FRESH,
     NONE,
-    PAUSED_EAGER,
     ROOT,
     SEEN_TAG,
     STATE_TAG,
-    Overworked,
+    OutOfFuel,
     PastLimit,
     TableFull,
     Tables,
@@ -56,12 +56,14 @@ ANY_WIDE, ANY_CHARACTER, _ANY_EAGER = ASCII, ASCII + 1, ASCII + 2
 @inlined
 def push(t: Tables, position: int, register: int, stack: int) -> None:
     """Add a position to those that `close` starts from, unless it cannot be finished."""
-    place = t.places[position]
-    if place.cost >= DEAD or (place.ticks > 0 and register + place.ticks > t.code[place.region + op.MOST]):
+    position_info = t.positions[position]
+    if position_info.cost >= DEAD or (
+        position_info.ticks > 0 and register + position_info.ticks > t.code[position_info.region + op.MOST]
+    ):
         return
-    t.effort -= 1
-    if t.effort < 0:
-        raise Overworked
+    t.fuel -= 1
+    if t.fuel < 0:
+        raise OutOfFuel
     if t.work_count == len(t.work):
         raise TableFull("work")
     put(t.work, t.work_count, Item(STATE_TAG, position, register, stack))
@@ -120,32 +122,32 @@ def _call(t: Tables, position: int, register: int, stack: int) -> None:
         raise TableFull("calls")
     put(t.calls, t.call_count, Item(rule, after, register, stack))
     t.call_count += 1
-    t.places[rule].stack = FRESH
+    t.positions[rule].stack = FRESH
     push(t, rule, 0, FRESH)
-    if t.places[rule].cost == 0:
+    if t.positions[rule].cost == 0:
         push(t, after, register, stack)
 
 
 @kernel
 def _return(t: Tables, position: int, stack: int) -> None:
-    rule = t.places[position].rule
+    rule = t.positions[position].rule
     if rule == 0:
         _keep(t, position, 0, ROOT)  # the mark of an accepting state
     elif stack != FRESH:
-        index, stop = waiting_for(t, stack, rule), t.rows[stack].start + t.rows[stack].count
+        index, stop = waiting_for(t, stack, rule), t.item_sets[stack].start + t.item_sets[stack].count
         while NONE != index < stop and t.items[index].tag == rule:
             item, index = t.items[index], index + 1
             push(t, item.position, item.register, stack if item.stack == FRESH else item.stack)
 
 
 @kernel
-def _turn(t: Tables, loop: int, turns: int, stack: int) -> None:
-    least, most = least_turns(t, loop), t.code[loop + op.MOST]
-    if turns >= least:
+def _iterate(t: Tables, loop: int, iterations: int, stack: int) -> None:
+    least, most = least_iterations(t, loop), t.code[loop + op.MOST]
+    if iterations >= least:
         push(t, t.code[loop + op.EXIT], 0, stack)
-    if turns < most:
+    if iterations < most:
         # With no maximum, all counts past the minimum are alike.
-        count = turns if most != op.UNBOUNDED else min(turns, max(least - 1, 0))
+        count = iterations if most != op.UNBOUNDED else min(iterations, max(least - 1, 0))
         push(t, loop + op.LOOP_WIDTH, count, stack)
 
 
@@ -172,9 +174,9 @@ def _with_member(t: Tables, header: int, seen: int, member: int) -> int:
     is_counted = code[header + op.MOST] != op.UNBOUNDED
     if code[member + op.PRESENCE] == REPEATABLE and not is_counted and code[header + op.LEAST] == 0:
         return seen
-    row = t.rows[seen]
+    item_set = t.item_sets[seen]
     count, occurrences = 0, 1
-    for index in range(row.start, row.start + row.count):
+    for index in range(item_set.start, item_set.start + item_set.count):
         if t.items[index].position != member:
             count = _draft(t, count, get(t.items, index))
         elif is_counted:
@@ -186,11 +188,11 @@ def _with_member(t: Tables, header: int, seen: int, member: int) -> int:
 
 @kernel
 def _follow_region(t: Tables, position: int, register: int, stack: int) -> None:
-    word, region = t.code[position], int(t.places[position].region)
+    word, region = t.code[position], int(t.positions[position].region)
     if word == op.AGAIN:
-        _turn(t, region, register + 1, stack)
+        _iterate(t, region, register + 1, stack)
     elif word == op.LOOP:
-        _turn(t, position, 0, stack)
+        _iterate(t, position, 0, stack)
     elif word == op.BOUND:
         push(t, position + op.LOOP_WIDTH, 0, stack)
     elif word == op.TICK:
@@ -204,8 +206,8 @@ def _follow_region(t: Tables, position: int, register: int, stack: int) -> None:
         _choose(t, position, ROOT, stack)
     elif word == op.CHOOSE:
         _choose(t, region, register, stack)
-    elif word == op.MARK:
-        header = int(t.places[region].region)
+    elif word == op.MEMBER_END:
+        header = int(t.positions[region].region)
         seen = _with_member(t, header, register, region)
         _leave_if_whole(t, header, seen, stack)
         if cheapest_member(t, header, seen) < DEAD:
@@ -218,19 +220,19 @@ def _draft_callers(t: Tables, start: int, stop: int, count: int) -> tuple[int, b
     is_known = True
     for index in range(start, stop):
         callee, position, register, stack = get(t.calls, index)
-        rule = t.places[position].rule
+        rule = t.positions[position].rule
         if stack == FRESH:
-            stack = t.places[rule].stack
+            stack = t.positions[rule].stack
             is_known &= stack != FRESH
         if stack == FRESH or rule == 0 or t.code[position] != op.RETURN:
             count = _draft(t, count, Item(callee, position, register, stack))
             continue
-        waiting, end = waiting_for(t, stack, rule), t.rows[stack].start + t.rows[stack].count
+        waiting, end = waiting_for(t, stack, rule), t.item_sets[stack].start + t.item_sets[stack].count
         while NONE != waiting < end and t.items[waiting].tag == rule:
             _, after, counter, below = get(t.items, waiting)
             # In `e: e "+" e`, the last `e` has the first one's left recursion too, so need not name the
             # stack that it came from.
-            is_own = callee == rule == t.places[after].rule
+            is_own = callee == rule == t.positions[after].rule
             below = stack if below == FRESH and not is_own else below
             count = _draft(t, count, Item(callee, after, counter, below))
             waiting += 1
@@ -250,11 +252,11 @@ def _resolve_stacks(t: Tables) -> None:
             rule, stop = calls[start].tag, start + 1
             while stop < total and calls[stop].tag == rule:
                 stop += 1
-            if t.places[rule].stack == FRESH:
+            if t.positions[rule].stack == FRESH:
                 count, is_known = _draft_callers(t, start, stop, shared)
                 if is_known:
                     own = t.draft[shared:]
-                    t.places[rule].stack = intern(t, own, normalize(t, own, count - shared))
+                    t.positions[rule].stack = intern(t, own, normalize(t, own, count - shared))
                     has_progressed = True
                 else:
                     shared = count
@@ -263,8 +265,8 @@ def _resolve_stacks(t: Tables) -> None:
             return
     stack = intern(t, t.draft, normalize(t, t.draft, shared))
     for index in range(total):
-        if t.places[calls[index].tag].stack == FRESH:
-            t.places[calls[index].tag].stack = stack
+        if t.positions[calls[index].tag].stack == FRESH:
+            t.positions[calls[index].tag].stack = stack
 
 
 @inlined
@@ -294,12 +296,12 @@ def _gather(t: Tables, wanted: int) -> None:
         word = code[position]
         if wanted != NONE and not _leads_to(t, wanted, position, register, stack):
             continue
-        if word == op.PAUSE:
+        if word == op.TERMINAL_END:
             if code[position + op.KIND] != op.EXITING if wanted == NONE else leaves_grammar(t, position):
                 _keep(t, position, register, stack)
             elif _is_new(t, position, register, stack):
-                push(t, position + op.PAUSE_WIDTH, register, stack)
-        elif is_reader(word):
+                push(t, position + op.TERMINAL_END_WIDTH, register, stack)
+        elif is_consuming(word):
             _keep(t, position, register, stack)
         elif word == op.JUMP:
             push(t, code[position + 1], register, stack)
@@ -318,32 +320,34 @@ def _gather(t: Tables, wanted: int) -> None:
             _follow_region(t, position, register, stack)
     if t.found_count > 0 and t.call_count > 0:
         _resolve_stacks(t)
-        if t.effort < 0:
-            raise Overworked
+        if t.fuel < 0:
+            raise OutOfFuel
         for item in t.found[: t.found_count]:
             if item.stack == FRESH:
-                item.stack = t.places[t.places[item.position].rule].stack
+                item.stack = t.positions[t.positions[item.position].rule].stack
 
 
 @inlined
-def found_row(t: Tables) -> int:
+def found_item_set(t: Tables) -> int:
     return NONE if t.found_count == 0 else intern(t, t.found, normalize(t, t.found, t.found_count))
 
 
 @kernel
 def resume(t: Tables, number: int, wanted: int, is_taken: bool) -> None:
     """Set `found` to the readers of `wanted` past a row's pauses; if it `is_taken`, not past greedy ones."""
-    row = t.rows[number]
+    item_set = t.item_sets[number]
     t.work_count = 0
-    for item in t.items[row.start : row.start + row.count]:
-        if is_pause(t, item.position) and not (is_taken and t.code[item.position + op.KIND] == op.GREEDY):
+    for item in t.items[item_set.start : item_set.start + item_set.count]:
+        if is_terminal_end(t, item.position) and not (
+            is_taken and t.code[item.position + op.KIND] == op.GREEDY
+        ):
             push(t, item.position, item.register, item.stack)
     _gather(t, wanted)
 
 
 @inlined
 def _commits(t: Tables, position: int) -> bool:
-    return is_pause(t, position) and t.code[position + op.KIND] == op.COMMITTING
+    return is_terminal_end(t, position) and t.code[position + op.KIND] == op.COMMITTING
 
 
 @kernel
@@ -364,12 +368,12 @@ def _commit(t: Tables) -> None:
 def _with_eager(t: Tables, number: int) -> int:
     """Return the row with the tokens that can follow its pauses, and all that can follow its grammar."""
     resume(t, number, _ANY_EAGER, False)
-    row = t.rows[number]
-    for items in (t.found[: t.found_count], t.items[row.start : row.start + row.count]):
+    item_set = t.item_sets[number]
+    for items in (t.found[: t.found_count], t.items[item_set.start : item_set.start + item_set.count]):
         for item in items:
             push(t, item.position, item.register, item.stack)
     _gather(t, NONE)
-    return found_row(t)
+    return found_item_set(t)
 
 
 @kernel
@@ -382,8 +386,10 @@ def gather(t: Tables) -> None:
 
 @kernel
 def state_of_found(t: Tables) -> int:
-    number = found_row(t)
-    return _with_eager(t, number) if number != NONE and t.rows[number].sees & PAUSED_EAGER else number
+    number = found_item_set(t)
+    return (
+        _with_eager(t, number) if number != NONE and t.item_sets[number].flags & EAGER_AFTER_END else number
+    )
 
 
 @inlined

@@ -14,36 +14,40 @@ from guiderail.index.kernels.classes import cheapest, utf8_length
 from guiderail.index.kernels.costs import (
     cheapest_member,
     is_required,
-    least_turns,
+    least_iterations,
     may_take,
     member_cost,
     occurrences,
     tally,
 )
-from guiderail.index.kernels.markers import inlined, kernel
+from guiderail.index.kernels.decorators import inlined, kernel
 from guiderail.index.kernels.spelling import cut, spell
 from guiderail.index.kernels.validation import width
-from guiderail.index.tables import DEAD, NONE, OPERAND, ROOT, UNSURE, Overworked, TableFull, Tables
+from guiderail.index.tables import DEAD, NONE, OPERAND, ROOT, UNSURE, OutOfFuel, TableFull, Tables
 
 PIECE = 512  # a cut wastes a token at most, and this is eight of the longest that most vocabularies have
-_STEPS_A_VISIT = 16  # `effort` counts a closure's visits, which are this much slower
+_STEPS_A_VISIT = 16  # `fuel` counts a closure's visits, which are this much slower
 
 
 @inlined
 def _leads_on(t: Tables, position: int, following: int) -> bool:
     """Whether a step makes progress: it lowers the cost, or reaches a position whose way on is known."""
-    return bool(t.places[following].cost != t.places[position].cost or t.pieces[following].way != NONE)
+    return bool(t.positions[following].cost != t.positions[position].cost or t.pieces[following].way != NONE)
 
 
 @kernel
 def _way_on(t: Tables, position: int) -> int:
-    code, place, word = t.code, t.places[position], t.code[position]
+    code, position_info, word = t.code, t.positions[position], t.code[position]
     after = position + width(word)
     if word == op.FORK or word == op.JUMP:
-        for turn in range(word == op.JUMP, 2):
-            way = int(code[position + 1]) if turn else after
-            there = t.places[way]
-            if there.cost == place.cost and there.ticks == place.ticks and t.pieces[way].way != NONE:
+        for iteration in range(word == op.JUMP, 2):
+            way = int(code[position + 1]) if iteration else after
+            there = t.positions[way]
+            if (
+                there.cost == position_info.cost
+                and there.ticks == position_info.ticks
+                and t.pieces[way].way != NONE
+            ):
                 return way
         return NONE
     is_known = True
@@ -52,7 +56,7 @@ def _way_on(t: Tables, position: int) -> int:
     elif word == op.CALL:
         is_known = _leads_on(t, position, after) and _leads_on(t, position, code[position + 1])
     elif word == op.LOOP or word == op.BOUND or word == op.SET:
-        is_entered = word == op.BOUND or (word == op.LOOP and least_turns(t, position) > 0)
+        is_entered = word == op.BOUND or (word == op.LOOP and least_iterations(t, position) > 0)
         is_known = _leads_on(t, position, code[position + op.EXIT])
         is_known &= not is_entered or _leads_on(t, position, after)
     return after if is_known else NONE
@@ -67,8 +71,8 @@ def choose_ways(t: Tables) -> None:
     while has_changed:
         has_changed = False
         for position in range(len(t.code) - 1, -1, -1):
-            place, piece = t.places[position], t.pieces[position]
-            if piece.way == NONE and place.region != OPERAND and place.cost < DEAD:
+            position_info, piece = t.positions[position], t.pieces[position]
+            if piece.way == NONE and position_info.region != OPERAND and position_info.cost < DEAD:
                 piece.way = _way_on(t, position)
                 has_changed |= piece.way != NONE
 
@@ -80,7 +84,7 @@ def _open(t: Tables, depth: int, origin: int, register: int) -> int:
         raise TableFull("frames")
     frame = t.frames[depth + 1]
     frame.origin, frame.register = origin, register
-    frame.last_cut = frame.at_turn = NONE
+    frame.last_cut = frame.at_iteration = NONE
     return depth + 1
 
 
@@ -103,18 +107,18 @@ def _pass_cuts(t: Tables, depth: int, position: int) -> int:
 def _next_turn(t: Tables, depth: int) -> int:
     """Return the start of the loop's body, or its exit."""
     frame = t.frames[depth]
-    loop, least = int(frame.origin), least_turns(t, frame.origin)
+    loop, least = int(frame.origin), least_iterations(t, frame.origin)
     left = max(least - frame.register, 0)
-    turns = -(-PIECE // max(t.places[loop + op.LOOP_WIDTH].cost, 1))  # in a piece
-    if least >= turns and left % turns == 0:
+    iterations = -(-PIECE // max(t.positions[loop + op.LOOP_WIDTH].cost, 1))  # in a piece
+    if least >= iterations and left % iterations == 0:
         if not cut(t):
             return NONE
         piece = t.pieces[loop + op.LEAST]  # an operand has no other use for its entry
-        if frame.at_turn != NONE:
-            piece.tokens = t.spelled - frame.at_turn
-        frame.at_turn = t.spelled
+        if frame.at_iteration != NONE:
+            piece.tokens = t.spelled - frame.at_iteration
+        frame.at_iteration = t.spelled
         if piece.tokens != NONE:
-            t.spelled += left // turns * piece.tokens
+            t.spelled += left // iterations * piece.tokens
             left = 0
     return loop + op.LOOP_WIDTH if left > 0 else int(t.code[loop + op.EXIT])
 
@@ -123,15 +127,15 @@ def _next_turn(t: Tables, depth: int) -> int:
 def _plan_member(t: Tables, depth: int, member: int) -> int:
     """Return the first member from this one on that the SET's plan takes, or NONE."""
     code, items, frame = t.code, t.items, t.frames[depth]
-    stop, seen = code[frame.origin + op.EXIT], t.rows[frame.register]
+    stop, seen = code[frame.origin + op.EXIT], t.item_sets[frame.register]
     while member != stop:
         while frame.passed < seen.count and items[seen.start + frame.passed].position < member:
             frame.passed += 1
         is_seen = frame.passed < seen.count and items[seen.start + frame.passed].position == member
         if not is_seen and member != frame.begun:
-            if is_required(t, member) or member_cost(t, member) < frame.dearest:
+            if is_required(t, member) or member_cost(t, member) < frame.max_cost:
                 return member
-            if frame.spare > 0 and member_cost(t, member) == frame.dearest:
+            if frame.spare > 0 and member_cost(t, member) == frame.max_cost:
                 frame.spare -= 1
                 return member
         member = code[member + op.NEXT_MEMBER]
@@ -146,9 +150,9 @@ def _plan_set(t: Tables, depth: int, begun: int, is_in_separator: bool) -> None:
     sums = t.tallies[tally(t, header, seen)]
     member = first = int(code[header + op.CHOOSER]) + 1
     frame.begun, frame.passed, frame.spare = begun, 0, sums.short - sums.required
-    frame.dearest = sums.dearest if frame.spare > 0 else NONE
+    frame.max_cost = sums.max_cost if frame.spare > 0 else NONE
     while frame.spare > 0 and member != code[header + op.EXIT]:
-        is_counted = member == begun or member_cost(t, member) < frame.dearest
+        is_counted = member == begun or member_cost(t, member) < frame.max_cost
         if is_counted and not is_required(t, member) and occurrences(t, seen, member) == 0:
             frame.spare -= 1
         member = code[member + op.NEXT_MEMBER]
@@ -168,14 +172,14 @@ def _next_member(t: Tables, depth: int) -> int:
     lead = code[member + op.MEMBER_WIDTH]
     frame.member = _plan_member(t, depth, code[member + op.NEXT_MEMBER])
     if lead < 0:
-        frame.at_turn = NONE
+        frame.at_iteration = NONE
         return member + op.MEMBER_WIDTH
     spell(t, lead, utf8_length(lead))
     if not cut(t):
         return NONE
-    if frame.at_turn != NONE:  # a member's piece runs to the next one's first character
+    if frame.at_iteration != NONE:  # a member's piece runs to the next one's first character
         piece = t.pieces[frame.last_member]
-        piece.tokens, piece.next = t.spelled - frame.at_turn, lead
+        piece.tokens, piece.next = t.spelled - frame.at_iteration, lead
     count = 0
     while frame.member != NONE and t.pieces[member].tokens != NONE:
         if t.pieces[member].next != code[frame.member + op.MEMBER_WIDTH]:
@@ -183,8 +187,8 @@ def _next_member(t: Tables, depth: int) -> int:
         t.spelled += t.pieces[member].tokens
         member, count = int(frame.member), count + 1
         frame.member = _plan_member(t, depth, code[member + op.NEXT_MEMBER])
-    t.effort -= count // _STEPS_A_VISIT
-    frame.last_member, frame.at_turn = member, t.spelled
+    t.fuel -= count // _STEPS_A_VISIT
+    frame.last_member, frame.at_iteration = member, t.spelled
     return member + op.MEMBER_WIDTH + 1
 
 
@@ -202,17 +206,17 @@ def _go_on_in_region(t: Tables, depth: int, word: int) -> int:
         _plan_set(t, depth, NONE, False)
     if word == op.LEAVE or frame.member == NONE:
         return int(t.code[frame.origin + op.EXIT])
-    return int(frame.origin) + op.SET_WIDTH if word == op.MARK else _next_member(t, depth)
+    return int(frame.origin) + op.SET_WIDTH if word == op.MEMBER_END else _next_member(t, depth)
 
 
 @kernel
 def _open_around(t: Tables, position: int, register: int) -> int:
     """Start the frames that a position is in, and return the last one's depth."""
-    depth, region = _open(t, -1, NONE, 0), int(t.places[position].region)
+    depth, region = _open(t, -1, NONE, 0), int(t.positions[position].region)
     if region == NONE:
         return depth
     member = region if t.code[region] == op.MEMBER else NONE
-    header = region if member == NONE else int(t.places[member].region)
+    header = region if member == NONE else int(t.positions[member].region)
     depth = _open(t, depth, header, register)
     if t.code[header] == op.SET:
         _plan_set(t, depth, member, member == NONE)
@@ -222,13 +226,13 @@ def _open_around(t: Tables, position: int, register: int) -> int:
 @kernel
 def complete_rule(t: Tables, position: int, register: int) -> bool:
     """Spell on from a position to the end of its rule. Say whether that could be done."""
-    code, places = t.code, t.places
+    code, positions = t.code, t.positions
     depth, steps = _open_around(t, position, register), 0
-    while position != NONE and places[position].cost < UNSURE and t.pieces[position].way != NONE:
+    while position != NONE and positions[position].cost < UNSURE and t.pieces[position].way != NONE:
         steps += 1
-        t.effort -= steps % _STEPS_A_VISIT == 0
-        if t.effort < 0:
-            raise Overworked
+        t.fuel -= steps % _STEPS_A_VISIT == 0
+        if t.fuel < 0:
+            raise OutOfFuel
         word, origin = code[position], position
         position = t.pieces[origin].way
         if word >= op.OPEN:
@@ -239,7 +243,7 @@ def complete_rule(t: Tables, position: int, register: int) -> bool:
         elif word == op.TOKEN or word == op.BREAK:
             cut(t)
             t.spelled += word == op.TOKEN
-        elif word == op.CALL and places[code[origin + 1]].cost > 0:
+        elif word == op.CALL and positions[code[origin + 1]].cost > 0:
             depth, position = _open(t, depth, origin, 0), code[origin + 1]
             continue
         elif word == op.RETURN:
@@ -247,13 +251,13 @@ def complete_rule(t: Tables, position: int, register: int) -> bool:
                 return True
             depth, origin = depth - 1, t.frames[depth].origin
             position = origin + width(op.CALL)
-        elif op.MARK <= word <= op.LOOP and word != op.TICK:
+        elif op.MEMBER_END <= word <= op.LOOP and word != op.TICK:
             if word == op.LOOP or word == op.BOUND or word == op.SET:
                 depth = _open(t, depth, origin, ROOT)
             position, origin = _go_on_in_region(t, depth, word), t.frames[depth].origin
             if position != code[origin + op.EXIT]:
                 continue
             depth -= 1
-        if places[origin].cost // PIECE != places[position].cost // PIECE:
+        if positions[origin].cost // PIECE != positions[position].cost // PIECE:
             position = _pass_cuts(t, depth, position)
     return False

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from guiderail.automata import opcodes as op
 from guiderail.index.kernels.bits import mix
-from guiderail.index.kernels.markers import inlined, kernel
+from guiderail.index.kernels.decorators import inlined, kernel
 from guiderail.index.tables import DEAD, NONE, ROOT, UNSURE, Tables
 
 OPTIONAL, REQUIRED, REPEATABLE, LEADING = 0, 1, 2, 3  # the values of `Presence`
@@ -29,20 +29,20 @@ def times(count: int, cost: int) -> int:
 
 
 @inlined
-def least_turns(t: Tables, loop: int) -> int:
+def least_iterations(t: Tables, loop: int) -> int:
     """A body that can be empty fills any minimum for free."""
-    return int(t.code[loop + op.LEAST]) if t.places[loop + op.LOOP_WIDTH].cost != 0 else 0
+    return int(t.code[loop + op.LEAST]) if t.positions[loop + op.LOOP_WIDTH].cost != 0 else 0
 
 
 @inlined
 def most_members(t: Tables, header: int) -> int:
     most = int(t.code[header + op.MOST])
-    return most if t.places[header + op.SET_WIDTH].cost < DEAD else min(most, 1)
+    return most if t.positions[header + op.SET_WIDTH].cost < DEAD else min(most, 1)
 
 
 @inlined
 def member_cost(t: Tables, member: int) -> int:
-    return int(t.places[member + op.MEMBER_WIDTH].cost)
+    return int(t.positions[member + op.MEMBER_WIDTH].cost)
 
 
 @inlined
@@ -53,8 +53,8 @@ def is_required(t: Tables, member: int) -> bool:
 
 @kernel
 def occurrences(t: Tables, seen: int, member: int) -> int:
-    row = t.rows[seen]
-    low, high = int(row.start), row.start + row.count
+    item_set = t.item_sets[seen]
+    low, high = int(item_set.start), item_set.start + item_set.count
     while low < high:
         middle = (low + high) >> 1
         if t.items[middle].position == member:
@@ -72,7 +72,7 @@ def _cheapest_optional(t: Tables, header: int, seen: int, above: int) -> tuple[i
     least, count = DEAD, 0
     member = int(t.code[header + op.CHOOSER]) + 1
     while member != t.code[header + op.EXIT]:
-        t.effort -= 1
+        t.fuel -= 1
         cost = member_cost(t, member)
         if above < cost <= least and not is_required(t, member) and occurrences(t, seen, member) == 0:
             least, count = cost, 1 + count * (cost == least)
@@ -93,11 +93,11 @@ def tally(t: Tables, header: int, seen: int) -> int:
     if sums.header == header and sums.seen == seen:
         return slot
     sums.header, sums.seen, sums.short = header, seen, code[header + op.LEAST]
-    sums.total = sums.required = sums.cost = sums.dearest = 0
+    sums.total = sums.required = sums.cost = sums.max_cost = 0
     sums.barrier = code[header + op.EXIT]
     member = int(code[header + op.CHOOSER]) + 1
     while member != code[header + op.EXIT]:
-        t.effort -= 1
+        t.fuel -= 1
         count = occurrences(t, seen, member)
         sums.total += count
         sums.short -= count > 0
@@ -107,11 +107,11 @@ def tally(t: Tables, header: int, seen: int) -> int:
             sums.required += 1
             sums.cost = plus(sums.cost, member_cost(t, member))
         member = code[member + op.NEXT_MEMBER]
-    wanted, dearest = sums.short - sums.required, -1
+    wanted, max_cost = sums.short - sums.required, -1
     while wanted > 0 and sums.cost < DEAD:
-        dearest, count = _cheapest_optional(t, header, seen, dearest)
-        sums.cost = plus(sums.cost, times(min(wanted, max(count, 1)), dearest))
-        sums.dearest, wanted = dearest, wanted - count
+        max_cost, count = _cheapest_optional(t, header, seen, max_cost)
+        sums.cost = plus(sums.cost, times(min(wanted, max(count, 1)), max_cost))
+        sums.max_cost, wanted = max_cost, wanted - count
     return slot
 
 
@@ -131,7 +131,7 @@ def missing_members(t: Tables, header: int, seen: int, adding: int) -> tuple[int
         if not is_seen:
             is_needed, saved = is_required(t, adding), member_cost(t, adding)
             required, short = required - is_needed, short - 1
-            saved = saved if is_needed else min(saved, sums.dearest)
+            saved = saved if is_needed else min(saved, sums.max_cost)
     count = max(required, short)
     if total + count > most_members(t, header):
         return DEAD, count
@@ -161,37 +161,37 @@ def cheapest_member(t: Tables, header: int, seen: int) -> int:
 @kernel
 def rule_cost(t: Tables, position: int, register: int) -> int:
     """Return the cost from a position to the end of its rule."""
-    code, places = t.code, t.places
-    cost, header = int(places[position].cost), int(places[position].region)
+    code, positions = t.code, t.positions
+    cost, header = int(positions[position].cost), int(positions[position].region)
     if header == NONE:
         return cost
     if code[header] == op.LOOP:
-        turns = least_turns(t, header) - register - 1
-        cost = plus(cost, times(turns, places[header + op.LOOP_WIDTH].cost))
+        iterations = least_iterations(t, header) - register - 1
+        cost = plus(cost, times(iterations, positions[header + op.LOOP_WIDTH].cost))
     elif code[header] != op.BOUND:
         member = NONE
         if code[header] == op.MEMBER:
-            member, header = header, int(places[header].region)
+            member, header = header, int(positions[header].region)
         members, separators = missing_members(t, header, register, member)
         if member == NONE:  # in a separator, which one more member must follow
             members = members if separators > 0 else cheapest_member(t, header, register)
             separators -= 1
-        cost = plus(plus(cost, members), times(separators, places[header + op.SET_WIDTH].cost))
-    return plus(cost, places[code[header + op.EXIT]].cost)
+        cost = plus(plus(cost, members), times(separators, positions[header + op.SET_WIDTH].cost))
+    return plus(cost, positions[code[header + op.EXIT]].cost)
 
 
 @inlined
 def waiting_for(t: Tables, stack: int, rule: int) -> int:
     """Return the first of a stack's items that wait for a rule, or NONE."""
-    row = t.rows[stack]
-    low, high = int(row.start), row.start + row.count
+    item_set = t.item_sets[stack]
+    low, high = int(item_set.start), item_set.start + item_set.count
     while low < high:
         middle = (low + high) >> 1
         if t.items[middle].tag < rule:
             low = middle + 1
         else:
             high = middle
-    return low if low < row.start + row.count and t.items[low].tag == rule else NONE
+    return low if low < item_set.start + item_set.count and t.items[low].tag == rule else NONE
 
 
 @inlined
@@ -204,5 +204,5 @@ def stack_cost(t: Tables, stack: int, rule: int) -> int:
 @kernel
 def item_cost(t: Tables, position: int, register: int, stack: int) -> int:
     """Return the cost from a position to the end of the whole text."""
-    t.effort -= 1
-    return plus(rule_cost(t, position, register), stack_cost(t, stack, t.places[position].rule))
+    t.fuel -= 1
+    return plus(rule_cost(t, position, register), stack_cost(t, stack, t.positions[position].rule))

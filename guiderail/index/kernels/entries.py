@@ -6,42 +6,42 @@ from guiderail.index.kernels.cheapest import state_cost
 from guiderail.index.kernels.classes import ALL_CHARACTERS
 from guiderail.index.kernels.closure import close, push
 from guiderail.index.kernels.counts import representative
-from guiderail.index.kernels.finish import sole_byte, state_need
-from guiderail.index.kernels.lexing import is_barred
-from guiderail.index.kernels.link import settle_costs, settle_heads
-from guiderail.index.kernels.markers import brief_entry, entry, long_entry
+from guiderail.index.kernels.decorators import brief_entry, entry, long_entry
+from guiderail.index.kernels.item_sets import intern, normalize, sort_items, start_item_sets
+from guiderail.index.kernels.link import settle_costs, settle_first_sets
 from guiderail.index.kernels.marks import marks_passed
+from guiderail.index.kernels.mask_pool import load_mask, store_mask
 from guiderail.index.kernels.masks import clear_mask, compute_mask
-from guiderail.index.kernels.pool import load_mask, store_mask
-from guiderail.index.kernels.rows import intern, normalize, sort_items, start_rows
+from guiderail.index.kernels.plans import sole_byte, state_need
 from guiderail.index.kernels.spelling import child_by
 from guiderail.index.kernels.steps import step
+from guiderail.index.kernels.terminal_walk import is_barred
 from guiderail.index.kernels.tokens import end_token, is_named, read_token, sole_token
 from guiderail.index.kernels.validation import check_operands, read_classes, read_structure
 from guiderail.index.kernels.walk import walk
 from guiderail.index.tables import (
     DEAD,
-    MARKED,
+    ITEM_SET_MASK,
+    MASK_ONLY,
     NAMES,
     NO_WIDE,
     NONE,
-    PLAIN,
-    QUICK,
+    PASSED_MARK,
     ROOT,
-    ROUGH,
-    ROW_MASK,
     SEEN_TAG,
     WAITS,
+    WITH_HORIZON,
+    WITH_STATES,
     TableFull,
     Tables,
     Words,
 )
 
-_MOST_STOOD_IN_FOR = 256  # items in a state; a larger one would take too long to sort with the GIL held
+_MOST_REPRESENTED = 256  # items in a state; a larger one would take too long to sort with the GIL held
 _MOST_FORCED_WORK = 20_000  # items in the states passed, and in their stacks
 # What a token's last, unfinished character may add to a cost: the bytes that it lacks; and more where its
 # plan may take another character than the one that a proof followed.
-_LONGEST_TAIL, _DEAREST_CHARACTER = 3, 5
+_LONGEST_TAIL, _COSTLIEST_CHARACTER = 3, 5
 
 
 @long_entry
@@ -50,28 +50,28 @@ def link(t: Tables) -> int:
     read_classes(t)
     read_structure(t)
     check_operands(t)
-    t.row_count = t.mask_count = 0
-    start_rows(t)
+    t.item_set_count = t.mask_count = 0
+    start_item_sets(t)
     settle_costs(t)
-    t.commits = t.is_contested = 0
-    if t.pauses:
-        settle_heads(t)
+    t.commits = t.has_unsure_costs = 0
+    if t.end_kinds:
+        settle_first_sets(t)
     for run in t.runs:
-        run.row = NONE
+        run.item_set = NONE
     for visit in t.visits:
         visit.stamp = 0
-    return int(t.places[0].cost)
+    return int(t.positions[0].cost)
 
 
 @brief_entry
 def advance(t: Tables, handle: int, token: int) -> int:
     """Return the handle after a token, or NONE. From the handle NONE, return the start.
 
-    If the token passes a mark, return MARKED less that handle, which is negative.
+    If the token passes a mark, return PASSED_MARK less that handle, which is negative.
     """
     if handle != NONE:
         after = read_token(t, handle, token)
-        return MARKED - after if after != NONE and marks_passed(t, handle, token) != 0 else after
+        return PASSED_MARK - after if after != NONE and marks_passed(t, handle, token) != 0 else after
     t.work_count = 0
     push(t, 0, 0, ROOT)
     return close(t)
@@ -81,34 +81,36 @@ def advance(t: Tables, handle: int, token: int) -> int:
 def make_mask(t: Tables, handle: int, mode: int, out: Words) -> int:
     """Compute a state's mask, store it, write it to `out` and return its number; NONE if `out` is too short.
 
-    In the mode PLAIN, `out` gets the needs of the tokens of `marked` instead, and their count is returned.
+    In the mode WITH_STATES, `out` gets the needs of the tokens of `allowed` instead, and their count is returned.
     """
     if len(out) < t.words:
         return NONE
-    is_shared = mode == QUICK and handle <= ROW_MASK
+    is_shared = mode == MASK_ONLY and handle <= ITEM_SET_MASK
     if is_shared:
         handle = representative(t, handle)
-    number = int(t.rows[handle].mask) if is_shared else NONE
+    number = int(t.item_sets[handle].mask) if is_shared else NONE
     if number == NONE:
         compute_mask(t, handle, mode)
-        if mode == PLAIN:
+        if mode == WITH_STATES:
             for index in range(t.reached_count):
                 out[index] = min(state_need(t, t.reached[index]), 2**31 - 1)
             return t.reached_count
-        if mode == ROUGH and t.is_sliced:
-            t.horizon += _LONGEST_TAIL + _DEAREST_CHARACTER * t.may_mix_wide
+        if mode == WITH_HORIZON and t.is_sliced:
+            t.horizon += _LONGEST_TAIL + _COSTLIEST_CHARACTER * t.may_mix_wide
         number = store_mask(t)
         if is_shared:
-            t.rows[handle].mask = number
+            t.item_sets[handle].mask = number
     load_mask(t, number, out)
     return number
 
 
 @brief_entry
-def stand_in(t: Tables, handle: int) -> int:
+def representative_of(t: Tables, handle: int) -> int:
     """Return a state that has this one's masks under any budget, and stands for many others too."""
-    row = handle & ROW_MASK
-    return handle if t.rows[row].count > _MOST_STOOD_IN_FOR else handle - row + representative(t, row)
+    state = handle & ITEM_SET_MASK
+    return (
+        handle if t.item_sets[state].count > _MOST_REPRESENTED else handle - state + representative(t, state)
+    )
 
 
 @entry
@@ -134,7 +136,7 @@ def adopt_mask(t: Tables, words: Words) -> int:
 def need(t: Tables, handle: int, enough: int) -> int:
     """Return the state's need, or any bound on it that is no more than `enough`."""
     cost = state_cost(t, handle)
-    return cost if cost <= enough and (enough >= DEAD or not t.is_contested) else state_need(t, handle)
+    return cost if cost <= enough and (enough >= DEAD or not t.has_unsure_costs) else state_need(t, handle)
 
 
 @long_entry
@@ -169,10 +171,10 @@ def forced(t: Tables, handle: int, out: Words) -> tuple[int, int, int]:
     count = work = 0
     # Stopping short is always safe. It goes by the states' sizes, so that every process stops alike.
     while count < len(out) and work < _MOST_FORCED_WORK:
-        row = t.rows[handle & ROW_MASK]
-        for item in t.items[row.start : row.start + row.count]:
-            work += 1 + t.rows[item.stack].count
-        byte = NONE if row.sees & (NAMES | WAITS) else sole_byte(t, handle)
+        state = t.item_sets[handle & ITEM_SET_MASK]
+        for item in t.items[state.start : state.start + state.count]:
+            work += 1 + t.item_sets[item.stack].count
+        byte = NONE if state.flags & (NAMES | WAITS) else sole_byte(t, handle)
         after = NONE if byte == NONE else step(t, handle, byte)
         if after == NONE or state_cost(t, after) >= DEAD:
             break
@@ -186,8 +188,8 @@ def forced(t: Tables, handle: int, out: Words) -> tuple[int, int, int]:
                 break
         if node != NONE:
             clear_mask(t)
-            walk(t, node, handle, ALL_CHARACTERS, QUICK)
-            if t.marked_count > 0 or t.is_sliced:
+            walk(t, node, handle, ALL_CHARACTERS, MASK_ONLY)
+            if t.allowed_count > 0 or t.is_sliced:
                 return count, start, handle
     return count, count, handle
 
@@ -195,14 +197,14 @@ def forced(t: Tables, handle: int, out: Words) -> tuple[int, int, int]:
 @entry
 def named_token(t: Tables, handle: int) -> int:
     """Return the one token that a state names, if it cannot end; or NONE."""
-    return NONE if handle > ROW_MASK or t.rows[handle].accepts else sole_token(t, handle)
+    return NONE if handle > ITEM_SET_MASK or t.item_sets[handle].accepts else sole_token(t, handle)
 
 
 @long_entry
 def past_token(t: Tables, handle: int, token: int, spelling: Words) -> int:
     """Return the handle after a token, if the state's only other way is to spell it out; or NONE."""
-    after, row = read_token(t, handle, token), t.rows[handle]
-    if row.low | row.high == 0 and row.wide == NO_WIDE:
+    after, state = read_token(t, handle, token), t.item_sets[handle]
+    if state.low | state.high == 0 and state.wide == NO_WIDE:
         return after
     for byte in spelling:
         if handle == NONE or sole_byte(t, handle) != byte:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from guiderail.index.kernels.bits import int64
 from guiderail.index.kernels.cheapest import state_cost
-from guiderail.index.kernels.finish import follow_plan, planned_byte
-from guiderail.index.kernels.markers import brief_entry, entry, long_entry
+from guiderail.index.kernels.decorators import brief_entry, entry, long_entry
 from guiderail.index.kernels.marks import list_marks, marks_passed
 from guiderail.index.kernels.masks import clear_mask
+from guiderail.index.kernels.plans import follow_plan, planned_byte
 from guiderail.index.kernels.quoting import (
     Piece,
     count_segments,
@@ -27,12 +27,12 @@ from guiderail.index.tables import (
     ASK_PLAN,
     ASK_SHAPE,
     ASK_STEP,
-    BRIEF_EFFORT,
+    BRIEF_FUEL,
     BYTES,
     DEAD,
+    ITEM_SET_MASK,
     MOVE_FIELDS,
     NONE,
-    ROW_MASK,
     STARTS_CHARACTER,
     TableFull,
     Tables,
@@ -47,7 +47,7 @@ def ask(t: Tables, handle: int, question: int, symbol: int) -> int:
     ASK_STEP: The handle after the symbol.
     ASK_PLAN: The symbol that starts the state's plan.
     ASK_COST, ASK_SHAPE: The state's own.
-    ASK_MARKS: How many marks read the symbol. Their positions are written to `trail`.
+    ASK_MARKS: How many marks read the symbol. Their positions are written to `path`.
     ASK_NAMES: Whether the state names the token whose id is `symbol`.
     ASK_CHEAP: A bit for each of the 64 bytes from `symbol` on, which is set if it does not raise the cost.
     ASK_BYTE_MOVES: `reached` gets the handle after each byte, and then the cost of each of those.
@@ -59,7 +59,7 @@ def ask(t: Tables, handle: int, question: int, symbol: int) -> int:
     if question == ASK_COST:
         return state_cost(t, handle)
     if question == ASK_SHAPE:
-        return int(t.rows[handle & ROW_MASK].shape)
+        return int(t.item_sets[handle & ITEM_SET_MASK].shape)
     if question == ASK_MARKS:
         return list_marks(t, handle, symbol, 0)
     if question == ASK_NAMES:
@@ -93,7 +93,7 @@ def token_moves(t: Tables, handle: int, tokens: Words) -> None:
     for index, token in enumerate(tokens):
         after, at = read_token(t, handle, token), MOVE_FIELDS * index
         t.reached[at], t.reached[at + 1] = after, DEAD if after == NONE else state_cost(t, after)
-        t.reached[at + 2] = 0 if after == NONE else t.rows[after & ROW_MASK].shape
+        t.reached[at + 2] = 0 if after == NONE else t.item_sets[after & ITEM_SET_MASK].shape
         t.reached[at + 3] = marks_passed(t, handle, token)
 
 
@@ -103,7 +103,7 @@ def match_source(
 ) -> None:
     """Go on with `match_from`, for about a millisecond. `progress` has the next start and the bytes read."""
     work = 0
-    while progress[0] >= 0 and work < BRIEF_EFFORT:
+    while progress[0] >= 0 and work < BRIEF_FUEL:
         start = int(progress[0])
         if text[start] & STARTS_CHARACTER:
             read = match_from(t, handle, text, start, first, last, runs)
@@ -136,7 +136,7 @@ def follow_source(
         node = NONE if node == NONE else child_by(t, node, byte)
     clear_mask(t)
     walk_source(t, text, order, first, last, node, Piece(low, high, depth, handle), tries)
-    return t.marked_count, t.horizon
+    return t.allowed_count, t.horizon
 
 
 @entry

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from guiderail.index.kernels import entries, filter_entries, vocabulary
-from guiderail.index.kernels.markers import ENTRY_KINDS, MARKED, Kind
+from guiderail.index.kernels.decorators import ENTRY_KINDS, KERNELS, Kind
 
 ENTRY_MODULES = (entries, filter_entries, vocabulary)  # Importing these defines every kernel.
 
@@ -22,7 +22,7 @@ class Export(NamedTuple):
 
 def exports() -> list[Export]:
     """Return an export for each entry, and another for the long form of each brief one."""
-    found = [Export(each.__name__, each, kind) for each, kind in MARKED.items() if kind in ENTRY_KINDS]
+    found = [Export(each.__name__, each, kind) for each, kind in KERNELS.items() if kind in ENTRY_KINDS]
     brief = [each for each in found if each.kind == Kind.BRIEF_ENTRY]
     return found + [Export(f"{each.name}_long", each.function, Kind.LONG_ENTRY) for each in brief]
 

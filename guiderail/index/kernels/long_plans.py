@@ -12,18 +12,18 @@ from guiderail.automata.opcodes import OPEN, SPEND, TOKEN
 from guiderail.index.kernels.classes import cheapest_wide, first_matched, names_text
 from guiderail.index.kernels.completion import choose_ways, complete_rule
 from guiderail.index.kernels.costs import item_cost
-from guiderail.index.kernels.markers import kernel
+from guiderail.index.kernels.decorators import kernel
 from guiderail.index.kernels.spelling import add_spelling, spell
 from guiderail.index.kernels.steps import bytes_to_come, pending_range
 from guiderail.index.kernels.validation import width
 from guiderail.index.tables import (
     FRESH,
+    ITEM_SET_MASK,
     NONE,
     OPERAND,
     ROOT,
-    ROW_MASK,
     UNSURE,
-    Overworked,
+    OutOfFuel,
     TableFull,
     Tables,
 )
@@ -49,11 +49,14 @@ def _can_be_read(t: Tables) -> bool:
 def has_long_plans(t: Tables) -> bool:
     """This is found when a budget first asks, so that an index with none pays nothing."""
     if t.plan_kind == _UNDECIDED:
-        if t.effort < len(t.places) < t.max_step_work - t.effort:  # a brief call must not keep the GIL
-            raise Overworked
+        if t.fuel < len(t.positions) < t.max_step_work - t.fuel:  # a brief call must not keep the GIL
+            raise OutOfFuel
         longest = 0
-        for place in t.places:
-            longest = max(longest, place.cost if place.region != OPERAND and place.cost < UNSURE else 0)
+        for position_info in t.positions:
+            longest = max(
+                longest,
+                position_info.cost if position_info.region != OPERAND and position_info.cost < UNSURE else 0,
+            )
         is_long = longest > MOST_CHARACTERS or longest * t.largest_set > _MOST_STATES
         t.plan_kind = _LONG if (is_long or t.largest_set > MOST_MEMBERS) and _can_be_read(t) else _SHORT
         if t.plan_kind == _LONG:
@@ -81,7 +84,7 @@ def _add_return(t: Tables, stack: int, rule: int, node: int, before: int) -> Non
 @kernel
 def _complete(t: Tables, position: int, register: int, stack: int) -> int:
     """Spell on to the rule's end. Return the count if the text ends there; else note it in `returns`."""
-    rule = t.places[position].rule
+    rule = t.positions[position].rule
     if not complete_rule(t, position, register):
         return UNSURE
     if stack == ROOT:
@@ -126,7 +129,7 @@ def _resume(t: Tables, stack: int, rule: int) -> None:
 def _start(t: Tables, handle: int, position: int) -> int:
     """Begin a text, with the rest of any character under way. Return the position after it, or NONE."""
     t.spelling_count = t.spelled = 0
-    if handle <= ROW_MASK:
+    if handle <= ITEM_SET_MASK:
         return position
     first, last = pending_range(handle)
     if t.code[position] < OPEN or first_matched(t, position, first) > last:
@@ -138,9 +141,9 @@ def _start(t: Tables, handle: int, position: int) -> int:
 
 @kernel
 def long_need(t: Tables, handle: int) -> int:
-    row, need = t.rows[handle & ROW_MASK], UNSURE
+    item_set, need = t.item_sets[handle & ITEM_SET_MASK], UNSURE
     t.return_count = 0
-    for item in t.items[row.start : row.start + row.count]:
+    for item in t.items[item_set.start : item_set.start + item_set.count]:
         position = _start(t, handle, item.position)
         if position != NONE and item_cost(t, item.position, item.register, item.stack) < UNSURE:
             need = min(need, _complete(t, position, item.register, item.stack))
@@ -150,8 +153,8 @@ def long_need(t: Tables, handle: int) -> int:
             return need
         for known in t.returns[: t.return_count]:
             known.is_new &= known.stack != stack or known.rule != rule
-        row = t.rows[stack]
-        for item in t.items[row.start : row.start + row.count]:
+        item_set = t.item_sets[stack]
+        for item in t.items[item_set.start : item_set.start + item_set.count]:
             if item.tag == rule:
                 _resume(t, stack, rule)
                 below = stack if item.stack == FRESH else item.stack

@@ -6,9 +6,9 @@
 from __future__ import annotations
 
 from guiderail.index.kernels.classes import first_matched
-from guiderail.index.kernels.markers import inlined, kernel
+from guiderail.index.kernels.decorators import inlined, kernel
 from guiderail.index.kernels.steps import resumed, step
-from guiderail.index.tables import LAST_BIT, NONE, PAUSED, ROOT, ROW_MASK, TableFull, Tables
+from guiderail.index.tables import HAS_END, ITEM_SET_MASK, LAST_BIT, NONE, ROOT, TableFull, Tables
 
 # The only characters that a mark can read.
 _QUOTE, _COLON, _BRACKET, _BRACE = b'":[{'
@@ -16,17 +16,17 @@ _QUOTE, _COLON, _BRACKET, _BRACE = b'":[{'
 
 @kernel
 def list_marks(t: Tables, handle: int, byte: int, count: int) -> int:
-    """Add the marks at which a state reads a byte to the `count` entries of `trail`. Return the new count."""
-    if handle > ROW_MASK or byte not in (_QUOTE, _COLON, _BRACKET, _BRACE):
+    """Add the marks at which a state reads a byte to the `count` entries of `path`. Return the new count."""
+    if handle > ITEM_SET_MASK or byte not in (_QUOTE, _COLON, _BRACKET, _BRACE):
         return count
-    past_pauses = max(resumed(t, handle, byte, False), ROOT) if t.rows[handle].sees & PAUSED else ROOT
-    for number in (handle, past_pauses):
-        row = t.rows[number]
-        for item in t.items[row.start : row.start + row.count]:
+    past_ends = max(resumed(t, handle, byte, False), ROOT) if t.item_sets[handle].flags & HAS_END else ROOT
+    for number in (handle, past_ends):
+        state = t.item_sets[number]
+        for item in t.items[state.start : state.start + state.count]:
             if t.watched[item.position] and first_matched(t, item.position, byte) == byte:
-                if count == len(t.trail):
-                    raise TableFull("trail")
-                t.trail[count] = item.position
+                if count == len(t.path):
+                    raise TableFull("path")
+                t.path[count] = item.position
                 count += 1
     return count
 

@@ -9,26 +9,26 @@ from guiderail.automata import opcodes as op
 from guiderail.index.kernels.bits import lowest, lowest_bit
 from guiderail.index.kernels.classes import ALL_CHARACTERS, NO_CHARACTERS, Characters, named_at
 from guiderail.index.kernels.costs import item_cost
-from guiderail.index.kernels.lexing import walk_by_covers
-from guiderail.index.kernels.markers import inlined, kernel
+from guiderail.index.kernels.decorators import inlined, kernel
 from guiderail.index.kernels.modes import admits_state
 from guiderail.index.kernels.proofs import NO_PROOF, Proof, prove, step_by_kind, treatment
 from guiderail.index.kernels.slices import allow_slice, count_starting
 from guiderail.index.kernels.steps import accepts, ascii_edge
+from guiderail.index.kernels.terminal_walk import walk_by_terminals
 from guiderail.index.kernels.tokens import may_run_out, names_any, read_token
-from guiderail.index.kernels.walk import mark, walk
+from guiderail.index.kernels.walk import allow_token, walk
 from guiderail.index.tables import (
+    HAS_END,
+    ITEM_SET_MASK,
+    MASK_ONLY,
     MIXED_WIDE,
     NO_WIDE,
     NONE,
-    PAUSED,
-    PAUSED_WIDE,
-    PLAIN,
-    QUICK,
-    ROUGH,
-    ROW_MASK,
     UNSURE,
-    WITHIN,
+    WIDE_AFTER_END,
+    WITH_HORIZON,
+    WITH_STATES,
+    WITHIN_BUDGET,
     Tables,
     Words,
 )
@@ -58,32 +58,32 @@ def _next_edge(t: Tables, number: int, left: Characters) -> tuple[Characters, in
 @kernel
 def _first_wide(t: Tables, number: int) -> int:
     """Return a wide kind that the row allows by one edge: all its wide characters, if they are alike."""
-    row = t.rows[number]
-    if row.wide != MIXED_WIDE or row.widest == NONE:
-        return NO_WIDE if row.wide == MIXED_WIDE else int(row.wide)
-    wide = treatment(t, number, t.classes[row.widest].wide).wide
+    state = t.item_sets[number]
+    if state.wide != MIXED_WIDE or state.widest == NONE:
+        return NO_WIDE if state.wide == MIXED_WIDE else int(state.wide)
+    wide = treatment(t, number, t.classes[state.widest].wide).wide
     return wide if treatment(t, number, wide).is_allowed else NO_WIDE
 
 
 @kernel
 def _allow_slices(t: Tables, number: int, mode: int) -> Characters:
     """Decide what slices can, and return the first characters that are left to the walk."""
-    row = t.rows[number]
-    left = Characters(row.low, row.high, _first_wide(t, number))
+    state = t.item_sets[number]
+    left = Characters(state.low, state.high, _first_wide(t, number))
     rest = ALL_CHARACTERS
     starts, proof = NO_CHARACTERS, NO_PROOF  # edges with like proofs are decided together
-    if row.open != NONE:
+    if state.open != NONE:
         proof = prove(t, number, mode, True)
         starts, left = proof.run, left if proof == NO_PROOF else NO_CHARACTERS
     while left != NO_CHARACTERS:
         group, target = _next_edge(t, number, left)
         left = _less(left, group)
-        if target == NONE or t.rows[target].widest == NONE:
+        if target == NONE or t.item_sets[target].widest == NONE:
             continue
         found = prove(t, target, mode, False)
         if found == NO_PROOF:
             continue
-        if group.wide > 0 and row.wide == MIXED_WIDE and group.wide == found.run.wide:
+        if group.wide > 0 and state.wide == MIXED_WIDE and group.wide == found.run.wide:
             # The row's other wide characters are exits at the first character too.
             no_exits = Characters(found.no_exits.low, found.no_exits.high, group.wide)
             found = Proof(found.run, found.length, found.is_cut, no_exits, found.is_admitted)
@@ -106,24 +106,24 @@ def _allow_range(mask: Words, start: int, stop: int) -> None:
 @kernel
 def _allow_named(t: Tables, handle: int, mode: int) -> None:
     """Decide the tokens that the state names, in place of what their text alone has led to."""
-    row, mask, named = t.rows[handle], t.mask, t.unsure
+    state, mask, named = t.item_sets[handle], t.mask, t.scratch_mask
     for index in range(len(named)):
         named[index] = 0
-    for item in t.items[row.start : row.start + row.count]:
+    for item in t.items[state.start : state.start + state.count]:
         bounds = named_at(t, item.position)
         for index in range(0, len(bounds), 2):
             _allow_range(named, bounds[index], bounds[index + 1])
-        if mode == ROUGH and len(bounds) > 0:
+        if mode == WITH_HORIZON and len(bounds) > 0:
             t.horizon = max(t.horizon, item_cost(t, item.position, item.register, item.stack))
     kept = 0
     for index in range(t.reached_count):
-        token = t.marked[index]
+        token = t.allowed[index]
         if named[token >> 5] >> (token & 31) & 1 == 0:
-            t.marked[kept], t.reached[kept] = token, t.reached[index]
+            t.allowed[kept], t.reached[kept] = token, t.reached[index]
             kept += 1
-    t.marked_count = t.reached_count = kept
-    t.is_sliced |= mode != PLAIN
-    if mode in (QUICK, ROUGH):
+    t.allowed_count = t.reached_count = kept
+    t.is_sliced |= mode != WITH_STATES
+    if mode in (MASK_ONLY, WITH_HORIZON):
         for index in range(len(named)):
             mask[index] |= named[index]
         return
@@ -134,7 +134,7 @@ def _allow_named(t: Tables, handle: int, mode: int) -> None:
             token, word = index << 5 | lowest_bit(word), word & (word - 1)
             after = read_token(t, handle, token)
             if after != NONE and admits_state(t, after, mode):
-                mark(t, token)
+                allow_token(t, token)
 
 
 @kernel
@@ -142,21 +142,23 @@ def clear_mask(t: Tables) -> None:
     mask = t.mask
     for index in range(len(mask)):
         mask[index] = 0
-    t.marked_count = t.reached_count = t.is_sliced = t.is_exact = t.horizon = 0
+    t.allowed_count = t.reached_count = t.is_sliced = t.is_exact = t.horizon = 0
 
 
 @kernel
 def compute_mask(t: Tables, handle: int, mode: int) -> None:
-    """Set `mask` to the state's tokens. Unless `is_sliced`, `marked` lists them too, with EOS last."""
+    """Set `mask` to the state's tokens. Unless `is_sliced`, `allowed` lists them too, with EOS last."""
     clear_mask(t)
-    t.is_exact = t.sees_tokens and may_run_out(t, handle & ROW_MASK)
-    mode = max(mode, ROUGH) if t.is_exact else mode
-    is_walked: int = mode == PLAIN or handle > ROW_MASK or t.is_exact
-    if t.pauses and mode != PLAIN:
-        unsliced = PAUSED_WIDE if t.commits else PAUSED
-        is_walked |= bool(t.pauses >> op.SPLITTING & 1 or t.rows[handle & ROW_MASK].sees & unsliced)
-        walk_by_covers(t, handle, ALL_CHARACTERS if is_walked else _allow_slices(t, handle, mode), mode)
-        if mode == WITHIN or t.is_contested:
+    t.is_exact = t.reads_tokens and may_run_out(t, handle & ITEM_SET_MASK)
+    mode = max(mode, WITH_HORIZON) if t.is_exact else mode
+    is_walked: int = mode == WITH_STATES or handle > ITEM_SET_MASK or t.is_exact
+    if t.end_kinds and mode != WITH_STATES:
+        unsliced = WIDE_AFTER_END if t.commits else HAS_END
+        is_walked |= bool(
+            t.end_kinds >> op.SPLITTING & 1 or t.item_sets[handle & ITEM_SET_MASK].flags & unsliced
+        )
+        walk_by_terminals(t, handle, ALL_CHARACTERS if is_walked else _allow_slices(t, handle, mode), mode)
+        if mode == WITHIN_BUDGET or t.has_unsure_costs:
             t.horizon = UNSURE  # costs bound nothing; or the states that the budget has cut off were not seen
     else:
         walk(t, 0, handle, ALL_CHARACTERS if is_walked else _allow_slices(t, handle, mode), mode)
@@ -165,4 +167,4 @@ def compute_mask(t: Tables, handle: int, mode: int) -> None:
     if accepts(t, handle):
         for token in t.eos_ids:
             if t.mask[token >> 5] >> (token & 31) & 1 == 0:
-                mark(t, token)
+                allow_token(t, token)

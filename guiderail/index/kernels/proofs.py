@@ -27,19 +27,19 @@ from guiderail.index.kernels.classes import (
 )
 from guiderail.index.kernels.costs import item_cost
 from guiderail.index.kernels.counts import jump_ahead
-from guiderail.index.kernels.markers import inlined, kernel
+from guiderail.index.kernels.decorators import inlined, kernel
 from guiderail.index.kernels.modes import admits
 from guiderail.index.kernels.steps import ascii_edge, wide_step
 from guiderail.index.tables import (
     ALL_WIDE,
     ASCII,
+    MASK_ONLY,
     NO_WIDE,
     NONE,
-    PAUSED_WIDE,
-    QUICK,
-    ROUGH,
     SLICE_DEPTH,
-    WITHIN,
+    WIDE_AFTER_END,
+    WITH_HORIZON,
+    WITHIN_BUDGET,
     Tables,
 )
 
@@ -76,7 +76,7 @@ class _Outcome(NamedTuple):
     length: int
     is_cut: bool
     no_exits: Characters
-    row_count: int  # how many of `frontier` it went through
+    item_set_count: int  # how many of `frontier` it went through
     is_split: bool  # whether some state splits the run's wide characters
     wide_to_try: int
 
@@ -93,20 +93,20 @@ def any_wide(t: Tables, wide: int) -> int:
 @inlined
 def step_by_kind(t: Tables, number: int, wide: int) -> int:
     """Return the row after any character of a wide kind, all of which the row reads alike."""
-    row = t.rows[number]
-    if row.wide == wide and row.wide_edges != NONE and not t.pauses:
-        return int(t.edges[row.wide_edges].target)  # Such a row has only this one wide edge.
+    state = t.item_sets[number]
+    if state.wide == wide and state.wide_edges != NONE and not t.end_kinds:
+        return int(t.edges[state.wide_edges].target)  # Such a row has only this one wide edge.
     return wide_step(t, number, any_wide(t, wide))
 
 
 @kernel
 def treatment(t: Tables, number: int, wide: int) -> Treatment:
     """Where a class splits the kind, it is the one to try if it holds most scripts, as `.` and `\\S` do."""
-    row = t.rows[number]
-    if wide == NO_WIDE or row.wide == NO_WIDE or row.wide == wide:
-        return Treatment(True, wide != NO_WIDE and row.wide == wide, wide)
+    state = t.item_sets[number]
+    if wide == NO_WIDE or state.wide == NO_WIDE or state.wide == wide:
+        return Treatment(True, wide != NO_WIDE and state.wide == wide, wide)
     is_allowed = False
-    for item in t.items[row.start : row.start + row.count]:
+    for item in t.items[state.start : state.start + state.count]:
         any_matched, all_matched = overlap(t, wide, item.position)
         if any_matched and not all_matched:
             own = matched(t, item.position).wide
@@ -135,7 +135,7 @@ def _search(t: Tables, start: int, run: Characters, most_singles: int, may_jump:
     frontier = t.frontier
     base = t.stamp + 1  # a row's mark is this plus its depth
     t.stamp += SLICE_DEPTH + 2
-    frontier[0], t.rows[start].mark = start, base
+    frontier[0], t.item_sets[start].search_stamp = start, base
     layer, count, depth, layers = 0, 1, 0, 0
     seen_low, seen_high, no_exits_wide = 0, 0, ALL_WIDE
     is_layered = True  # whether each row is met at one depth only
@@ -145,19 +145,19 @@ def _search(t: Tables, start: int, run: Characters, most_singles: int, may_jump:
         all_low, all_high, all_wide = low, high, True  # what of the run all the layer's rows allow
         any_low, any_high, any_reads_wide = 0, 0, False
         for number in frontier[layer:stop]:
-            row = t.rows[number]
-            if row.sees & PAUSED_WIDE:
+            state = t.item_sets[number]
+            if state.flags & WIDE_AFTER_END:
                 return _Outcome(run, 0, False, ALL_CHARACTERS, 0, False, wide)
-            if wide != row.wide:
+            if wide != state.wide:
                 is_alike, shares_wide, wide_to_try = treatment(t, number, wide)
                 if not is_alike:
                     return _Outcome(run, 0, False, ALL_CHARACTERS, 0, True, wide_to_try)
-                if row.wide != NO_WIDE:
+                if state.wide != NO_WIDE:
                     no_exits_wide = NO_WIDE if wide == ALL_WIDE else wide
                 all_wide &= wide == NO_WIDE or shares_wide
-            all_low, all_high = all_low & row.low, all_high & row.high
-            any_low, any_high = any_low | row.low, any_high | row.high
-            any_reads_wide |= wide != NO_WIDE and row.wide != NO_WIDE
+            all_low, all_high = all_low & state.low, all_high & state.high
+            any_low, any_high = any_low | state.low, any_high | state.high
+            any_reads_wide |= wide != NO_WIDE and state.wide != NO_WIDE
         seen_low, seen_high, layer_start, layer = seen_low | any_low, seen_high | any_high, layer, stop
         all_allow = all_wide and (all_low, all_high) == (low, high)
         if all_wide and not all_allow and _is_rare(t, low & ~all_low, high & ~all_high, most_singles):
@@ -176,8 +176,8 @@ def _search(t: Tables, start: int, run: Characters, most_singles: int, may_jump:
                     edge = t.edges[ascii_edge(t, number, first)]
                     own_low, own_high, target = left_low & edge.low, left_high & edge.high, int(edge.target)
                     left_low, left_high = left_low & ~own_low, left_high & ~own_high
-                    mark = NONE if target == NONE else t.rows[target].mark
-                    is_known = mark == base + depth + 1 or (mark >= base and not is_layered)
+                    stamp = NONE if target == NONE else t.item_sets[target].search_stamp
+                    is_known = stamp == base + depth + 1 or (stamp >= base and not is_layered)
                     is_part = own_low != low or own_high != high
                     if is_part and not is_known and _is_rare(t, own_low, own_high, most_singles):
                         low, high = low & ~own_low, high & ~own_high
@@ -187,15 +187,15 @@ def _search(t: Tables, start: int, run: Characters, most_singles: int, may_jump:
                 if target == NONE or count == len(frontier):
                     is_stopped = True
                     break
-                if t.rows[target].mark < base:
-                    t.rows[target].mark, frontier[count] = base + depth + 1, target
+                if t.item_sets[target].search_stamp < base:
+                    t.item_sets[target].search_stamp, frontier[count] = base + depth + 1, target
                     count += 1
-                is_layered &= t.rows[target].mark == base + depth + 1
+                is_layered &= t.item_sets[target].search_stamp == base + depth + 1
         depth, layers = depth + (not is_stopped), layers + 1
         if may_jump and is_layered and not is_stopped and layer_start + 1 == stop == count - 1:
             target, steps = jump_ahead(t, frontier[layer_start], frontier[stop], SLICE_DEPTH - depth)
             depth += steps
-            t.rows[target].mark, frontier[stop] = base + depth, target
+            t.item_sets[target].search_stamp, frontier[stop] = base + depth, target
     no_exits = Characters(~seen_low | low, ~seen_high | high, no_exits_wide)
     length = depth if is_stopped else ANY_LENGTH
     return _Outcome(
@@ -206,10 +206,10 @@ def _search(t: Tables, start: int, run: Characters, most_singles: int, may_jump:
 @kernel
 def _promised(t: Tables, number: int, mode: int) -> Proof:
     """Return what the row's OPEN instruction promises, which saves a search of every word it leaves out."""
-    item = t.items[t.rows[number].open]
+    item = t.items[t.item_sets[number].open]
     members = t.classes[t.code[item.position + ALPHABET]]
     run = Characters(members.low, members.high, ALL_WIDE if members.wide == ALL_WIDE else NO_WIDE)
-    if mode == ROUGH:
+    if mode == WITH_HORIZON:
         t.horizon = max(t.horizon, item_cost(t, item.position, item.register, item.stack))
     return Proof(run, ANY_LENGTH, True, run, True)
 
@@ -220,16 +220,16 @@ def _widest_run(t: Tables, number: int) -> Characters:
 
     An intersection or a complement cuts one class into many, which would each make a poor slice alone.
     """
-    row = t.rows[number]
-    members = t.classes[row.widest]
+    state = t.item_sets[number]
+    members = t.classes[state.widest]
     low, high = members.low, members.high
-    left_low, left_high = row.low & ~low, row.high & ~high
+    left_low, left_high = state.low & ~low, state.high & ~high
     is_cut_up = count_bits(left_low) + count_bits(left_high) > _FEW_EXITS or left_high & LETTERS != 0
     while is_cut_up and left_low | left_high != 0:
         edge = t.edges[ascii_edge(t, number, lowest(left_low, left_high))]
         left_low, left_high = left_low & ~edge.low, left_high & ~edge.high
-        after = t.rows[max(edge.target, 0)]
-        if edge.target != NONE and row.low & ~after.low == 0 and row.high & ~after.high == 0:
+        after = t.item_sets[max(edge.target, 0)]
+        if edge.target != NONE and state.low & ~after.low == 0 and state.high & ~after.high == 0:
             low, high = low | edge.low, high | edge.high
     return Characters(low, high, int64(members.wide))
 
@@ -240,22 +240,22 @@ def ascii_run(t: Tables, number: int) -> tuple[int, int, int, int]:
 
     The last number is how many rows of `frontier` such texts may lead to.
     """
-    low, high, _ = members_of(t, t.rows[number].widest)
+    low, high, _ = members_of(t, t.item_sets[number].widest)
     found = _search(t, number, Characters(low, high, NO_WIDE), t.words // _RARE_SHARE, True)
-    return found.run.low, found.run.high, found.length, found.row_count
+    return found.run.low, found.run.high, found.length, found.item_set_count
 
 
 @kernel
 def prove(t: Tables, number: int, mode: int, by_promise_only: bool) -> Proof:
     """Return a proof for the row, or NO_PROOF if there is none worth a slice."""
-    if t.rows[number].open != NONE and t.trusts_open and mode != WITHIN:
+    if t.item_sets[number].open != NONE and t.trusts_open and mode != WITHIN_BUDGET:
         return _promised(t, number, mode)
     if by_promise_only:
         return NO_PROOF
-    widest, run = members_of(t, t.rows[number].widest), _widest_run(t, number)
+    widest, run = members_of(t, t.item_sets[number].widest), _widest_run(t, number)
     splits, most_singles = 0, t.words // _RARE_SHARE
     while True:  # ask for less until the search goes through
-        found = _search(t, number, run, most_singles, mode != WITHIN)
+        found = _search(t, number, run, most_singles, mode != WITHIN_BUDGET)
         is_widened = run.low != widest.low or run.high != widest.high
         if found.is_split:
             splits += 1
@@ -268,9 +268,9 @@ def prove(t: Tables, number: int, mode: int, by_promise_only: bool) -> Proof:
             most_singles = t.words
         else:
             break
-    admitted = found.row_count if mode == QUICK else 0
-    for index in range(found.row_count - admitted):
+    admitted = found.item_set_count if mode == MASK_ONLY else 0
+    for index in range(found.item_set_count - admitted):
         admitted += admits(t, t.frontier[index], mode)
-    if (found.length < 2 and not found.is_cut) or 0 < admitted < found.row_count:
+    if (found.length < 2 and not found.is_cut) or 0 < admitted < found.item_set_count:
         return NO_PROOF
     return Proof(found.run, found.length, found.is_cut, found.no_exits, admitted > 0)

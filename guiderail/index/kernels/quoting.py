@@ -11,10 +11,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from guiderail.index.kernels.bits import int64
-from guiderail.index.kernels.markers import inlined, kernel
+from guiderail.index.kernels.decorators import inlined, kernel
 from guiderail.index.kernels.spelling import child_by
 from guiderail.index.kernels.steps import step
-from guiderail.index.kernels.walk import mark
+from guiderail.index.kernels.walk import allow_token
 from guiderail.index.tables import NONE, RUNS_KEPT, STARTS_CHARACTER, TableFull, Tables, Words
 
 _BYTE = 255
@@ -138,12 +138,12 @@ def _allow(t: Tables, node: int, start: int, end: int) -> None:
     token = int(t.nodes[node].token)
     while token != NONE:
         if t.mask[token >> 5] >> (token & 31) & 1 == 0:
-            if 2 * t.marked_count + 2 > len(t.spans):
+            if 2 * t.allowed_count + 2 > len(t.spans):
                 raise TableFull("spans")
-            t.spans[2 * t.marked_count], t.spans[2 * t.marked_count + 1] = start, end
+            t.spans[2 * t.allowed_count], t.spans[2 * t.allowed_count + 1] = start, end
             t.horizon = max(t.horizon, end - start)
-            mark(t, token)
-        token = t.twins[token]
+            allow_token(t, token)
+        token = t.next_duplicate[token]
 
 
 @kernel

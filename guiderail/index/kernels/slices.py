@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from guiderail.index.kernels.bits import count_bits, from_on, lowest, lowest_bit, without_lowest
 from guiderail.index.kernels.classes import Characters, wide_bounds
-from guiderail.index.kernels.markers import inlined, kernel, view
+from guiderail.index.kernels.decorators import inlined, kernel, view
 from guiderail.index.kernels.modes import admits
 from guiderail.index.kernels.proofs import ANY_LENGTH, Proof
 from guiderail.index.kernels.steps import read_bytes, step
@@ -23,12 +23,12 @@ from guiderail.index.tables import (
     ALL_WIDE,
     ASCII,
     BYTES,
+    MASK_ONLY,
     NO_WIDE,
     NONE,
-    QUICK,
     SHORT_LIST,
     UNKNOWN,
-    WITHIN,
+    WITHIN_BUDGET,
     Tables,
     Words,
 )
@@ -43,7 +43,7 @@ class _Key(NamedTuple):
     run: Characters
     no_exits: Characters
     longest_tail: int  # that the masks decide; ANY_LENGTH where the state refuses all that are too long
-    splits_ragged: bool  # whether a token that stops inside a character is run singly
+    splits_partial: bool  # whether a token that stops inside a character is run singly
 
 
 @view
@@ -136,15 +136,15 @@ def _select_starting(t: Tables, starts: Characters, mask: Words) -> None:
 
 
 @kernel
-def _select_settled(t: Tables, first_wide: int, tail_wide: int, splits_ragged: bool, mask: Words) -> None:
+def _select_settled(t: Tables, first_wide: int, tail_wide: int, splits_partial: bool, mask: Words) -> None:
     """Set `mask` to the tokens that the masks of tails can decide.
 
     Those masks test a wide first character as if it were in the tail. So where the first character has a
     class of its own, a token that starts with a wide one is decided only if both classes hold all of them.
     """
-    ragged, ascii_first = t.ragged, _mask_in(t, t.first_below, ASCII)
+    partial_tokens, ascii_first = t.partial_tokens, _mask_in(t, t.first_below, ASCII)
     for index in range(len(mask)):
-        mask[index] = ~ragged[index] if splits_ragged else -1
+        mask[index] = ~partial_tokens[index] if splits_partial else -1
     if first_wide != NO_WIDE and first_wide != tail_wide:
         for wide in (first_wide, tail_wide):
             if wide > 0:
@@ -162,8 +162,8 @@ def _singles_of(t: Tables, slot: int) -> Words:
 @kernel
 def _make_slice(t: Tables, slot: int, key: _Key) -> int:
     """Fill a slot's mask and list. Return how many tokens are listed, or NONE if a walk is cheaper."""
-    sure, unsure = _mask_in(t, t.slice_masks, slot), t.unsure
-    _select_settled(t, key.starts.wide, key.run.wide, key.splits_ragged, sure)
+    sure, unsure = _mask_in(t, t.slice_masks, slot), t.scratch_mask
+    _select_settled(t, key.starts.wide, key.run.wide, key.splits_partial, sure)
     within_run = _tails_within(t, key.run, NONE)
     inside = _mask_in(t, t.tail_masks, within_run)
     exitless = _mask_in(t, t.tail_masks, _tails_within(t, key.no_exits, within_run))
@@ -197,7 +197,7 @@ def _key_at(t: Tables, slot: int) -> _Key:
         Characters(made.run_low, made.run_high, made.run_wide),
         Characters(made.no_exits_low, made.no_exits_high, made.no_exits_wide),
         made.longest_tail,
-        made.splits_ragged != 0,
+        made.splits_partial != 0,
     )
 
 
@@ -213,7 +213,7 @@ def _find_slice(t: Tables, key: _Key) -> int:
     made.starts_low, made.starts_high, made.starts_wide = key.starts
     made.run_low, made.run_high, made.run_wide = key.run
     made.no_exits_low, made.no_exits_high, made.no_exits_wide = key.no_exits
-    made.longest_tail, made.splits_ragged = key.longest_tail, key.splits_ragged
+    made.longest_tail, made.splits_partial = key.longest_tail, key.splits_partial
     return slot
 
 
@@ -250,7 +250,7 @@ def _allow_singles(t: Tables, number: int, tokens: Words, mode: int) -> None:
                 break
         if slot != NONE:
             after = read_bytes(t, number, token) if slot == UNKNOWN else int(t.frontier[slot])
-            if after != NONE and (mode == QUICK or admits(t, after, mode)):
+            if after != NONE and (mode == MASK_ONLY or admits(t, after, mode)):
                 mask[token >> 5] |= 1 << (token & 31)
 
 
@@ -258,8 +258,8 @@ def _allow_singles(t: Tables, number: int, tokens: Words, mode: int) -> None:
 def allow_slice(t: Tables, number: int, starts: Characters, proof: Proof, mode: int) -> bool:
     """Decide every token that starts with one of `starts`. Do nothing and say so if a walk is cheaper."""
     longest_tail = ANY_LENGTH if proof.is_cut else proof.length
-    splits_ragged = mode == WITHIN  # such a token needs more than the state that the proof saw
-    slot = _find_slice(t, _Key(starts, proof.run, proof.no_exits, longest_tail, splits_ragged))
+    splits_partial = mode == WITHIN_BUDGET  # such a token needs more than the state that the proof saw
+    slot = _find_slice(t, _Key(starts, proof.run, proof.no_exits, longest_tail, splits_partial))
     if t.slices[slot].count == NONE:
         return False
     t.is_sliced = 1

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from guiderail.index.kernels.bits import count_below, count_bits, has
 from guiderail.index.kernels.classes import utf8_length
-from guiderail.index.kernels.markers import inlined, kernel
+from guiderail.index.kernels.decorators import inlined, kernel
 from guiderail.index.tables import ASCII, NONE, UNSURE, TableFull, Tables
 
 _LEADS = (0, 0, 0xC0, 0xE0, 0xF0)

@@ -10,20 +10,20 @@ from __future__ import annotations
 
 from guiderail.index.kernels.bits import has, mix
 from guiderail.index.kernels.classes import END, first_from, first_matched, matched, wide_bounds
-from guiderail.index.kernels.closure import ANY_WIDE, close, found_row, push, resume
-from guiderail.index.kernels.markers import inlined, kernel, view
-from guiderail.index.kernels.pauses import step_past_pauses
+from guiderail.index.kernels.closure import ANY_WIDE, close, found_item_set, push, resume
+from guiderail.index.kernels.decorators import inlined, kernel, view
+from guiderail.index.kernels.terminal_ends import step_past_ends
 from guiderail.index.kernels.validation import width
 from guiderail.index.tables import (
     ALL_WIDE,
     ASCII,
+    ITEM_SET_BITS,
+    ITEM_SET_MASK,
     MIXED_WIDE,
     NO_WIDE,
     NONE,
-    PAUSED_WIDE,
     ROOT,
-    ROW_BITS,
-    ROW_MASK,
+    WIDE_AFTER_END,
     Table,
     TableFull,
     Tables,
@@ -37,13 +37,13 @@ _SMALLEST = (0, 0x80, 0x800, 0x10000)  # by the bytes that follow the first; les
 
 @inlined
 def bytes_to_come(handle: int) -> int:
-    return (handle >> ROW_BITS) & _FIELD
+    return (handle >> ITEM_SET_BITS) & _FIELD
 
 
 @inlined
 def pending_range(handle: int) -> tuple[int, int]:
     """Return the first and last code points that the handle's pending bytes can become."""
-    pending = handle >> ROW_BITS
+    pending = handle >> ITEM_SET_BITS
     shift = 6 * (pending & _FIELD)
     first = pending >> 4 << shift
     return max(first, _SMALLEST[(pending >> 2) & _FIELD]), min(first + (1 << shift), END) - 1
@@ -62,40 +62,42 @@ def add_edge(t: Tables, low: int, high: int, target: int, following: int) -> int
 @kernel
 def resumed(t: Tables, number: int, wanted: int, is_taken: bool) -> int:
     """Return the row of the readers that `resume` finds, or NONE."""
-    key, index = 2 * wanted + is_taken, int(t.rows[number].wide_edges)
+    key, index = 2 * wanted + is_taken, int(t.item_sets[number].wide_edges)
     while index != NONE and t.edges[index].high != key:
         index = t.edges[index].next
     if index == NONE:
         resume(t, number, wanted, is_taken)
-        index = t.rows[number].wide_edges = add_edge(t, 0, key, found_row(t), t.rows[number].wide_edges)
+        index = t.item_sets[number].wide_edges = add_edge(
+            t, 0, key, found_item_set(t), t.item_sets[number].wide_edges
+        )
     return int(t.edges[index].target)
 
 
 @kernel
 def _add_ascii_edge(t: Tables, number: int, character: int) -> int:
-    row = t.rows[number]
+    state = t.item_sets[number]
     low = high = -1
     t.work_count = 0
-    for item in t.items[row.start : row.start + row.count]:
+    for item in t.items[state.start : state.start + state.count]:
         item_low, item_high, _ = matched(t, item.position)
         if has(item_low, item_high, character):
             low, high = low & item_low, high & item_high
             push(t, item.position + width(t.code[item.position]), item.register, item.stack)
         else:
             low, high = low & ~item_low, high & ~item_high
-    if t.pauses:
-        target = step_past_pauses(t, number, character)
+    if t.end_kinds:
+        target = step_past_ends(t, number, character)
         low, high = low & t.alike_low, high & t.alike_high
     else:
         target = close(t)
-    row.edges = add_edge(t, low, high, target, row.edges)
-    return int(row.edges)
+    state.edges = add_edge(t, low, high, target, state.edges)
+    return int(state.edges)
 
 
 @inlined
 def ascii_edge(t: Tables, number: int, character: int) -> int:
     """Return the edge for a character that the row allows."""
-    index = int(t.rows[number].edges)
+    index = int(t.item_sets[number].edges)
     while index != NONE:
         edge = t.edges[index]
         if has(edge.low, edge.high, character):
@@ -106,8 +108,8 @@ def ascii_edge(t: Tables, number: int, character: int) -> int:
 
 @view
 def _items(t: Tables, number: int) -> Table:
-    row = t.rows[max(number, ROOT)]
-    return t.items[row.start : row.start + row.count]
+    state = t.item_sets[max(number, ROOT)]
+    return t.items[state.start : state.start + state.count]
 
 
 @inlined
@@ -121,18 +123,20 @@ def _reads_any(t: Tables, number: int, first: int, last: int) -> bool:
 @kernel
 def allows_wide(t: Tables, number: int, first: int, last: int) -> bool:
     """Whether the row allows any character in `first..last`."""
-    row = t.rows[number]
-    if row.wide == ALL_WIDE:
+    state = t.item_sets[number]
+    if state.wide == ALL_WIDE:
         return first <= last and not (first >= 0xD800 and last <= 0xDFFF)
-    if row.wide != MIXED_WIDE:
-        return bool(row.wide != NO_WIDE and first_from(wide_bounds(t, row.wide), first) <= last)
+    if state.wide != MIXED_WIDE:
+        return bool(state.wide != NO_WIDE and first_from(wide_bounds(t, state.wide), first) <= last)
     if _reads_any(t, number, first, last):
         return True
-    return bool(row.sees & PAUSED_WIDE) and _reads_any(t, resumed(t, number, ANY_WIDE, False), first, last)
+    return bool(state.flags & WIDE_AFTER_END) and _reads_any(
+        t, resumed(t, number, ANY_WIDE, False), first, last
+    )
 
 
 @inlined
-def _readers_key(t: Tables, number: int, character: int, key: int) -> int:
+def _consumers_key(t: Tables, number: int, character: int, key: int) -> int:
     for item in _items(t, number):
         if first_matched(t, item.position, character) == character:
             key = mix(key, item.position + 1)
@@ -144,11 +148,13 @@ def wide_step(t: Tables, number: int, character: int) -> int:
     """Return the row after a wide character, or NONE."""
     if not allows_wide(t, number, character, character):
         return NONE
-    row = t.rows[number]
-    key = _readers_key(t, number, character, 0) if row.wide == MIXED_WIDE else 0  # equal for those read alike
-    if row.sees & PAUSED_WIDE:
-        key = _readers_key(t, resumed(t, number, ANY_WIDE, False), character, ~key)
-    index = int(row.wide_edges)
+    state = t.item_sets[number]
+    key = (
+        _consumers_key(t, number, character, 0) if state.wide == MIXED_WIDE else 0
+    )  # equal for those read alike
+    if state.flags & WIDE_AFTER_END:
+        key = _consumers_key(t, resumed(t, number, ANY_WIDE, False), character, ~key)
+    index = int(state.wide_edges)
     while index != NONE and (t.edges[index].low != key or t.edges[index].high != 0):
         index = t.edges[index].next
     if index == NONE:
@@ -156,14 +162,14 @@ def wide_step(t: Tables, number: int, character: int) -> int:
         for item in _items(t, number):
             if first_matched(t, item.position, character) == character:
                 push(t, item.position + width(t.code[item.position]), item.register, item.stack)
-        target = step_past_pauses(t, number, character) if t.pauses else close(t)
-        index = row.wide_edges = add_edge(t, key, 0, target, row.wide_edges)
+        target = step_past_ends(t, number, character) if t.end_kinds else close(t)
+        index = state.wide_edges = add_edge(t, key, 0, target, state.wide_edges)
     return int(t.edges[index].target)
 
 
 @kernel
 def step_within_character(t: Tables, handle: int, byte: int) -> int:
-    number, pending = handle & ROW_MASK, handle >> ROW_BITS
+    number, pending = handle & ITEM_SET_MASK, handle >> ITEM_SET_BITS
     if pending == 0:
         if not 0xC2 <= byte <= 0xF4:
             return NONE
@@ -176,7 +182,7 @@ def step_within_character(t: Tables, handle: int, byte: int) -> int:
         if pending & _FIELD == 1:
             return wide_step(t, number, value)
         pending = value << 4 | (pending & 0xF) - 1
-    handle = pending << ROW_BITS | number
+    handle = pending << ITEM_SET_BITS | number
     first, last = pending_range(handle)
     return handle if allows_wide(t, number, first, last) else NONE
 
@@ -184,10 +190,10 @@ def step_within_character(t: Tables, handle: int, byte: int) -> int:
 @inlined
 def step(t: Tables, handle: int, byte: int) -> int:
     """Return the handle after a byte, or NONE."""
-    if byte >= ASCII or handle > ROW_MASK:
+    if byte >= ASCII or handle > ITEM_SET_MASK:
         return step_within_character(t, handle, byte)
-    row = t.rows[handle]
-    return int(t.edges[ascii_edge(t, handle, byte)].target) if has(row.low, row.high, byte) else NONE
+    state = t.item_sets[handle]
+    return int(t.edges[ascii_edge(t, handle, byte)].target) if has(state.low, state.high, byte) else NONE
 
 
 @kernel
@@ -203,4 +209,4 @@ def read_bytes(t: Tables, handle: int, token: int) -> int:
 
 @inlined
 def accepts(t: Tables, handle: int) -> bool:
-    return bool(handle <= ROW_MASK and t.rows[handle].accepts != 0)
+    return bool(handle <= ITEM_SET_MASK and t.item_sets[handle].accepts != 0)

@@ -7,35 +7,39 @@ proved to read every text of those characters and that length, then it reads all
 from __future__ import annotations
 
 from guiderail.index.kernels.cheapest import state_cost
-from guiderail.index.kernels.markers import inlined, kernel
+from guiderail.index.kernels.decorators import inlined, kernel
 from guiderail.index.kernels.proofs import ANY_LENGTH, ascii_run
-from guiderail.index.tables import NONE, ROW_MASK, Tables
+from guiderail.index.tables import ITEM_SET_MASK, NONE, Tables
 
 _ANY_DEPTH = 2**20  # No token is this long, and a subtree with a wide character counts as deeper.
 
 
 @kernel
 def _prove_run(t: Tables, number: int, slot: int) -> None:
-    low, high, length, row_count = ascii_run(t, number)
-    dearest = 0
-    for reached in t.frontier[:row_count]:
-        dearest = max(dearest, state_cost(t, reached))
+    low, high, length, item_set_count = ascii_run(t, number)
+    max_cost = 0
+    for reached in t.frontier[:item_set_count]:
+        max_cost = max(max_cost, state_cost(t, reached))
     run = t.runs[slot]
-    run.row, run.low, run.high, run.dearest = number, low, high, dearest
+    run.item_set, run.low, run.high, run.max_cost = number, low, high, max_cost
     run.length = _ANY_DEPTH if length == ANY_LENGTH else length
 
 
 @inlined
 def subtree_cost(t: Tables, node: int, handle: int) -> int:
     """Return the highest cost below a node if the state is proved to read every token there, or NONE."""
-    if t.nodes[node].subtree == NONE or handle > ROW_MASK:
+    if t.nodes[node].subtree == NONE or handle > ITEM_SET_MASK:
         return NONE
-    subtree, row = t.subtrees[t.nodes[node].subtree], t.rows[handle]
-    if row.widest == NONE or row.open != NONE or subtree.low & ~row.low | subtree.high & ~row.high != 0:
+    subtree, state = t.subtrees[t.nodes[node].subtree], t.item_sets[handle]
+    if (
+        state.widest == NONE
+        or state.open != NONE
+        or subtree.low & ~state.low | subtree.high & ~state.high != 0
+    ):
         return NONE
     slot = handle & (len(t.runs) - 1)
     run = t.runs[slot]
-    if run.row != handle:
+    if run.item_set != handle:
         _prove_run(t, handle, slot)
     is_read = subtree.low & ~run.low | subtree.high & ~run.high == 0 and subtree.length <= run.length
-    return int(run.dearest) if is_read else NONE
+    return int(run.max_cost) if is_read else NONE

@@ -13,11 +13,20 @@ from guiderail.index.kernels.bits import mix
 from guiderail.index.kernels.cheapest import state_cost
 from guiderail.index.kernels.classes import bounds_passed, first_matched, named_at, utf8_length
 from guiderail.index.kernels.closure import close, push
-from guiderail.index.kernels.markers import inlined, kernel
-from guiderail.index.kernels.rows import span_of
+from guiderail.index.kernels.decorators import inlined, kernel
+from guiderail.index.kernels.item_sets import span_of
 from guiderail.index.kernels.steps import add_edge, allows_wide, bytes_to_come, pending_range, read_bytes
 from guiderail.index.kernels.validation import width
-from guiderail.index.tables import COUNTS, LONGEST_CHARACTER, NAMES, NONE, ROW_MASK, UNKNOWN, WAITS, Tables
+from guiderail.index.tables import (
+    COUNTS,
+    ITEM_SET_MASK,
+    LONGEST_CHARACTER,
+    NAMES,
+    NONE,
+    UNKNOWN,
+    WAITS,
+    Tables,
+)
 
 _NAMED, _ENDED, _JOINED = 0, 1, 2  # kinds of edge
 
@@ -29,13 +38,13 @@ def _names(t: Tables, position: int, token: int) -> bool:
 
 @inlined
 def names_any(t: Tables, handle: int) -> bool:
-    return bool(handle <= ROW_MASK and t.rows[handle].sees & NAMES != 0)
+    return bool(handle <= ITEM_SET_MASK and t.item_sets[handle].flags & NAMES != 0)
 
 
 @kernel
 def is_named(t: Tables, handle: int, token: int) -> bool:
-    row = t.rows[handle & ROW_MASK]
-    for item in t.items[row.start : row.start + row.count * names_any(t, handle)]:
+    state = t.item_sets[handle & ITEM_SET_MASK]
+    for item in t.items[state.start : state.start + state.count * names_any(t, handle)]:
         if _names(t, item.position, token):
             return True
     return False
@@ -43,7 +52,7 @@ def is_named(t: Tables, handle: int, token: int) -> bool:
 
 @inlined
 def _recall(t: Tables, number: int, kind: int, key: int) -> int:
-    index = int(t.rows[number].token_edges)
+    index = int(t.item_sets[number].token_edges)
     while index != NONE and (t.edges[index].low != key or t.edges[index].high != kind):
         index = t.edges[index].next
     return UNKNOWN if index == NONE else int(t.edges[index].target)
@@ -51,15 +60,15 @@ def _recall(t: Tables, number: int, kind: int, key: int) -> int:
 
 @inlined
 def _remember(t: Tables, number: int, kind: int, key: int, target: int) -> int:
-    t.rows[number].token_edges = add_edge(t, key, kind, target, t.rows[number].token_edges)
+    t.item_sets[number].token_edges = add_edge(t, key, kind, target, t.item_sets[number].token_edges)
     return target
 
 
 @kernel
 def _has_run_out(t: Tables, number: int, index: int) -> bool:
     """Whether, between characters, nothing that may come next in an item's span is sure to fit in it."""
-    row = t.rows[number]
-    items = t.items[row.start : row.start + row.count]
+    state = t.item_sets[number]
+    items = t.items[state.start : state.start + state.count]
     register, stack, span = items[index].register, items[index].stack, span_of(t, items[index].position)
     left = t.code[span + op.MOST] - ((register + 1) >> 1)
     if left >= LONGEST_CHARACTER:
@@ -73,14 +82,14 @@ def _has_run_out(t: Tables, number: int, index: int) -> bool:
 
 
 @kernel
-def _end_row(t: Tables, number: int, to_come: int) -> int:
+def _state_after_token(t: Tables, number: int, to_come: int) -> int:
     """Return the row after a token's end, where a character still lacks `to_come` bytes."""
-    row = t.rows[number]
-    items = t.items[row.start : row.start + row.count]
+    state = t.item_sets[number]
+    items = t.items[state.start : state.start + state.count]
     t.work_count = 0
     for index, item in enumerate(items):
         word, span = t.code[item.position], span_of(t, item.position)
-        if to_come > 0 and word < op.OPEN and word != op.PAUSE:
+        if to_come > 0 and word < op.OPEN and word != op.TERMINAL_END:
             continue  # it stood before the character
         if word == op.BREAK:
             push(t, item.position + 1, item.register, item.stack)
@@ -103,12 +112,12 @@ def _end_row(t: Tables, number: int, to_come: int) -> int:
 @kernel
 def end_token(t: Tables, handle: int) -> int:
     """Return the handle once the token that led here has ended, or NONE if it may not end here."""
-    number, to_come = handle & ROW_MASK, bytes_to_come(handle)
-    if t.rows[number].sees & (COUNTS | WAITS) == 0:
+    number, to_come = handle & ITEM_SET_MASK, bytes_to_come(handle)
+    if t.item_sets[number].flags & (COUNTS | WAITS) == 0:
         return handle
     after = _recall(t, number, _ENDED, to_come)
     if after == UNKNOWN:
-        after = _remember(t, number, _ENDED, to_come, _end_row(t, number, to_come))
+        after = _remember(t, number, _ENDED, to_come, _state_after_token(t, number, to_come))
     if after == NONE or to_come == 0:
         return after
     first, last = pending_range(handle)
@@ -118,8 +127,8 @@ def end_token(t: Tables, handle: int) -> int:
 @kernel
 def _read_id(t: Tables, number: int, token: int) -> int:
     """Return the row after a token that is read by its id, or NONE."""
-    row = t.rows[number]
-    items = t.items[row.start : row.start + row.count]
+    state = t.item_sets[number]
+    items = t.items[state.start : state.start + state.count]
     key = 0  # equal for tokens that the same items name
     for index, item in enumerate(items):
         if _names(t, item.position, token):
@@ -137,15 +146,15 @@ def _read_id(t: Tables, number: int, token: int) -> int:
 
 @kernel
 def _join(t: Tables, by_text: int, by_id: int) -> int:
-    if by_text > ROW_MASK:
+    if by_text > ITEM_SET_MASK:
         return by_id if state_cost(t, by_id) < state_cost(t, by_text) else by_text
     after = _recall(t, by_text, _JOINED, by_id)
     if after != UNKNOWN:
         return after
     t.work_count = 0
     for number in (by_text, by_id):
-        row = t.rows[number]
-        for item in t.items[row.start : row.start + row.count]:
+        state = t.item_sets[number]
+        for item in t.items[state.start : state.start + state.count]:
             push(t, item.position, item.register, item.stack)
     return _remember(t, by_text, _JOINED, by_id, close(t))
 
@@ -154,7 +163,7 @@ def _join(t: Tables, by_text: int, by_id: int) -> int:
 def read_token(t: Tables, handle: int, token: int) -> int:
     """Return the handle after a token, or NONE."""
     by_text = read_bytes(t, handle, token)
-    if not t.sees_tokens:
+    if not t.reads_tokens:
         return by_text
     if by_text != NONE:
         by_text = end_token(t, by_text)
@@ -173,8 +182,8 @@ def is_far_from_end(t: Tables, span: int, register: int) -> bool:
 @kernel
 def may_run_out(t: Tables, number: int) -> bool:
     """Whether a token that the row can read might leave a span too few tokens to finish its character."""
-    row = t.rows[number]
-    for item in t.items[row.start : row.start + row.count * (row.sees & COUNTS != 0)]:
+    state = t.item_sets[number]
+    for item in t.items[state.start : state.start + state.count * (state.flags & COUNTS != 0)]:
         span = span_of(t, item.position)
         if span != NONE and not is_far_from_end(t, span, item.register):
             return True
@@ -184,8 +193,8 @@ def may_run_out(t: Tables, number: int) -> bool:
 @kernel
 def sole_token(t: Tables, number: int) -> int:
     """Return the one token that the row names, or NONE if it names none or several."""
-    row, sole = t.rows[number], NONE
-    for item in t.items[row.start : row.start + row.count]:
+    state, sole = t.item_sets[number], NONE
+    for item in t.items[state.start : state.start + state.count]:
         bounds = named_at(t, item.position)
         if len(bounds) > 0:
             if len(bounds) > 2 or bounds[1] - bounds[0] > 1 or NONE != sole != bounds[0]:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from guiderail.automata import opcodes as op
 from guiderail.index.kernels.classes import END, describe_class
-from guiderail.index.kernels.markers import inlined, kernel
+from guiderail.index.kernels.decorators import inlined, kernel
 from guiderail.index.tables import ASCII, DEAD, NO_WIDE, NONE, OPERAND, Malformed, Tables
 
 HEADER_WORDS = 3
@@ -19,9 +19,9 @@ def width(word: int) -> int:
 
 
 @inlined
-def is_reader(word: int) -> bool:
+def is_consuming(word: int) -> bool:
     """Whether a state holds this instruction, to read a character, a token or a token's end, or to pause."""
-    return word >= op.OPEN or word == op.TOKEN or word == op.BREAK or word == op.PAUSE
+    return word >= op.OPEN or word == op.TOKEN or word == op.BREAK or word == op.TERMINAL_END
 
 
 @kernel
@@ -77,8 +77,8 @@ def _region_after(t: Tables, position: int, region: int) -> int:
     elif word == op.MEMBER and opener == op.SET:
         if 0 <= code[region + op.CHOOSER] < position and 0 <= code[position + op.PRESENCE] <= 3:
             return position
-    elif word == op.MARK and opener == op.MEMBER and code[region + op.NEXT_MEMBER] == position + 1:
-        header = int(t.places[region].region)
+    elif word == op.MEMBER_END and opener == op.MEMBER and code[region + op.NEXT_MEMBER] == position + 1:
+        header = int(t.positions[region].region)
         if code[header + op.EXIT] == position + 1:
             return NONE
         if code[position + 1] == op.MEMBER:
@@ -88,35 +88,35 @@ def _region_after(t: Tables, position: int, region: int) -> int:
 
 @kernel
 def read_structure(t: Tables) -> None:
-    code, places = t.code, t.places
+    code, positions = t.code, t.positions
     if code[len(code) - 1] != op.RETURN:
         raise Malformed("the code ends with RETURN")
     rule = region = NONE
-    members = t.largest_set = t.sees_tokens = t.pauses = 0
+    members = t.largest_set = t.reads_tokens = t.end_kinds = 0
     t.shortest_span = op.UNBOUNDED
     position = 0
     while position < len(code):
         word = code[position]
-        if word < op.PAUSE or word >= END or 0xD800 <= word < 0xE000:
+        if word < op.TERMINAL_END or word >= END or 0xD800 <= word < 0xE000:
             raise Malformed("each instruction is a known opcode or a character")
         if (word == op.RULE) != (rule == NONE):
             raise Malformed("RULE and RETURN alternate")
         if word == op.RULE:
             rule = position
         t.may_mix_wide |= word >= ASCII
-        t.sees_tokens |= op.SPEND <= word <= op.TOKEN
+        t.reads_tokens |= op.SPEND <= word <= op.TOKEN
         after = position + width(word)
         if after >= len(code) and word != op.RETURN:
             raise Malformed("each instruction is whole")
         for index in range(position, after):
-            place = places[index]
-            place.cost, place.ticks, place.rule = DEAD, 0, rule
-            place.region = region if index == position else OPERAND
+            position_info = positions[index]
+            position_info.cost, position_info.ticks, position_info.rule = DEAD, 0, rule
+            position_info.region = region if index == position else OPERAND
         if word == op.RETURN:
             if region != NONE:
                 raise Malformed("a region ends within its rule")
             rule = NONE
-        elif word <= op.LOOP and not is_reader(word):
+        elif word <= op.LOOP and not is_consuming(word):
             region = _region_after(t, position, region)
             members = 0 if word == op.SET else members + (word == op.MEMBER)
             t.largest_set = max(t.largest_set, members)
@@ -135,7 +135,7 @@ def _is_set(t: Tables, start: int, stop: int) -> bool:
 
 @kernel
 def check_operands(t: Tables) -> None:
-    code, places = t.code, t.places
+    code, positions = t.code, t.positions
     position = 0
     while position < len(code):
         word = code[position]
@@ -145,9 +145,9 @@ def check_operands(t: Tables) -> None:
                     raise Malformed("each class named exists")
         elif word == op.FORK or word == op.JUMP or word == op.CALL:
             target = code[position + 1]
-            if not 0 < target < len(code) or places[target].region == OPERAND:
+            if not 0 < target < len(code) or positions[target].region == OPERAND:
                 raise Malformed("each target is an instruction")
-            here, there = places[position], places[target]
+            here, there = positions[position], positions[target]
             if (word == op.CALL) != (code[target] == op.RULE) or code[target] == op.MEMBER:
                 raise Malformed("calls, and calls only, lead to rules")
             if word != op.CALL and (there.rule != here.rule or there.region != here.region):
@@ -160,14 +160,14 @@ def check_operands(t: Tables) -> None:
             if code[position + op.MOST] > op.MOST_TOKENS:
                 raise Malformed("a span's count fits its register")
             t.shortest_span = min(t.shortest_span, code[position + op.MOST])
-        elif word == op.PAUSE:
-            if not (0 <= code[position + op.KIND] <= op.TRAPPING and code[position + op.CHARGE] >= 0):
+        elif word == op.TERMINAL_END:
+            if not (0 <= code[position + op.KIND] <= op.GREEDY_DEAD_END and code[position + op.CHARGE] >= 0):
                 raise Malformed("a PAUSE has a known kind, and a charge")
-            t.pauses |= 1 << code[position + op.KIND]
+            t.end_kinds |= 1 << code[position + op.KIND]
         elif word == op.SET:
             chooser = code[position + op.CHOOSER]
             if not position < chooser < len(code) or code[chooser] != op.CHOOSE:
                 raise Malformed("a SET names its CHOOSE")
-            if places[chooser].region != position:
+            if positions[chooser].region != position:
                 raise Malformed("a SET names its CHOOSE")
         position += width(word)

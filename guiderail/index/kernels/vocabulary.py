@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from guiderail.index.kernels.bits import int64, lowest, only, without_lowest
 from guiderail.index.kernels.classes import END
-from guiderail.index.kernels.markers import inlined, kernel, long_entry
+from guiderail.index.kernels.decorators import inlined, kernel, long_entry
 from guiderail.index.tables import (
     ASCII,
     BYTES,
@@ -52,9 +52,9 @@ def _sort_by_byte(t: Tables, tokens: Words, depth: int, scratch: Words) -> None:
     for index in range(1, len(starts)):
         starts[index] += starts[index - 1]
     for token in unsorted[: len(tokens)]:
-        place = _byte_at(t, token, depth) + 1
-        tokens[starts[place]] = token
-        starts[place] += 1
+        position_info = _byte_at(t, token, depth) + 1
+        tokens[starts[position_info]] = token
+        starts[position_info] += 1
 
 
 @kernel
@@ -73,7 +73,7 @@ def _describe_subtree(t: Tables, number: int, start: int, stop: int, depth: int)
 
 @long_entry
 def build_trie(t: Tables, scratch: Words) -> int:
-    """Sort `trie_order`, and fill `nodes`, `twins` and `subtrees`. Return the number of nodes.
+    """Sort `trie_order`, and fill `nodes`, `next_duplicate` and `subtrees`. Return the number of nodes.
 
     Nodes are made breadth first, so that each one's children are adjacent. Until a node's turn comes, its
     `low` and `high` are the range of `trie_order` that holds the tokens which pass through it.
@@ -89,7 +89,7 @@ def build_trie(t: Tables, scratch: Words) -> int:
         _sort_by_byte(t, order[start:stop], depth, scratch)
         node.low, node.high, node.first, node.token, node.subtree = 0, 0, count, NONE, NONE
         while start < stop and _byte_at(t, order[start], depth) == NONE:
-            t.twins[order[start]], node.has_twin = node.token, node.token != NONE
+            t.next_duplicate[order[start]], node.has_duplicate = node.token, node.token != NONE
             node.token, start = order[start], start + 1
         if stop - start >= LARGE_SUBTREE:
             _describe_subtree(t, subtree_count, start, stop, depth)
@@ -171,7 +171,7 @@ def describe_tokens(t: Tables) -> tuple[int, int]:
         _add(t, t.first_below, lead + 1, token)
         _add(t, t.tail_within, min(length - 1, SLICE_DEPTH + 1), token)
         if first != last:
-            _add(t, t.ragged, 0, token)
+            _add(t, t.partial_tokens, 0, token)
         if tail_is_wide:
             _add(t, t.tail_holds, ASCII, token)
             t.holder_counts[ASCII] += 1

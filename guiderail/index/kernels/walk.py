@@ -8,27 +8,27 @@ from __future__ import annotations
 
 from guiderail.index.kernels.bits import count_below, count_bits, lowest, without_lowest
 from guiderail.index.kernels.classes import ALL_CHARACTERS, NO_CHARACTERS, Characters
-from guiderail.index.kernels.markers import inlined, kernel
+from guiderail.index.kernels.decorators import inlined, kernel
 from guiderail.index.kernels.modes import admits
 from guiderail.index.kernels.steps import ascii_edge, step_within_character
 from guiderail.index.kernels.subtrees import subtree_cost
 from guiderail.index.tables import (
+    ITEM_SET_MASK,
+    MASK_ONLY,
     NO_WIDE,
     NONE,
-    PLAIN,
-    QUICK,
-    ROW_MASK,
-    WITHIN,
+    WITH_STATES,
+    WITHIN_BUDGET,
     TableFull,
     Tables,
 )
 
 
 @inlined
-def mark(t: Tables, token: int) -> None:
+def allow_token(t: Tables, token: int) -> None:
     t.mask[token >> 5] |= 1 << (token & 31)
-    t.marked[t.marked_count] = token
-    t.marked_count += 1
+    t.allowed[t.allowed_count] = token
+    t.allowed_count += 1
 
 
 @inlined
@@ -37,9 +37,9 @@ def enter(t: Tables, number: int, handle: int, mode: int, depth: int) -> int:
     node = t.nodes[number]
     token = int(node.token)
     while token != NONE:
-        if mode == QUICK or admits(t, handle, mode):
-            mark(t, token)
-        token = t.twins[token] if node.has_twin else NONE
+        if mode == MASK_ONLY or admits(t, handle, mode):
+            allow_token(t, token)
+        token = t.next_duplicate[token] if node.has_duplicate else NONE
     if node.count == 0:
         return depth
     if depth == len(t.branches):
@@ -51,10 +51,14 @@ def enter(t: Tables, number: int, handle: int, mode: int, depth: int) -> int:
 @kernel
 def _allow_subtree(t: Tables, node: int, handle: int, mode: int) -> bool:
     """Allow every token below a node and return True, if the state is proved to read them all."""
-    if mode == PLAIN or t.is_exact or (mode == WITHIN and (t.sees_tokens or t.is_contested)):
+    if (
+        mode == WITH_STATES
+        or t.is_exact
+        or (mode == WITHIN_BUDGET and (t.reads_tokens or t.has_unsure_costs))
+    ):
         return False  # Each token's own state is needed.
     cost = subtree_cost(t, node, handle)
-    if cost == NONE or (mode == WITHIN and cost > t.most_need):
+    if cost == NONE or (mode == WITHIN_BUDGET and cost > t.most_need):
         return False
     subtree, mask = t.subtrees[t.nodes[node].subtree], t.mask
     for token in t.trie_order[subtree.start : subtree.stop]:
@@ -69,27 +73,29 @@ def walk(t: Tables, number: int, handle: int, starts: Characters, mode: int) -> 
     nodes = t.nodes
     depth = 0
     while True:
-        node, row = nodes[number], t.rows[handle & ROW_MASK]
+        node, state = nodes[number], t.item_sets[handle & ITEM_SET_MASK]
         if node.subtree != NONE and starts == ALL_CHARACTERS and _allow_subtree(t, number, handle, mode):
             starts = NO_CHARACTERS
-        elif handle <= ROW_MASK:
-            low, high = node.low & row.low & starts.low, node.high & row.high & starts.high
+        elif handle <= ITEM_SET_MASK:
+            low, high = node.low & state.low & starts.low, node.high & state.high & starts.high
             while low | high != 0:
                 character = lowest(low, high)
                 low, high = without_lowest(low, high)
                 child = node.first + count_below(node.low, node.high, character)
                 after = handle  # the state after a leaf is not made unless it is wanted
-                if mode != QUICK or nodes[child].count != 0:
+                if mode != MASK_ONLY or nodes[child].count != 0:
                     after = t.edges[ascii_edge(t, handle, character)].target
                 if after != NONE:
                     depth = enter(t, child, after, mode, depth)
-        if row.wide != NO_WIDE and starts.wide != NO_WIDE:
+        if state.wide != NO_WIDE and starts.wide != NO_WIDE:
             first_wide = node.first + count_bits(node.low) + count_bits(node.high)
             for child in range(first_wide, node.first + node.count):
                 byte = nodes[child].byte
                 is_continuation = byte & 0xC0 == 0x80
                 after = (
-                    step_within_character(t, handle, byte) if is_continuation == (handle > ROW_MASK) else NONE
+                    step_within_character(t, handle, byte)
+                    if is_continuation == (handle > ITEM_SET_MASK)
+                    else NONE
                 )
                 if after != NONE:
                     depth = enter(t, child, after, mode, depth)

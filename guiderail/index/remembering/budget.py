@@ -24,7 +24,7 @@ import numpy as np
 
 from guiderail.index.mask import unpack
 from guiderail.index.remembering.completions import Completer, Completion
-from guiderail.index.remembering.filter import Place, Screening
+from guiderail.index.remembering.filter import Configuration, Screening
 from guiderail.index.remembering.json_text import QUOTE
 from guiderail.index.remembering.pieces import NEAR_END
 from guiderail.index.remembering.quotes import Quotes
@@ -68,14 +68,19 @@ class Budget:
     """
 
     def __init__(
-        self, reader: Reader, place: Place, screening: Screening, remaining: int, surplus: Surplus | None
+        self,
+        reader: Reader,
+        config: Configuration,
+        screening: Screening,
+        remaining: int,
+        surplus: Surplus | None,
     ) -> None:
         self._reader, self._states, self._tokens = reader, reader.states, reader.states.tokens
-        self._place, self._screening, self._surplus = place, screening, surplus
+        self._place, self._screening, self._surplus = config, screening, surplus
         self._stretch = surplus.stretch if surplus else 1
         self._left = remaining - 1
         # A token that is only whitespace leaves the place's own detour still to make.
-        self._detour = max(screening.detour, reader.detour(place) or 0)
+        self._detour = max(screening.detour, reader.detour(config) or 0)
         self.words = screening.words
         self.completions: dict[int, Completion] = {}
 
@@ -117,9 +122,9 @@ class Budget:
     def _by_need(self, within: Within, spare: int) -> Words:
         """Return the tokens after which the automaton's plan leaves so many to spare, and any detour too."""
         sure = within(max(self._allowance(spare) + 1, 0))
-        if self._screening.doubted:
+        if self._screening.unproved:
             with_detour = within(max(self._allowance(spare + self._detour + SEAM) + 1, 0))
-            sure &= with_detour | ~self._tokens.mask_of(*self._screening.doubted)
+            sure &= with_detour | ~self._tokens.mask_of(*self._screening.unproved)
         return sure
 
     def _in_string(self, within: Within, completer: Completer) -> tuple[Words, Words] | None:
@@ -135,22 +140,22 @@ class Budget:
         return inside, inside & self._by_need(within, surplus + SEAM)
 
     def _in_quote(
-        self, lead: bytes, place: Place, quotes: Quotes, completer: Completer
+        self, lead: bytes, config: Configuration, quotes: Quotes, completer: Completer
     ) -> tuple[Words, Words] | None:
         """The same for the tokens that start with `lead`, which leads to a place in a quote."""
-        piece, inside = place.memories[quotes.slot], self._tokens.staying(lead)
-        if piece.escape or self._states.string_rule(place.handle) == NONE:
+        piece, inside = config.memories[quotes.slot], self._tokens.staying(lead)
+        if piece.escape or self._states.string_rule(config.handle) == NONE:
             return None
-        rest = quotes.pieces.rest(piece, place.handle, NEAR_END)
-        closing = None if rest is None else self._reader.follow(place, rest)
+        rest = quotes.pieces.rest(piece, config.handle, NEAR_END)
+        closing = None if rest is None else self._reader.follow(config, rest)
         if closing is None or (completion := completer.complete(closing)) is None:
             return inside, inside & 0
-        _, token_ids, spans, _ = quotes.pieces.followers(piece, place.handle, lead, NEAR_END)
+        _, token_ids, spans, _ = quotes.pieces.followers(piece, config.handle, lead, NEAR_END)
         counts = quotes.source.token_counts(self._states, spans)
         spare = (
-            self._left - completion.need - (SEAM + self._detour if sum(map(bool, place.memories)) > 1 else 0)
+            self._left - completion.need - (SEAM + self._detour if sum(map(bool, config.memories)) > 1 else 0)
         )
-        if quotes.source.is_doubtful:  # then only an empty span is sure to be spelled
+        if quotes.source.may_dead_end:  # then only an empty span is sure to be spelled
             inside = inside & ~self._tokens.mask_of(token_ids[counts > 0])
         # These counts are from above. The token that is just `lead` is left to get an exact completion, or
         # the smallest budget could not open the quote.
@@ -159,7 +164,7 @@ class Budget:
 
     def _judge(self, token_ids: TokenIds, completer: Completer, *, has_bounds: bool) -> None:
         """Decide tokens by their completions: the largest group first, and those judged singly last."""
-        if len(token_ids) > _MOST_GROUPED and self._states.engine.automaton.has_pauses:
+        if len(token_ids) > _MOST_GROUPED and self._states.engine.automaton.has_terminal_ends:
             return
         singles = self._tokens.mask_of(*self._screening.singles)
         alike = among(~singles, token_ids)

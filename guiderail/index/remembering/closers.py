@@ -12,13 +12,13 @@ from functools import lru_cache
 from itertools import combinations
 from typing import Any
 
+from guiderail.index.remembering.entry_trie import EntryTrie
 from guiderail.index.remembering.json_text import QUOTE
-from guiderail.index.remembering.rivals import Rivals
 from guiderail.index.remembering.tokens import Tokens
 
 
 class Closers:
-    """For one vocabulary. Texts are kept as they are on a path of `Rivals`, with their quotation marks.
+    """For one vocabulary. Texts are kept as they are on a path of `EntryTrie`, with their quotation marks.
 
     Attributes:
         whole_strings: The strings that one token can write from their opening mark to their closing one.
@@ -39,9 +39,9 @@ class Closers:
                 for byte in path:
                     node = node.setdefault(byte, {})
 
-    def can_finish(self, rivals: Rivals) -> bool:
+    def can_finish(self, trie: EntryTrie) -> bool:
         """Whether one token can write the rest of any of these strings, which are under way."""
-        waiting = [(rivals, self._endings)]
+        waiting = [(trie, self._endings)]
         for node, endings in waiting:
             for byte in node.children.keys() & endings.keys():
                 if not endings[byte]:

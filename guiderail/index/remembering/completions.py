@@ -10,7 +10,7 @@ from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from guiderail.automata.opcodes import BREAK
-from guiderail.index.remembering.filter import Place, Symbols
+from guiderail.index.remembering.filter import Configuration, Symbols
 from guiderail.index.remembering.reader import Reader
 from guiderail.index.remembering.tokens import TRIE_ROOT
 from guiderail.index.search import NEVER
@@ -55,28 +55,30 @@ class Completer:
         self._own: dict[Hashable, Completion] = {}
         self.plans_left = plans
 
-    def complete(self, place: Place) -> Completion | None:
+    def complete(self, config: Configuration) -> Completion | None:
         """Return a completion, or None if the plans run out, or lead to a dead end."""
         reader, engine = self._reader, self._reader.states.engine
-        path: list[tuple[Place | None, int, int]] = []  # each symbol, with any place and need before it
+        path: list[
+            tuple[Configuration | None, int, int]
+        ] = []  # each symbol, with any place and need before it
         first_need, is_counted = None, True
-        while (completion := self._known(place).get(place[:2])) is None:
-            need = engine.need(place.handle) if self._trusts_plans and reader.is_settled(place) else NEVER
+        while (completion := self._known(config).get(config[:2])) is None:
+            need = engine.need(config.handle) if self._trusts_plans and reader.is_settled(config) else NEVER
             first_need = need if first_need is None and need < NEVER else first_need
             # Stopping at once could split a token that the automaton's plan has whole, and so overstate the
             # need. After two more tokens' worth, one of the places passed is a boundary of the plan's tokens.
-            if reader.is_complete(place) or (first_need is not None and need <= first_need - 2):
-                completion = Completion(0 if reader.is_complete(place) else need)
+            if reader.is_complete(config) or (first_need is not None and need <= first_need - 2):
+                completion = Completion(0 if reader.is_complete(config) else need)
                 break
-            is_counted &= self._known(place) is self._own
-            symbols, start = reader.plan(place), place
+            is_counted &= self._known(config) is self._own
+            symbols, start = reader.plan(config), config
             self.plans_left -= is_counted * _price(symbols)
             if is_counted and self.plans_left < 0:
                 return None
-            if symbols is None or (after := reader.follow(place, symbols)) is None:
+            if symbols is None or (after := reader.follow(config, symbols)) is None:
                 return None
             path += [(start, symbols[0], need), *[(None, symbol, NEVER) for symbol in symbols[1:]]]
-            place = after
+            config = after
         for before, symbol, need in reversed(path):
             completion = self._prefixed(symbol, completion)
             if need < completion.need:
@@ -85,8 +87,8 @@ class Completer:
                 self._known(before)[before[:2]] = completion
         return completion
 
-    def _known(self, place: Place) -> dict[Hashable, Completion]:
-        is_shared = not self._trusts_plans and not any(place.memories)
+    def _known(self, config: Configuration) -> dict[Hashable, Completion]:
+        is_shared = not self._trusts_plans and not any(config.memories)
         return self._shared if is_shared else self._own
 
     def _prefixed(self, symbol: int, rest: Completion) -> Completion:

@@ -23,11 +23,12 @@ import numpy as np
 
 from guiderail.automata.names import LONGEST_ENDLESS_KEY, Distinct
 from guiderail.index.remembering.closers import closers_of
+from guiderail.index.remembering.entry_trie import significant_digits, spelled, with_value
 from guiderail.index.remembering.filter import (
+    Configuration,
     Filter,
     History,
     NeedsStates,
-    Place,
     Screening,
     Symbols,
     backwards,
@@ -41,7 +42,6 @@ from guiderail.index.remembering.json_text import (
 )
 from guiderail.index.remembering.reader import Reader
 from guiderail.index.remembering.repeats import Repeats
-from guiderail.index.remembering.rivals import significant_digits, spelled, with_value
 from guiderail.index.remembering.room import openings
 from guiderail.index.remembering.states import States
 from guiderail.index.remembering.tokens import NO_IDS, TRIE_ROOT, TokenIds, as_ids
@@ -128,10 +128,10 @@ class DistinctEntries(Filter[JsonText]):
         for each in memory.containers:
             if not each.has_endless_keys:
                 return False
-        rivals, entry = each.rivals, each.entry
-        if rivals is None or not entry:
+        candidates, entry = each.candidates, each.entry
+        if candidates is None or not entry:
             return not memory.pending
-        return memory.is_in_string and not memory.pending and not self._closers.can_finish(rivals)
+        return memory.is_in_string and not memory.pending and not self._closers.can_finish(candidates)
 
     def pass_token(self, memory: JsonText | None, text: bytes, history: History | None) -> JsonText | None:
         if history is not None:
@@ -172,16 +172,16 @@ class DistinctEntries(Filter[JsonText]):
         """A long key may have no room to grow, and a very short one may be repeated by a single token."""
         return len(key) <= LONGEST_ENDLESS_KEY and key not in self._closers.whole_strings
 
-    def plan(self, reader: Reader, place: Place, memory: JsonText) -> Symbols | None:
+    def plan(self, reader: Reader, config: Configuration, memory: JsonText) -> Symbols | None:
         if not memory.may_repeat:
             return ()
-        way_out = Repeats(reader, self.slot).way_out(place)
+        way_out = Repeats(reader, self.slot).way_out(config)
         # A way out that ends a number may have been found for an item that could not be the last, or had to
         # be. So its separator is left off, and is planned when the number has been written.
         return None if way_out is None else way_out.text.rstrip(b",]}") or way_out.text[:1]
 
-    def detour(self, reader: Reader, place: Place, memory: JsonText) -> int | None:
-        return Repeats(reader, self.slot).detour(place) if memory.may_repeat else 0
+    def detour(self, reader: Reader, config: Configuration, memory: JsonText) -> int | None:
+        return Repeats(reader, self.slot).detour(config) if memory.may_repeat else 0
 
     def skip(self, memory: JsonText, after: int, text: bytes) -> JsonText | None:
         return memory.past(text) if memory.is_in_string and not memory.pending else None
@@ -198,45 +198,49 @@ class DistinctEntries(Filter[JsonText]):
     def is_settled(self, memory: JsonText) -> bool:
         return not memory.may_repeat
 
-    def screen(self, reader: Reader, place: Place, screening: Screening) -> None:
-        text: JsonText | None = place.memories[self.slot]
+    def screen(self, reader: Reader, config: Configuration, screening: Screening) -> None:
+        text: JsonText | None = config.memories[self.slot]
         if text is None:
             if len(token_ids := screening.among(self._two_entries)):
                 reader.judge(
-                    place, token_ids[self.states.moves(place.handle, token_ids).marks != 0], screening
+                    config, token_ids[self.states.moves(config.handle, token_ids).marks != 0], screening
                 )
             return
         if text.may_repeat:
-            suspects = Repeats(reader, self.slot).suspects(place, TRIE_ROOT)
+            suspects = Repeats(reader, self.slot).suspects(config, TRIE_ROOT)
             screening.refuse(np.frombuffer(bytearray(suspects.dead), np.int32))
-            screening.doubt(np.frombuffer(bytearray(suspects.live), np.int32), suspects.detour, singly=True)
+            screening.add_unproved(
+                np.frombuffer(bytearray(suspects.live), np.int32), suspects.detour, singly=True
+            )
         taken = 1 + max(each.earlier.count if each.earlier else 0 for each in text.containers)
-        for (room, detour, quote), token_ids in openings(self.states, self.read, place.handle, text):
+        for (room, detour, quote), token_ids in openings(self.states, self.read, config.handle, text):
             if quote != NONE and self._quote_room is not None:
                 values, length = self._quote_room(quote)
                 room, detour = room * values, detour + length
             if room > taken:
-                screening.doubt(token_ids, detour, singly=False)
+                screening.add_unproved(token_ids, detour, singly=False)
             else:
-                _judge_layouts_together(reader, place, screening.among(token_ids), screening)
+                _judge_layouts_together(reader, config, screening.among(token_ids), screening)
 
 
-def _judge_layouts_together(reader: Reader, place: Place, token_ids: TokenIds, screening: Screening) -> None:
+def _judge_layouts_together(
+    reader: Reader, config: Configuration, token_ids: TokenIds, screening: Screening
+) -> None:
     """Tokens that differ only in the whitespace after their last comma are all dead ends, or none is."""
     layouts = defaultdict(list)
     for token_id in token_ids.tolist():
         text = reader.states.tokens.text_of(token_id)
         layouts[text.rstrip() if text.rstrip().endswith(b",") else text].append(token_id)
     for alike in map(as_ids, layouts.values()):
-        reader.judge(place, alike[:1], screening)
+        reader.judge(config, alike[:1], screening)
         if not len(screening.among(alike[:1])):
             screening.refuse(alike)
         elif len(alike) > 1:
-            screening.doubt(alike, 0, singly=False)
+            screening.add_unproved(alike, 0, singly=False)
 
 
 def _last_string(history: History) -> bytes:
-    """Return the JSON string with which the text ends, as it is on a path of `Rivals`."""
+    """Return the JSON string with which the text ends, as it is on a path of `EntryTrie`."""
     text = bytearray()
     for byte in backwards(history):
         if len(text) > 1 and text[-1] == QUOTE and byte != BACKSLASH:

@@ -29,7 +29,7 @@ class NeedsStates(Exception):
     """A token's text alone does not say what a filter is to remember after it."""
 
 
-class Place(NamedTuple):
+class Configuration(NamedTuple):
     """A state, with each filter's memory. A memory is None while its filter has nothing to remember."""
 
     handle: int
@@ -56,10 +56,10 @@ class Screening:
     """
 
     words: Words
-    doubted: list[TokenIds] = field(default_factory=list)
+    unproved: list[TokenIds] = field(default_factory=list)
     singles: list[TokenIds] = field(default_factory=list)
     detour: int = 0
-    quotes: list[tuple[bytes, Place]] = field(default_factory=list)
+    quotes: list[tuple[bytes, Configuration]] = field(default_factory=list)
 
     def among(self, token_ids: TokenIds) -> TokenIds:
         """Return those of some tokens that are still allowed."""
@@ -71,8 +71,8 @@ class Screening:
     def refuse(self, token_ids: TokenIds) -> None:
         set_tokens(self.words, token_ids, False)
 
-    def doubt(self, token_ids: TokenIds, detour: int, *, singly: bool) -> None:
-        self.doubted.append(token_ids)
+    def add_unproved(self, token_ids: TokenIds, detour: int, *, singly: bool) -> None:
+        self.unproved.append(token_ids)
         self.singles += [token_ids] * singly
         self.detour = max(self.detour, detour)
 
@@ -84,7 +84,7 @@ class Filter(ABC, Generic[Memory]):
     once. The other methods let a search find a real way to finish.
 
     Attributes:
-        slot: Its place among a `Place`'s memories.
+        slot: Its place among a `Configuration`'s memories.
         signs: The bytes that it must read while its memory is None.
         start: Its memory before any text.
         is_quiet: Whether `screen` leaves every mask as it is while its memory is None.
@@ -111,15 +111,15 @@ class Filter(ABC, Generic[Memory]):
         """
 
     @abstractmethod
-    def screen(self, reader: Reader, place: Place, screening: Screening) -> None:
+    def screen(self, reader: Reader, config: Configuration, screening: Screening) -> None:
         """Narrow a mask to the tokens that `read` takes, and after which the text can be finished."""
 
     @abstractmethod
-    def plan(self, reader: Reader, place: Place, memory: Memory) -> Symbols | None:
+    def plan(self, reader: Reader, config: Configuration, memory: Memory) -> Symbols | None:
         """Return what to write next in place of the automaton's plan, if anything. None means a dead end."""
 
     @abstractmethod
-    def detour(self, reader: Reader, place: Place, memory: Memory) -> int | None:
+    def detour(self, reader: Reader, config: Configuration, memory: Memory) -> int | None:
         """Return the most bytes that `plan` adds to the automaton's cost. None means a dead end."""
 
     def skip(self, memory: Memory, after: int, text: bytes) -> Memory | None:

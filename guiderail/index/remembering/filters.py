@@ -18,7 +18,7 @@ from guiderail.index.engine import Engine
 from guiderail.index.remembering.budget import MOST_PLANS, Budget, Ending, Surplus
 from guiderail.index.remembering.completions import Completer, Completion
 from guiderail.index.remembering.distinct import DistinctEntries
-from guiderail.index.remembering.filter import Filter, History, NeedsStates, Place, Screening
+from guiderail.index.remembering.filter import Configuration, Filter, History, NeedsStates, Screening
 from guiderail.index.remembering.indentation import Indentation
 from guiderail.index.remembering.json_text import QUOTE
 from guiderail.index.remembering.quotes import Quotes
@@ -73,9 +73,9 @@ class Filters:
             self._filters.append(DistinctEntries(self.states, len(self._filters), quote_room))
         self._resting = (None,) * len(self._filters)
         self.start = self._remembered(tuple([each.start for each in self._filters]), None)
-        self.sole = self._filters[0] if len(self._filters) == 1 and not engine.is_doubtful else None
+        self.sole = self._filters[0] if len(self._filters) == 1 and not engine.may_dead_end else None
         self._is_quiet = all(each.is_quiet for each in self._filters)
-        self._is_doubtful = source is not None and source.is_doubtful
+        self._may_dead_end = source is not None and source.may_dead_end
         self._shares_screenings = not any(each.reads_history for each in self._filters)
         self._screenings: dict[int, Screening] = {}  # of states with nothing to remember
         self._completions: dict[Hashable, Completion] = {}
@@ -103,34 +103,34 @@ class Filters:
         memory = self.sole.pass_token(before, text, history)
         return remembered if memory is before else None if memory is None else Remembered((memory,))
 
-    def place(self, handle: int, remembered: Remembered | None, history: History) -> Place:
-        return Place(handle, self._resting if remembered is None else remembered.memories, history)
+    def config(self, handle: int, remembered: Remembered | None, history: History) -> Configuration:
+        return Configuration(handle, self._resting if remembered is None else remembered.memories, history)
 
-    def first_place(self, handle: int) -> Place:
-        return self.place(handle, self.start, partial(iter, b""))
+    def first_config(self, handle: int) -> Configuration:
+        return self.config(handle, self.start, partial(iter, b""))
 
     def reader(self, share: int = _MASK_SHARE) -> Reader:
         return Reader(
             self.states, self._filters, max(self.engine.limits.max_step_work // share, _FEWEST_STEPS)
         )
 
-    def complete(self, place: Place) -> Completion | None:
+    def complete(self, config: Configuration) -> Completion | None:
         """Return a real way to finish from a place, to the very end; or None if none is found."""
         try:
-            return self._completer(self.reader(_COMPLETION_SHARE), NEVER, trusts_plans=False).complete(place)
+            return self._completer(self.reader(_COMPLETION_SHARE), NEVER, trusts_plans=False).complete(config)
         except OutOfSteps:
             raise self.engine.limits.exceeded("max_step_work", "the search for a way to finish") from None
 
-    def verdict(self, place: Place, remaining: int | None, ending: Ending | None) -> Verdict:
+    def verdict(self, config: Configuration, remaining: int | None, ending: Ending | None) -> Verdict:
         """Return the mask at a place. `ending` is the completion for which the last token was allowed."""
         try:
-            verdict = self._verdict(place, remaining)
+            verdict = self._verdict(config, remaining)
         except OutOfSteps:
-            ends = as_ids(self.engine.eos_ids if self.reader().is_complete(place) else ())
+            ends = as_ids(self.engine.eos_ids if self.reader().is_complete(config) else ())
             verdict = Verdict(self.states.tokens.mask_of(ends), remaining is not None)
         if ending is not None and ending.tokens and verdict.is_narrowed and ending.need <= (remaining or 0):
             return self._with(verdict, ending.tokens[0])
-        if remaining == 0 or np.count_nonzero(verdict.words) or (completion := self.complete(place)) is None:
+        if remaining == 0 or np.count_nonzero(verdict.words) or (completion := self.complete(config)) is None:
             return verdict
         if completion.token is None or completion.after_token is None:
             return verdict
@@ -139,10 +139,10 @@ class Filters:
         )
 
     def after(
-        self, place: Place, token_id: int, verdict: Verdict | None, ending: Ending | None
+        self, config: Configuration, token_id: int, verdict: Verdict | None, ending: Ending | None
     ) -> tuple[int, Remembered | None]:
         """Return the state after a token, or NONE, and what is then remembered."""
-        if (after := self.reader().read(place, token_id)) is None:
+        if (after := self.reader().read(config, token_id)) is None:
             return NONE, None
         following = (
             Ending(ending.tokens[1:], ending.need - 1) if ending and token_id in ending.tokens[:1] else None
@@ -152,16 +152,16 @@ class Filters:
             following = Ending(tuple(found.tokens()), found.need)
         return after.handle, self._remembered(after.memories, following)
 
-    def refusal(self, place: Place, token_id: int) -> str | None:
+    def refusal(self, config: Configuration, token_id: int) -> str | None:
         """Return why a filter refuses a token, or None if it is the automaton that does."""
         text, steps = self.states.tokens.text_of(token_id), self.reader().steps
-        is_read = self.states.follow(place.handle, text) != NONE
+        is_read = self.states.follow(config.handle, text) != NONE
         if not (is_read or (self._has_layout and text[:1].isspace())):
             return None
         for count, each in enumerate(self._filters, 1):
             partly = Reader(self.states, self._filters[:count], steps)
             if (
-                after := partly.follow(place._replace(memories=place.memories[:count]), text)
+                after := partly.follow(config._replace(memories=config.memories[:count]), text)
             ) is None or partly.detour(after) is None:
                 return each.refusal
         return None
@@ -170,14 +170,14 @@ class Filters:
         """Return the quotes in an output, in order."""
         assert self.quotes is not None
         pieces, slot = [], self.quotes.slot
-        place: Place | None = self.first_place(self.engine.start)
+        config: Configuration | None = self.first_config(self.engine.start)
         for token_id in token_ids:
-            reader, text, inside = self.reader(), self.states.tokens.text_of(token_id), place
+            reader, text, inside = self.reader(), self.states.tokens.text_of(token_id), config
             for byte in text[: text.rfind(QUOTE) + 1]:
                 if inside and byte == QUOTE and (piece := inside.memories[slot]) and not piece.escape:
                     pieces.append(self.quotes.source.piece(piece.low, piece.depth))
                 inside = inside and reader.step(inside, byte)
-            place = place and reader.read(place, token_id)
+            config = config and reader.read(config, token_id)
         return pieces
 
     def _remembered(self, memories: tuple[Any, ...], ending: Ending | None) -> Remembered | None:
@@ -188,27 +188,27 @@ class Filters:
         screening.allow(as_ids([token_id]))
         return verdict._replace(words=screening.words)
 
-    def _verdict(self, place: Place, remaining: int | None) -> Verdict:
+    def _verdict(self, config: Configuration, remaining: int | None) -> Verdict:
         reader = self.reader()
         parts = [
-            part for each, memory in reader.active(place) for part in each.mask_parts(place.handle, memory)
+            part for each, memory in reader.active(config) for part in each.mask_parts(config.handle, memory)
         ]
 
         def within(remaining: int | None) -> Words:
-            words = self.states.mask(place.handle, remaining)
+            words = self.states.mask(config.handle, remaining)
             for handle, decided in parts:
                 words |= self.states.mask(handle, remaining) & decided
             return words
 
-        screening = self._screened(reader, place, within)
-        if remaining is None and not self._is_doubtful:
+        screening = self._screened(reader, config, within)
+        if remaining is None and not self._may_dead_end:
             return Verdict(screening.words)
         budget = Budget(
-            reader, place, screening, NEVER if remaining is None else min(remaining, NEVER), self.surplus
+            reader, config, screening, NEVER if remaining is None else min(remaining, NEVER), self.surplus
         )
         horizon = None
-        if not (self._is_doubtful or self.engine.is_doubtful):
-            horizon = max([self.engine.horizon(handle) for handle, _ in [place[:2], *parts]])
+        if not (self._may_dead_end or self.engine.may_dead_end):
+            horizon = max([self.engine.horizon(handle) for handle, _ in [config[:2], *parts]])
             if budget.is_ample(horizon):
                 return Verdict(screening.words)
         budget.narrow(
@@ -221,15 +221,17 @@ class Filters:
             self._completions.clear()
         return Completer(reader, self._completions, plans, trusts_plans=trusts_plans)
 
-    def _screened(self, reader: Reader, place: Place, within: Callable[[int | None], Words]) -> Screening:
-        is_shared = self._shares_screenings and place.memories == self._resting
-        if is_shared and (screening := self._screenings.get(place.handle)) is not None:
+    def _screened(
+        self, reader: Reader, config: Configuration, within: Callable[[int | None], Words]
+    ) -> Screening:
+        is_shared = self._shares_screenings and config.memories == self._resting
+        if is_shared and (screening := self._screenings.get(config.handle)) is not None:
             return screening
         screening = Screening(within(None))
         for each in self._filters:
-            each.screen(reader, place, screening)
+            each.screen(reader, config, screening)
         if is_shared:
             if len(self._screenings) >= _MOST_SCREENINGS:
                 self._screenings.clear()
-            self._screenings[place.handle] = screening
+            self._screenings[config.handle] = screening
         return screening

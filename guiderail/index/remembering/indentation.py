@@ -19,7 +19,7 @@ import numpy as np
 
 from guiderail.automata.names import Layout
 from guiderail.automata.opcodes import BREAK
-from guiderail.index.remembering.filter import Filter, History, Place, Screening, Symbols
+from guiderail.index.remembering.filter import Configuration, Filter, History, Screening, Symbols
 from guiderail.index.remembering.reader import Reader
 from guiderail.index.remembering.states import States
 from guiderail.index.remembering.tokens import NO_IDS, TRIE_ROOT, TokenIds, Tokens, as_ids
@@ -119,30 +119,30 @@ class Indentation(Filter[Lines]):
                     )
         return parts
 
-    def screen(self, reader: Reader, place: Place, screening: Screening) -> None:
-        lines, ends = place.memories[self.slot], as_ids(self.states.engine.eos_ids)
+    def screen(self, reader: Reader, config: Configuration, screening: Screening) -> None:
+        lines, ends = config.memories[self.slot], as_ids(self.states.engine.eos_ids)
         judged, indenting = [self._into_a_line], [self._indenting]
-        if self._to_line_start(place.handle, lines) is not None:
+        if self._to_line_start(config.handle, lines) is not None:
             blank = _blank_tokens(self.states.tokens)
             judged += [
                 screening.among(self._json),
                 NO_IDS if self._takes_blank_lines else screening.among(blank),
             ]
             indenting.append(blank)
-        reader.judge(place, np.concatenate(judged), screening)
+        reader.judge(config, np.concatenate(judged), screening)
         # After blanks that fit no block, it takes a new line to go on.
-        screening.doubt(
+        screening.add_unproved(
             np.concatenate(indenting),
             1 + self._tokens_to(lines.blocks[-1] + 2 * len(self._step)),
             singly=True,
         )
-        if reader.is_complete(place):
+        if reader.is_complete(config):
             screening.allow(ends)
-        elif not any(self.states.is_named(place.handle, each) for each in ends.tolist()):
+        elif not any(self.states.is_named(config.handle, each) for each in ends.tolist()):
             screening.refuse(ends)
 
-    def plan(self, reader: Reader, place: Place, memory: Lines) -> Symbols | None:
-        states, handle = self.states, place.handle
+    def plan(self, reader: Reader, config: Configuration, memory: Lines) -> Symbols | None:
+        states, handle = self.states, config.handle
         if self._to_line_start(handle, memory) is not None:
             return self._cheapest_line(handle, memory)
         if states.plan(handle) != BREAK or not self._kinds(handle):
@@ -151,10 +151,10 @@ class Indentation(Filter[Lines]):
             return self._line_break
         return None if (bare := self._keeping(handle, "")) == NONE else (states.plan(bare),)
 
-    def detour(self, reader: Reader, place: Place, memory: Lines) -> int | None:
-        if self._to_line_start(place.handle, memory) is None or reader.is_complete(place):
+    def detour(self, reader: Reader, config: Configuration, memory: Lines) -> int | None:
+        if self._to_line_start(config.handle, memory) is None or reader.is_complete(config):
             return 0
-        return None if self._cheapest_line(place.handle, memory) is None else 0
+        return None if self._cheapest_line(config.handle, memory) is None else 0
 
     def allowance(self, memory: Lines, tokens: int) -> int:
         """Each line of the automaton's plan but the last needs indentation, and may open a block."""

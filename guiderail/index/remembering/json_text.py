@@ -14,10 +14,10 @@ from functools import lru_cache
 from math import log10
 from typing import Any, NamedTuple
 
-from guiderail.index.remembering.rivals import (
+from guiderail.index.remembering.entry_trie import (
     FLOAT_DIGITS,
     NUMBER_ENDS,
-    Rivals,
+    EntryTrie,
     significant_digits,
     spelled,
     with_value,
@@ -47,8 +47,8 @@ class Container(NamedTuple):
 
     is_array: bool
     depth: int
-    earlier: Rivals | None = None
-    rivals: Rivals | None = None
+    earlier: EntryTrie | None = None
+    candidates: EntryTrie | None = None
     entry: bytes | None = b""
     has_endless_keys: bool = False
 
@@ -63,12 +63,12 @@ class JsonText(NamedTuple):
 
     @property
     def may_repeat(self) -> bool:
-        return any(each.rivals for each in self.containers)
+        return any(each.candidates for each in self.containers)
 
     @property
     def awaits_value(self) -> bool:
         """Whether the text ends with a comma or a colon. Ask it only if an entry `may_repeat`."""
-        entry = next(each.entry for each in self.containers if each.rivals) or b","
+        entry = next(each.entry for each in self.containers if each.candidates) or b","
         return not self.is_in_string and entry.endswith((b",", b":"))
 
     def past(self, text: bytes) -> JsonText:
@@ -120,23 +120,23 @@ class JsonText(NamedTuple):
         if not containers or containers[-1].depth != depth or byte not in b",:]}":
             depth += (byte in b"[{") - (byte in b"]}")
             return JsonText(_past(containers, written), depth, byte == QUOTE), False
-        outer, (is_array, _, earlier, rivals, entry, has_endless_keys) = (
+        outer, (is_array, _, earlier, candidates, entry, has_endless_keys) = (
             _past(containers[:-1], written),
             containers[-1],
         )
         if byte in b"]}":
-            return JsonText(outer, depth - 1), rivals is not None
+            return JsonText(outer, depth - 1), candidates is not None
         earlier = with_value(earlier, entry) if entry else earlier
-        next_rivals, next_entry = (earlier, b"") if byte == COMMA else (None, None)
-        inner = Container(is_array, depth, earlier, next_rivals, next_entry, has_endless_keys)
-        return JsonText((*outer, inner), depth), rivals is not None
+        next_candidates, next_entry = (earlier, b"") if byte == COMMA else (None, None)
+        inner = Container(is_array, depth, earlier, next_candidates, next_entry, has_endless_keys)
+        return JsonText((*outer, inner), depth), candidates is not None
 
     def has_settled(self, before: JsonText) -> bool:
         """Whether the last byte ended the entries under way in `before`, or showed that they are new."""
         for was, now in zip(before.containers, self.containers, strict=False):
-            if was.rivals is not None and now.earlier is not was.earlier:
+            if was.candidates is not None and now.earlier is not was.earlier:
                 return True
-            if now.rivals is not None:
+            if now.candidates is not None:
                 return False
         return True
 
@@ -150,9 +150,9 @@ class JsonText(NamedTuple):
         found = set[int]() if self.is_in_string else {*b".0"} if self.pending else {*WHITESPACE, *b"-0,:]}"}
         if self.pending and not self._is_in_digits:
             found.update(b"+-" + DIGITS)
-        for rivals in (each.rivals for each in self.containers if each.rivals):
-            found.update([edge for edge in rivals.children if type(edge) is int])
-            found.update(WHITESPACE + b"eE,]}" if self.pending and rivals.edges & NUMBER_ENDS else ())
+        for candidates in (each.candidates for each in self.containers if each.candidates):
+            found.update([edge for edge in candidates.children if type(edge) is int])
+            found.update(WHITESPACE + b"eE,]}" if self.pending and candidates.edges & NUMBER_ENDS else ())
         return found
 
     def findings(self, byte: int) -> tuple[dict[Hashable, Any], Hashable]:
@@ -164,7 +164,9 @@ class JsonText(NamedTuple):
             is_edge = not self.pending and byte != BACKSLASH
         else:
             is_edge = self._is_in_digits if byte in DIGITS else not self.pending and byte in b'"[{'
-        nodes = [each.rivals.children.get(byte) for each in self.containers if is_edge and each.rivals]
+        nodes = [
+            each.candidates.children.get(byte) for each in self.containers if is_edge and each.candidates
+        ]
         holder = next(filter(None, nodes), None)
         return (
             ({}, None)
@@ -218,26 +220,26 @@ def _unescaped(escape: bytes) -> bytes:
 def _past(containers: tuple[Container, ...], written: bytes) -> tuple[Container, ...]:
     moved = []
     for each in containers:
-        is_array, depth, earlier, rivals, entry, has_endless_keys = each
+        is_array, depth, earlier, candidates, entry, has_endless_keys = each
         if entry is not None:
-            for byte in written if rivals else ():
-                rivals = rivals and rivals.children.get(byte)
-            each = Container(is_array, depth, earlier, rivals, entry + written, has_endless_keys)
+            for byte in written if candidates else ():
+                candidates = candidates and candidates.children.get(byte)
+            each = Container(is_array, depth, earlier, candidates, entry + written, has_endless_keys)
         moved.append(each)
     return tuple(moved)
 
 
 def _within_escape(containers: tuple[Container, ...], escape: bytes) -> tuple[Container, ...]:
-    def may_match(rivals: Rivals) -> bool:
+    def may_match(candidates: EntryTrie) -> bool:
         return len(escape) <= 2 or any(
-            (first <= BACKSLASH and BACKSLASH in rivals.children)
-            or rivals.has_path_between(chr(first).encode(), chr(last).encode())
+            (first <= BACKSLASH and BACKSLASH in candidates.children)
+            or candidates.has_path_between(chr(first).encode(), chr(last).encode())
             for first, last in character_ranges(escape)
         )
 
     return tuple(
         [
-            each._replace(rivals=None) if each.rivals and not may_match(each.rivals) else each
+            each._replace(candidates=None) if each.candidates and not may_match(each.candidates) else each
             for each in containers
         ]
     )
@@ -249,20 +251,20 @@ def _within_number(containers: tuple[Container, ...], before: bytes, byte: int) 
     is_edge = not has_exponent and byte in DIGITS and 0 < len(significant_digits(number)) <= FLOAT_DIGITS
     moved = []
     for each in containers:
-        is_array, depth, earlier, rivals, entry, _ = each
-        if rivals and is_edge:
-            rivals = rivals.children.get(byte)
-        elif rivals and has_exponent and not _may_reach(rivals, mantissa, exponent):
-            rivals = None
+        is_array, depth, earlier, candidates, entry, _ = each
+        if candidates and is_edge:
+            candidates = candidates.children.get(byte)
+        elif candidates and has_exponent and not _may_reach(candidates, mantissa, exponent):
+            candidates = None
         moved.append(
-            each if entry is None else Container(is_array, depth, earlier, rivals, entry + number[-1:])
+            each if entry is None else Container(is_array, depth, earlier, candidates, entry + number[-1:])
         )
     return tuple(moved)
 
 
-def _may_reach(rivals: Rivals, mantissa: bytes, exponent: bytes) -> bool:
+def _may_reach(candidates: EntryTrie, mantissa: bytes, exponent: bytes) -> bool:
     """Whether an exponent that starts so could give a mantissa the value of one of its rivals."""
-    values, scale = [edge[0] for edge in rivals.children if isinstance(edge, tuple)], _value_of(mantissa)
+    values, scale = [edge[0] for edge in candidates.children if isinstance(edge, tuple)], _value_of(mantissa)
     if not scale:
         return 0 in values
     needed = (round(log10(abs(value)) - log10(abs(scale))) for value in values if value)
@@ -270,11 +272,14 @@ def _may_reach(rivals: Rivals, mantissa: bytes, exponent: bytes) -> bool:
 
 
 def _past_number(containers: tuple[Container, ...], number: bytes) -> tuple[Container, ...]:
-    if not any(each.rivals for each in containers):
+    if not any(each.candidates for each in containers):
         return containers
     edge = (_value_of(number),)
     return tuple(
-        [each._replace(rivals=each.rivals.children.get(edge)) if each.rivals else each for each in containers]
+        [
+            each._replace(candidates=each.candidates.children.get(edge)) if each.candidates else each
+            for each in containers
+        ]
     )
 
 

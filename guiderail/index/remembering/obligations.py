@@ -40,7 +40,7 @@ def check_obligations(filters: Filters) -> tuple[list[int], Surplus | None]:
 def _surplus(filters: Filters, handle: int) -> Surplus | None:
     """Compare a state's real completion with its plan, from here and from each comma that it has."""
     states, completions = filters.states, []
-    completion = filters.complete(filters.first_place(handle))
+    completion = filters.complete(filters.first_config(handle))
     if completion is None:
         return None
     while completion.rest is not None:

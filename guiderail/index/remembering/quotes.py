@@ -15,7 +15,7 @@ from functools import partial
 import numpy as np
 
 from guiderail.automata.names import Quoted
-from guiderail.index.remembering.filter import Filter, History, Place, Screening, Symbols
+from guiderail.index.remembering.filter import Configuration, Filter, History, Screening, Symbols
 from guiderail.index.remembering.json_text import QUOTE
 from guiderail.index.remembering.pieces import ANY_END, NEAR_END, Piece, Pieces
 from guiderail.index.remembering.reader import Reader
@@ -54,17 +54,17 @@ class Quotes(Filter[Piece]):
     def skip(self, memory: Piece, after: int, text: bytes) -> Piece | None:
         return None if memory.escape else self.pieces.with_text(memory, text, after)
 
-    def plan(self, reader: Reader, place: Place, memory: Piece) -> Symbols | None:
-        states, rest = self.states, self.pieces.rest(memory, place.handle, NEAR_END)
-        other = self._other_branch(memory, place.handle)
-        if other != NONE and (rest is None or states.cost(other) <= states.cost(place.handle) + len(rest)):
+    def plan(self, reader: Reader, config: Configuration, memory: Piece) -> Symbols | None:
+        states, rest = self.states, self.pieces.rest(memory, config.handle, NEAR_END)
+        other = self._other_branch(memory, config.handle)
+        if other != NONE and (rest is None or states.cost(other) <= states.cost(config.handle) + len(rest)):
             return (states.plan(other),)
         return None if rest is None else rest + b'"'
 
-    def detour(self, reader: Reader, place: Place, memory: Piece) -> int | None:
-        if (rest := self.pieces.rest(memory, place.handle, ANY_END)) is not None:
+    def detour(self, reader: Reader, config: Configuration, memory: Piece) -> int | None:
+        if (rest := self.pieces.rest(memory, config.handle, ANY_END)) is not None:
             return len(rest)
-        other = self._other_branch(memory, place.handle)
+        other = self._other_branch(memory, config.handle)
         return None if other == NONE else self.states.cost(other)
 
     def choices(self, memory: Piece) -> Collection[int] | None:
@@ -72,18 +72,18 @@ class Quotes(Filter[Piece]):
             return None
         return {QUOTE, *self.source.next_bytes(memory.low, memory.high, memory.depth)}
 
-    def screen(self, reader: Reader, place: Place, screening: Screening) -> None:
-        tokens, piece = self.states.tokens, place.memories[self.slot]
+    def screen(self, reader: Reader, config: Configuration, screening: Screening) -> None:
+        tokens, piece = self.states.tokens, config.memories[self.slot]
         if piece is not None:
-            screening.words &= self._allowed(place, b"", screening)
+            screening.words &= self._allowed(config, b"", screening)
         openers = screening.among(self._openers if piece is None else self._reopeners)
-        key, find = ("leads", place.handle, openers.tobytes()), partial(self._leads, place.handle, openers)
+        key, find = ("leads", config.handle, openers.tobytes()), partial(self._leads, config.handle, openers)
         for lead in self.states.recall(key, find) if len(openers) else ():
-            node, inside = tokens.node_of(lead), reader.follow(place, lead)
+            node, inside = tokens.node_of(lead), reader.follow(config, lead)
             if inside is None:
                 screening.refuse(tokens.below(node))
             elif (opened := inside.memories[self.slot]) is not None and opened.has_other_branch:
-                reader.judge(place, screening.among(tokens.below(node)), screening)
+                reader.judge(config, screening.among(tokens.below(node)), screening)
             elif opened is not None:
                 screening.refuse(among(~self._allowed(inside, lead, screening), tokens.below(node)))
 
@@ -119,13 +119,13 @@ class Quotes(Filter[Piece]):
                     leads.add(text[: at + 1])
         return sorted(leads)
 
-    def _allowed(self, place: Place, lead: bytes, screening: Screening) -> Words:
+    def _allowed(self, config: Configuration, lead: bytes, screening: Screening) -> Words:
         """Return a mask that is right for the tokens that start with `lead`, which leads to a place."""
-        piece, handle = place.memories[self.slot], place.handle
-        screening.quotes.append((lead, place))
+        piece, handle = config.memories[self.slot], config.handle
+        screening.quotes.append((lead, config))
         words, token_ids, _, longest = self.pieces.followers(piece, handle, lead, ANY_END)
         is_alike = longest < LONGEST_CHARACTER and not (piece.has_other_branch or piece.escape)
-        screening.doubt(token_ids, longest, singly=not is_alike)
+        screening.add_unproved(token_ids, longest, singly=not is_alike)
         if (other := self._other_branch(piece, handle)) == NONE:
             return words
         screening.detour = max(screening.detour, self.states.engine.horizon(other))

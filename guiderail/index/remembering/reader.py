@@ -10,8 +10,8 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from guiderail.automata.opcodes import BREAK
-from guiderail.index.patience import checkpoint
-from guiderail.index.remembering.filter import Filter, Place, Screening, Symbols
+from guiderail.index.checkpoints import checkpoint
+from guiderail.index.remembering.filter import Configuration, Filter, Screening, Symbols
 from guiderail.index.remembering.states import States
 from guiderail.index.remembering.tokens import TokenIds, as_ids
 from guiderail.index.tables import BYTES, NONE
@@ -30,10 +30,10 @@ class Reader:
     def __init__(self, states: States, filters: Sequence[Filter[Any]], steps: int) -> None:
         self.states, self.filters, self.steps = states, filters, steps
 
-    def step(self, place: Place, symbol: int) -> Place | None:
+    def step(self, config: Configuration, symbol: int) -> Configuration | None:
         """Return the place after a symbol, or None if the automaton or a filter refuses it."""
         self._count()
-        handle, memories, history = place
+        handle, memories, history = config
         byte = symbol if 0 <= symbol < BYTES else NONE
         for each in self.filters if symbol != BREAK else ():
             slot = each.slot
@@ -44,22 +44,22 @@ class Reader:
                 memories = (*memories[:slot], memory, *memories[slot + 1 :])
         if (handle := self.states.step(handle, symbol)) == NONE:
             return None
-        return Place(handle, memories, history if byte == NONE else (bytes((byte,)), history))
+        return Configuration(handle, memories, history if byte == NONE else (bytes((byte,)), history))
 
-    def follow(self, place: Place, symbols: Symbols) -> Place | None:
+    def follow(self, config: Configuration, symbols: Symbols) -> Configuration | None:
         for run in _RUN.findall(symbols) if isinstance(symbols, bytes) else [symbols]:
-            if isinstance(run, bytes) and len(run) > 1 and (after := self._skip(place, run)):
-                place = after
+            if isinstance(run, bytes) and len(run) > 1 and (after := self._skip(config, run)):
+                config = after
                 continue
             for symbol in run:
-                if (after := self.step(place, symbol)) is None:
+                if (after := self.step(config, symbol)) is None:
                     return None
-                place = after
-        return place
+                config = after
+        return config
 
-    def _skip(self, place: Place, text: bytes) -> Place | None:
+    def _skip(self, config: Configuration, text: bytes) -> Configuration | None:
         self._count()
-        handle, memories = self.states.follow(place.handle, text), list(place.memories)
+        handle, memories = self.states.follow(config.handle, text), list(config.memories)
         if handle == NONE:
             return None
         for slot, memory in enumerate(memories):
@@ -67,7 +67,7 @@ class Reader:
                 memories[slot] = self.filters[slot].skip(memory, handle, text)
                 if memories[slot] is None:
                     return None
-        return Place(handle, tuple(memories), (text, place.history))
+        return Configuration(handle, tuple(memories), (text, config.history))
 
     def _count(self) -> None:
         self.steps -= 1
@@ -77,15 +77,15 @@ class Reader:
         if self.steps < 0:
             raise OutOfSteps
 
-    def read(self, place: Place, token_id: int) -> Place | None:
+    def read(self, config: Configuration, token_id: int) -> Configuration | None:
         """Return the place after a token, or None. It does not ask whether the text can then be finished."""
         states, engine = self.states, self.states.engine
         text = states.tokens.texts[token_id]
-        after = self.follow(place, text) if text else None
-        if not engine.sees_tokens:
+        after = self.follow(config, text) if text else None
+        if not engine.reads_tokens:
             return after
-        if not text or states.is_named(place.handle, token_id):
-            by_id = self.step(place, BYTES + token_id)
+        if not text or states.is_named(config.handle, token_id):
+            by_id = self.step(config, BYTES + token_id)
             return by_id._replace(memories=after.memories) if by_id and after else by_id or after
         if after is None or (ended := states.step(after.handle, BREAK)) == after.handle:
             return after
@@ -94,56 +94,56 @@ class Reader:
             return after
         return None if ended == NONE else after._replace(handle=ended)
 
-    def active(self, place: Place) -> Iterator[tuple[Filter[Any], Any]]:
+    def active(self, config: Configuration) -> Iterator[tuple[Filter[Any], Any]]:
         """Yield each filter that has a memory, with that memory."""
         for each in self.filters:
-            if (memory := place.memories[each.slot]) is not None:
+            if (memory := config.memories[each.slot]) is not None:
                 yield each, memory
 
-    def is_complete(self, place: Place) -> bool:
-        handle = place.handle
-        for each, memory in self.active(place):
+    def is_complete(self, config: Configuration) -> bool:
+        handle = config.handle
+        for each, memory in self.active(config):
             handle = each.at_end(handle, memory)
         return handle != NONE and self.states.engine.accepts(handle)
 
-    def is_settled(self, place: Place) -> bool:
-        return all(each.is_settled(memory) for each, memory in self.active(place))
+    def is_settled(self, config: Configuration) -> bool:
+        return all(each.is_settled(memory) for each, memory in self.active(config))
 
-    def choices(self, place: Place) -> Collection[int] | None:
+    def choices(self, config: Configuration) -> Collection[int] | None:
         """Return the only bytes that a search need try next, or None if it may need any."""
-        found = (each.choices(memory) for each, memory in self.active(place))
+        found = (each.choices(memory) for each, memory in self.active(config))
         return next((choices for choices in found if choices is not None), None)
 
-    def plan(self, place: Place) -> Symbols | None:
+    def plan(self, config: Configuration) -> Symbols | None:
         """Return the next symbols of a real way to finish, or None if there is none.
 
         A later filter has the first say, as it searches through what the earlier ones allow.
         """
-        for each, memory in reversed([*self.active(place)]):
-            if (symbols := each.plan(self, place, memory)) is None or symbols:
+        for each, memory in reversed([*self.active(config)]):
+            if (symbols := each.plan(self, config, memory)) is None or symbols:
                 return symbols
-        symbol = self.states.plan(place.handle)
+        symbol = self.states.plan(config.handle)
         return None if symbol == NONE else (symbol,)
 
-    def detour(self, place: Place) -> int | None:
+    def detour(self, config: Configuration) -> int | None:
         """Return the most bytes that the filters' plans add to the cost, or None at a dead end."""
         total = 0
-        for each, memory in self.active(place):
-            if (detour := each.detour(self, place, memory)) is None:
+        for each, memory in self.active(config):
+            if (detour := each.detour(self, config, memory)) is None:
                 return None
             total += detour
         return total
 
-    def judge(self, place: Place, token_ids: TokenIds, screening: Screening) -> None:
+    def judge(self, config: Configuration, token_ids: TokenIds, screening: Screening) -> None:
         """Decide some tokens one by one. This is the plain way, which `Filter.screen` avoids where it can."""
         allowed, most = [], 0
         for token_id in token_ids.tolist():
-            after = self.read(place, token_id)
+            after = self.read(config, token_id)
             if after is not None and (detour := self.detour(after)) is not None:
                 allowed.append(token_id)
-                rise = self.states.cost(after.handle) - self.states.cost(place.handle)
+                rise = self.states.cost(after.handle) - self.states.cost(config.handle)
                 most = max(most, detour + max(rise, 0))
         if len(token_ids):
             screening.refuse(token_ids)
             screening.allow(kept := as_ids(allowed))
-            screening.doubt(kept, most, singly=True)
+            screening.add_unproved(kept, most, singly=True)

@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections.abc import Generator, Hashable, Iterable, Iterator
 from typing import NamedTuple, cast
 
-from guiderail.index.remembering.filter import Place
+from guiderail.index.remembering.entry_trie import FLOAT_DIGITS, NUMBER_ENDS, EntryTrie
+from guiderail.index.remembering.filter import Configuration
 from guiderail.index.remembering.json_text import BACKSLASH, DIGITS, EARLY_DIGITS, QUOTE, WHITESPACE, JsonText
 from guiderail.index.remembering.reader import Reader
-from guiderail.index.remembering.rivals import FLOAT_DIGITS, NUMBER_ENDS, Rivals
 from guiderail.index.tables import BYTES, NONE
 
 _NO_LIMIT = 2**40
@@ -49,7 +49,7 @@ _NONE = Suspects()
 class _Walk(NamedTuple):
     """Where a shortcut began, and a key for what it finds."""
 
-    place: Place
+    config: Configuration
     text: JsonText
     key: Hashable
 
@@ -60,10 +60,10 @@ class Repeats:
     def __init__(self, reader: Reader, slot: int) -> None:
         self._reader, self._states, self._slot = reader, reader.states, slot
 
-    def way_out(self, place: Place) -> WayOut | None:
+    def way_out(self, config: Configuration) -> WayOut | None:
         """Return the cheapest way to make the entries under way differ from all earlier ones, if any."""
         # An entry may be longer than Python's stack is deep, so each level of the search is a generator.
-        levels, found = [self._search(place, _NO_LIMIT)], None
+        levels, found = [self._search(config, _NO_LIMIT)], None
         while levels:
             try:
                 levels.append(self._search(*levels[-1].send(found)))
@@ -73,18 +73,20 @@ class Repeats:
                 found = done.value
         return found
 
-    def _search(self, place: Place, limit: int) -> Generator[tuple[Place, int], WayOut | None, WayOut | None]:
+    def _search(
+        self, config: Configuration, limit: int
+    ) -> Generator[tuple[Configuration, int], WayOut | None, WayOut | None]:
         """Return the cheapest way out whose detour is below a limit, by branch and bound.
 
         It yields each place that must be searched in turn, with a limit, and is sent the result.
         """
-        text: JsonText = place.memories[self._slot]
-        cost, shape, best = self._states.cost(place.handle), self._states.shape(place.handle), None
-        for cost_after, group in self._options(place, text, cost):
+        text: JsonText = config.memories[self._slot]
+        cost, shape, best = self._states.cost(config.handle), self._states.shape(config.handle), None
+        for cost_after, group in self._options(config, text, cost):
             for byte in group if 1 + cost_after - cost < limit else ():
                 findings, key = text.findings(byte)
                 found, searched_to = findings.get((shape, key), (None, -_NO_LIMIT))
-                if found is None and searched_to < limit and (after := self._reader.step(place, byte)):
+                if found is None and searched_to < limit and (after := self._reader.step(config, byte)):
                     rise = 1 + self._states.cost(after.handle) - cost
                     below = limit if limit == _NO_LIMIT else limit - rise
                     rest = (
@@ -100,21 +102,23 @@ class Repeats:
                 break
         return best
 
-    def _arrived(self, place: Place) -> WayOut | None:
+    def _arrived(self, config: Configuration) -> WayOut | None:
         """Return an empty way out, with any detour that the other filters still need."""
-        detour = self._reader.detour(self._without_text(place))
+        detour = self._reader.detour(self._without_text(config))
         return None if detour is None else WayOut(b"", detour)
 
-    def _without_text(self, place: Place) -> Place:
-        handle, memories, history = place
-        return Place(handle, (*memories[: self._slot], None, *memories[self._slot + 1 :]), history)
+    def _without_text(self, config: Configuration) -> Configuration:
+        handle, memories, history = config
+        return Configuration(handle, (*memories[: self._slot], None, *memories[self._slot + 1 :]), history)
 
-    def _options(self, place: Place, text: JsonText, cost: int) -> Iterator[tuple[int, Iterable[int]]]:
+    def _options(
+        self, config: Configuration, text: JsonText, cost: int
+    ) -> Iterator[tuple[int, Iterable[int]]]:
         """Yield the bytes to try, in groups with the least cost after them. The planned one is first."""
-        planned = (self._reader.plan(self._without_text(place)) or (NONE,))[0]
+        planned = (self._reader.plan(self._without_text(config)) or (NONE,))[0]
         if 0 <= planned < BYTES:
             yield cost - 1, (planned,)
-        followers, choices = text.followers() or (), self._reader.choices(place)
+        followers, choices = text.followers() or (), self._reader.choices(config)
         needless = {planned, *(() if text.is_in_string else WHITESPACE)}
         # A zero in a fraction leaves the value as it is, and can be written a hundred times, so it is last.
         padding = b"0" if not text.is_in_string and b"." in text.pending else b""
@@ -126,55 +130,57 @@ class Repeats:
                     if (byte in followers) == is_follower and byte not in needless and byte not in left_out:
                         yield byte
 
-        groups = self._states.by_cost(place.handle)
+        groups = self._states.by_cost(config.handle)
         yield from ((cost_after, sifted(group, padding)) for cost_after, group in groups)
         yield from (
             (cost_after, sifted(padding, b"")) for cost_after, group in groups if padding and padding in group
         )
 
-    def _may_still_repeat(self, before: JsonText, place: Place) -> bool:
-        text: JsonText | None = place.memories[self._slot]
+    def _may_still_repeat(self, before: JsonText, config: Configuration) -> bool:
+        text: JsonText | None = config.memories[self._slot]
         return text is not None and not text.has_settled(before)
 
-    def detour(self, place: Place) -> int | None:
+    def detour(self, config: Configuration) -> int | None:
         """Return the detour of some way out, or None if there is none."""
-        text: JsonText = place.memories[self._slot]
-        rivals = self._sole_rivals(place) if text.is_in_string or text.pending else None
-        if rivals is not None and self._has_exit(text, rivals, place.handle):
+        text: JsonText = config.memories[self._slot]
+        candidates = self._sole_rivals(config) if text.is_in_string or text.pending else None
+        if candidates is not None and self._has_exit(text, candidates, config.handle):
             return 1
-        way_out = self.way_out(place)
+        way_out = self.way_out(config)
         return None if way_out is None else max(way_out.detour, 0)
 
-    def suspects(self, place: Place, node: int) -> Suspects:
+    def suspects(self, config: Configuration, node: int) -> Suspects:
         """Sort the tokens below a node of the vocabulary's trie, whose text has led to this place."""
-        text: JsonText = place.memories[self._slot]
-        children, shape, found = self._states.tokens.children(node), self._states.shape(place.handle), []
+        text: JsonText = config.memories[self._slot]
+        children, shape, found = self._states.tokens.children(node), self._states.shape(config.handle), []
         if (followers := text.followers()) is None:
             followers = set(children)
-        elif text.is_in_string and self._may_escape([each.rivals for each in text.containers], node):
+        elif text.is_in_string and self._may_escape([each.candidates for each in text.containers], node):
             followers.add(BACKSLASH)
         followers &= children.keys()
-        if followers and (rivals := self._sole_rivals(place)) is not None:
-            plain = {each for each in followers if each in rivals.children and _is_plain(text, each)}
+        if followers and (candidates := self._sole_rivals(config)) is not None:
+            plain = {each for each in followers if each in candidates.children and _is_plain(text, each)}
             found.append(
-                self._along(_Walk(place, text, (shape, text.pending)), b"", rivals, place.handle, node, plain)
+                self._along(
+                    _Walk(config, text, (shape, text.pending)), b"", candidates, config.handle, node, plain
+                )
             )
             followers -= plain
         for byte in followers:
-            if self._states.step(place.handle, byte) != NONE:
+            if self._states.step(config.handle, byte) != NONE:
                 findings, key = text.findings(byte)
                 if (shape, key, node) not in findings:
-                    findings[shape, key, node] = self._suspects_at(place, byte, children[byte])
+                    findings[shape, key, node] = self._suspects_at(config, byte, children[byte])
                 found.append(cast(Suspects, findings[shape, key, node]))
         return _joined(found)
 
-    def _suspects_at(self, place: Place, byte: int, node: int) -> Suspects:
+    def _suspects_at(self, config: Configuration, byte: int, node: int) -> Suspects:
         """Sort the tokens at and below the node that one more byte leads to."""
-        tokens, text = self._states.tokens, place.memories[self._slot]
+        tokens, text = self._states.tokens, config.memories[self._slot]
         is_gap = byte in WHITESPACE and text.awaits_value  # elsewhere, a gap may leave only a closing bracket
         if is_gap and tokens.is_blank_below(node):
             return Suspects(b"", tokens.below(node).tobytes())
-        after = self._reader.step(place, byte)
+        after = self._reader.step(config, byte)
         if after is not None and not self._may_still_repeat(text, after):
             return _NONE
         if after is None or (detour := 0 if is_gap else self.detour(after)) is None:
@@ -186,16 +192,16 @@ class Repeats:
             below = self.suspects(after, node)
         return Suspects(below.dead, below.live + tokens.packed_at(node), max(below.detour, detour))
 
-    def _gaps(self, place: Place, node: int, detour: int) -> Suspects:
+    def _gaps(self, config: Configuration, node: int, detour: int) -> Suspects:
         """As `suspects`, where the tokens below add only whitespace. `detour` is the place's own."""
-        found, own_shape = [], self._states.shape(place.handle)
-        for shape, (text, token_ids) in self._states.by_shape(place.handle, node).items():
-            after = place if shape == own_shape else self._reader.follow(place, text)
-            more = detour if after is place else after and self.detour(after)
+        found, own_shape = [], self._states.shape(config.handle)
+        for shape, (text, token_ids) in self._states.by_shape(config.handle, node).items():
+            after = config if shape == own_shape else self._reader.follow(config, text)
+            more = detour if after is config else after and self.detour(after)
             found.append(Suspects(dead=token_ids) if more is None else Suspects(b"", token_ids, more))
         return _joined(found)
 
-    def _may_escape(self, nodes: list[Rivals | None], node: int) -> bool:
+    def _may_escape(self, nodes: list[EntryTrie | None], node: int) -> bool:
         """Whether a token that goes on from a node with a backslash could spell a rival's next character."""
         escape = self._states.tokens.children(node).get(BACKSLASH)
         return escape is not None and (
@@ -206,26 +212,26 @@ class Repeats:
     # What follows is a shortcut for the usual case: one container has rivals, no other filter has a memory,
     # and the bytes are a string's or a number's, and so are edges of the trie as they stand.
 
-    def _sole_rivals(self, place: Place) -> Rivals | None:
-        text: JsonText = place.memories[self._slot]
+    def _sole_rivals(self, config: Configuration) -> EntryTrie | None:
+        text: JsonText = config.memories[self._slot]
         if text.pending and (text.is_in_string or not text.is_early_in_number):
             return None
-        rivals = [each.rivals for each in text.containers if each.rivals]
-        return rivals[0] if len(rivals) == 1 and sum(map(bool, place.memories)) == 1 else None
+        candidates = [each.candidates for each in text.containers if each.candidates]
+        return candidates[0] if len(candidates) == 1 and sum(map(bool, config.memories)) == 1 else None
 
-    def _has_exit(self, text: JsonText, rivals: Rivals, handle: int) -> bool:
+    def _has_exit(self, text: JsonText, candidates: EntryTrie, handle: int) -> bool:
         """Whether a byte that costs nothing extra takes the string or the number out of the trie."""
-        edges = rivals.edges if rivals.children else 0
+        edges = candidates.edges if candidates.children else 0
         exits = (
             _IN_STRING if text.is_in_string else _DIGITS if edges & NUMBER_ENDS else _DIGITS | _AFTER_NUMBER
         )
         return bool(self._states.cheap_bytes(handle) & exits & ~edges)
 
     def _along(
-        self, walk: _Walk, written: bytes, rivals: Rivals, handle: int, node: int, plain: Iterable[int]
+        self, walk: _Walk, written: bytes, candidates: EntryTrie, handle: int, node: int, plain: Iterable[int]
     ) -> Suspects:
         """As `suspects`, for the `plain` bytes after `written`, where these are the rivals and the state."""
-        children, edges, found = self._states.tokens.children(node), rivals.children, []
+        children, edges, found = self._states.tokens.children(node), candidates.children, []
         for byte in plain:
             findings, key = edges[byte].found, (walk.key, children[byte])
             if key not in findings:
@@ -234,25 +240,27 @@ class Repeats:
         return _joined(found)
 
     def _along_edge(
-        self, walk: _Walk, written: bytes, byte: int, rivals: Rivals, handle: int, node: int
+        self, walk: _Walk, written: bytes, byte: int, candidates: EntryTrie, handle: int, node: int
     ) -> Suspects:
-        """As `_suspects_at`. `rivals` and `node` are after the byte, and `handle` is before it."""
+        """As `_suspects_at`. `candidates` and `node` are after the byte, and `handle` is before it."""
         tokens, text = self._states.tokens, walk.text
         if (handle := self._states.step(handle, byte)) == NONE:
             return _NONE
         children = tokens.children(node)
-        is_usual = self._has_exit(text, rivals, handle)
-        plain = children.keys() & rivals.children.keys()
+        is_usual = self._has_exit(text, candidates, handle)
+        plain = children.keys() & candidates.children.keys()
         if text.is_in_string:
-            is_usual = is_usual and QUOTE not in plain and not self._may_escape([rivals], node)
+            is_usual = is_usual and QUOTE not in plain and not self._may_escape([candidates], node)
         else:
             is_usual = (
                 is_usual and len(written) < _MOST_DIGITS_AHEAD and children.keys().isdisjoint(_NUMBER_ENDERS)
             )
         if not is_usual:
-            place = self._reader.follow(walk.place, written)
-            return _NONE if place is None else self._suspects_at(place, byte, node)
-        below = self._along(walk, written + bytes((byte,)), rivals, handle, node, plain) if plain else _NONE
+            config = self._reader.follow(walk.config, written)
+            return _NONE if config is None else self._suspects_at(config, byte, node)
+        below = (
+            self._along(walk, written + bytes((byte,)), candidates, handle, node, plain) if plain else _NONE
+        )
         return Suspects(below.dead, below.live + tokens.packed_at(node), max(below.detour, 1))
 
 

@@ -14,9 +14,9 @@ from operator import itemgetter
 from string import ascii_letters
 from typing import NamedTuple
 
+from guiderail.index.remembering.entry_trie import significant_digits
 from guiderail.index.remembering.filter import History, Screening
 from guiderail.index.remembering.json_text import DIGITS, QUOTE, Container, JsonText
-from guiderail.index.remembering.rivals import significant_digits
 from guiderail.index.remembering.states import States
 from guiderail.index.remembering.tokens import TokenIds, Tokens, as_ids
 from guiderail.index.tables import BYTES, NONE

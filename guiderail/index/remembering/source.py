@@ -19,9 +19,9 @@ from numpy.typing import NDArray
 
 from guiderail.automata.names import Quoted
 from guiderail.errors import ConstraintError
+from guiderail.index.checkpoints import checkpoint
 from guiderail.index.extension import filter_entries
-from guiderail.index.patience import checkpoint
-from guiderail.index.remembering.rivals import spelled
+from guiderail.index.remembering.entry_trie import spelled
 from guiderail.index.remembering.states import States
 from guiderail.index.tables import NONE, RUNS_KEPT, STARTS_CHARACTER, Words
 from guiderail.index.trie import trie_of
@@ -44,7 +44,7 @@ class Source:
     """Thread-safe once `match` has been called for each kind of quote.
 
     Attributes:
-        is_doubtful: Whether the vocabulary has some character of it only within longer tokens.
+        may_dead_end: Whether the vocabulary has some character of it only within longer tokens.
     """
 
     def __init__(self, text: str, vocabulary: Vocabulary, limits: Limits) -> None:
@@ -67,7 +67,7 @@ class Source:
         lacking = [number for number, each in enumerate(characters) if not _is_spelled(each, vocabulary)]
         hidden = [number for number in lacking if not _is_in_a_token(characters[number], vocabulary)]
         data[starts[:-1][np.isin(which, hidden)]] = _BARRIER
-        self.is_doubtful = len(hidden) < len(lacking)
+        self.may_dead_end = len(hidden) < len(lacking)
         self.data, self._starts = data.tobytes(), starts
         self.flagged = data.astype(np.int32)
         self.flagged[starts] += STARTS_CHARACTER

@@ -28,11 +28,11 @@ from guiderail.index.tables import (
     ASK_STEP,
     BYTES,
     DEAD,
+    ITEM_SET_MASK,
     MOVE_FIELDS,
     NONE,
     OPERAND,
     ROOT,
-    ROW_MASK,
     STATE_TAG,
     UNSURE,
     Words,
@@ -151,7 +151,7 @@ class States:
         """Return the positions of the marks at which the state reads a byte."""
         with self.engine.lock:
             count = self.engine.run(filter_entries.ask, handle, ASK_MARKS, byte)
-            return tuple(sorted(set(self.engine.table("trail")[:count].tolist())))
+            return tuple(sorted(set(self.engine.table("path")[:count].tolist())))
 
     @kept
     def by_shape(self, handle: int, node: int) -> dict[int, tuple[bytes, bytes]]:
@@ -175,8 +175,8 @@ class States:
     def items(self, handle: int) -> list[Item]:
         """Return the items of a state or of a stack."""
         with self.engine.lock:
-            row = self.engine.table("rows")[handle & ROW_MASK]
-            items = self.engine.table("items")[row["start"] : row["start"] + row["count"]]
+            item_set = self.engine.table("item_sets")[handle & ITEM_SET_MASK]
+            items = self.engine.table("items")[item_set["start"] : item_set["start"] + item_set["count"]]
             return [item[1:] for item in items.tolist()]
 
     def state_of(self, items: list[Item]) -> int:
@@ -195,8 +195,8 @@ class States:
                 stack = self.without(stack, rules, depth - 1)
                 is_dropped = stack == NONE
             left += [(tag, position, register, stack)] * (not is_dropped)
-        row = self.state_of(left)
-        return NONE if row == NONE else handle - (handle & ROW_MASK) + row
+        item_set = self.state_of(left)
+        return NONE if item_set == NONE else handle - (handle & ITEM_SET_MASK) + item_set
 
     def alone(self, position: int) -> int:
         """Return the state at a mark, in a text that ends where the mark's rule does. It may be NONE."""

@@ -81,7 +81,7 @@ class Tokens:
         """Return the tokens that end at a node."""
         found = [int(self.trie.nodes["token"][node])]
         while found[-1] != NO_TOKEN:
-            found.append(int(self.trie.twins[found[-1]]))
+            found.append(int(self.trie.next_duplicate[found[-1]]))
         return tuple(found[:-1])
 
     def _below(self, node: int) -> TokenIds:
@@ -90,9 +90,9 @@ class Tokens:
         while first < stop:  # each level of a subtree is one range of nodes
             found.append(nodes["token"][first:stop])
             first, stop = nodes["first"][first], nodes["first"][stop - 1] + nodes["count"][stop - 1]
-        token_ids = twins = np.concatenate(found)
-        while len(twins := self.trie.twins[twins[twins != NO_TOKEN]]):
-            token_ids = np.append(token_ids, twins)
+        token_ids = next_duplicate = np.concatenate(found)
+        while len(next_duplicate := self.trie.next_duplicate[next_duplicate[next_duplicate != NO_TOKEN]]):
+            token_ids = np.append(token_ids, next_duplicate)
         return np.extract(token_ids != NO_TOKEN, token_ids)
 
     def _matching(self, byte: bytes, pattern: bytes = b"") -> TokenIds:

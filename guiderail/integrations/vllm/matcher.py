@@ -23,7 +23,7 @@ from guiderail.vocabulary.vocabulary import Vocabulary
 log = logging.getLogger(__name__)
 
 
-class _Place(NamedTuple):
+class _Progress(NamedTuple):
     cursor: Cursor | None  # None after a failure
     depth: int = 0  # tokens taken
     is_ended: bool = False
@@ -51,7 +51,7 @@ class Matcher:
             encode: Given this, forced text is jumped over, in these tokens.
             may_stop_early: Whether a stop token that the constraint names may come before the match is whole.
         """
-        self._first = _Place(cursor)
+        self._first = _Progress(cursor)
         self._places = deque([self._first], maxlen=drafts + 2)
         self._budget, self._drafts, self._encode = budget, drafts, encode
         self._stop_ids, self._may_stop_early = frozenset(stop_ids), may_stop_early
@@ -114,7 +114,7 @@ class Matcher:
         if self._budget is not None:
             self._budget.observe(self._places[-1].depth)
 
-    def _cursor(self, place: _Place, *, overruns: bool = False) -> Cursor:
+    def _cursor(self, place: _Progress, *, overruns: bool = False) -> Cursor:
         """Reasoning can leave too little of a budget. The text then `overruns`, and ends with `length`."""
         if place.cursor is None:
             raise TokenError("the request has failed")
@@ -148,7 +148,7 @@ class Matcher:
                 return
         raise TokenError("every token that could come next is one of the request's stop tokens")
 
-    def _follow(self, tokens: list[int], *, may_overrun: bool) -> list[_Place]:
+    def _follow(self, tokens: list[int], *, may_overrun: bool) -> list[_Progress]:
         places = [self._places[-1]]
         try:
             for token in tokens:
@@ -162,7 +162,7 @@ class Matcher:
             log.exception("a constraint cannot take a token")
         return places[1:]
 
-    def _after(self, place: _Place, token: int, *, overruns: bool) -> _Place | None:
+    def _after(self, place: _Progress, token: int, *, overruns: bool) -> _Progress | None:
         if place.is_ended:
             return None
         is_stop = token in self._stop_ids
@@ -176,7 +176,9 @@ class Matcher:
                     return None  # vLLM would stop here, and call that a success
         except TokenError:
             return None
-        return _Place(cursor, place.depth + 1, is_stop, place.forced[1:] if token in place.forced[:1] else ())
+        return _Progress(
+            cursor, place.depth + 1, is_stop, place.forced[1:] if token in place.forced[:1] else ()
+        )
 
 
 def _set(row: MaskWords, token_ids: Iterable[int], is_allowed: bool) -> None:

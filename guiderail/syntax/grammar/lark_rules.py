@@ -147,7 +147,11 @@ class _Lowering:
         touching, warning = Touching(start), list[Expression]()
         if touching.is_contested(ignored):
             plain = [one for one in self._expressions.values() if one not in self._outlines]
-            warning = [Pause(op.TRAPPING if touching.may_trap(plain, self._source.limits) else op.CONTESTED)]
+            warning = [
+                Pause(
+                    op.GREEDY_DEAD_END if touching.may_trap(plain, self._source.limits) else op.GREEDY_UNSURE
+                )
+            ]
         if self._newline is None:
             gap = pauses.greedy_gap(ignored)
             self._fill(lambda terminals, _: Concat((pauses.ended(terminals), gap)))

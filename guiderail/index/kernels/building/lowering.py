@@ -23,8 +23,8 @@ from numba.extending import intrinsic, lower_getattr_generic, lower_setattr_gene
 from numba.np.arrayobj import populate_array
 
 from guiderail.index import tables
+from guiderail.index.kernels.decorators import ENTRY_KINDS, KERNELS, Kind
 from guiderail.index.kernels.interface import signature
-from guiderail.index.kernels.markers import ENTRY_KINDS, MARKED, Kind
 from guiderail.index.tables import DTYPES, SLOTS
 
 _INT64 = ir.IntType(64)
@@ -100,7 +100,7 @@ _TYPES: dict[object, Any] = {
     tables.Tables: _TablesType(),
     tables.Words: types.Array(types.int32, 1, "C"),
     tables.Table: _array_of(tables.ITEM),
-    tables.HeadsTable: _array_of(tables.HEADS),
+    tables.FirstSetTable: _array_of(tables.FIRST_SET),
 }
 
 
@@ -138,7 +138,9 @@ def _as_front_end(raises: list[Raise]) -> Iterator[None]:
     Otherwise it would optimize each kernel with a copy of all that it calls, which takes most of its time.
     """
 
-    def return_code(self: Any, builder: Any, exc: Any, exc_args: Any = None, *at: Any, **place: Any) -> None:
+    def return_code(
+        self: Any, builder: Any, exc: Any, exc_args: Any = None, *at: Any, **position_info: Any
+    ) -> None:
         raised = Raise(exc, tuple(exc_args or ()))
         if raised not in raises:
             raises.append(raised)
@@ -161,14 +163,14 @@ def _as_front_end(raises: list[Raise]) -> Iterator[None]:
 
 def lower_kernels(report: Callable[[int, int], None]) -> tuple[Any, list[Raise]]:
     """Return the module, and the exceptions that it can raise. `report` is told of the progress."""
-    dispatchers = {function: _dispatcher(function, kind) for function, kind in MARKED.items()}
-    compiled = [function for function, kind in MARKED.items() if kind not in (Kind.PRIMITIVE, Kind.VIEW)]
+    dispatchers = {function: _dispatcher(function, kind) for function, kind in KERNELS.items()}
+    compiled = [function for function, kind in KERNELS.items() if kind not in (Kind.PRIMITIVE, Kind.VIEW)]
     raises: list[Raise] = []
     with _as_front_end(raises), ExitStack() as patches:
-        for module_name in {function.__module__ for function in MARKED}:
+        for module_name in {function.__module__ for function in KERNELS}:
             names = vars(sys.modules[module_name])
             marked = {
-                name: dispatchers[each] for name, each in names.items() if callable(each) and each in MARKED
+                name: dispatchers[each] for name, each in names.items() if callable(each) and each in KERNELS
             }
             patches.enter_context(patch.dict(names, marked))
         for done, function in enumerate(compiled):
@@ -176,7 +178,7 @@ def lower_kernels(report: Callable[[int, int], None]) -> tuple[Any, list[Raise]]
             parameters, result = signature(function)
             dispatchers[function].compile(_numba_type(result)(*map(_numba_type, parameters.values())))
             dispatchers[function].disable_compile()
-    entries = {each.__name__: dispatchers[each] for each in compiled if MARKED[each] in ENTRY_KINDS}
+    entries = {each.__name__: dispatchers[each] for each in compiled if KERNELS[each] in ENTRY_KINDS}
     return _link(entries), raises
 
 

@@ -7,9 +7,9 @@ import typing
 from pathlib import Path
 
 from guiderail.index.kernels.building.lowering import Raise
+from guiderail.index.kernels.decorators import Kind
 from guiderail.index.kernels.interface import Export, exports, signature
-from guiderail.index.kernels.markers import Kind
-from guiderail.index.tables import BRIEF_EFFORT, SLOTS, Tables, Words
+from guiderail.index.tables import SLOTS, Tables, Words
 
 _WRAPPER = """
 int kernel_{kernel}(void *, void **, {declared});
@@ -41,13 +41,13 @@ __attribute__((visibility("default"))) Object *PyInit__kernels(void) {{
     return module && PyModule_AddStringConstant(module, "STAMP", "{stamp}") == 0 ? module : 0;
 }}
 """
-_EFFORT, _LIMIT = (f"((int64 *)arg_t)[{SLOTS[name]}]" for name in ("effort", "max_step_work"))
+_FUEL, _LIMIT = (f"((int64 *)arg_t)[{SLOTS[name]}]" for name in ("fuel", "max_step_work"))
 # What is done before and after the call, for each kind of entry.
 _AROUND = {
     Kind.ENTRY: ("", ""),
-    Kind.BRIEF_ENTRY: (f"{_EFFORT} = {_LIMIT} < {BRIEF_EFFORT} ? {_LIMIT} : {BRIEF_EFFORT};", ""),
+    Kind.BRIEF_ENTRY: (f"{_FUEL} = {_LIMIT} < {BRIEF_FUEL} ? {_LIMIT} : {BRIEF_FUEL};", ""),
     Kind.LONG_ENTRY: (
-        f"{_EFFORT} = {_LIMIT}; void *thread = PyEval_SaveThread();",
+        f"{_FUEL} = {_LIMIT}; void *thread = PyEval_SaveThread();",
         "PyEval_RestoreThread(thread);",
     ),
 }

@@ -88,7 +88,7 @@ class _Phase(Enum):
     CLOSING = auto()  # no member may come
 
 
-class _Place(NamedTuple):
+class _State(NamedTuple):
     """A state of the diagram. `written` stops at `minProperties`."""
 
     phase: _Phase
@@ -216,7 +216,7 @@ class _Layout:
     def diagram(self) -> Expression:
         """In order, remembering the live exclusions and the count."""
         edges: list[list[tuple[Expression, int]]] = []
-        pending = [_Place(phase, 0, self.members.all_live, 0) for phase in (_Phase.KEY, _Phase.CLOSING)]
+        pending = [_State(phase, 0, self.members.all_live, 0) for phase in (_Phase.KEY, _Phase.CLOSING)]
         numbers = {place: number for number, place in enumerate(pending, 1)}
         edges.append([("", 1), ("", 2)])
         for place in pending:
@@ -228,36 +228,36 @@ class _Layout:
                     pending.append(target)
                 row.append((label, numbers[target]))
             edges.append(row)
-        end = numbers.get(_Place(_Phase.CLOSING, len(self.members.names), 0, self.least))
+        end = numbers.get(_State(_Phase.CLOSING, len(self.members.names), 0, self.least))
         most = None if self.case.most == inf else max(2 * int(self.case.most) - 1, 0)
         return NOTHING if end is None else Graph(edges, (end,), most)
 
-    def _moves(self, place: _Place) -> Iterator[tuple[Expression, _Place]]:
+    def _moves(self, place: _State) -> Iterator[tuple[Expression, _State]]:
         phase, name, live, count = place
         if phase is _Phase.VALUE_READ:
-            yield self.emitter.marks.comma, _Place(_Phase.KEY, name, live, count)
-            yield "", _Place(_Phase.CLOSING, name, live, count)
+            yield self.emitter.marks.comma, _State(_Phase.KEY, name, live, count)
+            yield "", _State(_Phase.CLOSING, name, live, count)
         elif name < len(self.members.names):
             for value, left in self.members.choices(name, live):
                 if value is None:
-                    yield "", _Place(phase, name + 1, left, count)
+                    yield "", _State(phase, name + 1, left, count)
                 elif phase is _Phase.KEY:
-                    after = _Place(_Phase.VALUE_READ, name + 1, left, min(count + 1, self.least))
+                    after = _State(_Phase.VALUE_READ, name + 1, left, min(count + 1, self.least))
                     yield self._named(name, value), after
         elif phase is _Phase.KEY and self._shared_other is not None:
             yield from self._other_moves(place, self._shared_other)
 
-    def _other_moves(self, place: _Place, other: Expression) -> Iterator[tuple[Expression, _Place]]:
+    def _other_moves(self, place: _State, other: Expression) -> Iterator[tuple[Expression, _State]]:
         _, name, live, count = place
         comma, lacking = self.emitter.marks.comma, self.least - count
-        end = _Place(_Phase.CLOSING, name, 0, self.least)
+        end = _State(_Phase.CLOSING, name, 0, self.least)
         escapes = list(self.members.escapes(live)) if live else []
         if lacking <= 1:
-            yield other, _Place(_Phase.VALUE_READ, name, live, self.least)
+            yield other, _State(_Phase.VALUE_READ, name, live, self.least)
             for escape in escapes:
                 yield self._escape(escape), end._replace(phase=_Phase.VALUE_READ) if escape.by_key else end
             for escape, left in self.members.escapes_by_key(live) if live else ():
-                yield self._escape(escape), _Place(_Phase.VALUE_READ, name, left, self.least)
+                yield self._escape(escape), _State(_Phase.VALUE_READ, name, left, self.least)
             return
         most = None if self.case.most == inf else int(self.case.most) - count - bool(live)
         distinct = Either([Unordered(classes, comma, lacking, most) for classes in self._counted(lacking, 0)])

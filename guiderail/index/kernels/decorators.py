@@ -27,11 +27,11 @@ class Kind(Enum):
 ENTRY_KINDS = (Kind.ENTRY, Kind.BRIEF_ENTRY, Kind.LONG_ENTRY)
 
 # Every marked function, in the order of definition. A kernel is defined after all those that it calls.
-MARKED: dict[Callable[..., Any], Kind] = {}
+KERNELS: dict[Callable[..., Any], Kind] = {}
 
 
 def _mark(function: Function, kind: Kind) -> Function:
-    MARKED[function] = kind
+    KERNELS[function] = kind
     return function
 
 
@@ -63,8 +63,8 @@ def entry(function: Callable[..., Result]) -> Callable[..., Result]:
 def brief_entry(function: Callable[..., Result]) -> Callable[..., Result]:
     """Mark an entry that is usually over in microseconds.
 
-    It keeps the GIL, because getting that back can take milliseconds, and so it raises `Overworked` after
-    BRIEF_EFFORT. It also gets a long form, named with the suffix `_long`, with which the caller tries again.
+    It keeps the GIL, because getting that back can take milliseconds, and so it raises `OutOfFuel` after
+    BRIEF_FUEL. It also gets a long form, named with the suffix `_long`, with which the caller tries again.
     """
     return _mark(function, Kind.BRIEF_ENTRY)
 

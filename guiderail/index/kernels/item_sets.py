@@ -12,8 +12,9 @@ from typing import NamedTuple
 from guiderail.automata import opcodes as op
 from guiderail.index.kernels.bits import int64, mix
 from guiderail.index.kernels.classes import matched, names_text
-from guiderail.index.kernels.costs import item_cost, least_turns
-from guiderail.index.kernels.heads import (
+from guiderail.index.kernels.costs import item_cost, least_iterations
+from guiderail.index.kernels.decorators import inlined, kernel
+from guiderail.index.kernels.first_sets import (
     ACCEPTS,
     EAGER,
     WIDE,
@@ -23,25 +24,24 @@ from guiderail.index.kernels.heads import (
     is_greedy_at,
     make_room,
 )
-from guiderail.index.kernels.markers import inlined, kernel
 from guiderail.index.tables import (
     COUNTS,
     DEAD,
+    EAGER_AFTER_END,
     FRESH,
+    HAS_END,
     MIXED_WIDE,
     NAMES,
     NAMES_TEXT,
     NO_WIDE,
     NONE,
-    PAUSED,
-    PAUSED_EAGER,
-    PAUSED_WIDE,
     ROOT,
     SEEN_TAG,
     SPLITS,
     STATE_TAG,
     UNKNOWN,
     WAITS,
+    WIDE_AFTER_END,
     YOUNG_TAG,
     PastLimit,
     Table,
@@ -50,7 +50,7 @@ from guiderail.index.tables import (
 )
 
 _FIRST_BUCKETS = 256
-_SORT_EFFORT = 8  # visits that take as long as sorting one item
+_SORT_FUEL = 8  # visits that take as long as sorting one item
 
 
 class Item(NamedTuple):
@@ -104,17 +104,17 @@ def sort_items(items: Table, count: int) -> None:
 @inlined
 def is_past_minimum(t: Tables, position: int, register: int) -> bool:
     """Whether only a maximum still concerns this counter. Of two such counts, the lower allows more."""
-    header = t.places[position].region
+    header = t.positions[position].region
     if header == NONE:
         return False
     word = t.code[header]
-    return bool(word == op.BOUND or (word == op.LOOP and register + 1 >= least_turns(t, header)))
+    return bool(word == op.BOUND or (word == op.LOOP and register + 1 >= least_iterations(t, header)))
 
 
 @inlined
 def span_of(t: Tables, position: int) -> int:
     """Return the region that counts the tokens read at this position, or NONE."""
-    header = int(t.places[position].region)
+    header = int(t.positions[position].region)
     is_span = header != NONE and t.code[header] == op.BOUND and t.code[header + op.UNIT] >= op.TOKENS
     return header if is_span else NONE
 
@@ -123,13 +123,13 @@ def span_of(t: Tables, position: int) -> int:
 def normalize(t: Tables, items: Table, count: int) -> int:
     """Sort items, and drop those that another makes needless. Return how many remain."""
     sort_items(items, count)
-    t.effort -= _SORT_EFFORT * count
+    t.fuel -= _SORT_FUEL * count
     kept = min(count, 1)
     for index in range(1, count):
         item, last = get(items, index), get(items, kept - 1)
-        is_twin = (item.tag, item.position, item.stack) == (last.tag, last.position, last.stack)
+        is_alike = (item.tag, item.position, item.stack) == (last.tag, last.position, last.stack)
         if not (
-            is_twin and (item.register == last.register or is_past_minimum(t, last.position, last.register))
+            is_alike and (item.register == last.register or is_past_minimum(t, last.position, last.register))
         ):
             put(items, kept, item)
             kept += 1
@@ -140,88 +140,100 @@ def normalize(t: Tables, items: Table, count: int) -> int:
 def _rehash(t: Tables, size: int) -> None:
     t.bucket_count = size
     for index in range(size):
-        t.buckets[index].row = t.buckets[index].mask = NONE
-    for number in range(1, t.row_count):
-        bucket = t.buckets[t.rows[number].hash & (size - 1)]
-        t.rows[number].chain, bucket.row = bucket.row, number
+        t.buckets[index].item_set = t.buckets[index].mask = NONE
+    for number in range(1, t.item_set_count):
+        bucket = t.buckets[t.item_sets[number].hash & (size - 1)]
+        t.item_sets[number].chain, bucket.item_set = bucket.item_set, number
     for number in range(t.mask_count):
         bucket = t.buckets[t.masks[number].hash & (size - 1)]
         t.masks[number].chain, bucket.mask = bucket.mask, number
 
 
 @kernel
-def start_rows(t: Tables) -> None:
-    root = t.rows[ROOT]
+def start_item_sets(t: Tables) -> None:
+    root = t.item_sets[ROOT]
     root.start = root.count = root.depth = root.shape = 0
-    t.row_count = 1
+    t.item_set_count = 1
     _rehash(t, _FIRST_BUCKETS)
 
 
 @kernel
 def _describe_state(t: Tables, number: int) -> None:
-    row = t.rows[number]
-    row.low = row.high = row.mark = row.accepts = row.sees = 0
-    row.wide = NO_WIDE
-    row.cost = row.widest = row.open = row.edges = row.wide_edges = row.plans = row.mask = row.token_edges = (
-        NONE
-    )
+    item_set = t.item_sets[number]
+    item_set.low = item_set.high = item_set.search_stamp = item_set.accepts = item_set.flags = 0
+    item_set.wide = NO_WIDE
+    item_set.cost = item_set.widest = item_set.open = item_set.edges = item_set.wide_edges = (
+        item_set.plans
+    ) = item_set.mask = item_set.token_edges = NONE
     breadth = 0
-    for index in range(row.start, row.start + row.count):
+    for index in range(item_set.start, item_set.start + item_set.count):
         position = t.items[index].position
         low, high, wide = matched(t, position)
-        row.low |= low
-        row.high |= high
+        item_set.low |= low
+        item_set.high |= high
         if wide != NO_WIDE:
-            row.wide = wide if row.wide == NO_WIDE or row.wide == wide else MIXED_WIDE
-        if t.sees_tokens and span_of(t, position) != NONE:
-            row.sees |= COUNTS
+            item_set.wide = wide if item_set.wide == NO_WIDE or item_set.wide == wide else MIXED_WIDE
+        if t.reads_tokens and span_of(t, position) != NONE:
+            item_set.flags |= COUNTS
         word = t.code[position]
         if word == op.RETURN:
-            row.accepts = 1
+            item_set.accepts = 1
         elif word == op.TOKEN:
-            row.sees |= NAMES | NAMES_TEXT * names_text(t, position)
+            item_set.flags |= NAMES | NAMES_TEXT * names_text(t, position)
         elif word == op.BREAK:
-            row.sees |= WAITS
+            item_set.flags |= WAITS
         elif word in (op.CLASS, op.OPEN):
             members = t.code[position + 1]
             if t.classes[members].breadth > breadth:
-                row.widest, breadth = members, t.classes[members].breadth
+                item_set.widest, breadth = members, t.classes[members].breadth
             if word == op.OPEN:
-                row.open = index
+                item_set.open = index
 
 
 @inlined
-def is_pause(t: Tables, position: int) -> bool:
-    return bool(t.code[position] == op.PAUSE)
+def is_terminal_end(t: Tables, position: int) -> bool:
+    return bool(t.code[position] == op.TERMINAL_END)
 
 
 @kernel
-def _describe_pauses(t: Tables, number: int) -> None:
+def _describe_ends(t: Tables, number: int) -> None:
     """Add what can follow the row's pauses to what it allows."""
-    row, notes = t.rows[number], t.notes[number]
-    notes.greedy_low = notes.greedy_high = notes.taken_low = notes.taken_high = notes.is_greedy_wide = 0
-    notes.lexer = UNKNOWN
-    for item in t.items[row.start : row.start + row.count]:
-        if is_pause(t, item.position):
+    item_set, terminal_info = t.item_sets[number], t.terminal_info[number]
+    terminal_info.greedy_low = terminal_info.greedy_high = terminal_info.taken_low = (
+        terminal_info.taken_high
+    ) = terminal_info.is_greedy_wide = 0
+    terminal_info.lexer = UNKNOWN
+    for item in t.items[item_set.start : item_set.start + item_set.count]:
+        if is_terminal_end(t, item.position):
             low, high, flags = first_characters(t, item.position, item.register, item.stack)
-            row.low, row.high = row.low | low, row.high | high
-            row.accepts |= flags & ACCEPTS != 0
-            row.wide = MIXED_WIDE if flags & WIDE else row.wide
-            row.sees |= PAUSED | PAUSED_WIDE * (flags & WIDE != 0) | PAUSED_EAGER * (flags & EAGER != 0)
-            row.sees |= SPLITS * (t.code[item.position + op.KIND] == op.SPLITTING and row.widest != NONE)
+            item_set.low, item_set.high = item_set.low | low, item_set.high | high
+            item_set.accepts |= flags & ACCEPTS != 0
+            item_set.wide = MIXED_WIDE if flags & WIDE else item_set.wide
+            item_set.flags |= (
+                HAS_END | WIDE_AFTER_END * (flags & WIDE != 0) | EAGER_AFTER_END * (flags & EAGER != 0)
+            )
+            item_set.flags |= SPLITS * (
+                t.code[item.position + op.KIND] == op.SPLITTING and item_set.widest != NONE
+            )
         elif is_greedy_at(t, item.position):
             low, high, wide = matched(t, item.position)
-            notes.greedy_low, notes.greedy_high = notes.greedy_low | low, notes.greedy_high | high
-            notes.is_greedy_wide |= wide != NO_WIDE
+            terminal_info.greedy_low, terminal_info.greedy_high = (
+                terminal_info.greedy_low | low,
+                terminal_info.greedy_high | high,
+            )
+            terminal_info.is_greedy_wide |= wide != NO_WIDE
             if low | high != 0 and ends_terminal(t, item.position, item.register):
-                notes.taken_low, notes.taken_high = notes.taken_low | low, notes.taken_high | high
+                terminal_info.taken_low, terminal_info.taken_high = (
+                    terminal_info.taken_low | low,
+                    terminal_info.taken_high | high,
+                )
 
 
 @kernel
 def _price_stack(t: Tables, number: int) -> None:
     """Set the stack's costs. Left recursion makes items wait on their own stack, so relax until settled."""
-    row = t.rows[number]
-    items = t.items[row.start : row.start + row.count]
+    item_set = t.item_sets[number]
+    items = t.items[item_set.start : item_set.start + item_set.count]
     for item in items:
         item.cost = DEAD
     is_cyclic = has_changed = True
@@ -237,16 +249,16 @@ def _price_stack(t: Tables, number: int) -> None:
 
 
 @kernel
-def _add_row(t: Tables, items: Table, count: int, hashed: int) -> int:
-    number, start = t.row_count, t.item_count
-    if number == len(t.rows):
-        raise TableFull("rows")
+def _add_item_set(t: Tables, items: Table, count: int, hashed: int) -> int:
+    number, start = t.item_set_count, t.item_count
+    if number == len(t.item_sets):
+        raise TableFull("item_sets")
     if start + count > len(t.items):
         raise TableFull("items")
-    if t.pauses:
+    if t.end_kinds:
         make_room(t, start + count)
-        if number >= len(t.notes):
-            raise TableFull("notes")
+        if number >= len(t.terminal_info):
+            raise TableFull("terminal_info")
     if number >= t.bucket_count:
         if 2 * t.bucket_count > len(t.buckets):
             raise TableFull("buckets")
@@ -254,23 +266,29 @@ def _add_row(t: Tables, items: Table, count: int, hashed: int) -> int:
     depth = shape = 0
     for index in range(count):
         put(t.items, start + index, get(items, index))
-        below = t.rows[max(items[index].stack, ROOT)]
+        below = t.item_sets[max(items[index].stack, ROOT)]
         depth = max(depth, below.depth)
         shape = int64(shape + mix(below.shape, items[index].position + 1))
     tag = items[0].tag
     if tag > STATE_TAG and depth >= t.max_stack_depth:
         raise PastLimit("max_stack_depth", "the number of rules open at once")
-    row, bucket = t.rows[number], t.buckets[hashed & (t.bucket_count - 1)]
-    row.hash, row.shape, row.start, row.count, row.depth = hashed, shape, start, count, depth + 1
-    row.chain, bucket.row = bucket.row, number
-    t.row_count, t.item_count = number + 1, start + count
+    item_set, bucket = t.item_sets[number], t.buckets[hashed & (t.bucket_count - 1)]
+    item_set.hash, item_set.shape, item_set.start, item_set.count, item_set.depth = (
+        hashed,
+        shape,
+        start,
+        count,
+        depth + 1,
+    )
+    item_set.chain, bucket.item_set = bucket.item_set, number
+    t.item_set_count, t.item_count = number + 1, start + count
     if tag == STATE_TAG or tag <= YOUNG_TAG:
         _describe_state(t, number)
-        if t.pauses:
-            _describe_pauses(t, number)
+        if t.end_kinds:
+            _describe_ends(t, number)
     elif tag != SEEN_TAG:
         _price_stack(t, number)
-        if t.pauses:
+        if t.end_kinds:
             describe_stack(t, number)
     return number
 
@@ -284,14 +302,14 @@ def intern(t: Tables, items: Table, count: int) -> int:
     for index in range(count):
         tag, position, register, stack = get(items, index)
         hashed = mix(mix(hashed, tag << 32 ^ position), stack << 32 ^ register)
-    number = int(t.buckets[hashed & (t.bucket_count - 1)].row)
+    number = int(t.buckets[hashed & (t.bucket_count - 1)].item_set)
     while number != NONE:
-        row = t.rows[number]
-        if row.hash == hashed and row.count == count:
+        item_set = t.item_sets[number]
+        if item_set.hash == hashed and item_set.count == count:
             same = 0
-            while same < count and get(t.items, row.start + same) == get(items, same):
+            while same < count and get(t.items, item_set.start + same) == get(items, same):
                 same += 1
             if same == count:
                 return number
-        number = row.chain
-    return _add_row(t, items, count, hashed)
+        number = item_set.chain
+    return _add_item_set(t, items, count, hashed)

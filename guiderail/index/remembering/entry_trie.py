@@ -47,7 +47,7 @@ class _Digits(NamedTuple):
     value: float
 
 
-class Rivals:
+class EntryTrie:
     """A node of the trie. It holds all that `older` does, and the rest of one more value.
 
     Attributes:
@@ -57,15 +57,15 @@ class Rivals:
 
     __slots__ = ("_children", "_older", "_rest", "count", "edges", "found")
 
-    def __init__(self, older: Rivals | None, rest: Rest) -> None:
+    def __init__(self, older: EntryTrie | None, rest: Rest) -> None:
         self._older, self._rest = older, rest
-        self._children: dict[Edge, Rivals] | None = None
+        self._children: dict[Edge, EntryTrie] | None = None
         self.count: int = 1 + (older.count if older else 0)
         self.edges = 0
         self.found: dict[Hashable, Any] = {}
 
     @property
-    def children(self) -> dict[Edge, Rivals]:
+    def children(self) -> dict[Edge, EntryTrie]:
         if self._children is None:
             rests, node = [], self
             while node._older is not None and node._older._children is None:
@@ -75,7 +75,7 @@ class Rivals:
             edges = node._older.edges if node._older else 0
             for rest in (node._rest, *reversed(rests)):
                 for edge, after in _edges(rest):
-                    children[edge] = Rivals(children.get(edge), after)
+                    children[edge] = EntryTrie(children.get(edge), after)
                     edges |= 1 << edge if isinstance(edge, int) else NUMBER_ENDS
             self.edges, self._children = edges, children
         return self._children
@@ -97,17 +97,17 @@ class Rivals:
         return _rebuilt, (rests[::-1],)
 
 
-def _rebuilt(rests: list[Rest]) -> Rivals | None:
-    rivals = None
+def _rebuilt(rests: list[Rest]) -> EntryTrie | None:
+    trie = None
     for rest in rests:
-        rivals = Rivals(rivals, rest)
-    return rivals
+        trie = EntryTrie(trie, rest)
+    return trie
 
 
-def with_value(rivals: Rivals | None, text: bytes) -> Rivals:
+def with_value(trie: EntryTrie | None, text: bytes) -> EntryTrie:
     """Return the trie with one more value, which is given as its text with no whitespace."""
     # Under a budget, one mask after another tries the same next values. They then share what was found.
-    tried: dict[bytes, Rivals] = {} if rivals is None else rivals.found.setdefault("with", {})
+    tried: dict[bytes, EntryTrie] = {} if trie is None else trie.found.setdefault("with", {})
     if (longer := tried.get(text)) is None:
         if len(tried) >= _MOST_TRIED:
             tried.clear()
@@ -115,7 +115,7 @@ def with_value(rivals: Rivals | None, text: bytes) -> Rivals:
             value = text if text.startswith(b'"') else json.loads(text)
         except (ValueError, RecursionError):  # free text that began like JSON, or a value too deep to parse
             value = text or None
-        longer = tried[text] = Rivals(rivals, (value, None))
+        longer = tried[text] = EntryTrie(trie, (value, None))
     return longer
 
 

@@ -10,10 +10,10 @@ from __future__ import annotations
 from guiderail.automata import opcodes as op
 from guiderail.index.kernels.classes import first_matched
 from guiderail.index.kernels.closure import ANY_WIDE, close, gather, push, resume, state_of_found
-from guiderail.index.kernels.markers import inlined, kernel
-from guiderail.index.kernels.rows import Item, get, is_pause, put
+from guiderail.index.kernels.decorators import inlined, kernel
+from guiderail.index.kernels.item_sets import Item, get, is_terminal_end, put
 from guiderail.index.kernels.validation import width
-from guiderail.index.tables import ASCII, PAUSED, STATE_TAG, YOUNG_TAG, TableFull, Tables
+from guiderail.index.tables import ASCII, HAS_END, STATE_TAG, YOUNG_TAG, TableFull, Tables
 
 
 @inlined
@@ -24,7 +24,7 @@ def _push_past(t: Tables, position: int, register: int, stack: int, character: i
 
 @kernel
 def _push_resumed(t: Tables, number: int, character: int, is_taken: bool) -> None:
-    if t.rows[number].sees & PAUSED:
+    if t.item_sets[number].flags & HAS_END:
         resume(t, number, character if character < ASCII else ANY_WIDE, is_taken)
         for item in t.found[: t.found_count]:
             _push_past(t, item.position, item.register, item.stack, character)
@@ -38,9 +38,9 @@ def _add_generation(t: Tables, count: int) -> tuple[int, bool]:
     tag = STATE_TAG if count == 0 else min(t.survivors[count - 1].tag - 1, YOUNG_TAG)
     for index in range(t.found_count):
         _, position, register, stack = get(t.found, index)
-        has_matched |= is_pause(t, position) and t.code[position + op.KIND] >= op.GREEDY
+        has_matched |= is_terminal_end(t, position) and t.code[position + op.KIND] >= op.GREEDY
         is_new = True
-        t.effort -= older
+        t.fuel -= older
         for other in range(older):
             survivor = get(t.survivors, other)
             is_new &= survivor != Item(survivor.tag, position, register, stack)
@@ -53,21 +53,21 @@ def _add_generation(t: Tables, count: int) -> tuple[int, bool]:
 
 
 @kernel
-def step_past_pauses(t: Tables, number: int, character: int) -> int:
+def step_past_ends(t: Tables, number: int, character: int) -> int:
     """Return the row after a character. Narrow `alike_low` and `alike_high` by what was tried past pauses."""
-    row = t.rows[number]
+    state = t.item_sets[number]
     t.work_count = 0
     t.alike_low = t.alike_high = -1
-    if t.pauses >> op.GREEDY == 0:
+    if t.end_kinds >> op.GREEDY == 0:
         _push_resumed(t, number, character, False)
-        for item in t.items[row.start : row.start + row.count]:
+        for item in t.items[state.start : state.start + state.count]:
             _push_past(t, item.position, item.register, item.stack, character)
         return close(t)
     count, is_taken = 0, False
-    for index in range(row.start + row.count - 1, row.start - 1, -1):  # the oldest first
+    for index in range(state.start + state.count - 1, state.start - 1, -1):  # the oldest first
         item = t.items[index]
         _push_past(t, item.position, item.register, item.stack, character)
-        if t.work_count > 0 and (index == row.start or t.items[index - 1].tag != item.tag):
+        if t.work_count > 0 and (index == state.start or t.items[index - 1].tag != item.tag):
             count, is_taken = _add_generation(t, count)
             if is_taken:
                 break

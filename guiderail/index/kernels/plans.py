@@ -16,18 +16,18 @@ from guiderail.automata.opcodes import BREAK
 from guiderail.index.kernels.bits import count_bits, lowest
 from guiderail.index.kernels.cheapest import best_character, state_cost
 from guiderail.index.kernels.classes import END, utf8_length
+from guiderail.index.kernels.decorators import inlined, kernel
 from guiderail.index.kernels.long_plans import MOST_CHARACTERS, MOST_MEMBERS, has_long_plans, long_need
-from guiderail.index.kernels.markers import inlined, kernel
 from guiderail.index.kernels.spelling import byte_of, child_by
 from guiderail.index.kernels.steps import accepts, bytes_to_come, step
 from guiderail.index.kernels.tokens import end_token, read_token
 from guiderail.index.tables import (
     ASCII,
     BYTES,
+    ITEM_SET_MASK,
     NAMES_TEXT,
     NO_WIDE,
     NONE,
-    ROW_MASK,
     UNSURE,
     TableFull,
     Tables,
@@ -36,7 +36,7 @@ from guiderail.index.tables import (
 
 @inlined
 def _find_plan(t: Tables, handle: int) -> int:
-    number = int(t.rows[handle & ROW_MASK].plans)
+    number = int(t.item_sets[handle & ITEM_SET_MASK].plans)
     while number != NONE and t.plans[number].handle != handle:
         number = t.plans[number].sibling
     return number
@@ -44,18 +44,20 @@ def _find_plan(t: Tables, handle: int) -> int:
 
 @kernel
 def _plan_of(t: Tables, handle: int) -> int:
-    row, number = t.rows[handle & ROW_MASK], _find_plan(t, handle)
+    state, number = t.item_sets[handle & ITEM_SET_MASK], _find_plan(t, handle)
     if number == NONE:
         if t.plan_count == len(t.plans):
             raise TableFull("plans")
         number, plan = t.plan_count, t.plans[t.plan_count]
         plan.handle, plan.after, plan.need = handle, NONE, 0 if accepts(t, handle) else NONE
-        if plan.need == NONE and min(t.largest_set, row.count) > MOST_MEMBERS and not has_long_plans(t):
+        if plan.need == NONE and min(t.largest_set, state.count) > MOST_MEMBERS and not has_long_plans(t):
             plan.need = state_cost(t, handle)
-        if handle > ROW_MASK and row.plans != NONE:  # the row's own plan stays first: it is asked for most
-            plan.sibling, t.plans[row.plans].sibling = t.plans[row.plans].sibling, number
+        if (
+            handle > ITEM_SET_MASK and state.plans != NONE
+        ):  # the row's own plan stays first: it is asked for most
+            plan.sibling, t.plans[state.plans].sibling = t.plans[state.plans].sibling, number
         else:
-            plan.sibling, row.plans = row.plans, number
+            plan.sibling, state.plans = state.plans, number
         t.plan_count += 1
     return number
 
@@ -67,8 +69,8 @@ def planned_byte(t: Tables, handle: int) -> int:
         return NONE
     if character == BREAK or character >= END:
         return BREAK if character == BREAK else character - END + BYTES
-    left = bytes_to_come(handle) if handle > ROW_MASK else utf8_length(character)
-    if handle > ROW_MASK or t.rows[handle].sees & NAMES_TEXT == 0:
+    left = bytes_to_come(handle) if handle > ITEM_SET_MASK else utf8_length(character)
+    if handle > ITEM_SET_MASK or t.item_sets[handle].flags & NAMES_TEXT == 0:
         return byte_of(character, left - 1)
     # A token that is also read by its id leads elsewhere than its bytes do, so it is planned whole.
     node, token = 0, NONE
@@ -115,15 +117,15 @@ def state_need(t: Tables, handle: int) -> int:
         need = 0 if accepts(t, handle) else min(long_need(t, handle), state_cost(t, handle))
         t.plans[_plan_of(t, handle)].need = need
         return need
-    cost = state_cost(t, handle) if handle <= ROW_MASK else best_character(t, handle).total
+    cost = state_cost(t, handle) if handle <= ITEM_SET_MASK else best_character(t, handle).total
     if cost > MOST_CHARACTERS:
         return state_cost(t, handle)
     first = number = _plan_of(t, handle)
     length = 0
     while t.plans[number].need == NONE and length <= 4 * cost:  # each character lowers the cost
-        if length == len(t.trail):
-            raise TableFull("trail")
-        t.trail[length] = number
+        if length == len(t.path):
+            raise TableFull("path")
+        t.path[length] = number
         length += 1
         plan = t.plans[number]
         if plan.after == NONE:
@@ -134,17 +136,19 @@ def state_need(t: Tables, handle: int) -> int:
             plan.after = _plan_of(t, after)
         number = plan.after
     for index in range(length - 1, -1, -1):
-        t.plans[t.trail[index]].need = _tokenize_plan(t, t.trail[index])
+        t.plans[t.path[index]].need = _tokenize_plan(t, t.path[index])
     return int(t.plans[first].need)
 
 
 @kernel
 def sole_byte(t: Tables, handle: int) -> int:
     """Return the one byte that the state can read, if it has no other choice and cannot end; or NONE."""
-    row = t.rows[handle & ROW_MASK]
-    count = 0 if handle > ROW_MASK else count_bits(row.low) + count_bits(row.high) + 2 * row.accepts
-    sole = lowest(row.low, row.high)
-    for byte in range(ASCII, BYTES if row.wide != NO_WIDE and count < 2 else ASCII):
+    state = t.item_sets[handle & ITEM_SET_MASK]
+    count = (
+        0 if handle > ITEM_SET_MASK else count_bits(state.low) + count_bits(state.high) + 2 * state.accepts
+    )
+    sole = lowest(state.low, state.high)
+    for byte in range(ASCII, BYTES if state.wide != NO_WIDE and count < 2 else ASCII):
         if step(t, handle, byte) != NONE:
             count, sole = count + 1, byte
     return sole if count == 1 else NONE

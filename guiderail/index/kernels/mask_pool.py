@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from guiderail.index.kernels.bits import int32, int64, lowest_bit, mix
-from guiderail.index.kernels.markers import kernel
+from guiderail.index.kernels.decorators import kernel
 from guiderail.index.tables import NONE, TableFull, Tables, Words
 
 _MOST_LISTED = 96  # setting more bits than this is slower than copying a mask
@@ -13,7 +13,7 @@ _HASH_BLOCK = 64  # words
 
 @kernel
 def _list_if_few(t: Tables) -> int:
-    """Return how many tokens `mask` allows, having listed them in `marked`; or _PACKED."""
+    """Return how many tokens `mask` allows, having listed them in `allowed`; or _PACKED."""
     mask = t.mask
     count = 0
     for index in range(len(mask)):
@@ -21,7 +21,7 @@ def _list_if_few(t: Tables) -> int:
         while word != 0:
             if count == _MOST_LISTED:
                 return _PACKED
-            t.marked[count] = index << 5 | lowest_bit(word)
+            t.allowed[count] = index << 5 | lowest_bit(word)
             count, word = count + 1, word & (word - 1)
     return count
 
@@ -64,12 +64,12 @@ def _hash_tokens(tokens: Words) -> int:
 @kernel
 def store_mask(t: Tables) -> int:
     """Return the number of the stored mask that equals `mask`."""
-    count = t.marked_count
+    count = t.allowed_count
     if count > _MOST_LISTED:
         count = _PACKED
     elif t.is_sliced:
         count = _list_if_few(t)
-    content = t.mask if count == _PACKED else t.marked[:count]
+    content = t.mask if count == _PACKED else t.allowed[:count]
     hashed = mix(count, _hash_words(content) if count == _PACKED else _hash_tokens(content))
     bucket = t.buckets[hashed & (t.bucket_count - 1)]
     number = int(bucket.mask)

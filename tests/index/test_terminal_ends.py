@@ -38,7 +38,7 @@ def pausing_grammars(rng, count, *, longest=False):
         except ConstraintError as error:
             assert error.line is None and error.limit is None
             continue
-        if index.automaton.has_pauses:
+        if index.automaton.has_terminal_ends:
             count -= 1
             yield in_lark + ignored, None if ignored else in_gbnf, index
 
@@ -173,7 +173,7 @@ def test_what_follows_a_grammar_is_not_taken_for_more_of_its_last_terminal():
 def test_tokens_follow_a_terminal_in_a_grammar_with_pauses():
     grammar = Grammar('start: x <[0]> x\nx: /[a-z]+/ | x x | "(" x ")"')
     index = guiderail.compile(grammar, BYTES)
-    assert index.automaton.has_pauses and index.min_tokens == 3
+    assert index.automaton.has_terminal_ends and index.min_tokens == 3
     assert all(
         re.fullmatch(r"[a-z()]+\0[a-z()]+", random_walk(index, random.Random(n), 6)) for n in range(20)
     )
@@ -188,7 +188,7 @@ def test_the_longest_match_is_refused_where_it_cannot_be_run(text, words):
 
 
 def test_a_grammar_whose_names_cannot_touch_has_no_pauses():
-    assert not build_automaton(Grammar('start: /[a-z]+/ | start "," /[a-z]+/')).has_pauses
+    assert not build_automaton(Grammar('start: /[a-z]+/ | start "," /[a-z]+/')).has_terminal_ends
 
 
 def test_thousands_of_keywords_have_a_mask_under_a_budget(gpt2):

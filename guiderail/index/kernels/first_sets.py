@@ -1,0 +1,283 @@
+"""What can be read first from a position: its *heads*, which a parser would call its FIRST set.
+
+A state stops at each TERMINAL_END, so that the parser's work past a terminal's end is done only for a character that
+is really read. Heads say what such a state allows all the same, and prune that work. They compose as costs
+do: a position's reach to the end of its region or rule, and a stack holds those of what comes after.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from guiderail.automata import opcodes as op
+from guiderail.index.kernels.bits import int64
+from guiderail.index.kernels.classes import matched
+from guiderail.index.kernels.costs import least_iterations, plus, rule_cost, stack_cost, waiting_for
+from guiderail.index.kernels.decorators import inlined, kernel
+from guiderail.index.kernels.validation import width
+from guiderail.index.tables import (
+    DEAD,
+    FRESH,
+    NO_WIDE,
+    NONE,
+    OPERAND,
+    FirstSetTable,
+    TableFull,
+    Tables,
+)
+
+
+class FirstSet(NamedTuple):
+    low: int  # the ASCII characters
+    high: int
+    flags: int
+    broadest: int  # the position of the broadest reader, or NONE
+    broadest_cost: int  # the cost of finishing through that reader
+
+
+WIDE = 1  # some wide character
+ENDS = 2  # the region or the rule can end
+ACCEPTS = 4  # the whole text can end
+EAGER = 8  # a token, a token's end or the grammar's exit, which a state holds outright
+MATCHES = 16  # a terminal that takes the longest match ends here
+EMPTY_FIRST_SET = FirstSet(0, 0, 0, NONE, 0)
+WORD_LOW, WORD_HIGH = 0x03FF000000000000, 0x07FFFFFE87FFFFFE  # ASCII's digits, and its letters with `_`
+
+
+@inlined
+def _get(table: FirstSetTable, index: int) -> FirstSet:
+    first_set = table[index]
+    return FirstSet(
+        first_set.low,
+        first_set.high,
+        int64(first_set.flags),
+        int64(first_set.broadest),
+        first_set.broadest_cost,
+    )
+
+
+@inlined
+def _put(table: FirstSetTable, index: int, value: FirstSet) -> None:
+    first_set = table[index]
+    first_set.low, first_set.high, first_set.flags, first_set.broadest, first_set.broadest_cost = value
+
+
+@inlined
+def breadth_at(t: Tables, position: int) -> int:
+    return int(t.classes[t.code[position + 1]].breadth) if op.OPEN <= t.code[position] < 0 else 0
+
+
+@kernel
+def either(t: Tables, one: FirstSet, other: FirstSet) -> FirstSet:
+    broadest, broadest_cost = one.broadest, one.broadest_cost
+    if other.broadest != NONE and (
+        broadest == NONE
+        or (-breadth_at(t, other.broadest), other.broadest_cost, other.broadest)
+        < (-breadth_at(t, broadest), broadest_cost, broadest)
+    ):
+        broadest, broadest_cost = other.broadest, other.broadest_cost
+    return FirstSet(
+        one.low | other.low, one.high | other.high, one.flags | other.flags, broadest, broadest_cost
+    )
+
+
+@inlined
+def _before(first_set: FirstSet, cost: int) -> FirstSet:
+    """Return the heads of a part that something of this cost follows."""
+    broadest_cost = plus(first_set.broadest_cost, cost) if first_set.broadest != NONE else 0
+    return FirstSet(first_set.low, first_set.high, first_set.flags & ~ENDS, first_set.broadest, broadest_cost)
+
+
+@kernel
+def rule_first_set(t: Tables, position: int, register: int) -> FirstSet:
+    """Return the heads from a position to the end of its rule."""
+    own, header = _get(t.first_sets, position), int(t.positions[position].region)
+    if header == NONE or t.code[header] not in (op.LOOP, op.BOUND):
+        return own
+    beyond = rule_cost(t, position, register) - t.positions[position].cost
+    first_set = _before(own, beyond)
+    if register > 0 and own.broadest != NONE and t.positions[own.broadest].region == header:
+        first_set = FirstSet(
+            first_set.low, first_set.high, first_set.flags, NONE, 0
+        )  # its count would not start from 0
+    if own.flags & ENDS:
+        is_loop = t.code[header] == op.LOOP
+        if is_loop and register + 1 < t.code[header + op.MOST]:
+            iteration = _before(_get(t.first_sets, header + op.LOOP_WIDTH), beyond)
+            is_counted = iteration.broadest != NONE and t.positions[iteration.broadest].region == header
+            broadest = NONE if is_counted else iteration.broadest
+            first_set = either(
+                t,
+                first_set,
+                FirstSet(iteration.low, iteration.high, iteration.flags, broadest, iteration.broadest_cost),
+            )
+        if not is_loop or register + 1 >= least_iterations(t, header):
+            first_set = either(t, first_set, _get(t.first_sets, t.code[header + op.EXIT]))
+    return first_set
+
+
+@kernel
+def item_first_set(t: Tables, position: int, register: int, stack: int) -> FirstSet:
+    """Return the heads from a position to the end of the whole text."""
+    own, rule = rule_first_set(t, position, register), t.positions[position].rule
+    first_set = _before(own, stack_cost(t, stack, rule))
+    waiting = waiting_for(t, stack, rule) if own.flags & ENDS else NONE
+    return first_set if waiting == NONE else either(t, first_set, _get(t.stack_first_sets, waiting))
+
+
+@inlined
+def first_characters(t: Tables, position: int, register: int, stack: int) -> tuple[int, int, int]:
+    """Return `low`, `high` and `flags` of an item's heads. On a FRESH stack, they stop at its rule's end."""
+    first_set = t.first_sets[position]
+    low, high, flags = int(first_set.low), int(first_set.high), int(first_set.flags)
+    if flags & ENDS and t.positions[position].region != NONE:
+        low, high, flags, _, _ = rule_first_set(t, position, register)
+    if flags & ENDS and stack != FRESH:
+        waiting = waiting_for(t, stack, t.positions[position].rule)
+        if waiting != NONE:
+            after = t.stack_first_sets[waiting]
+            return low | after.low, high | after.high, flags | after.flags
+    return low, high, flags
+
+
+@inlined
+def make_room(t: Tables, items: int) -> None:
+    if items > len(t.stack_first_sets):
+        raise TableFull("stack_first_sets")
+
+
+@kernel
+def describe_stack(t: Tables, number: int) -> None:
+    """Give the first of the items that wait for each rule the heads of them all. The stack has its costs."""
+    item_set = t.item_sets[number]
+    for index in range(item_set.start, item_set.start + item_set.count):
+        _put(t.stack_first_sets, index, EMPTY_FIRST_SET)
+    is_cyclic = has_changed = True
+    while is_cyclic and has_changed:
+        is_cyclic = has_changed = False
+        first = int(item_set.start)
+        t.fuel -= item_set.count
+        for index in range(item_set.start, item_set.start + item_set.count):
+            item = t.items[index]
+            first = first if item.tag == t.items[first].tag else index
+            is_cyclic |= item.stack == FRESH
+            below = number if item.stack == FRESH else item.stack
+            known = _get(t.stack_first_sets, first)
+            first_set = either(t, known, item_first_set(t, item.position, item.register, below))
+            has_changed |= first_set != known
+            _put(t.stack_first_sets, first, first_set)
+
+
+@inlined
+def leaves_grammar(t: Tables, position: int) -> bool:
+    """Whether this TERMINAL_END ends a grammar that is part of something larger."""
+    is_last = t.positions[position].rule == 0 and t.code[position + op.TERMINAL_END_WIDTH] == op.RETURN
+    return bool(t.code[position + op.KIND] == op.EXITING and not is_last)
+
+
+@kernel
+def _relaxed(t: Tables, position: int) -> FirstSet:
+    code, position_info = t.code, t.positions[position]
+    word = code[position]
+    after = position + width(word)
+    if position_info.cost >= DEAD or (
+        position_info.ticks > 0 and position_info.ticks > code[position_info.region + op.MOST]
+    ):
+        return EMPTY_FIRST_SET
+    if word >= op.OPEN:
+        low, high, wide = matched(t, position)
+        is_broad = breadth_at(t, position) > 0 and code[after] != op.SPEND
+        return FirstSet(
+            low, high, WIDE * (wide != NO_WIDE), position if is_broad else NONE, position_info.cost * is_broad
+        )
+    if word in (op.TOKEN, op.BREAK) or (word == op.TERMINAL_END and leaves_grammar(t, position)):
+        return FirstSet(0, 0, EAGER, NONE, 0)
+    if word in (op.FORK, op.JUMP):
+        there = _get(t.first_sets, code[position + 1])
+        return there if word == op.JUMP else either(t, there, _get(t.first_sets, after))
+    if word == op.CALL:
+        callee = _get(t.first_sets, code[position + 1])
+        first_set = _before(callee, t.positions[after].cost)
+        return either(t, first_set, _get(t.first_sets, after)) if callee.flags & ENDS else first_set
+    if word in (op.LOOP, op.BOUND):
+        first_set = (
+            rule_first_set(t, after, 0)
+            if word == op.BOUND or code[position + op.MOST] > 0
+            else EMPTY_FIRST_SET
+        )
+        may_skip = word == op.LOOP and least_iterations(t, position) == 0
+        return either(t, first_set, _get(t.first_sets, code[position + op.EXIT])) if may_skip else first_set
+    if word in (op.RETURN, op.AGAIN, op.LEAVE):
+        return FirstSet(0, 0, ACCEPTS if word == op.RETURN and position_info.rule == 0 else ENDS, NONE, 0)
+    if word == op.TERMINAL_END and code[position + op.KIND] >= op.GREEDY:
+        low, high, flags, broadest, broadest_cost = _get(t.first_sets, after)
+        return FirstSet(low, high, flags | MATCHES, broadest, broadest_cost)
+    return (
+        _get(t.first_sets, after)
+        if word in (op.RULE, op.TERMINAL_END, op.TICK, op.SPEND)
+        else EMPTY_FIRST_SET
+    )
+
+
+@kernel
+def _reaches_wide(t: Tables, position: int) -> bool:
+    """Whether ASCII word characters alone can lead from here to a wide one, before any rule returns."""
+    code, first_set = t.code, t.first_sets
+    word = code[position]
+    if word == op.RETURN:
+        return False
+    onward = first_set[position + width(word)].reaches_wide != 0
+    if word >= op.OPEN:
+        low, high, wide = matched(t, position)
+        return wide != NO_WIDE or (onward and low & WORD_LOW | high & WORD_HIGH != 0)
+    if word in (op.FORK, op.JUMP, op.CALL):
+        return bool(first_set[code[position + 1]].reaches_wide or (onward and word == op.FORK))
+    if word == op.LOOP:
+        return bool(onward or first_set[code[position + op.EXIT]].reaches_wide)
+    if word == op.AGAIN:
+        return bool(first_set[t.positions[position].region].reaches_wide)
+    return bool(onward or op.MEMBER_END <= word <= op.SET)
+
+
+@kernel
+def relax_first_sets(t: Tables) -> bool:
+    """Make one pass over the code toward the fixed point, and say whether anything changed."""
+    has_changed = False
+    for position in range(len(t.positions) - 1, -1, -1):
+        position_info, word, own = t.positions[position], t.code[position], t.first_sets[position]
+        if position_info.region == OPERAND:
+            continue
+        first_set, reaches_wide = _relaxed(t, position), _reaches_wide(t, position)
+        has_changed |= first_set != _get(t.first_sets, position) or reaches_wide != own.reaches_wide
+        _put(t.first_sets, position, first_set)
+        own.reaches_wide = reaches_wide
+        if word in (op.CALL, op.TERMINAL_END):
+            t.reaches_wide |= t.first_sets[position + width(word)].reaches_wide
+        is_greedy = word == op.TERMINAL_END and t.code[position + op.KIND] >= op.GREEDY
+        if is_greedy or (word == op.CALL and t.first_sets[position_info.rule].is_greedy):
+            rule = t.first_sets[position_info.rule if is_greedy else t.code[position + 1]]
+            has_changed |= rule.is_greedy == 0
+            rule.is_greedy = 1
+    return has_changed
+
+
+@kernel
+def clear_first_sets(t: Tables) -> None:
+    if len(t.first_sets) < len(t.code):
+        raise TableFull("first_sets")
+    t.reaches_wide = 0
+    for position in range(len(t.code)):
+        _put(t.first_sets, position, EMPTY_FIRST_SET)
+        t.first_sets[position].reaches_wide = t.first_sets[position].is_greedy = 0
+
+
+@inlined
+def is_greedy_at(t: Tables, position: int) -> bool:
+    """Whether a character that is read here keeps other terminals from ending before it."""
+    return bool(t.first_sets[t.positions[position].rule].is_greedy != 0)
+
+
+@inlined
+def ends_terminal(t: Tables, position: int, register: int) -> bool:
+    """Whether a terminal that takes the longest match can end with this reader's character."""
+    return rule_first_set(t, position + width(t.code[position]), register).flags & MATCHES != 0

@@ -1,0 +1,144 @@
+"""Decides the tokens that stay inside one terminal, with no work of the parser's.
+
+Take a state's broadest reader alone, on an empty stack. Below any node of the trie, what it can read is
+allowed whatever the parser holds, and is the same in every state that has that reader. A *cover* is those
+tokens, and the *exits*: the nodes at which the reader gives out, where the whole state must take over.
+"""
+
+from __future__ import annotations
+
+from guiderail.index.kernels.bits import has, mix
+from guiderail.index.kernels.cheapest import state_cost
+from guiderail.index.kernels.decorators import inlined, kernel
+from guiderail.index.kernels.first_sets import WORD_HIGH, WORD_LOW
+from guiderail.index.kernels.steps import ascii_edge, step
+from guiderail.index.kernels.subtrees import subtree_cost
+from guiderail.index.tables import ASCII, NONE, UNSURE, TableFull, Tables
+
+ANY_SLACK = UNSURE
+# In `terminal_pool`, an exit is its node, a flag, the length of its path from the cover's node, and that path.
+# The flag says that ASCII word characters lead there, and then a wide one, which few grammars can read.
+EXIT_NODE, EXIT_IS_WIDE, EXIT_LENGTH, EXIT_PATH = range(4)
+_MOST_MASKS = 512  # covers are forgotten when they take as much room as this many masks
+
+
+@inlined
+def _append(t: Tables, word: int) -> None:
+    if t.terminal_pool_count == len(t.terminal_pool):
+        raise TableFull("terminal_pool")
+    t.terminal_pool[t.terminal_pool_count] = word
+    t.terminal_pool_count += 1
+
+
+@kernel
+def _add_exit(t: Tables, node: int, length: int) -> None:
+    at = 0
+    while at < length and t.path[at] < ASCII and has(WORD_LOW, WORD_HIGH, t.path[at]):
+        at += 1
+    _append(t, node)
+    _append(t, 0 < at < length and t.path[at] >= ASCII)
+    _append(t, length)
+    for index in range(length):
+        _append(t, t.path[index])
+
+
+@kernel
+def _explore(t: Tables, node: int, lexer: int, slack: int) -> tuple[int, int]:
+    """Add the exits to the pool and the tokens to `terminal_tokens`. Return their count, and the highest cost met."""
+    count = max_cost = depth = length = 0
+    handle, nodes, path = lexer, t.nodes, t.path
+    known, low, high, target, cost = NONE, 0, 0, NONE, 0  # the last edge taken, which is mostly the next too
+    while True:
+        if length == len(path):
+            raise TableFull("path")
+        children, whole_cost = int(nodes[node].count), subtree_cost(t, node, handle)
+        if NONE != whole_cost <= slack:
+            subtree, children, max_cost = t.subtrees[nodes[node].subtree], 0, max(max_cost, whole_cost)
+            tokens, space = t.trie_order[subtree.start : subtree.stop], t.terminal_tokens[count:]
+            for index in range(len(tokens)):
+                space[index] = tokens[index]
+            count += len(tokens)
+        for child in range(nodes[node].first, nodes[node].first + children):
+            byte = int(nodes[child].byte)
+            if handle != known or byte >= ASCII or not has(low, high, byte):
+                known, target = NONE, step(t, handle, byte)
+                cost = slack + 1 if target == NONE else state_cost(t, target)
+                if target != NONE and byte < ASCII:
+                    edge = t.edges[ascii_edge(t, handle, byte)]
+                    known, low, high = handle, edge.low, edge.high
+            if cost > slack:
+                path[length] = byte
+                _add_exit(t, child, length + 1)
+                continue
+            max_cost = max(max_cost, cost)
+            token = int(nodes[child].token)
+            while token != NONE:
+                t.terminal_tokens[count] = token
+                count, token = count + 1, t.next_duplicate[token] if nodes[child].has_duplicate else NONE
+            if nodes[child].count > 0:
+                if depth == len(t.path_branches):
+                    raise TableFull("path_branches")
+                t.path_branches[depth].node, t.path_branches[depth].handle, t.path_branches[depth].length = (
+                    child,
+                    target,
+                    length + 1,
+                )
+                depth += 1
+        if depth == 0:
+            return count, max_cost
+        depth -= 1
+        node, handle, length = (
+            t.path_branches[depth].node,
+            t.path_branches[depth].handle,
+            t.path_branches[depth].length,
+        )
+        path[length - 1] = nodes[node].byte
+
+
+@inlined
+def _is_listed(t: Tables, count: int) -> bool:
+    return count < t.words // 4
+
+
+@kernel
+def find_terminal_mask(t: Tables, node: int, lexer: int, slack: int) -> int:
+    """Return the slot of a cover that goes through no cost above `slack`. It holds until the next call."""
+    slot = mix(node << 32 ^ lexer, slack) & (len(t.terminal_masks) - 1)
+    cached = t.terminal_masks[slot]
+    if cached.node == node and cached.lexer == lexer and cached.slack == slack:
+        return slot
+    if t.terminal_pool_count > _MOST_MASKS * t.words:
+        forget_terminal_masks(t)
+    cached.node, cached.exits = NONE, t.terminal_pool_count
+    cached.count, cached.max_cost = _explore(t, node, lexer, slack)
+    cached.tokens = t.terminal_pool_count
+    if _is_listed(t, cached.count):
+        for token in t.terminal_tokens[: cached.count]:
+            _append(t, token)
+    else:
+        for _ in range(t.words):
+            _append(t, 0)
+        for token in t.terminal_tokens[: cached.count]:
+            t.terminal_pool[cached.tokens + (token >> 5)] |= 1 << (token & 31)
+    cached.node, cached.lexer, cached.slack = node, lexer, slack
+    return slot
+
+
+@kernel
+def allow_terminal_mask(t: Tables, slot: int) -> None:
+    cached, mask = t.terminal_masks[slot], t.mask
+    t.is_sliced = 1
+    if _is_listed(t, cached.count):
+        for token in t.terminal_pool[cached.tokens : cached.tokens + cached.count]:
+            mask[token >> 5] |= 1 << (token & 31)
+    else:
+        words = t.terminal_pool[cached.tokens : cached.tokens + len(mask)]
+        for index in range(len(mask)):
+            mask[index] |= words[index]
+
+
+@kernel
+def forget_terminal_masks(t: Tables) -> None:
+    t.terminal_pool_count = 0
+    for cached in t.terminal_masks:
+        cached.node = NONE
