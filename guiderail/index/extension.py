@@ -30,7 +30,7 @@ def _load() -> Any:
 
 _loaded = _load()
 if TYPE_CHECKING:
-    from guiderail.index.extension import entries, filter_entries
+    from guiderail.index.kernels import entries, filter_entries
     from guiderail.index.kernels import vocabulary as vocabulary_entries
 else:
     entries = filter_entries = vocabulary_entries = _loaded

@@ -12,7 +12,7 @@ from functools import lru_cache
 from itertools import combinations
 from typing import Any
 
-from guiderail.index.remembering.entry_trie import EntryTrie
+from guiderail.index.remembering.entry_trie import Edge, EntryTrie
 from guiderail.index.remembering.json_text import QUOTE
 from guiderail.index.remembering.tokens import Tokens
 
@@ -26,7 +26,7 @@ class Closers:
 
     def __init__(self, tokens: Tokens) -> None:
         self.whole_strings: set[bytes] = set()
-        self._endings: dict[int, Any] = {}  # A trie of the ways in which one token can finish a string.
+        self._endings: dict[Edge, Any] = {}  # A trie of the ways in which one token can finish a string.
         for text in map(tokens.text_of, tokens.matching(b'"').tolist()):
             marks = [index for index, byte in enumerate(text) if byte == QUOTE]
             for start, stop in combinations([-1, *marks], 2):
