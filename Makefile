@@ -24,7 +24,7 @@ FLOOR_VENV := build/floor
 FLOORS := tokenizers==0.23.2 torch==2.11.0 transformers==5.17.0
 
 EXTENSION := guiderail/index/_kernels.abi3.so
-KERNEL_SOURCES := guiderail/automata/opcodes.py guiderail/index/tables.py \
+KERNEL_SOURCES := guiderail/automata/opcodes.py guiderail/index/cells.py guiderail/index/tables.py \
 	$(wildcard $(addprefix guiderail/index/kernels/,*.py building/*.py building/*.h))
 
 .PHONY: run kernels test test-smoke test-slow test-all test-floor test-vllm setup lint format stubs release-protos check-deploy check-gpu dist

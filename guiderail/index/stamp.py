@@ -11,7 +11,7 @@ EXTENSION = os.path.join(_INDEX, "_kernels.abi3.so")
 
 def source_stamp() -> str:
     """Return a checksum of every file that the compiled code depends on. The Makefile lists them too."""
-    paths = [os.path.join(_INDEX, "tables.py"), os.path.join(_INDEX, os.pardir, "automata", "opcodes.py")]
+    paths = [os.path.join(_INDEX, name) for name in ("cells.py", "tables.py", "../automata/opcodes.py")]
     for folder, _, names in sorted(os.walk(os.path.join(_INDEX, "kernels"))):
         paths += [os.path.join(folder, name) for name in sorted(names) if name.endswith((".py", ".h"))]
     checksum = 0

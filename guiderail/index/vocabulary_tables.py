@@ -13,6 +13,7 @@ from itertools import groupby
 import numpy as np
 
 from guiderail.automata.charset import MAX_CODE_POINT, CharSet
+from guiderail.index.cells import SYMBOL
 from guiderail.index.extension import vocabulary_entries
 from guiderail.index.header import Header
 from guiderail.index.mask import unpack, word_count
@@ -22,7 +23,6 @@ from guiderail.index.tables import (
     SHORT_LIST,
     SLICE_DEPTH,
     SLOTS,
-    SYMBOL,
     SYMBOL_BITS,
     TOKEN_BITS,
 )

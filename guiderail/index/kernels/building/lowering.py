@@ -22,7 +22,7 @@ from numba.cpython import slicing
 from numba.extending import intrinsic, lower_getattr_generic, lower_setattr_generic, models, register_model
 from numba.np.arrayobj import populate_array
 
-from guiderail.index import tables
+from guiderail.index import cells, tables
 from guiderail.index.kernels.decorators import ENTRY_KINDS, KERNELS, Kind
 from guiderail.index.kernels.interface import signature
 from guiderail.index.tables import DTYPES, SLOTS
@@ -99,8 +99,8 @@ _TYPES: dict[object, Any] = {
     type(None): types.void,
     tables.Tables: _TablesType(),
     tables.Words: types.Array(types.int32, 1, "C"),
-    tables.Table: _array_of(tables.ITEM),
-    tables.FirstSetTable: _array_of(tables.FIRST_SET),
+    tables.Table: _array_of(cells.ITEM),
+    tables.FirstSetTable: _array_of(cells.FIRST_SET),
 }
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from guiderail.index.kernels.building.lowering import Raise
 from guiderail.index.kernels.decorators import Kind
 from guiderail.index.kernels.interface import Export, exports, signature
-from guiderail.index.tables import SLOTS, Tables, Words
+from guiderail.index.tables import BRIEF_FUEL, SLOTS, Tables, Words
 
 _WRAPPER = """
 int kernel_{kernel}(void *, void **, {declared});
