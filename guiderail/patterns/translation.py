@@ -120,6 +120,10 @@ class Translator:
         except RecursionError:
             raise self._limits.exceeded("max_nesting", "the depth of the regex's groups") from None
 
+    def caseless(self, text: str) -> Expression:
+        """Return what `(?i:text)` would translate to, if `text` were escaped."""
+        return self._sequence([(_LITERAL, ord(character)) for character in text], IGNORECASE)
+
     def _parse(self, flags: int) -> Any:
         pattern, limits = self._pattern, self._limits
         if len(pattern) > limits.max_constraint_size:

@@ -30,7 +30,7 @@ def parse_grammar(text: str, limits: Limits = DEFAULT_LIMITS, longest_match: boo
             if longest_match:
                 raise source.error("GBNF has no terminals for longest_match", 0, "write the grammar for Lark")
             return with_split_names(read_gbnf(source))
-        from guiderail.syntax.grammar.lark_rules import read_lark  # only now is lark worth loading
+        from guiderail.syntax.grammar.lark_rules import read_lark  # GBNF has no need of these modules
 
         return read_lark(source, longest_match=longest_match)
     except RecursionError:

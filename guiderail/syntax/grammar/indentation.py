@@ -16,7 +16,7 @@ from guiderail.automata.charset import ANY_CHARACTER, CharSet
 from guiderail.automata.expression import Concat, Either, Expression, Repeat, Rule
 from guiderail.automata.names import Layout
 from guiderail.errors import ConstraintError
-from guiderail.syntax.grammar.touching import TERMINAL
+from guiderail.syntax.grammar.adjacency import TERMINAL, parts_of
 
 INDENT, DEDENT = "_INDENT", "_DEDENT"
 BLANKS = CharSet.of(" \t")
@@ -94,13 +94,7 @@ def _has_newline(node: Expression) -> bool:
         return "\n" in node
     if isinstance(node, CharSet):
         return ord("\n") in node
-    return not isinstance(node, Concat | Either | Repeat | Rule) or any(map(_has_newline, _parts(node)))
-
-
-def _parts(node: Expression) -> Sequence[Expression]:
-    if isinstance(node, Concat | Either):
-        return node.parts if isinstance(node, Concat) else node.options
-    return [node.body] if isinstance(node, Rule | Repeat) else []
+    return not isinstance(node, Concat | Either | Repeat | Rule) or any(map(_has_newline, parts_of(node)))
 
 
 class _Neighbours:
@@ -112,7 +106,7 @@ class _Neighbours:
         self._nodes: list[Expression] = [start]
         holders: dict[Expression, list[Expression]] = {start: []}
         for node in self._nodes:
-            for part in () if self._is_terminal(node) else _parts(node):
+            for part in () if self._is_terminal(node) else parts_of(node):
                 self._nodes += [part] * (part not in holders)
                 holders.setdefault(part, []).append(node)
         waiting = dict.fromkeys(reversed(self._nodes))
@@ -135,14 +129,14 @@ class _Neighbours:
         return any(one in last and edges == _Edges(False, only, only) for last, edges in joins)
 
     def _is_terminal(self, node: Expression) -> bool:
-        return node in self._named or not _parts(node) or (isinstance(node, Rule) and node.name == TERMINAL)
+        return node in self._named or not parts_of(node) or (isinstance(node, Rule) and node.name == TERMINAL)
 
     def _joins(self, *, in_loops: bool = True) -> Iterator[tuple[frozenset[Expression], _Edges]]:
         """Yield what the text can end with, and the part that comes next, wherever two parts meet."""
         for node in self._nodes:
             is_loop = in_loops and isinstance(node, Repeat) and node.most != 1
             last = frozenset[Expression]()
-            for part in node.parts if isinstance(node, Concat) else [*_parts(node)] * 2 * is_loop:
+            for part in node.parts if isinstance(node, Concat) else [*parts_of(node)] * 2 * is_loop:
                 yield last, self._edges[part]
                 last = self._last_after(last, self._edges[part])
 
@@ -156,7 +150,7 @@ class _Neighbours:
         if self._is_terminal(node):
             own = frozenset([node if node in self._named else _OTHER])
             return _Edges(False, own, own)
-        parts, known = [self._edges[part] for part in _parts(node)], self._edges[node]
+        parts, known = [self._edges[part] for part in parts_of(node)], self._edges[node]
         may_be_empty, first, last = isinstance(node, Concat), known.first, frozenset[Expression]()
         for edges in parts:
             if isinstance(node, Concat):

@@ -9,13 +9,13 @@ second makes each rule again for use inside brackets, where that terminal is ign
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from guiderail.automata import opcodes as op
 from guiderail.automata.algebra import Language, Work
 from guiderail.automata.charset import CharSet
-from guiderail.automata.expression import NOTHING, Concat, Expression, Pause, Rule
+from guiderail.automata.expression import NOTHING, Concat, Either, Expression, Pause, Rule
 from guiderail.automata.names import Layout
 from guiderail.constraints import JsonSchema
 from guiderail.errors import ConstraintError
@@ -23,14 +23,14 @@ from guiderail.patterns.translation import repeat
 from guiderail.syntax.grammar.ignored import Gaps, either
 from guiderail.syntax.grammar.indentation import DEDENT, INDENT, Newline, find_newline
 from guiderail.syntax.grammar.lark_definitions import Definition, Definitions
-from guiderail.syntax.grammar.lark_syntax import Node, Statements, position
+from guiderail.syntax.grammar.lark_syntax import SYMBOLS, Node, Statements, position
 from guiderail.syntax.grammar.lark_terminals import Terminal, Terminals
 from guiderail.syntax.grammar.lines import LineTerminals
 from guiderail.syntax.grammar.options import at_most_tokens
 from guiderail.syntax.grammar.pauses import EXIT, Pauses, with_words_merged
 from guiderail.syntax.grammar.source import Source, quoted
 from guiderail.syntax.grammar.token_names import read_reference
-from guiderail.syntax.grammar.touching import TERMINAL, Touching
+from guiderail.syntax.grammar.adjacency import TERMINAL, LongestMatch, can_split_names
 
 Value: TypeAlias = Terminal | Rule | Definition  # the last is a template that has no arguments yet
 Arguments: TypeAlias = dict[str, Value]
@@ -47,7 +47,10 @@ class _Open(NamedTuple):
     blocks: int = 0
 
 
-class _Gapless(NamedTuple):
+_NONE_OPEN, _IN_BRACKETS = _Open(), _Open(brackets=1)
+
+
+class _Slot(NamedTuple):
     """A choice among terminals and other parts, whose `place` is filled in once the gaps are known."""
 
     place: Concat
@@ -81,9 +84,14 @@ class _Lowering:
         self._first_declared = 0  # where the first of those is used
         self._newline: Newline | None = None
         self._brackets: dict[str, int] = {}  # 1 for each that opens, and -1 for each that closes
-        self._open = _Open()  # at this point of the body being lowered, once the newline is known
+        self._open = _NONE_OPEN  # at this point of the body being lowered, once the newline is known
         self._waiting: list[tuple[Rule, Definition, Arguments, bool]] = []
-        self._gapless: list[_Gapless] = []
+        self._slots: list[_Slot] = []
+        # A symbol is lowered once, and its uses share the result. These two hold it by the symbol's text: as
+        # an alternative, and as a part of a sequence. They are empty unless `_shares_symbols`.
+        self._as_alternative: dict[str, Expression | Terminal] = {}
+        self._as_part: dict[str, Expression] = {}
+        self._shares_symbols = False
 
     def grammar(self) -> Expression:
         names = self._definitions.names
@@ -112,13 +120,20 @@ class _Lowering:
 
     def _start(self) -> Rule:
         """Lower `start`, and every rule that it leads to."""
-        self._rules, self._waiting, self._gapless, self._open = {}, [], [], _Open()
+        self._rules, self._waiting, self._slots, self._open = {}, [], [], _NONE_OPEN
         definition = self._definitions.names["start"]
         start = self._rule(definition, (), definition.name)
         for rule, definition, arguments, is_in_brackets in self._waiting:
-            self._open = _Open(brackets=int(is_in_brackets))
+            self._open = _IN_BRACKETS if is_in_brackets else _NONE_OPEN
             rule.body = self._body(definition, arguments)
         return start
+
+    def _enter(self, scope: dict[str, Definition], arguments: Arguments) -> None:
+        """Prepare to lower a body. With arguments or indentation, a symbol's meaning varies with its place."""
+        shares_symbols = not arguments and self._newline is None
+        if scope is not self._scope or not shares_symbols:
+            self._as_alternative, self._as_part = {}, {}
+        self._scope, self._shares_symbols = scope, shares_symbols
 
     def _find_newline(self, start: Rule, ignored: list[Expression]) -> Newline:
         plain = [one for one in self._expressions.values() if one not in self._outlines]
@@ -139,15 +154,19 @@ class _Lowering:
             raise self._source.error(f"{what} do not pair up", position(node), advice)
 
     def _fill(self, spell: Callable[[list[Expression], bool], Expression]) -> None:
-        for place, terminals, others, is_in_brackets in self._gapless:
-            place.parts = (either([spell(terminals, is_in_brackets), *others]),)
+        for place, terminals, others, is_in_brackets in self._slots:
+            spelled = spell(terminals, is_in_brackets)
+            if others:
+                place.parts = (Either([spelled, *others]),)
+            else:
+                place.parts = spelled.parts if type(spelled) is Concat else (spelled,)
 
     def _greedy(self, start: Rule, ignored: list[Expression]) -> Expression:
         pauses = Pauses(op.GREEDY, self._kinds, self._outlines, self._work)
-        touching, warning = Touching(start), list[Expression]()
-        if touching.is_contested(ignored):
+        longest, warning = LongestMatch(start, ignored), list[Expression]()
+        if longest.is_contested(list(self._expressions.values())):
             plain = [one for one in self._expressions.values() if one not in self._outlines]
-            warning = [Pause(op.TRAPPING if touching.may_trap(plain, self._source.limits) else op.CONTESTED)]
+            warning = [Pause(op.TRAPPING if longest.may_trap(plain, self._source.limits) else op.CONTESTED)]
         if self._newline is None:
             gap = pauses.greedy_gap(ignored)
             self._fill(lambda terminals, _: Concat((pauses.ended(terminals), gap)))
@@ -158,7 +177,7 @@ class _Lowering:
         return Concat((gap, start, *warning, EXIT))
 
     def _with_gaps(self, start: Rule, ignored: list[Expression]) -> Expression:
-        splits = Touching(start).splitting_loops() is not None
+        splits = can_split_names(start)
         any_of = Pauses(op.SPLITTING, {}, self._outlines, self._work).ended if splits else either
         whole: Expression = start
         if ignored:
@@ -175,26 +194,27 @@ class _Lowering:
         if key in self._rules:
             return self._rules[key]
         if not definition.bodies:
-            raise self._source.error(f"{quoted(name)} is only declared", position(name), "define it")
+            raise self._source.error(f"{quoted(name.text)} is only declared", name.start, "define it")
         if len(values) != len(definition.parameters):
             advice = f"it takes {len(definition.parameters)}"
             raise self._source.error(
-                f"{quoted(name)} is given {len(values)} arguments", position(name), advice
+                f"{quoted(name.text)} is given {len(values)} arguments", name.start, advice
             )
-        rule = self._rules[key] = Rule(name=str(definition.name))
+        rule = self._rules[key] = Rule("", definition.name.text)
         self._origins[rule] = definition, values
         if values:
             depth = self._template_depths[rule] = 1 + max(self._template_depths.get(one, 0) for one in values)
             if depth > self._source.limits.max_nesting:
-                raise self._source.exceeded("max_nesting", "the depth of templates", position(name))
-        arguments = dict(zip(definition.parameters, values, strict=True))
+                raise self._source.exceeded("max_nesting", "the depth of templates", name.start)
+        arguments = dict(zip(definition.parameters, values, strict=True)) if values else {}
         self._waiting.append((rule, definition, arguments, self._open.brackets > 0))
         return rule
 
     def _body(self, definition: Definition, arguments: Arguments) -> Expression:
         if not (options := definition.options) or not options.binding:
             lowered, outside = [], self._open
-            for body, self._scope in definition.bodies:
+            for body, scope in definition.bodies:
+                self._enter(scope, arguments)
                 lowered += self._alternatives(body.children, arguments)
                 self._require_open(outside, definition.name)
             return self._any_of(lowered)
@@ -220,79 +240,101 @@ class _Lowering:
     def _schema(self, written: Node) -> Terminal:
         from guiderail.syntax.schema import parse_schema  # only now is it worth loading
 
-        if written not in self._schemas:
-            self._work.spend(2000 + len(written))
+        if written.text not in self._schemas:
+            self._work.spend(2000 + len(written.text))
             try:
-                expression = parse_schema(JsonSchema(str(written)), self._source.limits, needs_value=True)
+                expression = parse_schema(JsonSchema(written.text), self._source.limits, needs_value=True)
             except ConstraintError as error:
-                raise self._source.within(error, "%json", position(written)) from None
-            self._schemas[str(written)] = self._opaque(expression, _JSON_OPENINGS, position(written))
-        return self._schemas[written]
+                raise self._source.within(error, "%json", written.start) from None
+            self._schemas[written.text] = self._opaque(expression, _JSON_OPENINGS, written.start)
+        return self._schemas[written.text]
 
     def _value(self, node: Node, arguments: Arguments) -> Value:
-        name = node.children[0]
+        kind = node.kind
         if arguments:
             self._template_words += _WORDS_PER_TEMPLATE_NODE
-        if node.data == "rule":
-            if name in arguments:  # a rule that was given outside brackets may be used inside them
-                value = arguments[name]
-                return self._rule(*self._origins[value], name) if value in self._origins else value
-            definition = self._scope[name]
-            return definition if definition.parameters else self._rule(definition, (), name)
-        if node.data == "template":
-            template = arguments[name] if name in arguments else self._scope[name]
+        if kind == "RULE":
+            if node.text in arguments:  # a rule that was given outside brackets may be used inside them
+                value = arguments[node.text]
+                return self._rule(*self._origins[value], node) if value in self._origins else value
+            definition = self._scope[node.text]
+            return definition if definition.parameters else self._rule(definition, (), node)
+        if kind == "template":
+            name, *given = node.children
+            template = arguments[name.text] if name.text in arguments else self._scope[name.text]
             if not isinstance(template, Definition):
-                raise self._source.error(f"{quoted(name)} is not a template", position(name))
-            return self._rule(template, tuple(self._value(one, arguments) for one in node.children[1:]), name)
-        if node.data == "token":
-            return self._opaque(read_reference(self._source, str(name), position(name)), "", position(name))
-        if node.data == "json":
-            return self._schema(name)
-        if node.data == "terminal" and not self._scope[name].bodies:
-            return self._declared_terminal(name)
+                raise self._source.error(f"{quoted(name.text)} is not a template", name.start)
+            return self._rule(template, tuple(self._value(one, arguments) for one in given), name)
+        if kind == "TOKEN":
+            return self._opaque(read_reference(self._source, node.text, node.start), "", node.start)
+        if kind == "json":
+            return self._schema(node.children[0])
+        if kind == "TERMINAL" and not self._scope[node.text].bodies:
+            return self._declared_terminal(node)
         return self._terminals.spell(node, self._scope)
 
     def _declared_terminal(self, name: Node) -> Rule:
         """Only a post-lexer gives Lark such a terminal, and the one that is known here is `Indenter`."""
-        if name not in (INDENT, DEDENT):
+        if name.text not in (INDENT, DEDENT):
             raise self._source.error(
-                f"{quoted(name)} is only declared", position(name), "it matches no text, so define it"
+                f"{quoted(name.text)} is only declared", name.start, "it matches no text, so define it"
             )
         if self._open.brackets:
-            return Rule(NOTHING, str(name))
-        self._first_declared = self._first_declared or position(name)
-        return self._declared.setdefault(str(name), Rule(Layout(name[1:].lower()), str(name)))
+            return Rule(NOTHING, name.text)
+        self._first_declared = self._first_declared or name.start
+        return self._declared.setdefault(name.text, Rule(Layout(name.text[1:].lower()), name.text))
 
     def _lower(self, node: Node, arguments: Arguments) -> Expression | Terminal:
         """Return a tree's expression, or its terminal if it is just one, which has no gap yet."""
-        kind, children = node.data, node.children
+        kind = node.kind
         if arguments:
             self._template_words += _WORDS_PER_TEMPLATE_NODE
             if self._template_words > self._source.limits.max_automaton_size:
                 raise self._source.exceeded("max_automaton_size", "the templates' size", position(node))
-        if kind == "alias" or (kind == "expansion" and len(children) == 1):
-            return self._lower(children[0], arguments)
-        if kind == "expansions":
-            return self._either(children, arguments)
-        if kind == "expansion":
-            return Concat([self._either([child], arguments) for child in children]) if children else ""
+        if kind == "sequence":
+            known = self._as_part.get
+            parts = [known(child.text) or self._part(child, arguments) for child in node.children]
+            return Concat(parts) if parts else ""
         if kind == "repeat":
-            outside, body = self._open, self._either(children[:1], arguments)
+            outside, child = self._open, node.children[0]
+            body = self._as_part.get(child.text) or self._part(child, arguments)
             self._require_open(outside, node)
-            return repeat(body, *children[1])
+            return repeat(body, *node.bounds)
+        if kind == "choice":
+            return self._any_of(self._alternatives(node.children, arguments))
+        if kind == "alias":
+            return self._lower(node.children[0], arguments)
         value = self._value(node, arguments)
         if isinstance(value, Definition):
-            raise self._source.error(f"template {quoted(value.name)} is given no arguments", position(node))
+            fault = f"template {quoted(value.name.text)} is given no arguments"
+            raise self._source.error(fault, position(node))
+        if self._newline:
+            self._count_open(value)
+        lowered = "" if isinstance(value, Terminal) and value.text == "" else value
+        if self._shares_symbols and kind in SYMBOLS:
+            self._as_alternative[node.text] = lowered
+        return lowered
+
+    def _count_open(self, value: Terminal | Rule) -> None:
+        brackets, blocks = self._open
         if isinstance(value, Terminal) and value.text in self._brackets:
-            self._open = self._open._replace(brackets=self._open.brackets + self._brackets[value.text])
-        elif self._newline and isinstance(value, Rule) and self._declared.get(value.name) is value:
-            self._open = self._open._replace(blocks=self._open.blocks + (1 if value.name == INDENT else -1))
-        return "" if isinstance(value, Terminal) and value.text == "" else value
+            self._open = _Open(brackets + self._brackets[value.text], blocks)
+        elif isinstance(value, Rule) and self._declared.get(value.name) is value:
+            self._open = _Open(brackets, blocks + (1 if value.name == INDENT else -1))
 
-    def _either(self, nodes: list[Node], arguments: Arguments) -> Expression:
-        return self._any_of(self._alternatives(nodes, arguments))
+    def _part(self, node: Node, arguments: Arguments) -> Expression:
+        """Return the expression of a tree that stands alone, so that a terminal has a gap of its own."""
+        part = self._as_alternative.get(node.text) or self._lower(node, arguments)
+        if isinstance(part, Terminal):
+            part = self._slot([self._expression(part)], [])
+        if self._shares_symbols and node.kind in SYMBOLS:
+            self._as_part[node.text] = part
+        return part
 
-    def _alternatives(self, nodes: list[Node], arguments: Arguments) -> list[Expression | Terminal]:
+    def _alternatives(self, nodes: Sequence[Node], arguments: Arguments) -> list[Expression | Terminal]:
+        if not self._newline:
+            known = self._as_alternative.get
+            return [known(node.text) or self._lower(node, arguments) for node in nodes]
         before, after, lowered = self._open, self._open, []
         for node in nodes:
             self._open = before
@@ -303,19 +345,23 @@ class _Lowering:
 
     def _any_of(self, lowered: list[Expression | Terminal]) -> Expression:
         """Those that are terminals share one gap, so that strings form a trie."""
-        terminals = with_words_merged([self._expression(one) for one in lowered if isinstance(one, Terminal)])
-        others = [one for one in lowered if not isinstance(one, Terminal)]
-        if not terminals:
-            return either(others)
+        terminals, others = [], []
+        for one in lowered:
+            if isinstance(one, Terminal):
+                terminals.append(self._expression(one))
+            else:
+                others.append(one)
+        return self._slot(with_words_merged(terminals), others) if terminals else either(others)
+
+    def _slot(self, terminals: list[Expression], others: list[Expression]) -> Concat:
         place = Concat((either(terminals + others),))
-        self._gapless.append(_Gapless(place, terminals, others, self._open.brackets > 0))
+        self._slots.append(_Slot(place, terminals, others, self._open.brackets > 0))
         return place
 
     def _expression(self, terminal: Terminal) -> Expression:
-        if terminal not in self._expressions:
-            expression = self._terminals.expression(terminal)
-            is_small = isinstance(expression, CharSet) or (
-                isinstance(expression, str) and len(expression) < 100
-            )
-            self._expressions[terminal] = expression if is_small else Rule(expression, TERMINAL)
-        return self._expressions[terminal]
+        expression = self._expressions.get(terminal)
+        if expression is None:
+            body = self._terminals.expression(terminal)
+            is_small = isinstance(body, CharSet) or (isinstance(body, str) and len(body) < 100)
+            expression = self._expressions[terminal] = body if is_small else Rule(body, TERMINAL)
+        return expression

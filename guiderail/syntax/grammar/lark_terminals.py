@@ -13,10 +13,9 @@ from dataclasses import dataclass, field
 from functools import reduce
 from operator import and_
 
-from lark import GrammarError, Token, load_grammar
-
 from guiderail.automata.algebra import Language, Work, resolve
 from guiderail.automata.expression import Concat, Either, Expression, Graph, Repeat
+from guiderail.automata.charset import MAX_CODE_POINT
 from guiderail.errors import ConstraintError
 from guiderail.patterns.dialects import from_lark
 from guiderail.patterns.translation import Translator
@@ -29,17 +28,49 @@ from guiderail.syntax.grammar.substrings import read_substrings
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _BRACED_ESCAPE = re.compile(r"\\[xuU]\{")
-_NOT_TEXT = {"alias": "an alias", "token": "a model's token", "json": "%json"}
+_NOT_TEXT = {"alias": "an alias", "TOKEN": "a model's token", "json": "%json"}
+_ESCAPE = re.compile(
+    r'\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|\\"?|[^\r])|\r\n?|[\0\ud800-\udfff]'
+)
+_PLAIN_ESCAPES = {
+    **{"\\n": "\n", "\\f": "\f", "\\t": "\t", "\\r": "\r", '\\"': '"'},
+    # Lark evaluates a literal as Python source, and these are the side effects of that.
+    **{'\\\\"': '\\"', "\r": "\n", "\r\n": "\n"},
+}
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Terminal:
-    """A regex, with the one `text` that it matches if it is a plain string; or else what was `built`."""
+    """A regex, with the one `text` that it matches if it is a plain string; or else what was `built`.
+
+    Attributes:
+        caseless: The string, if the regex is one in any letter case. It spares parsing each keyword's regex.
+    """
 
     regex: str
     text: str | None = None
     position: int = field(default=0, compare=False)
     built: Expression | None = None
+    caseless: str | None = field(default=None, compare=False)
+
+
+def unescaped(body: str) -> str:
+    """Return the text between a literal's delimiters as Lark reads it, or raise `ValueError`.
+
+    Lark reads the escapes that stand for one character, and leaves the others to the regex.
+    """
+    return _ESCAPE.sub(_read_escape, body)
+
+
+def _read_escape(found: re.Match[str]) -> str:
+    escape = found[0]
+    if escape in _PLAIN_ESCAPES:
+        return _PLAIN_ESCAPES[escape]
+    if len(escape) > 2 and (code_point := int(escape[2:], 16)) <= MAX_CODE_POINT:
+        return chr(code_point)
+    if len(escape) != 2 or escape[1] in "xuU\0" or _SURROGATE.match(escape[1]):
+        raise ValueError(escape)
+    return escape
 
 
 class Terminals:
@@ -52,55 +83,59 @@ class Terminals:
         self._translator = Translator(source.limits, keeps_laziness=True)
         self._named: dict[Definition, Terminal] = {}
         self._open: list[Definition] = []
-        self._regex_tokens: dict[str, Token] = {}
+        self._regex_tokens: dict[str, Node] = {}
         self._characters_left = source.limits.max_regex_size
 
-    def named(self, name: Token, scope: dict[str, Definition]) -> Terminal:
-        definition = scope[name]
+    def named(self, name: Node, scope: dict[str, Definition]) -> Terminal:
+        definition = scope[name.text]
         if definition not in self._named:
             if not definition.bodies:
-                raise self._source.error(f"{quoted(name)} is only declared", position(name), "define it")
+                raise self._source.error(f"{quoted(name.text)} is only declared", name.start, "define it")
             if definition in self._open:
                 advice = "only rules may be recursive"
-                raise self._source.error(f"terminal {quoted(name)} refers to itself", position(name), advice)
+                raise self._source.error(f"terminal {quoted(name.text)} refers to itself", name.start, advice)
             if len(self._open) >= self._source.limits.max_nesting:
-                raise self._source.exceeded("max_nesting", "the depth of terminals", position(name))
+                raise self._source.exceeded("max_nesting", "the depth of terminals", name.start)
             self._open.append(definition)
             spelled = self._either([self.spell(body, names) for body, names in definition.bodies])
             self._open.pop()
             is_imported = definition.bodies[0][1] is not scope
-            place = position(name if is_imported else definition.name)
-            self._named[definition] = Terminal(spelled.regex, spelled.text, place, spelled.built)
+            place = (name if is_imported else definition.name).start
+            self._named[definition] = Terminal(
+                spelled.regex, spelled.text, place, spelled.built, spelled.caseless
+            )
         return self._named[definition]
 
     def spell(self, node: Node, scope: dict[str, Definition]) -> Terminal:
         """Return the terminal that a tree describes."""
-        kind, children = node.data, node.children
-        if kind == "literal":
-            return self._literal(children[0])
+        kind, children = node.kind, node.children
+        if kind in ("STRING", "REGEXP"):
+            return self._literal(node)
         if kind == "range":
             return self._range(*children)
-        if kind == "terminal":
-            return self.named(children[0], scope)
-        if kind == "expansions":
+        if kind == "TERMINAL":
+            return self.named(node, scope)
+        if kind == "choice":
             return self._either([self.spell(child, scope) for child in children])
         if kind == "regex":
-            return self._built(position(node), "%regex", lambda: read_substrings(children[0], self._work))
-        if kind not in ("expansion", "repeat", "and", "not"):
-            place = position(children[-1 if kind == "alias" else 0])
+            return self._built(
+                position(node), "%regex", lambda: read_substrings(children[0].text, self._work)
+            )
+        if kind not in ("sequence", "repeat", "and", "not"):
+            place = position(children[-1] if kind == "alias" else node)
             raise self._source.error(f"a terminal cannot hold {_NOT_TEXT.get(kind, 'a rule')}", place)
-        parts = [self.spell(child, scope) for child in children if not isinstance(child, tuple)]
+        parts = [self.spell(child, scope) for child in children]
         if kind == "and":
             return self._built(position(node), "&", lambda: reduce(and_, map(self._language, parts)).graph())
         if kind == "not":
             return self._built(position(node), "~", lambda: (~self._language(parts[0])).graph())
-        if kind == "expansion":
-            if len(parts) > 1 and any(part.built for part in parts):
+        if kind == "sequence":
+            if any(part.built for part in parts):
                 return self._built(
                     position(node), "a terminal", lambda: Concat(list(map(self.expression, parts)))
                 )
-            return parts[0] if len(parts) == 1 else self._joined("", parts, "", "")
-        least, most = children[1]
+            return self._joined("", parts, "", "")
+        least, most = node.bounds
         if parts[0].built:
             return Terminal("", None, parts[0].position, Repeat(parts[0].built, least, most))
         return self._joined("(?:", parts, "", f"){{{least},{'' if most is None else most}}}")
@@ -120,7 +155,7 @@ class Terminals:
                 return shortest(Concat((body, self.expression(marker) if marker else "")), self._work).graph()
             return body
 
-        return self._built(position(definition.name), f"the rule {quoted(definition.name)}", build)
+        return self._built(position(definition.name), f"the rule {quoted(definition.name.text)}", build)
 
     def _language(self, terminal: Terminal) -> Language:
         return Language.of(self.expression(terminal), self._source.limits, self._work)
@@ -150,40 +185,42 @@ class Terminals:
         self._work.spend(size // 50)
         return Terminal(opening + separator.join(part.regex for part in parts) + closing, None, place)
 
-    def _literal(self, token: Token) -> Terminal:
-        body, _, flags = token[1:].rpartition(token[0])
-        text = None
-        if token.type == "STRING":
-            text = self._string(token, body) if "\\" in body else body
-            regex = re.escape(text)
-        else:
-            is_raw = self._is_rust or _BRACED_ESCAPE.search(body)
-            try:
-                written = body if is_raw else self._unescaped(token)
-                regex = from_lark(written, is_rust=self._is_rust, is_verbose="x" in flags)
-            except ConstraintError as error:
-                place = position(token) + 1 + (error.position or 0)
-                raise error if error.line else self._source.within(error, "a regex", place) from None
+    def _literal(self, token: Node) -> Terminal:
+        body, _, flags = token.text[1:].rpartition(token.text[0])
+        if token.kind == "REGEXP":
+            return self._regex(token, body, flags)
+        text = self._string(token, body) if "\\" in body else body
+        regex = f"(?i:{re.escape(text)})" if flags else re.escape(text)
+        if not text.isascii() and _SURROGATE.search(text):
+            return Terminal(regex, None, token.start)
+        return Terminal(regex, None, token.start, None, text) if flags else Terminal(regex, text, token.start)
+
+    def _regex(self, token: Node, body: str, flags: str) -> Terminal:
+        is_raw = self._is_rust or _BRACED_ESCAPE.search(body)
+        written = body if is_raw else self._unescaped(token, body, flags)
+        try:
+            regex = from_lark(written, is_rust=self._is_rust, is_verbose="x" in flags)
+        except ConstraintError as error:
+            raise self._source.within(error, "a regex", token.start + 1 + (error.position or 0)) from None
         for flag in sorted(set(flags)):
             regex = f"(?{flag}:{regex})"
-        if token.type == "REGEXP":
-            self._regex_tokens.setdefault(regex, token)
-        return Terminal(regex, None if flags or _SURROGATE.search(text or "") else text, position(token))
+        self._regex_tokens.setdefault(regex, token)
+        return Terminal(regex, None, token.start)
 
-    def _string(self, token: Token, body: str) -> str:
-        with suppress(ValueError):
-            if self._is_rust:  # llguidance has JSON's escapes, and \xHH
+    def _string(self, token: Node, body: str) -> str:
+        if self._is_rust:  # llguidance has JSON's escapes, and \xHH
+            with suppress(ValueError):
                 return str(json.loads(f'"{body}"'))
-        return self._unescaped(token)
+        return self._unescaped(token, body, "").replace("\\\\", "\\")
 
-    def _unescaped(self, token: Token) -> str:
-        try:
-            return str(load_grammar._literal_to_pattern(token).value)  # type: ignore[no-untyped-call]
-        except (GrammarError, ValueError, Warning):
-            fault = "a line break needs the flag x" if "\n" in token else "an escape is malformed"
-            raise self._source.error(f"{fault} in the literal", position(token)) from None
+    def _unescaped(self, token: Node, body: str, flags: str) -> str:
+        with suppress(ValueError):
+            if "x" in flags or "\n" not in body:
+                return unescaped(body)
+        fault = "a line break needs the flag x" if "\n" in body else "an escape is malformed"
+        raise self._source.error(f"{fault} in the literal", token.start)
 
-    def _range(self, first: Token, last: Token) -> Terminal:
+    def _range(self, first: Node, last: Node) -> Terminal:
         ends = [self._literal(first).text or "", self._literal(last).text or ""]
         if len(ends[0]) != 1 or len(ends[1]) != 1 or ends[0] > ends[1]:
             raise self._source.error("a range must rise from one character to another", position(first))
@@ -197,6 +234,8 @@ class Terminals:
         if self._characters_left < 0:
             raise self._source.exceeded("max_regex_size", "the terminals' length", terminal.position)
         translator = self._translator
+        if terminal.caseless is not None:
+            return translator.caseless(terminal.caseless)
         translator.has_assertions = translator.has_lazy_repeats = False
         try:
             expression = translator.translate(terminal.regex, is_whole_text=True)
@@ -216,7 +255,9 @@ class Terminals:
                 Translator(self._source.limits).translate(regex)
             except ConstraintError as own:
                 error, place = own, position(token)
-                written = regex.find(token[1 : token.rindex("/")])  # unless Lark has read escapes in it
+                written = regex.find(
+                    token.text[1 : token.text.rindex("/")]
+                )  # unless Lark has read escapes in it
                 if written >= 0 and (own.position or 0) >= written:
                     place += 1 + (own.position or 0) - written
                 break

@@ -15,7 +15,7 @@ from guiderail.automata.names import Layout
 from guiderail.syntax.grammar.ignored import either
 from guiderail.syntax.grammar.indentation import BLANKS, Newline
 from guiderail.syntax.grammar.pauses import Pauses, ignored_terminal
-from guiderail.syntax.grammar.touching import TERMINAL
+from guiderail.syntax.grammar.adjacency import TERMINAL
 
 
 class LineTerminals:

@@ -10,7 +10,7 @@ from guiderail.automata.algebra.extent import Extents
 from guiderail.automata.charset import CharSet
 from guiderail.automata.expression import Concat, Expression, Graph, Pause, Repeat, Rule
 from guiderail.syntax.grammar.ignored import either
-from guiderail.syntax.grammar.touching import TERMINAL, Touching, is_broad
+from guiderail.syntax.grammar.adjacency import TERMINAL, can_split_names, is_broad, letter_loops
 from guiderail.syntax.grammar.whitespace import MOST_WHITESPACE, can_be_blank, with_bounded_whitespace
 
 EXIT = Pause(op.EXITING)
@@ -19,8 +19,8 @@ _LONGEST_WORD, _MANY_WORDS = 100, 50
 
 def with_split_names(root: Expression) -> Expression:
     """Return a grammar that has no terminals, with a pause after each loop of letters if names touch."""
-    loops = Touching(root).splitting_loops()
-    for loop in loops or ():
+    loops = letter_loops(root) if can_split_names(root) else []
+    for loop in loops:
         loop.body = Rule(Concat((Repeat(loop.body, loop.least, loop.most), Pause(op.SPLITTING))), TERMINAL)
         loop.least = loop.most = 1
     return Concat((root, EXIT)) if loops else root
@@ -36,34 +36,42 @@ class Pauses:
         outlines: Mapping[Expression, Expression],
         work: Work,
     ) -> None:
-        self._kind, self._kinds, self._outlines = kind, kinds, outlines
+        self._kinds, self._outlines = kinds, outlines
         self._work, self._extents = work, Extents(work)
         self._rules: dict[Expression, Rule] = {}
-        self._charge = int(kind == op.GREEDY)
+        self._pause = Pause(kind, int(kind == op.GREEDY))
 
     def ended(self, terminals: Sequence[Expression]) -> Expression:
         """Return any one of `terminals`, and its pause. Words share one, and so are not calls."""
-        words, others = [], []
+        words: list[Expression] = []
+        others: list[Expression] = []
         for terminal in terminals:
             body = terminal.body if isinstance(terminal, Rule) else terminal
-            if _is_word(body) and terminal not in self._kinds:
+            if terminal in self._rules:
+                others.append(self._rules[terminal])
+            elif _is_word(body) and terminal not in self._kinds:
                 words.append(body)
-                continue
-            if terminal not in self._rules:
-                outline = self._outlines.get(terminal, terminal)
-                may_be_empty = outline != "" and not self._extents[outline].narrowest
-                kind = self._kinds.get(terminal, self._kind)
-                kind = op.PLAIN if may_be_empty and kind == op.COMMITTING else kind
-                pause = Pause(kind, 0 if may_be_empty else self._charge)
-                self._rules[terminal] = Rule(Concat((body, pause)), TERMINAL)
-            others.append(self._rules[terminal])
-        return either([Concat((either(words), Pause(self._kind, self._charge)))] * bool(words) + others)
+            else:
+                others.append(self._rule(terminal, body))
+        if words:
+            others.insert(0, Concat((either(words), self._pause)))
+        return either(others)
+
+    def _rule(self, terminal: Expression, body: Expression) -> Rule:
+        outline = self._outlines.get(terminal, terminal)
+        may_be_empty = outline != "" and not self._extents[outline].narrowest
+        kind = self._kinds.get(terminal, self._pause.kind)
+        kind = op.PLAIN if may_be_empty and kind == op.COMMITTING else kind
+        pause = Pause(kind, 0 if may_be_empty else self._pause.charge)
+        rule = self._rules[terminal] = Rule(Concat((body, pause)), TERMINAL)
+        return rule
 
     def greedy_gap(self, ignored: Sequence[Expression]) -> Expression:
         """Return a run of ignored terminals. From now on, each terminal is charged for the shortest."""
         if not ignored:
             return ""
-        self._charge = int(max(1, min(_LONGEST_WORD, *[self._extents[one].narrowest for one in ignored])))
+        shortest = min(_LONGEST_WORD, *[self._extents[one].narrowest for one in ignored])
+        self._pause = Pause(self._pause.kind, int(max(1, shortest)))
         work = self._work
         runs, singles, comments = list[Expression](), list[Expression](), list[Expression]()
         for terminal in ignored:
@@ -90,6 +98,8 @@ def ignored_terminal(options: Sequence[Expression]) -> Rule:
 
 def with_words_merged(terminals: list[Expression]) -> list[Expression]:
     """Return the terminals, with many words in any letter case as one trie, like plain ones."""
+    if len(terminals) < _MANY_WORDS:
+        return terminals
     words = {one: one.body for one in terminals if isinstance(one, Rule) and _is_word(one.body)}
     if len(words) < _MANY_WORDS:
         return terminals
@@ -107,6 +117,12 @@ def with_words_merged(terminals: list[Expression]) -> list[Expression]:
 
 def _is_word(node: Expression) -> bool:
     """Whether it is a short literal, in any letter case."""
-    parts = node.parts if isinstance(node, Concat) else [node]
-    is_plain = all(isinstance(part, str | CharSet) and part != "" and not is_broad(part) for part in parts)
-    return is_plain and 0 < sum(len(part) if isinstance(part, str) else 1 for part in parts) < _LONGEST_WORD
+    length = 0
+    for part in node.parts if isinstance(node, Concat) else (node,):
+        if isinstance(part, str) and part:
+            length += len(part)
+        elif isinstance(part, CharSet) and not is_broad(part):
+            length += 1
+        else:
+            return False
+    return 0 < length < _LONGEST_WORD
