@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
-from collections.abc import Iterable
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Sequence
 
 MAX_CODE_POINT = 0x10FFFF
 FIRST_SURROGATE = 0xD800
@@ -37,7 +37,15 @@ class CharSet:
 
     @classmethod
     def of(cls, characters: Iterable[str]) -> CharSet:
-        return cls((ord(character), ord(character)) for character in characters)
+        return cls([(code_point, code_point) for code_point in map(ord, characters)])
+
+    @classmethod
+    def from_bounds(cls, bounds: Iterable[int]) -> CharSet:
+        """Take `bounds` that are already as the attribute has them."""
+        made = cls.__new__(cls)
+        made.bounds = tuple(bounds)
+        made._hash = hash(made.bounds)
+        return made
 
     @property
     def ranges(self) -> list[tuple[int, int]]:
@@ -48,17 +56,18 @@ class CharSet:
         return bisect_right(self.bounds, code_point) % 2 == 1
 
     def __or__(self, other: CharSet) -> CharSet:
-        return CharSet(self.ranges + other.ranges)
+        if not self.bounds or not other.bounds:
+            return self if self.bounds else other
+        return CharSet.from_bounds(_opposite(_common(_opposite(self.bounds), _opposite(other.bounds))))
 
     def __invert__(self) -> CharSet:
-        edges = (0, *self.bounds, MAX_CODE_POINT + 1)
-        return CharSet((start, stop - 1) for start, stop in zip(edges[::2], edges[1::2], strict=True))
+        return ANY_CHARACTER - self
 
     def __and__(self, other: CharSet) -> CharSet:
-        return ~(~self | ~other)
+        return CharSet.from_bounds(_common(self.bounds, other.bounds))
 
     def __sub__(self, other: CharSet) -> CharSet:
-        return ~(~self | other)
+        return CharSet.from_bounds(_common(self.bounds, _opposite(other.bounds)))
 
     def __bool__(self) -> bool:
         return bool(self.bounds)
@@ -71,6 +80,29 @@ class CharSet:
 
     def __repr__(self) -> str:
         return f"CharSet({self.ranges})"
+
+
+def _opposite(bounds: Sequence[int]) -> list[int]:
+    """Return the bounds of all other code points, surrogates included."""
+    edges = [0, *bounds, MAX_CODE_POINT + 1]
+    if bounds and bounds[-1] > MAX_CODE_POINT:
+        del edges[-2:]
+    return edges[2:] if bounds and bounds[0] == 0 else edges
+
+
+def _common(one: Sequence[int], other: Sequence[int]) -> list[int]:
+    """Return the bounds of an intersection. Each range of the smaller set takes a slice of the larger."""
+    small, large = (one, other) if len(one) < len(other) else (other, one)
+    bounds: list[int] = []
+    for place in range(0, len(small), 2):
+        start, stop = small[place], small[place + 1]
+        low, high = bisect_right(large, start), bisect_left(large, stop)
+        if low % 2:
+            bounds.append(start)
+        bounds += large[low:high]
+        if high % 2:
+            bounds.append(stop)
+    return bounds
 
 
 ANY_CHARACTER = CharSet([(0, MAX_CODE_POINT)])

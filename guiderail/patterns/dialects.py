@@ -17,10 +17,11 @@ _ESCAPE = r"\\ (?: [xuUpPN] \{ [^{}]*+ \} | [pP][A-Z] | x\w\w | u\w{4} | U\w{8} 
 _PIECE = re.compile(
     rf"""  {_ESCAPE} | \[ \^?+ \]?+ (?: \\. | [^\]\\] )*+ \]? | \(\?\# [^)]*+ \)
          | \(\? (?P<flags> [a-zA-Z]*+ (?: -[a-zA-Z]++ )? ) (?<!\?) [:)] | \(\?< (?=[^\W\d])
-         | (?P<count> \{{ [ ]*+ \d++ [ ]*+ (?: , [ ]*+ \d*+ [ ]*+ )? \}} ) | . """,
+         | (?P<count> \{{ [ ]*+ \d++ [ ]*+ (?: , [ ]*+ \d*+ [ ]*+ )? \}} ) | [\w.*+?]++ | . """,
     re.VERBOSE | re.DOTALL,
 )
 _MEMBER = re.compile(rf"{_ESCAPE} | \[: \^?+ [a-z]++ :\] | && | -- | ~~ | .", re.VERBOSE | re.DOTALL)
+_REWRITTEN_IN_CLASS = re.compile(r"\[|\\[xuU]\{|\\[pPz]")
 _BRACED = re.compile(r"\\[xuU]\{([0-9a-fA-F]{1,8})\}")
 _XGRAMMAR_PIECE = re.compile(r"\\u\{\w++\}|\\c[a-zA-Z]|\\.|\[\^?\]|\(\?<(?=\w)|.", re.DOTALL)
 _XGRAMMAR_SPELLINGS = {"\\e": r"\x1b", "[^]": r"[\s\S]", "[]": r"[^\s\S]", "(?<": "(?P<"}
@@ -46,9 +47,11 @@ _DEEPEST = 20  # of classes in classes, and of flags that are set in turn
 
 
 def _escape(text: str) -> str:
+    if len(text) < 2 or text[0] != "\\":
+        return text
     if (braced := _BRACED.fullmatch(text)) and int(braced[1], 16) <= MAX_CODE_POINT:
         return f"\\U{int(braced[1], 16):08x}"
-    if re.fullmatch(r"\\[pP][A-Z]", text):
+    if len(text) == 3 and text[1] in "pP":
         return f"{text[:2]}{{{text[2]}}}"
     return "\\Z" if text == "\\z" else text
 
@@ -130,7 +133,7 @@ def _combined(left: str, operator: str, right: str) -> str:
 
 def _class(text: str, found: re.Match[str], is_rust: bool, is_verbose: bool) -> tuple[str, int]:
     """Return a class for Python, and where it stops."""
-    if re.fullmatch(r"\[:\w+:\]", found[0]) and found[0][2:-2] in _POSIX:
+    if found[0].startswith("[:") and found[0].endswith(":]") and found[0][2:-2] in _POSIX:
         raise ConstraintError(
             f"a POSIX class goes inside a class: write [{found[0]}]", position=found.start()
         )
@@ -146,6 +149,9 @@ def _class(text: str, found: re.Match[str], is_rust: bool, is_verbose: bool) -> 
         raise ConstraintError(
             f"Python and Rust differ on && and ~~ in a class: {advice}", position=found.start()
         )
+
+    if not _REWRITTEN_IN_CLASS.search(found[0], 1):
+        return found[0], found.end()
 
     def member(piece: re.Match[str]) -> str:
         is_sign = piece.start() > 0 and piece[0].startswith("[")

@@ -7,15 +7,14 @@ properties, so those are the `regex` package's.
 from __future__ import annotations
 
 import re
-import unicodedata
 from bisect import bisect_left
 from functools import cache, lru_cache
-from itertools import groupby
 
 import regex
 
-from guiderail.automata.charset import MAX_CODE_POINT, CharSet
-from guiderail.patterns.characters import code_points
+from guiderail.automata.charset import CharSet
+from guiderail.patterns.characters import cased
+from guiderail.patterns.unicode import all_code_points, named_set
 
 _ALIASES = """
     Letter=L Cased_Letter=LC Uppercase_Letter=Lu Lowercase_Letter=Ll Titlecase_Letter=Lt Modifier_Letter=Lm
@@ -27,9 +26,7 @@ _ALIASES = """
     Format=Cf Surrogate=Cs Private_Use=Co Unassigned=Cn
 """
 _LONG_NAMES = dict(pair.split("=") for pair in _ALIASES.split())
-_PAST_CASED = 0x20000  # no later plane has letters with case
 _NAME = re.compile(r"[\w =:&.-]{1,80}", re.ASCII)
-_PLANES = 17
 
 MOST_PROPERTIES = 32  # in one pattern, as each scans all of Unicode
 PROPERTY_ADVICE = "write a category such as Lu, a script such as Greek, or a property such as Emoji"
@@ -40,9 +37,9 @@ def property_set(name: str) -> CharSet | None:
     """Return the characters that have a property, or None if it is not known."""
     short = name.removeprefix("General_Category=").removeprefix("gc=")
     if (short := _LONG_NAMES.get(short, short)) in _LONG_NAMES.values():
-        return category(short)
+        return named_set(short)
     try:
-        runs = regex.finditer(rf"\p{{{name}}}+", code_points(_PLANES)) if _NAME.fullmatch(name) else None
+        runs = regex.finditer(rf"\p{{{name}}}+", all_code_points()) if _NAME.fullmatch(name) else None
     except regex.error:
         return None
     return runs and CharSet((run.start(), run.end() - 1) for run in runs)
@@ -64,24 +61,7 @@ def with_other_cases(members: CharSet) -> CharSet:
 @cache
 def _cased_letters() -> tuple[list[int], dict[int, list[int]]]:
     by_fold: dict[str, list[int]] = {}
-    for code_point in range(_PAST_CASED):
-        by_fold.setdefault(chr(code_point).casefold(), []).append(code_point)
+    for character in cased():
+        by_fold.setdefault(character.casefold(), []).append(ord(character))
     fellows = {letter: group for group in by_fold.values() if len(group) > 1 for letter in group}
     return sorted(fellows), fellows
-
-
-@cache
-def category(name: str) -> CharSet:
-    prefixes = ("Lu", "Ll", "Lt") if name == "LC" else name
-    return CharSet((first, last) for kind, first, last in _runs() if kind.startswith(prefixes))
-
-
-@cache
-def _runs() -> list[tuple[str, int, int]]:
-    runs = []
-    first = 0
-    for kind, run in groupby(map(unicodedata.category, map(chr, range(MAX_CODE_POINT + 1)))):
-        length = len(list(run))
-        runs.append((kind, first, first + length - 1))
-        first += length
-    return runs

@@ -38,6 +38,7 @@ _ENDS = (opcodes.AT_END, opcodes.AT_END_STRING)
 _NOT_NEWLINE = ~CharSet.of("\n")
 _LINE_START = Look(_NOT_NEWLINE, behind=True, negated=True)
 _LINE_END = Look(_NOT_NEWLINE, negated=True)
+_MAY_REFER = re.compile(r"\\[1-9]|\(\?P=")
 _LARGEST_MERGED_COUNT = 1 << 30
 _PROPERTY_COST = 20_000
 _FOLDING_COST = 2000  # in the words of `max_automaton_size` that take as long to make
@@ -138,7 +139,7 @@ class Translator:
                     raise error
         self._properties = StandIns(pattern, self._is_verbose)
         self._spend_on_classes(_PROPERTY_COST * len(self._properties))
-        places = constructs(pattern, self._is_verbose) if re.search(r"\\[1-9]|\(\?P=", pattern) else ()
+        places = constructs(pattern, self._is_verbose) if _MAY_REFER.search(pattern) else ()
         self._references = [match.start() for kind, match, _ in places if kind == "backreference"][::-1]
         self._has_references = bool(self._references)
         try:
@@ -244,6 +245,8 @@ class Translator:
         return ConstraintError(f"the regex uses a construct that cannot be enforced: {opcode}", position=0)
 
     def _class(self, opcode: Any, members: tuple[Member, ...], flags: int) -> CharSet:
+        if not self._properties:
+            return self._characters(opcode, members, flags)
         named = [self._properties.get(value) if kind is _LITERAL else None for kind, value in members]
         if not any(named):
             return self._characters(opcode, members, flags)

@@ -21,9 +21,10 @@ from guiderail.limits import DEFAULT_LIMITS
 from guiderail.patterns.characters import ASCII, IGNORECASE, Member, class_characters
 from guiderail.patterns.dialects import from_lark
 from guiderail.patterns.ecma import parse_pattern
-from guiderail.patterns.properties import category, property_set, with_other_cases
+from guiderail.patterns.properties import property_set, with_other_cases
 from guiderail.patterns.stdlib import opcodes
 from guiderail.patterns.translation import Translator
+from guiderail.patterns.unicode import named_set
 
 _CATEGORIES = "L Lu Ll Lt Lm Lo M Mn Mc N Nd Nl No P Pc Pd Ps Pe Po S Sm Sc Sk So Cf Cn".split()  # noqa: SIM905
 _FEW_RANGES = 12  # a class with no more is written as its ranges
@@ -68,7 +69,7 @@ def _rust_shorthand(name: str) -> CharSet:
     members = CharSet(
         [span for part in _RUST_SHORTHANDS[name] for span in (property_set(part) or CharSet()).ranges]
     )
-    return members - category("Cn")
+    return members - named_set("Cn")
 
 
 class _RustTranslator(Translator):
@@ -108,7 +109,7 @@ class _RustTranslator(Translator):
             word = self._class(opcodes.IN, ((opcodes.CATEGORY, opcodes.CATEGORY_WORD),), flags)
             if flags & ASCII:
                 return word_boundary(word, code is opcodes.AT_NON_BOUNDARY)
-            known = [Look(category("Cn"), behind, negated=True) for behind in (False, True)]
+            known = [Look(named_set("Cn"), behind, negated=True) for behind in (False, True)]
             return Concat((*known, word_boundary(word, code is opcodes.AT_NON_BOUNDARY)))
         return super()._anchor(code, flags)
 
@@ -135,7 +136,7 @@ class _Writer:
 
     def write(self, node: Expression) -> str:
         if one := self._one_character(node):
-            return _class(one[0] - category("Cn") if one[1] else one[0])
+            return _class(one[0] - named_set("Cn") if one[1] else one[0])
         if isinstance(node, str):
             return "".join(map(_character, map(ord, node)))
         if isinstance(node, Concat):
@@ -178,9 +179,9 @@ def _character(code_point: int, signs: str = "\\^$.|?*+()[]{}/") -> str:
 def _members(characters: CharSet) -> str:
     names, left = [], characters
     for name in _CATEGORIES if len(characters.ranges) > _FEW_RANGES else ():
-        if category(name) & left and not category(name) - characters:
+        if named_set(name) & left and not named_set(name) - characters:
             names.append(f"\\p{{{name}}}")
-            left -= category(name)
+            left -= named_set(name)
     ends = [dict.fromkeys(span) for span in left.ranges]
     return "".join([*names, *["-".join([_character(end, "\\^-[]") for end in pair]) for pair in ends]])
 

@@ -20,6 +20,7 @@ from guiderail.automata.names import Layout
 from guiderail.constraints import JsonSchema
 from guiderail.errors import ConstraintError
 from guiderail.patterns.translation import repeat
+from guiderail.syntax.grammar.adjacency import TERMINAL, LongestMatch, can_split_names
 from guiderail.syntax.grammar.ignored import Gaps, either
 from guiderail.syntax.grammar.indentation import DEDENT, INDENT, Newline, find_newline
 from guiderail.syntax.grammar.lark_definitions import Definition, Definitions
@@ -30,7 +31,6 @@ from guiderail.syntax.grammar.options import at_most_tokens
 from guiderail.syntax.grammar.pauses import EXIT, Pauses, with_words_merged
 from guiderail.syntax.grammar.source import Source, quoted
 from guiderail.syntax.grammar.token_names import read_reference
-from guiderail.syntax.grammar.adjacency import TERMINAL, LongestMatch, can_split_names
 
 Value: TypeAlias = Terminal | Rule | Definition  # the last is a template that has no arguments yet
 Arguments: TypeAlias = dict[str, Value]

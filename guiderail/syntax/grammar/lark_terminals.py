@@ -14,8 +14,8 @@ from functools import reduce
 from operator import and_
 
 from guiderail.automata.algebra import Language, Work, resolve
-from guiderail.automata.expression import Concat, Either, Expression, Graph, Repeat
 from guiderail.automata.charset import MAX_CODE_POINT
+from guiderail.automata.expression import Concat, Either, Expression, Graph, Repeat
 from guiderail.errors import ConstraintError
 from guiderail.patterns.dialects import from_lark
 from guiderail.patterns.translation import Translator
@@ -33,9 +33,15 @@ _ESCAPE = re.compile(
     r'\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|\\"?|[^\r])|\r\n?|[\0\ud800-\udfff]'
 )
 _PLAIN_ESCAPES = {
-    **{"\\n": "\n", "\\f": "\f", "\\t": "\t", "\\r": "\r", '\\"': '"'},
+    "\\n": "\n",
+    "\\f": "\f",
+    "\\t": "\t",
+    "\\r": "\r",
+    '\\"': '"',
     # Lark evaluates a literal as Python source, and these are the side effects of that.
-    **{'\\\\"': '\\"', "\r": "\n", "\r\n": "\n"},
+    '\\\\"': '\\"',
+    "\r": "\n",
+    "\r\n": "\n",
 }
 
 

@@ -12,10 +12,10 @@ from guiderail.automata.algebra import Language, Work
 from guiderail.automata.charset import CharSet
 from guiderail.automata.expression import Concat, Either, Expression, Repeat, Rule
 from guiderail.automata.names import Layout
+from guiderail.syntax.grammar.adjacency import TERMINAL
 from guiderail.syntax.grammar.ignored import either
 from guiderail.syntax.grammar.indentation import BLANKS, Newline
 from guiderail.syntax.grammar.pauses import Pauses, ignored_terminal
-from guiderail.syntax.grammar.adjacency import TERMINAL
 
 
 class LineTerminals:

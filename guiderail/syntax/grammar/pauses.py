@@ -9,8 +9,8 @@ from guiderail.automata.algebra import Language, Work
 from guiderail.automata.algebra.extent import Extents
 from guiderail.automata.charset import CharSet
 from guiderail.automata.expression import Concat, Expression, Graph, Pause, Repeat, Rule
-from guiderail.syntax.grammar.ignored import either
 from guiderail.syntax.grammar.adjacency import TERMINAL, can_split_names, is_broad, letter_loops
+from guiderail.syntax.grammar.ignored import either
 from guiderail.syntax.grammar.whitespace import MOST_WHITESPACE, can_be_blank, with_bounded_whitespace
 
 EXIT = Pause(op.EXITING)
