@@ -1,8 +1,8 @@
 """The characters that one item of a pattern matches.
 
-`\\w` and case folding differ between Python's versions, and `re` has quirks of its own. So the shorthands come
-from the running Python's `unicode` table, and where case is ignored beyond ASCII, `re` is asked: the item is
-run over a string of all the characters that have another case.
+`\\w` and case folding differ between Python's versions, and `re` has quirks of its own. So the shorthands
+come from the running Python's `unicode` table. Where case is ignored beyond ASCII, `re` is asked: the item
+is run over a string of all the characters that have another case.
 """
 
 from __future__ import annotations

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import reduce
 from math import inf
 from typing import NamedTuple
@@ -58,6 +59,15 @@ class Extents(dict[Expression, Extent]):
         extent = self[node] = self._measure(node)
         return extent
 
+    def first(self, node: Expression) -> frozenset[CharSet]:
+        """Return an expression's `first` sets. Those of a word need no more than its first character."""
+        start = node.body if type(node) is Rule else node
+        if isinstance(start, Concat) and start.parts:
+            start = start.parts[0]
+        if isinstance(start, str) and start:
+            start = single(start[0])
+        return frozenset([start]) if isinstance(start, CharSet) else self[node].first
+
     def _measure(self, node: Expression) -> Extent:
         if isinstance(node, str):
             if not node:
@@ -67,10 +77,7 @@ class Extents(dict[Expression, Extent]):
             return Extent(1, 1, frozenset([node]), frozenset([node]))
         if isinstance(node, Concat):
             self._work.spend(12 * len(node.parts))
-            extent = _EMPTY_TEXT
-            for part in node.parts:
-                extent = _in_turn(extent, self[part])
-            return extent
+            return _in_turn(list(map(self.__getitem__, node.parts)))
         if isinstance(node, Either):
             extent = self[node.options[0]] if node.options else _EMPTY_TEXT
             for option in node.options[1:]:
@@ -98,16 +105,17 @@ class Extents(dict[Expression, Extent]):
         return self[node.body] if isinstance(node, Rule) else Extent(0, inf, _ANY, _ANY)
 
 
-def _in_turn(left: Extent, right: Extent) -> Extent:
-    return Extent(
-        left.narrowest + right.narrowest,
-        left.widest + right.widest,
-        left.first if left.narrowest else joined(left.first, right.first),
-        right.last if right.narrowest else joined(left.last, right.last),
-        left.asserts or right.asserts,
-        max(left.behind, right.behind - left.narrowest),
-        max(right.ahead, left.ahead - right.narrowest),
-    )
+def _in_turn(parts: Iterable[Extent]) -> Extent:
+    narrowest, widest, first, last, asserts, behind, ahead = _EMPTY_TEXT
+    for part in parts:
+        if not narrowest:
+            first = joined(first, part.first)
+        last = part.last if part.narrowest else joined(last, part.last)
+        if asserts := asserts or part.asserts:
+            behind, ahead = max(behind, part.behind - narrowest), max(part.ahead, ahead - part.narrowest)
+        narrowest += part.narrowest
+        widest += part.widest
+    return Extent(narrowest, widest, first, last, asserts, behind, ahead)
 
 
 def _one_of(one: Extent, other: Extent) -> Extent:

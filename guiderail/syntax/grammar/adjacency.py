@@ -149,7 +149,7 @@ class LongestMatch:
         self._separators = gaps.traits[any_gap] & _FIRST
 
     def is_contested(self, terminals: Sequence[Expression]) -> bool:
-        """Whether one of the terminals could take the start of what must follow it, with no way to part them."""
+        """Whether a terminal could take the start of what must follow it, with nothing to part them."""
         sets, any_terminal = _Sets(self._separators), Either(terminals)
         sets.settle(any_terminal)
         if not sets.traits[any_terminal] & (_MORE | _SINGLE):  # Then no rule has a MORE set either.

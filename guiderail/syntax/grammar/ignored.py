@@ -15,6 +15,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from operator import or_
+from typing import TypeAlias
 
 from guiderail.automata.algebra import Language, Look, Work, resolve
 from guiderail.automata.algebra.extent import Extents
@@ -23,7 +24,9 @@ from guiderail.automata.charset import CharSet
 from guiderail.automata.expression import Concat, Either, Expression, Graph, Pause, Rule
 from guiderail.syntax.grammar.whitespace import with_bounded_whitespace
 
-_NO_BAN = CharSet()
+Bans: TypeAlias = tuple[int, ...]  # by their numbers, ascending
+
+_NO_BAN = CharSet()  # its number is 0
 
 
 class Gaps:
@@ -41,16 +44,17 @@ class Gaps:
         pause: Pause | None,
     ) -> None:
         self._pause = pause
-        self._kept: dict[tuple[Expression, CharSet], Expression] = {}
         self._work = work
         self._outlines = outlines
         self._extents = Extents(work)
         self._bans = {_NO_BAN: 0}  # each is also a state of the gap's graph
         self._edges = self._connect([Language.of(one, work.limits, work) for one in ignored])
-        self._gaps: dict[tuple[tuple[CharSet, ...], bool], Expression] = {}
-        self._every_ban = tuple(self._bans)
-        kept = [self._kept_bans(terminal) for terminal in terminals]
-        self._common = tuple(ban for ban in self._bans if all(ban in bans for bans in kept))
+        self._gaps: dict[tuple[Bans, bool], Expression] = {}
+        self._forms: dict[Expression, list[tuple[Bans, Expression]]] = {}
+        self._kept_by_first: dict[frozenset[CharSet], Bans] = {}
+        self._every_ban = tuple(self._bans.values())
+        kept = set(map(self._kept_bans, terminals))
+        self._common = tuple(sorted(set(self._every_ban).intersection(*kept)))
 
     def _connect(self, languages: list[Language]) -> list[list[tuple[Expression, int]]]:
         """Return a graph in which each ban starts every ignored text that keeps it."""
@@ -74,27 +78,33 @@ class Gaps:
                     edges[number].append((label - ban, offset + target))
         return edges
 
-    def _gap(self, bans: tuple[CharSet, ...]) -> Expression:
+    def _gap(self, bans: Bans) -> Expression:
         """Return the gaps that end in one of `bans`: or with pauses, what they have past the common gap."""
         if not self._pause or bans == self._common:
-            return self._paths(self._edges, bans)
-        common = {self._bans[ban] for ban in self._common}
-        edges = [[edge for edge in row if edge[1] not in common] for row in self._edges]
-        own = tuple(ban for ban in bans if ban not in self._common)
-        return self._paths(edges, (_NO_BAN, *own)) if own else ""
+            return self._paths(bans, is_past_common=False)
+        own = [ban for ban in bans if ban not in self._common]
+        return self._paths((0, *own), is_past_common=True) if own else ""
 
-    def _paths(self, edges: list[list[tuple[Expression, int]]], bans: tuple[CharSet, ...]) -> Expression:
-        key = bans, edges is self._edges
+    def _paths(self, bans: Bans, *, is_past_common: bool) -> Expression:
+        key = bans, is_past_common
         if key not in self._gaps:
-            graph = Graph(edges, [self._bans[ban] for ban in bans])
+            closed = set(self._common if is_past_common else ())
+            graph = Graph([[edge for edge in row if edge[1] not in closed] for row in self._edges], bans)
             body = with_bounded_whitespace(Language.of(graph, self._work.limits, self._work))
             self._gaps[key] = Rule(Concat((body, self._pause)) if self._pause else body, "%ignore")
         return self._gaps[key]
 
-    def _kept_bans(self, terminal: Expression) -> tuple[CharSet, ...]:
-        first = self._extents[self._outlines.get(terminal, terminal)].first
+    def _kept_bans(self, terminal: Expression) -> Bans:
+        """Return the bans that none of a terminal's texts starts by breaking."""
+        if len(self._bans) == 1:
+            return self._every_ban
         self._work.spend(len(self._bans) - 1)
-        return tuple(ban for ban in self._bans if not any(overlap(characters, ban) for characters in first))
+        first = self._extents.first(self._outlines.get(terminal, terminal))
+        if first not in self._kept_by_first:
+            self._kept_by_first[first] = tuple(
+                number for ban, number in self._bans.items() if not any(overlap(one, ban) for one in first)
+            )
+        return self._kept_by_first[first]
 
     def around(self, body: Expression) -> Expression:
         """Return the whole text: `body`, with the gaps that its terminals do not bring."""
@@ -108,25 +118,31 @@ class Gaps:
         """Return `any_of` the terminals, with their gaps."""
         if self._common == self._every_ban:
             return Concat((any_of(terminals), self._gap(self._common)))
-        by_bans: dict[tuple[CharSet, ...], list[Expression]] = {}
+        by_bans: dict[Bans, list[Expression]] = {}
+        self._work.spend(len(terminals) * (len(self._bans) - 1))
         for terminal in terminals:
-            kept = self._kept_bans(terminal)
-            by_bans.setdefault(kept, []).append(terminal)
-            for ban in () if terminal in self._outlines else self._bans:
-                if ban not in kept and not all(within(one, ban) for one in self._extents[terminal].first):
-                    by_bans.setdefault((ban,), []).append(self._keeping(terminal, ban))
+            for bans, form in self._forms.get(terminal) or self._forms_of(terminal):
+                by_bans.setdefault(bans, []).append(form)
         if not self._pause:
             return either([Concat((self._gap(bans), any_of(options))) for bans, options in by_bans.items()])
-        leads = {bans: "" if bans == self._common else self._gap(bans) for bans in by_bans}
-        led = [Concat((leads[bans], any_of(options))) for bans, options in by_bans.items()]
+        led = [
+            Concat(("" if bans == self._common else self._gap(bans), any_of(options)))
+            for bans, options in by_bans.items()
+        ]
         return Concat((either(led), self._gap(self._common)))
 
-    def _keeping(self, terminal: Expression, ban: CharSet) -> Expression:
-        if (terminal, ban) not in self._kept:
-            body = terminal.body if isinstance(terminal, Rule) else terminal
-            keeping = Concat((Look(ban, negated=True), body))
-            self._kept[terminal, ban] = resolve(keeping, self._work.limits, self._work)
-        return self._kept[terminal, ban]
+    def _forms_of(self, terminal: Expression) -> list[tuple[Bans, Expression]]:
+        """Return the terminal with the bans that it keeps, and each other ban with its texts that do."""
+        kept = self._kept_bans(terminal)
+        forms = self._forms[terminal] = [(kept, terminal)]
+        if kept == self._every_ban or terminal in self._outlines:
+            return forms
+        body = terminal.body if isinstance(terminal, Rule) else terminal
+        for ban, number in self._bans.items():
+            if number not in kept and not all(within(one, ban) for one in self._extents.first(terminal)):
+                keeping = Concat((Look(ban, negated=True), body))
+                forms.append(((number,), resolve(keeping, self._work.limits, self._work)))
+        return forms
 
 
 def either(options: Sequence[Expression]) -> Expression:

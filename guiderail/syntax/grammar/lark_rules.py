@@ -129,7 +129,7 @@ class _Lowering:
         return start
 
     def _enter(self, scope: dict[str, Definition], arguments: Arguments) -> None:
-        """Prepare to lower a body. With arguments or indentation, a symbol's meaning varies with its place."""
+        """Prepare to lower a body. With arguments or indentation, what a symbol means can vary."""
         shares_symbols = not arguments and self._newline is None
         if scope is not self._scope or not shares_symbols:
             self._as_alternative, self._as_part = {}, {}
