@@ -202,10 +202,13 @@ class _Assembler:
         self.code += (CALL, self.callee_number(callee, len(self.code) + 1))
 
     def concat(self, node: Concat) -> None:
-        code = self.code
+        code, callees = self.code, self.callees
         for part in node.parts:
             if type(part) is str:
                 code += map(ord, part)
+            elif type(part) is Rule and part in callees:  # the commonest part by far, so `call` is inlined
+                self.calls.append(len(code) + 1)
+                code += (CALL, callees[part])
             else:
                 _EMITTERS[type(part)](self, part)
         if len(code) > self.most_words:

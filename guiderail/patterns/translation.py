@@ -123,6 +123,8 @@ class Translator:
 
     def caseless(self, text: str) -> Expression:
         """Return what `(?i:text)` would translate to, if `text` were escaped."""
+        if len(text) > 1 and text.isascii() and text.isalpha():  # so no two parts are plain text to join
+            return Concat([folded_literal(letter, IGNORECASE) for letter in text.encode()])
         return self._sequence([(_LITERAL, ord(character)) for character in text], IGNORECASE)
 
     def _parse(self, flags: int) -> Any:

@@ -69,20 +69,18 @@ class Extents(dict[Expression, Extent]):
         return frozenset([start]) if isinstance(start, CharSet) else self[node].first
 
     def _measure(self, node: Expression) -> Extent:
+        if isinstance(node, CharSet):
+            only = frozenset([node])
+            return Extent(1, 1, only, only)
         if isinstance(node, str):
             if not node:
                 return _EMPTY_TEXT
             return Extent(len(node), len(node), frozenset([single(node[0])]), frozenset([single(node[-1])]))
-        if isinstance(node, CharSet):
-            return Extent(1, 1, frozenset([node]), frozenset([node]))
         if isinstance(node, Concat):
             self._work.spend(12 * len(node.parts))
             return _in_turn(list(map(self.__getitem__, node.parts)))
         if isinstance(node, Either):
-            extent = self[node.options[0]] if node.options else _EMPTY_TEXT
-            for option in node.options[1:]:
-                extent = _one_of(extent, self[option])
-            return extent
+            return _one_of(list(map(self.__getitem__, node.options))) if node.options else _EMPTY_TEXT
         if isinstance(node, Repeat):
             body = self[node.body]
             most = inf if node.most is None else node.most
@@ -118,13 +116,7 @@ def _in_turn(parts: Iterable[Extent]) -> Extent:
     return Extent(narrowest, widest, first, last, asserts, behind, ahead)
 
 
-def _one_of(one: Extent, other: Extent) -> Extent:
-    return Extent(
-        min(one.narrowest, other.narrowest),
-        max(one.widest, other.widest),
-        joined(one.first, other.first),
-        joined(one.last, other.last),
-        one.asserts or other.asserts,
-        max(one.behind, other.behind),
-        max(one.ahead, other.ahead),
-    )
+def _one_of(options: Iterable[Extent]) -> Extent:
+    narrowest, widest, first, last, asserts, behind, ahead = zip(*options, strict=True)
+    ends = reduce(joined, first), reduce(joined, last)
+    return Extent(min(narrowest), max(widest), *ends, any(asserts), max(behind), max(ahead))

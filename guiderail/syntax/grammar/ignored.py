@@ -40,13 +40,14 @@ class Gaps:
         ignored: Sequence[Expression],
         terminals: Sequence[Expression],
         outlines: Mapping[Expression, Expression],
+        extents: Extents,
         work: Work,
         pause: Pause | None,
     ) -> None:
         self._pause = pause
         self._work = work
         self._outlines = outlines
-        self._extents = Extents(work)
+        self._extents = extents
         self._bans = {_NO_BAN: 0}  # each is also a state of the gap's graph
         self._edges = self._connect([Language.of(one, work.limits, work) for one in ignored])
         self._gaps: dict[tuple[Bans, bool], Expression] = {}
@@ -126,7 +127,7 @@ class Gaps:
         if not self._pause:
             return either([Concat((self._gap(bans), any_of(options))) for bans, options in by_bans.items()])
         led = [
-            Concat(("" if bans == self._common else self._gap(bans), any_of(options)))
+            any_of(options) if bans == self._common else Concat((self._gap(bans), any_of(options)))
             for bans, options in by_bans.items()
         ]
         return Concat((either(led), self._gap(self._common)))

@@ -14,6 +14,7 @@ from typing import NamedTuple, TypeAlias
 
 from guiderail.automata import opcodes as op
 from guiderail.automata.algebra import Language, Work
+from guiderail.automata.algebra.extent import Extents
 from guiderail.automata.charset import CharSet
 from guiderail.automata.expression import NOTHING, Concat, Either, Expression, Pause, Rule
 from guiderail.automata.names import Layout
@@ -67,6 +68,7 @@ class _Lowering:
     def __init__(self, source: Source, longest_match: bool) -> None:
         self._source = source
         self._work = Work(source.limits)
+        self._extents = Extents(self._work)
         statements = Statements(source)
         self._definitions = Definitions(source, statements)
         self._scope = self._definitions.names  # that of the body being lowered
@@ -162,7 +164,7 @@ class _Lowering:
                 place.parts = spelled.parts if type(spelled) is Concat else (spelled,)
 
     def _greedy(self, start: Rule, ignored: list[Expression]) -> Expression:
-        pauses = Pauses(op.GREEDY, self._kinds, self._outlines, self._work)
+        pauses = Pauses(op.GREEDY, self._kinds, self._outlines, self._extents, self._work)
         longest, warning = LongestMatch(start, ignored), list[Expression]()
         if longest.is_contested(list(self._expressions.values())):
             plain = [one for one in self._expressions.values() if one not in self._outlines]
@@ -178,11 +180,13 @@ class _Lowering:
 
     def _with_gaps(self, start: Rule, ignored: list[Expression]) -> Expression:
         splits = can_split_names(start)
-        any_of = Pauses(op.SPLITTING, {}, self._outlines, self._work).ended if splits else either
+        any_of = (
+            Pauses(op.SPLITTING, {}, self._outlines, self._extents, self._work).ended if splits else either
+        )
         whole: Expression = start
         if ignored:
             terminals, pause = list(self._expressions.values()), Pause(op.SPLITTING) if splits else None
-            gaps = Gaps(ignored, terminals, self._outlines, self._work, pause)
+            gaps = Gaps(ignored, terminals, self._outlines, self._extents, self._work, pause)
             self._fill(lambda terminals, _: gaps.beside(terminals, any_of))
             whole = gaps.around(start)
         elif splits:

@@ -34,10 +34,12 @@ class Pauses:
         kind: int,
         kinds: Mapping[Expression, int],
         outlines: Mapping[Expression, Expression],
+        extents: Extents,
         work: Work,
     ) -> None:
         self._kinds, self._outlines = kinds, outlines
-        self._work, self._extents = work, Extents(work)
+        self._work, self._extents = work, extents
+        self._words: dict[Expression, Expression] = {}
         self._rules: dict[Expression, Rule] = {}
         self._pause = Pause(kind, int(kind == op.GREEDY))
 
@@ -46,25 +48,28 @@ class Pauses:
         words: list[Expression] = []
         others: list[Expression] = []
         for terminal in terminals:
-            body = terminal.body if isinstance(terminal, Rule) else terminal
-            if terminal in self._rules:
-                others.append(self._rules[terminal])
-            elif _is_word(body) and terminal not in self._kinds:
-                words.append(body)
+            if terminal not in self._words and terminal not in self._rules:
+                self._sort(terminal)
+            if terminal in self._words:
+                words.append(self._words[terminal])
             else:
-                others.append(self._rule(terminal, body))
+                others.append(self._rules[terminal])
         if words:
             others.insert(0, Concat((either(words), self._pause)))
         return either(others)
 
-    def _rule(self, terminal: Expression, body: Expression) -> Rule:
+    def _sort(self, terminal: Expression) -> None:
+        """Note that a new terminal is a word, or else make the rule that reads it and pauses."""
+        body = terminal.body if isinstance(terminal, Rule) else terminal
+        if _is_word(body) and terminal not in self._kinds:
+            self._words[terminal] = body
+            return
         outline = self._outlines.get(terminal, terminal)
         may_be_empty = outline != "" and not self._extents[outline].narrowest
         kind = self._kinds.get(terminal, self._pause.kind)
         kind = op.PLAIN if may_be_empty and kind == op.COMMITTING else kind
         pause = Pause(kind, 0 if may_be_empty else self._pause.charge)
-        rule = self._rules[terminal] = Rule(Concat((body, pause)), TERMINAL)
-        return rule
+        self._rules[terminal] = Rule(Concat((body, pause)), TERMINAL)
 
     def greedy_gap(self, ignored: Sequence[Expression]) -> Expression:
         """Return a run of ignored terminals. From now on, each terminal is charged for the shortest."""
