@@ -16,7 +16,7 @@ from typing import Any
 
 from guiderail.automata import opcodes as op
 from guiderail.automata.automaton import Automaton, version_of
-from guiderail.automata.charset import MAX_CODE_POINT, CharSet
+from guiderail.automata.charset import CharSet
 from guiderail.automata.expression import (
     Besides,
     Break,
@@ -62,6 +62,7 @@ class _Assembler:
         self.most_words = limits.max_automaton_size
         self.code: list[int] = []
         self.classes: dict[CharSet, int] = {}
+        self.other_classes: dict[CharSet, dict[str, int]] = {}  # see `besides`
         self.calls: list[int] = []
         self.callees: dict[Expression, int] = {}
         self.called: list[Expression] = []
@@ -389,8 +390,11 @@ class _Assembler:
         """Emit the words' trie. At each node a text may end (unless a word does), go on, or part from it."""
         code = self.code
         alphabet = node.alphabet
-        inside = {character for character in set("".join(node.words)) if ord(character) in alphabet}
-        words = sorted({word for word in node.words if inside.issuperset(word)})
+        words = sorted(set(node.words))
+        # For a trie node's children, the class of all other characters. Objects' keys share most of these.
+        others = self.other_classes.setdefault(alphabet, {})
+        if outside := {one for one in set("".join(words)) if ord(one) not in alphabet}:
+            words = [word for word in words if outside.isdisjoint(word)]
 
         # The ways out come first, so that every node of the trie can name them with no patching.
         code += (JUMP, 0)
@@ -406,8 +410,7 @@ class _Assembler:
         end_or_escape = len(code)
         code += (FORK, escape, JUMP, end) if node.escape is not None else (JUMP, end)
 
-        base = self.class_number(alphabet)
-        others: dict[str, int] = {"": base}  # a node's children -> the class of all other characters
+        base = others[""] = self.class_number(alphabet)
         # A range of words, its depth, and the operand and the letter that lead to it.
         pending = [(0, len(words), 0, entry, "")]
         while pending:
@@ -415,12 +418,15 @@ class _Assembler:
             code[operand] = len(code)
             code += map(ord, letter)
             if stop - start == 1:
+                next_letter = len(code) - 1
                 for letter in words[start][depth:]:
                     if letter not in others:
                         others[letter] = self.class_number(_without(alphabet, letter))
-                    next_letter = len(code) + 9
-                    code += (FORK, end_or_escape, FORK, next_letter, OPEN, others[letter], base, JUMP, parted)
-                    code.append(ord(letter))
+                    next_letter += 10
+                    code += (
+                        FORK, end_or_escape, FORK, next_letter, OPEN, others[letter], base, JUMP, parted,
+                        ord(letter),
+                    )  # fmt: skip
                 depth = len(words[start])
             if start < stop and len(words[start]) == depth:
                 start += 1
@@ -446,7 +452,7 @@ class _Assembler:
 def _branch_end(words: list[str], start: int, stop: int, depth: int) -> int:
     """Return the first of the sorted words that differs from `words[start]` at `depth`."""
     word = words[start]
-    if ord(word[depth]) == MAX_CODE_POINT:
+    if word[depth] == words[stop - 1][depth]:
         return stop
     return bisect_left(words, word[:depth] + chr(ord(word[depth]) + 1), start, stop)
 

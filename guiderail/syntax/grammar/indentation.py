@@ -6,10 +6,11 @@ Which terminals can be neighbours follows from the FIRST and LAST sets of the gr
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import reduce
 from itertools import product
-from typing import NamedTuple
+from operator import or_
+from typing import NamedTuple, TypeAlias
 
 from guiderail.automata.algebra import Language, Work
 from guiderail.automata.charset import ANY_CHARACTER, CharSet
@@ -20,17 +21,12 @@ from guiderail.syntax.grammar.adjacency import TERMINAL, parts_of
 
 INDENT, DEDENT = "_INDENT", "_DEDENT"
 BLANKS = CharSet.of(" \t")
-_OTHER = "another terminal"
+_OTHER = 1  # A set of terminals has a bit for each that is told apart, and this bit for all the others.
 _STEPS = (" ", "\t", *[" " * width for width in range(2, 9)])
 _DEEP = 300  # steps of indentation
 
 
-class _Edges(NamedTuple):
-    """Whether a part may be empty, and the terminals that it can start and end with."""
-
-    may_be_empty: bool = False
-    first: frozenset[Expression] = frozenset()
-    last: frozenset[Expression] = frozenset()
+_Ends: TypeAlias = tuple[bool, int, int]  # whether a part may be empty, and its FIRST and LAST sets
 
 
 class Newline(NamedTuple):
@@ -54,17 +50,18 @@ def find_newline(
                 candidates[terminal] = Newline(terminal, language, mark)
     blank_starts = {each for each in terminals if isinstance(each, str) and each[:1] in (" ", "\t")}
     indent, dedent = declared.get(INDENT), declared.get(DEDENT)
-    neighbours = _Neighbours(start, {*candidates, *declared.values(), *blank_starts}, set(candidates))
-    before = {last for last, first in neighbours.pairs() if first is indent}
     if indent is None or dedent is None:
         raise ConstraintError(f"the rules must use both {INDENT} and {DEDENT}")
-    if len(before) != 1 or not before <= candidates.keys():
+    neighbours = _Neighbours(start, [*candidates, *declared.values(), *blank_starts], candidates)
+    before = neighbours.before([indent])
+    terminal = next((each for each in candidates if neighbours.set_of([each]) == before), None)
+    if terminal is None:
         raise ConstraintError(
             f"the newline terminal is unclear: one terminal must come before every {INDENT}, and match a "
             "line break with any amount of indentation after it, as _NL: /(\\n[ \\t]*)+/ does"
         )
-    newline = candidates[terminal := before.pop()]
-    if any(last not in (terminal, indent, dedent) for last, first in neighbours.pairs() if first is dedent):
+    newline, layout = candidates[terminal], neighbours.set_of([terminal, indent, dedent])
+    if neighbours.before([dedent]) & ~layout:
         raise ConstraintError(f"a {DEDENT} comes only after a newline, so end each line of a block with one")
     if newline.mark.takes_blank_lines and neighbours.must_follow(dedent, terminal):
         raise ConstraintError(
@@ -72,9 +69,7 @@ def find_newline(
         )
     if newline.mark.takes_blank_lines and neighbours.must_follow(terminal, terminal):
         raise ConstraintError("no newline comes straight after another, as the first takes all blank lines")
-    if any(
-        last in (terminal, indent, dedent) and first in blank_starts for last, first in neighbours.pairs()
-    ):
+    if neighbours.before(blank_starts) & layout:
         raise ConstraintError("a line cannot start with a terminal's own blank, as that is indentation")
     return newline
 
@@ -100,66 +95,88 @@ def _has_newline(node: Expression) -> bool:
 class _Neighbours:
     """Only the terminals in `named` are told apart. An optional newline counts as written, as it can be."""
 
-    def __init__(self, start: Rule, named: set[Expression], newlines: set[Expression]) -> None:
-        self._named, self._newlines = named, newlines
-        self._edges: dict[Expression, _Edges] = defaultdict(_Edges)
-        self._nodes: list[Expression] = [start]
+    def __init__(self, start: Rule, named: Iterable[Expression], newlines: Iterable[Expression]) -> None:
+        self._bits = {terminal: 2 << number for number, terminal in enumerate(named)}
+        self._newlines = self.set_of(newlines)
+        self._ends: dict[Expression, _Ends] = {start: (False, 0, 0)}
+        self._nodes: list[Expression] = [start]  # those that have parts
         holders: dict[Expression, list[Expression]] = {start: []}
         for node in self._nodes:
-            for part in () if self._is_terminal(node) else parts_of(node):
-                self._nodes += [part] * (part not in holders)
-                holders.setdefault(part, []).append(node)
+            for part in parts_of(node):
+                if part not in holders:
+                    holders[part] = []
+                    self._add(part)
+                holders[part].append(node)
+        # Whether an optional part is a newline depends on its FIRST set, so those are all found first.
+        self._settle(holders, self._with_first)
+        self._settle(holders, self._with_last)
+        self._sequence_seams = set(self._seams(node.parts for node in self._nodes if isinstance(node, Concat)))
+        loops = [(node.body, node.body) for node in self._nodes if isinstance(node, Repeat) and node.most != 1]
+        opening = _OTHER, self._ends[start]  # The text starts as if after some other terminal.
+        self._all_seams = {opening, *self._sequence_seams, *self._seams(loops)}
+
+    def _add(self, node: Expression) -> None:
+        if node == "" or (isinstance(node, Concat) and not node.parts):
+            self._ends[node] = True, 0, 0
+        elif node in self._bits or not parts_of(node) or (isinstance(node, Rule) and node.name == TERMINAL):
+            own = self._bits.get(node, _OTHER)
+            self._ends[node] = False, own, own
+        else:
+            self._ends[node] = False, 0, 0
+            self._nodes.append(node)
+
+    def _settle(self, holders: Mapping[Expression, list[Expression]], update: Callable[[Expression], _Ends]) -> None:
         waiting = dict.fromkeys(reversed(self._nodes))
         while waiting:
             turn, waiting = waiting, {}
             for node in turn:
-                if (edges := self._work_out(node)) != self._edges[node]:
-                    self._edges[node] = edges
-                    waiting.update(dict.fromkeys(holders[node]))
+                if (ends := update(node)) != self._ends[node]:
+                    self._ends[node] = ends
+                    for holder in holders[node]:
+                        waiting[holder] = None
 
-    def pairs(self) -> Iterator[tuple[Expression, Expression]]:
-        """Yield each terminal with each that can come straight after it. The text starts after `_OTHER`."""
-        yield from product([_OTHER], self._edges[self._nodes[0]].first)
-        for last, following in self._joins():
-            yield from product(last, following.first)
+    def set_of(self, terminals: Iterable[Expression]) -> int:
+        return sum(self._bits[terminal] for terminal in terminals)
+
+    def before(self, terminals: Iterable[Expression]) -> int:
+        """Return the set of terminals that can come straight before any of these."""
+        wanted = self.set_of(terminals)
+        return reduce(or_, [last for last, (_, first, _) in self._all_seams if first & wanted], 0)
 
     def must_follow(self, one: Expression, other: Expression) -> bool:
         """Whether some sequence has nothing but `other` to come after a part that can end with `one`."""
-        joins, only = self._joins(in_loops=False), frozenset([other])
-        return any(one in last and edges == _Edges(False, only, only) for last, edges in joins)
+        only = False, self._bits[other], self._bits[other]
+        return any(last & self._bits[one] and ends == only for last, ends in self._sequence_seams)
 
-    def _is_terminal(self, node: Expression) -> bool:
-        return node in self._named or not parts_of(node) or (isinstance(node, Rule) and node.name == TERMINAL)
-
-    def _joins(self, *, in_loops: bool = True) -> Iterator[tuple[frozenset[Expression], _Edges]]:
+    def _seams(self, sequences: Iterable[Sequence[Expression]]) -> Iterator[tuple[int, _Ends]]:
         """Yield what the text can end with, and the part that comes next, wherever two parts meet."""
-        for node in self._nodes:
-            is_loop = in_loops and isinstance(node, Repeat) and node.most != 1
-            last = frozenset[Expression]()
-            for part in node.parts if isinstance(node, Concat) else [*parts_of(node)] * 2 * is_loop:
-                yield last, self._edges[part]
-                last = self._last_after(last, self._edges[part])
+        for parts in sequences:
+            last = 0
+            for part in parts:
+                yield last, self._ends[part]
+                last = self._last_after(last, self._ends[part])
 
-    def _last_after(self, last: frozenset[Expression], edges: _Edges) -> frozenset[Expression]:
-        is_newline = bool(edges.first) and edges.first | edges.last <= self._newlines
-        return edges.last | last if edges.may_be_empty and not is_newline else edges.last
+    def _last_after(self, last: int, ends: _Ends) -> int:
+        may_be_empty, own_first, own_last = ends
+        if not may_be_empty or (own_first and not (own_first | own_last) & ~self._newlines):
+            return own_last
+        return own_last | last
 
-    def _work_out(self, node: Expression) -> _Edges:
-        if node == "" or (isinstance(node, Concat) and not node.parts):
-            return _Edges(True)
-        if self._is_terminal(node):
-            own = frozenset([node if node in self._named else _OTHER])
-            return _Edges(False, own, own)
-        parts, known = [self._edges[part] for part in parts_of(node)], self._edges[node]
-        may_be_empty, first, last = isinstance(node, Concat), known.first, frozenset[Expression]()
-        for edges in parts:
-            if isinstance(node, Concat):
-                first, last = first | edges.first if may_be_empty else first, self._last_after(last, edges)
-                may_be_empty &= edges.may_be_empty
-            else:
-                first, last, may_be_empty = (
-                    first | edges.first,
-                    last | edges.last,
-                    may_be_empty or edges.may_be_empty,
-                )
-        return _Edges(may_be_empty or (isinstance(node, Repeat) and not node.least), first, last | known.last)
+    def _with_first(self, node: Expression) -> _Ends:
+        is_sequence = may_be_empty = isinstance(node, Concat)
+        first = 0
+        for part in parts_of(node):
+            own_may_be_empty, own_first, _ = self._ends[part]
+            first |= own_first
+            if is_sequence and not own_may_be_empty:
+                return False, first, 0
+            may_be_empty |= own_may_be_empty
+        return may_be_empty or (isinstance(node, Repeat) and not node.least), first, 0
+
+    def _with_last(self, node: Expression) -> _Ends:
+        is_sequence, last = isinstance(node, Concat), 0
+        for part in parts_of(node):
+            ends = self._ends[part]
+            last = self._last_after(last, ends) if is_sequence else last | ends[2]
+        may_be_empty, first, _ = self._ends[node]
+        return may_be_empty, first, last

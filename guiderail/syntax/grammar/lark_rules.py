@@ -292,9 +292,7 @@ class _Lowering:
         """Return a tree's expression, or its terminal if it is just one, which has no gap yet."""
         kind = node.kind
         if arguments:
-            self._template_words += _WORDS_PER_TEMPLATE_NODE
-            if self._template_words > self._source.limits.max_automaton_size:
-                raise self._source.exceeded("max_automaton_size", "the templates' size", position(node))
+            self._count_in_template(node)
         if kind == "sequence":
             known = self._as_part.get
             parts = [known(child.text) or self._part(child, arguments) for child in node.children]
@@ -319,6 +317,11 @@ class _Lowering:
             self._as_alternative[node.text] = lowered
         return lowered
 
+    def _count_in_template(self, node: Node) -> None:
+        self._template_words += _WORDS_PER_TEMPLATE_NODE
+        if self._template_words > self._source.limits.max_automaton_size:
+            raise self._source.exceeded("max_automaton_size", "the templates' size", position(node))
+
     def _count_open(self, value: Terminal | Rule) -> None:
         brackets, blocks = self._open
         if isinstance(value, Terminal) and value.text in self._brackets:
@@ -336,12 +339,14 @@ class _Lowering:
         return part
 
     def _alternatives(self, nodes: Sequence[Node], arguments: Arguments) -> list[Expression | Terminal]:
-        if not self._newline:
+        if self._shares_symbols:
             known = self._as_alternative.get
             return [known(node.text) or self._lower(node, arguments) for node in nodes]
         before, after, lowered = self._open, self._open, []
         for node in nodes:
             self._open = before
+            if arguments and (node.children[0] if node.kind == "alias" else node).kind != "sequence":
+                self._count_in_template(node)  # An alternative of one part counts as a sequence too.
             lowered.append(self._lower(node, arguments))
             after = self._open if len(lowered) == 1 else after
             self._require_open(after, node)
