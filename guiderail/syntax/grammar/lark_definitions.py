@@ -7,19 +7,14 @@ optional parts out.
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
-from importlib.util import find_spec
-from typing import Any
 
-from guiderail.limits import DEFAULT_LIMITS
-from guiderail.syntax.grammar.lark_syntax import NAMES, Node, Statement, Statements
+from guiderail.syntax.grammar.lark_libraries import LIBRARIES, library_source, read_library
+from guiderail.syntax.grammar.lark_syntax import NAMES, Import, Node, Statement, Statements
 from guiderail.syntax.grammar.options import Options
 from guiderail.syntax.grammar.source import Source, quoted
 
-_LIBRARIES = ("common", "lark", "python", "unicode")  # the grammars that ship inside lark
 _HARMLESS_SETTINGS = ("no_forcing", "allow_initial_skip")
 
 
@@ -37,15 +32,6 @@ class Definition:
     options: Options | None = None
 
 
-@cache
-def _library(name: str) -> tuple[Source, Statements]:
-    """Read one of lark's grammars. Importing lark would take longer than compiling most grammars does."""
-    package: Any = find_spec("lark")
-    data = package.loader.get_data(os.path.join(os.path.dirname(package.origin), "grammars", f"{name}.lark"))
-    source = Source(data.decode(), DEFAULT_LIMITS)
-    return source, Statements(source)
-
-
 class Definitions:
     """A grammar's names, all checked to be defined.
 
@@ -59,9 +45,7 @@ class Definitions:
         self.ignored: list[Node] = []
         self.has_header = False
         self._source = source
-        self._libraries: dict[str, Definitions] = {}  # each grammar has its own, as %extend changes them
-        for library, aliases in statements.imports:
-            self._import(library, aliases)
+        self._import_all(statements.imports)
         for statement in statements.others:
             self._read(statement)
         if not statements.used <= self.names.keys():  # The others are templates' parameters, or faults.
@@ -71,15 +55,27 @@ class Definitions:
         if self.names.setdefault(name.text, definition) is not definition:
             raise self._source.error(f"{quoted(name.text)} is defined again", name.start)
 
-    def _import(self, library: Node, aliases: list[tuple[Node, Node]]) -> None:
-        if library.text not in _LIBRARIES:
-            advice = (
-                f"only {', '.join(_LIBRARIES)} can be imported, so copy other definitions into the grammar"
-            )
-            raise self._source.error("an import is refused", library.start, advice)
-        if library.text not in self._libraries:
-            self._libraries[library.text] = Definitions(*_library(library.text))
-        offered = self._libraries[library.text].names
+    def _import_all(self, imports: list[Import]) -> None:
+        wanted: dict[str, set[str]] = {}
+        for library, aliases in imports:
+            wanted.setdefault(library.text, set()).update([name.text for name, _ in aliases])
+        # Each grammar has definitions of its own, as %extend changes them.
+        offers = {
+            library: Definitions(library_source(library), read_library(library, frozenset(names))).names
+            for library, names in wanted.items()
+            if library in LIBRARIES
+        }
+        for library, aliases in imports:
+            if library.text not in offers:
+                advice = (
+                    f"only {', '.join(LIBRARIES)} can be imported, so copy other definitions into the grammar"
+                )
+                raise self._source.error("an import is refused", library.start, advice)
+            self._import(library, aliases, offers[library.text])
+
+    def _import(
+        self, library: Node, aliases: list[tuple[Node, Node]], offered: dict[str, Definition]
+    ) -> None:
         for name, alias in aliases:
             if name.text not in offered:
                 raise self._source.error(f"`{library.text}` has no {quoted(name.text)}", name.start)

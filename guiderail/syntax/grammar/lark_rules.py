@@ -70,6 +70,7 @@ class _Lowering:
         self._work = Work(source.limits)
         self._extents = Extents(self._work)
         statements = Statements(source)
+        statements.read_all()
         self._definitions = Definitions(source, statements)
         self._scope = self._definitions.names  # that of the body being lowered
         self._terminals = Terminals(source, self._work, is_rust=statements.is_for_llguidance)
@@ -300,7 +301,8 @@ class _Lowering:
         if kind == "repeat":
             outside, child = self._open, node.children[0]
             body = self._as_part.get(child.text) or self._part(child, arguments)
-            self._require_open(outside, node)
+            if self._newline:
+                self._require_open(outside, node)
             return repeat(body, *node.bounds)
         if kind == "choice":
             return self._any_of(self._alternatives(node.children, arguments))

@@ -32,6 +32,7 @@ _TOKEN = re.compile(
     | (?P<END> \Z ) )""",
     re.VERBOSE | re.DOTALL,
 )
+_KINDS = ("", *_TOKEN.groupindex)  # A match finds a group faster by its number than by its name.
 NAMES = frozenset(["RULE", "TERMINAL"])
 SYMBOLS = NAMES | {"STRING", "REGEXP"}
 _LINE_ENDS = frozenset(["LINE", "END"])
@@ -112,7 +113,7 @@ class Statement:
 
 
 class Statements:
-    """A grammar's statements.
+    """The statements of a grammar that have been read so far.
 
     Attributes:
         used: Every name that is used, as opposed to defined.
@@ -129,6 +130,8 @@ class Statements:
         self._depth = 0
         self._token = Node("LINE")
         self._following = self._scan(0)
+
+    def read_all(self) -> None:
         while self._token.kind != "END":
             if self._token.kind != "LINE":
                 raise self._unexpected()
@@ -136,20 +139,25 @@ class Statements:
             if self._token.kind not in _LINE_ENDS:
                 self._statement()
 
+    def read_at(self, start: int) -> None:
+        """Read only the statement that begins at this offset."""
+        self._skip_to(start)
+        self._statement()
+
     def _scan(self, start: int) -> Iterator[Node]:
         """Yield the tokens from `start` on. No rule of the parser reads past the END token."""
         for found in _TOKEN.finditer(self._source.text, start):
-            kind = found.lastgroup or ""
-            text = found[kind]
+            group = found.lastindex or 0
+            kind, text = _KINDS[group], found[group]
             if kind != "LINE":
                 self._symbols_left -= 1
                 if self._symbols_left < 0:
                     raise self._source.exceeded(
-                        "max_lark_symbols", "the number of symbols", found.start(kind)
+                        "max_lark_symbols", "the number of symbols", found.start(group)
                     )
                 if "-" in text and kind in NAMES:
                     self.is_for_llguidance = True
-            yield Node(kind, text, found.start(kind))
+            yield Node(kind, text, found.start(group))
 
     def _advance(self) -> Node:
         """Return the current token, and read the next."""
