@@ -123,3 +123,16 @@ print(build_automaton(Grammar(grammar + '%ignore WS\n%ignore SH_COMMENT')).id)
         for seed in "123"
     }
     assert len(outputs) == 1
+
+
+@pytest.mark.parametrize(
+    "shape", ["(?![ab])(?:{})", "(?:{})(?![ab])", "(?:(?![ab])(?:{})|c)*", "(?:(?![ab])|{})+b?"]
+)
+def test_a_lone_ban_on_the_next_character_agrees_with_re(shape):
+    texts = short_texts("abc", 4)
+    for inner in ["", "a|c", "[a-c]+", "a?c?", "(?:ca|b)*", "[^a]b"]:
+        pattern = shape.format(inner)
+        found = language(pattern)
+        assert [text for text in texts if text in found] == [
+            text for text in texts if re.fullmatch(pattern, text)
+        ]

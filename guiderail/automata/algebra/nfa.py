@@ -36,6 +36,30 @@ class Nfa:
         self.alphabet = Alphabet({label for label, _ in self._reads.values()}, work)
         bits = self.alphabet.bits
         self.reads = {state: (bits[label], target) for state, (label, target) in self._reads.items()}
+        if len(self.tests) == 1:
+            self._replace_ban(*self.tests)
+
+    def _replace_ban(self, state: int) -> None:
+        """If the only assertion bans a class from coming next, take that class out of the reads after it.
+
+        The plain subset construction then does, and is several times faster than the one with assertions.
+        """
+        look, _, then = self.tests[state]
+        if look.behind or not look.negated or not isinstance(look.pattern, CharSet):
+            return
+        del self.tests[state]
+        banned = self.alphabet.bits[look.pattern]
+        targets = self.free[state] = []
+        following, seen = [then], {then, state}
+        for one in following:
+            if one == END:
+                targets.append(END)
+            elif one in self.free:
+                following += [target for target in dict.fromkeys(self.free[one]) if target not in seen]
+                seen.update(self.free[one])
+            elif allowed := self.reads[one][0] & ~banned:
+                targets.append(self._new_state())
+                self.reads[targets[-1]] = allowed, self.reads[one][1]
 
     def _new_state(self) -> int:
         self._size += 1
