@@ -55,7 +55,7 @@ def build_automaton(constraint: Constraint, limits: Limits = DEFAULT_LIMITS) -> 
 
 
 def _parse(constraint: Constraint, limits: Limits) -> Expression:
-    # Each front end is imported on first use, as most programs need only one and `referencing` is slow to load.
+    # Each front end is imported on first use: most programs need only one, and `referencing` is slow to load.
     if isinstance(constraint, Regex):
         from guiderail.syntax.regex import parse_regex
 

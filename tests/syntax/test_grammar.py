@@ -2,6 +2,7 @@
 
 import builtins
 import random
+import re
 import sqlite3
 from pathlib import Path
 
@@ -255,3 +256,11 @@ def test_the_sql_example_is_sql():
         with pytest.raises(sqlite3.OperationalError, match="no such table"):  # so it was parsed
             database.execute(random_walk(index, rng, 150).replace("\0", " "))
     database.close()
+
+
+@pytest.mark.parametrize("words", [["ask", "as", "is"], ["a", "b"], ["sum(", "é1", "", "a b"]])
+def test_strings_in_any_case_give_the_automaton_of_their_regex(words):
+    strings = " | ".join(f'"{word}"i' for word in words)
+    regexes = " | ".join(f"/(?i:{re.escape(word)})/" for word in words)
+    one, other = (build_automaton(Grammar(f"start: WORD\nWORD: {body}")) for body in (strings, regexes))
+    assert one.to_bytes() == other.to_bytes()

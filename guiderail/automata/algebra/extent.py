@@ -77,8 +77,11 @@ class Extents(dict[Expression, Extent]):
                 return _EMPTY_TEXT
             return Extent(len(node), len(node), frozenset([single(node[0])]), frozenset([single(node[-1])]))
         if isinstance(node, Concat):
-            self._work.spend(12 * len(node.parts))
-            return _in_turn(list(map(self.__getitem__, node.parts)))
+            parts = node.parts
+            self._work.spend(12 * len(parts))
+            if set(map(type, parts)) == {CharSet}:  # Every keyword that ignores case is such a sequence.
+                return Extent(len(parts), len(parts), self[parts[0]].first, self[parts[-1]].last)
+            return _in_turn(list(map(self.__getitem__, parts)))
         if isinstance(node, Either):
             return _one_of(list(map(self.__getitem__, node.options))) if node.options else _EMPTY_TEXT
         if isinstance(node, Repeat):

@@ -95,22 +95,23 @@ def _matches(look: Look, neighbour: Neighbour, extents: Extents) -> bool | None:
 
 @lru_cache(maxsize=1024)
 def overlap(one: CharSet, other: CharSet) -> bool:
-    if len(other.bounds) < len(one.bounds):
-        one, other = other, one
-    return any(
-        _place(other, first) % 2 or _place(other, first) != _place(other, last) for first, last in one.ranges
-    )
+    small, large = one.bounds, other.bounds
+    if len(large) < len(small):
+        small, large = large, small
+    for place in range(0, len(small), 2):
+        passed = bisect_right(large, small[place])  # It is odd inside one of the set's ranges.
+        if passed % 2 or (passed < len(large) and large[passed] < small[place + 1]):
+            return True
+    return False
 
 
 @lru_cache(maxsize=1024)
 def within(one: CharSet, other: CharSet) -> bool:
-    if one == other:
+    inner, outer = one.bounds, other.bounds
+    if inner == outer:
         return True
-    return all(
-        _place(other, first) % 2 and _place(other, first) == _place(other, last) for first, last in one.ranges
-    )
-
-
-def _place(characters: CharSet, code_point: int) -> int:
-    """Return the number of the range (odd) or gap (even) that holds `code_point`."""
-    return bisect_right(characters.bounds, code_point)
+    for place in range(0, len(inner), 2):
+        passed = bisect_right(outer, inner[place])
+        if not passed % 2 or outer[passed] < inner[place + 1]:
+            return False
+    return True

@@ -23,10 +23,18 @@ from guiderail.automata.expression import Concat, Either, Expression, Repeat
 from guiderail.limits import DEFAULT_LIMITS, Limits
 
 
-def resolve(expression: Expression, limits: Limits = DEFAULT_LIMITS, work: Work | None = None) -> Expression:
-    """Return an expression with no `Look` that matches the same whole texts."""
+def resolve(
+    expression: Expression,
+    limits: Limits = DEFAULT_LIMITS,
+    work: Work | None = None,
+    extents: Extents | None = None,
+) -> Expression:
+    """Return an expression with no `Look` that matches the same whole texts.
+
+    A caller that has already measured its parts passes those `extents`, so that they are not measured again.
+    """
     work = work or Work(limits)
-    resolution = _Resolution(work)
+    resolution = _Resolution(Extents(work) if extents is None else extents, work)
     try:
         settled = settle(expression, resolution.extents, work)
         return resolution.resolve(settled, at_start=True, at_end=True)
@@ -35,8 +43,8 @@ def resolve(expression: Expression, limits: Limits = DEFAULT_LIMITS, work: Work 
 
 
 class _Resolution:
-    def __init__(self, work: Work) -> None:
-        self.extents = Extents(work)
+    def __init__(self, extents: Extents, work: Work) -> None:
+        self.extents = extents
         self._lengths = Lengths(self.extents, work)
         self._work = work
 

@@ -123,7 +123,8 @@ def can_split_names(root: Expression) -> bool:
     sets, is_adjacent = _Sets(), False
 
     def splits(node: Expression) -> bool:
-        return any(more & first & _LETTERS and _spells_words(more) for more, first in sets.seams(node))
+        seams = sets.seams(node)
+        return bool(seams) and any(more & first & _LETTERS and _spells_words(more) for more, first in seams)
 
     for node in sets.visit(root):
         is_adjacent = is_adjacent or splits(node)

@@ -142,7 +142,7 @@ class Gaps:
         for ban, number in self._bans.items():
             if number not in kept and not all(within(one, ban) for one in self._extents.first(terminal)):
                 keeping = Concat((Look(ban, negated=True), body))
-                forms.append(((number,), resolve(keeping, self._work.limits, self._work)))
+                forms.append(((number,), resolve(keeping, self._work.limits, self._work, self._extents)))
         return forms
 
 

@@ -110,8 +110,12 @@ class _Neighbours:
         # Whether an optional part is a newline depends on its FIRST set, so those are all found first.
         self._settle(holders, self._with_first)
         self._settle(holders, self._with_last)
-        self._sequence_seams = set(self._seams(node.parts for node in self._nodes if isinstance(node, Concat)))
-        loops = [(node.body, node.body) for node in self._nodes if isinstance(node, Repeat) and node.most != 1]
+        self._sequence_seams = set(
+            self._seams(node.parts for node in self._nodes if isinstance(node, Concat))
+        )
+        loops = [
+            (node.body, node.body) for node in self._nodes if isinstance(node, Repeat) and node.most != 1
+        ]
         opening = _OTHER, self._ends[start]  # The text starts as if after some other terminal.
         self._all_seams = {opening, *self._sequence_seams, *self._seams(loops)}
 
@@ -125,7 +129,9 @@ class _Neighbours:
             self._ends[node] = False, 0, 0
             self._nodes.append(node)
 
-    def _settle(self, holders: Mapping[Expression, list[Expression]], update: Callable[[Expression], _Ends]) -> None:
+    def _settle(
+        self, holders: Mapping[Expression, list[Expression]], update: Callable[[Expression], _Ends]
+    ) -> None:
         waiting = dict.fromkeys(reversed(self._nodes))
         while waiting:
             turn, waiting = waiting, {}

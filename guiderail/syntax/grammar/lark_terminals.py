@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import reduce
@@ -19,6 +19,7 @@ from guiderail.automata.expression import Concat, Either, Expression, Graph, Rep
 from guiderail.errors import ConstraintError
 from guiderail.patterns.dialects import from_lark
 from guiderail.patterns.translation import Translator
+from guiderail.syntax.grammar.ignored import either
 from guiderail.syntax.grammar.lark_definitions import Definition
 from guiderail.syntax.grammar.lark_syntax import Node, position
 from guiderail.syntax.grammar.laziness import stop_at_first_match
@@ -50,14 +51,15 @@ class Terminal:
     """A regex, with the one `text` that it matches if it is a plain string; or else what was `built`.
 
     Attributes:
-        caseless: The string, if the regex is one in any letter case. It spares parsing each keyword's regex.
+        caseless: The strings, if the regex is a choice among strings in any letter case. Many languages
+            write every keyword so, and these need not go through the regex parser.
     """
 
     regex: str
     text: str | None = None
     position: int = field(default=0, compare=False)
     built: Expression | None = None
-    caseless: str | None = field(default=None, compare=False)
+    caseless: Sequence[str] = field(default=(), compare=False)
 
 
 def unescaped(body: str) -> str:
@@ -168,20 +170,24 @@ class Terminals:
 
     def _built(self, place: int, part: str, build: Callable[[], Expression]) -> Terminal:
         try:
-            if not isinstance(
-                built := build(), Graph
-            ):  # so that `work` stops terminals that double each other
+            built = build()
+            if not isinstance(built, Graph):  # so that `work` stops terminals that double each other
                 built = Language.of(built, self._source.limits, self._work).graph()
             return Terminal("", None, place, built)
         except ConstraintError as error:
             raise error if error.line else self._source.within(error, part, place) from None
 
     def _either(self, options: list[Terminal]) -> Terminal:
-        if len(options) > 1 and any(option.built for option in options):
+        if len(options) == 1:
+            return options[0]
+        if any(option.built for option in options):
             return self._built(
                 options[0].position, "a terminal", lambda: Either(list(map(self.expression, options)))
             )
-        return options[0] if len(options) == 1 else self._joined("(?:", options, "|", ")")
+        choice = self._joined("(?:", options, "|", ")")
+        if all(len(option.caseless) == 1 for option in options):
+            choice.caseless = [option.caseless[0] for option in options]
+        return choice
 
     def _joined(self, opening: str, parts: list[Terminal], separator: str, closing: str) -> Terminal:
         place = parts[0].position if parts else 0
@@ -199,7 +205,9 @@ class Terminals:
         regex = f"(?i:{re.escape(text)})" if flags else re.escape(text)
         if not text.isascii() and _SURROGATE.search(text):
             return Terminal(regex, None, token.start)
-        return Terminal(regex, None, token.start, None, text) if flags else Terminal(regex, text, token.start)
+        if flags:
+            return Terminal(regex, None, token.start, caseless=[text])
+        return Terminal(regex, text, token.start)
 
     def _regex(self, token: Node, body: str, flags: str) -> Terminal:
         is_raw = self._is_rust or _BRACED_ESCAPE.search(body)
@@ -240,8 +248,8 @@ class Terminals:
         if self._characters_left < 0:
             raise self._source.exceeded("max_regex_size", "the terminals' length", terminal.position)
         translator = self._translator
-        if terminal.caseless is not None:
-            return translator.caseless(terminal.caseless)
+        if terminal.caseless:
+            return either(list(map(translator.caseless, terminal.caseless)))
         translator.has_assertions = translator.has_lazy_repeats = False
         try:
             expression = translator.translate(terminal.regex, is_whole_text=True)
@@ -261,9 +269,8 @@ class Terminals:
                 Translator(self._source.limits).translate(regex)
             except ConstraintError as own:
                 error, place = own, position(token)
-                written = regex.find(
-                    token.text[1 : token.text.rindex("/")]
-                )  # unless Lark has read escapes in it
+                # The literal is found as it was written, unless Lark has read escapes in it.
+                written = regex.find(token.text[1 : token.text.rindex("/")])
                 if written >= 0 and (own.position or 0) >= written:
                     place += 1 + (own.position or 0) - written
                 break

@@ -6,6 +6,7 @@ Only whitespace between terminals and comments is counted. What is inside a comm
 from __future__ import annotations
 
 from guiderail.automata.algebra import Language
+from guiderail.automata.algebra.neighbours import overlap
 from guiderail.automata.charset import CharSet
 from guiderail.automata.expression import Expression, Graph
 
@@ -20,7 +21,7 @@ def _blank_states(language: Language) -> list[int]:
     states = [0]
     for state in states:
         for label, target in language.edges[state]:
-            if target not in states and label & _WHITESPACE:
+            if target not in states and overlap(label, _WHITESPACE):
                 states.append(target)
     return states
 
@@ -33,7 +34,7 @@ def can_be_blank(language: Language) -> bool:
 def with_bounded_whitespace(language: Language) -> Graph:
     """Return the language, less its texts that stay too long among the states that whitespace leads to."""
     blanks = _blank_states(language)
-    if language.longest is not None or not any(label & _WHITESPACE for label, _ in language.edges[0]):
+    if language.longest is not None or not any(overlap(label, _WHITESPACE) for label, _ in language.edges[0]):
         return language.graph()
     edges: list[list[tuple[Expression, int]]] = [[*row] for row in language.edges]
     accepting = sorted(language.accepting.difference(blanks))
@@ -41,7 +42,7 @@ def with_bounded_whitespace(language: Language) -> Graph:
     # has the state's other edges.
     after_run = {state: len(edges) + number for number, state in enumerate(blanks)}
     others = {
-        state: [(label - _WHITESPACE, to) for label, to in language.edges[state] if label - _WHITESPACE]
+        state: [(rest, to) for label, to in language.edges[state] if (rest := label - _WHITESPACE)]
         for state in blanks
     }
     edges += [[*others[state]] for state in blanks]
@@ -55,7 +56,7 @@ def with_bounded_whitespace(language: Language) -> Graph:
             [
                 (label & _WHITESPACE, order.index(to))
                 for label, to in language.edges[state]
-                if label & _WHITESPACE
+                if overlap(label, _WHITESPACE)
             ]
             for state in order
         ]
