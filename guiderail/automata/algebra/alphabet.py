@@ -35,8 +35,9 @@ class Alphabet:
         toggles: dict[int, int] = {}
         for number, label in enumerate(ordered):
             work.spend(len(label.bounds))
+            bit = 1 << number
             for bound in label.bounds:
-                toggles[bound] = toggles.get(bound, 0) ^ (1 << number)
+                toggles[bound] = toggles.get(bound, 0) ^ bit
         ranges_by_labels: dict[int, list[tuple[int, int]]] = {}
         inside = start = 0
         for bound in sorted(toggles):

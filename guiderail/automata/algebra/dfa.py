@@ -82,9 +82,12 @@ def _equivalent_states(entering: list[list[tuple[int, int]]], accepting: set[int
                 into[source] = into.get(source, 0) | bits
         groups: dict[int, dict[int, set[int]]] = {}
         for source, bits in into.items():
-            groups.setdefault(block_of[source], {}).setdefault(bits, set()).add(source)
+            if len(blocks[block := block_of[source]]) > 1:
+                groups.setdefault(block, {}).setdefault(bits, set()).add(source)
         for block, by_bits in groups.items():
             parts = list(by_bits.values())
+            if len(parts) == 1 and len(parts[0]) == len(blocks[block]):  # The whole block behaves alike.
+                continue
             blocks[block].difference_update(*parts)
             parts.append(blocks[block])
             parts.sort(key=len)

@@ -25,7 +25,6 @@ _OTHER = 1  # A set of terminals has a bit for each that is told apart, and this
 _STEPS = (" ", "\t", *[" " * width for width in range(2, 9)])
 _DEEP = 300  # steps of indentation
 
-
 _Ends: TypeAlias = tuple[bool, int, int]  # whether a part may be empty, and its FIRST and LAST sets
 
 
@@ -54,12 +53,13 @@ def find_newline(
         raise ConstraintError(f"the rules must use both {INDENT} and {DEDENT}")
     neighbours = _Neighbours(start, [*candidates, *declared.values(), *blank_starts], candidates)
     before = neighbours.before([indent])
-    terminal = next((each for each in candidates if neighbours.set_of([each]) == before), None)
-    if terminal is None:
+    found = [each for each in candidates if neighbours.set_of([each]) == before]
+    if not found:
         raise ConstraintError(
             f"the newline terminal is unclear: one terminal must come before every {INDENT}, and match a "
             "line break with any amount of indentation after it, as _NL: /(\\n[ \\t]*)+/ does"
         )
+    terminal = found[0]
     newline, layout = candidates[terminal], neighbours.set_of([terminal, indent, dedent])
     if neighbours.before([dedent]) & ~layout:
         raise ConstraintError(f"a {DEDENT} comes only after a newline, so end each line of a block with one")

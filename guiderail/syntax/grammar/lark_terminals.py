@@ -202,7 +202,9 @@ class Terminals:
         if token.kind == "REGEXP":
             return self._regex(token, body, flags)
         text = self._string(token, body) if "\\" in body else body
-        regex = f"(?i:{re.escape(text)})" if flags else re.escape(text)
+        regex = text if text.isalnum() else re.escape(text)
+        if flags:
+            regex = f"(?i:{regex})"
         if not text.isascii() and _SURROGATE.search(text):
             return Terminal(regex, None, token.start)
         if flags:
