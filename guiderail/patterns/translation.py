@@ -38,6 +38,7 @@ _ENDS = (opcodes.AT_END, opcodes.AT_END_STRING)
 _NOT_NEWLINE = ~CharSet.of("\n")
 _LINE_START = Look(_NOT_NEWLINE, behind=True, negated=True)
 _LINE_END = Look(_NOT_NEWLINE, negated=True)
+_MAY_REFER = re.compile(r"\\[1-9]|\(\?P=")
 _LARGEST_MERGED_COUNT = 1 << 30
 _PROPERTY_COST = 20_000
 _FOLDING_COST = 2000  # in the words of `max_automaton_size` that take as long to make
@@ -120,6 +121,12 @@ class Translator:
         except RecursionError:
             raise self._limits.exceeded("max_nesting", "the depth of the regex's groups") from None
 
+    def caseless(self, text: str) -> Expression:
+        """Return what `(?i:text)` would translate to, if `text` were escaped."""
+        if len(text) > 1 and text.isascii() and text.isalpha():  # so no two parts are plain text to join
+            return Concat([folded_literal(letter, IGNORECASE) for letter in text.encode()])
+        return self._sequence([(_LITERAL, ord(character)) for character in text], IGNORECASE)
+
     def _parse(self, flags: int) -> Any:
         pattern, limits = self._pattern, self._limits
         if len(pattern) > limits.max_constraint_size:
@@ -134,7 +141,7 @@ class Translator:
                     raise error
         self._properties = StandIns(pattern, self._is_verbose)
         self._spend_on_classes(_PROPERTY_COST * len(self._properties))
-        places = constructs(pattern, self._is_verbose) if re.search(r"\\[1-9]|\(\?P=", pattern) else ()
+        places = constructs(pattern, self._is_verbose) if _MAY_REFER.search(pattern) else ()
         self._references = [match.start() for kind, match, _ in places if kind == "backreference"][::-1]
         self._has_references = bool(self._references)
         try:
@@ -240,6 +247,8 @@ class Translator:
         return ConstraintError(f"the regex uses a construct that cannot be enforced: {opcode}", position=0)
 
     def _class(self, opcode: Any, members: tuple[Member, ...], flags: int) -> CharSet:
+        if not self._properties:
+            return self._characters(opcode, members, flags)
         named = [self._properties.get(value) if kind is _LITERAL else None for kind, value in members]
         if not any(named):
             return self._characters(opcode, members, flags)
