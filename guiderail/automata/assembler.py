@@ -24,10 +24,10 @@ from guiderail.automata.expression import (
     Either,
     Expression,
     Graph,
-    Pause,
     Repeat,
     Rule,
     Span,
+    TerminalEnd,
     Unordered,
 )
 from guiderail.automata.fragment import Fragment, cut_out, whole
@@ -69,7 +69,7 @@ class _Assembler:
         self.in_region = False
         self.names: Names = []
         self.has_names = False
-        self.pauses = 0
+        self.end_count = 0
 
     def finish(self, root: Expression) -> Automaton:
         code = self.code
@@ -82,7 +82,7 @@ class _Assembler:
             elif isinstance(callee, Automaton):
                 self.names += [(len(code) + position, name) for position, name in callee.names]
                 self.has_names |= callee.has_names
-                self.pauses += callee.has_terminal_ends
+                self.end_count += callee.has_terminal_ends
                 self.paste(whole(callee))
             else:
                 self.rule(callee)
@@ -91,7 +91,7 @@ class _Assembler:
         ends = list(accumulate(len(members.bounds) for members in self.classes))
         self.check_size(len(ends) + (ends[-1] if ends else 0))
         layout = f"<{3 + len(code) + len(ends)}i"
-        version = version_of(has_names=self.has_names, has_terminal_ends=self.pauses > 0)
+        version = version_of(has_names=self.has_names, has_terminal_ends=self.end_count > 0)
         parts = [struct.pack(layout, version, len(code), len(ends), *code, *ends)]
         parts += map(_packed_bounds, self.classes)
         if self.has_names:
@@ -118,9 +118,9 @@ class _Assembler:
             self.paste(fragment)
             return
         had_names, self.has_names = self.has_names, False
-        pauses = self.pauses
+        end_count = self.end_count
         self.rule(rule.body)
-        if not self.has_names and self.pauses == pauses:  # a fragment has no names, and no format
+        if not self.has_names and self.end_count == end_count:  # a fragment has no names, and no format
             rule.assembled = cut_out(code, start, list(self.classes), self.called) if fragment else True
         self.has_names |= had_names
 
@@ -187,8 +187,8 @@ class _Assembler:
         self.has_names = True
         self.code.append(op.BREAK)
 
-    def pause(self, node: Pause) -> None:
-        self.pauses += 1
+    def terminal_end(self, node: TerminalEnd) -> None:
+        self.end_count += 1
         self.code += (op.TERMINAL_END, node.kind, node.charge)
 
     def callee_number(self, callee: Expression, operand: int) -> int:
@@ -484,6 +484,6 @@ _EMITTERS: dict[type, Callable[[_Assembler, Any], None]] = {
     Layout: _Assembler.mark,
     Span: _Assembler.span,
     Break: _Assembler.token_end,
-    Pause: _Assembler.pause,
+    TerminalEnd: _Assembler.terminal_end,
     Automaton: _Assembler.call,
 }

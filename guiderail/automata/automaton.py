@@ -3,7 +3,7 @@
 The bytes are little-endian 32-bit words: the format version, the number of code words and the number of
 classes; the code (see `opcodes`); for each class, the end of its bounds; and all the classes' bounds.
 Version 2, for an automaton that has marks or deals in whole tokens, goes on with its `names` and their size.
-Versions 3 and 4 are 1 and 2 with pauses in the code.
+Versions 3 and 4 are 1 and 2 with terminal ends in the code.
 """
 
 from __future__ import annotations

@@ -90,10 +90,10 @@ class Break:
 
 
 @dataclass(slots=True, frozen=True)
-class Pause:
+class TerminalEnd:
     """No text: a grammar's terminal ends here. `opcodes` has the kinds.
 
-    A grammar with pauses ends with an EXITING one, and has none in an `Unordered` or a counted `Graph`.
+    A grammar that has these finishes with an EXITING one, and has none in an `Unordered` or a counted `Graph`.
 
     Attributes:
         charge: Characters that may be needed to part this terminal from the next. 0 if it can be empty.
@@ -152,7 +152,7 @@ class Besides:
 # An `Automaton` stands for its own constraint, which is pasted in and not compiled again.
 Expression: TypeAlias = (
     str | CharSet | Concat | Either | Repeat | Rule | Graph | Unordered | Besides
-    | Tokens | Marker | Mark | Span | Break | Pause | Automaton
+    | Tokens | Marker | Mark | Span | Break | TerminalEnd | Automaton
 )  # fmt: skip
 
 NOTHING = Either(())

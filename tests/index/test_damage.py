@@ -16,7 +16,7 @@ from guiderail import ConstraintError, Limits, StoreError, TokenError, Vocabular
 from guiderail.automata.assembler import assemble
 from guiderail.automata.automaton import Automaton
 from guiderail.index.index import Index
-from tests.index import test_pauses, test_tokens
+from tests.index import test_terminal_ends, test_tokens
 from tests.index.checked import with_checked_kernels
 from tests.index.languages import random_expression
 from tests.index.test_expressions import SMALL
@@ -43,8 +43,8 @@ def random_index(rng):
     return assemble(random_expression(rng)[0]), SMALL
 
 
-def random_index_with_pauses(rng):
-    [(_, _, index)] = test_pauses.pausing_grammars(rng, 1, longest=rng.random() < 0.5)
+def random_index_with_ends(rng):
+    [(_, _, index)] = test_terminal_ends.grammars_with_ends(rng, 1, longest=rng.random() < 0.5)
     return index.automaton, PIECES
 
 
@@ -110,7 +110,7 @@ def try_both(source, rounds):
 
 
 @pytest.mark.parametrize(
-    ("source", "rounds"), [(random_index, ROUNDS // 4), (random_index_with_pauses, ROUNDS // 20)]
+    ("source", "rounds"), [(random_index, ROUNDS // 4), (random_index_with_ends, ROUNDS // 20)]
 )
 def test_damage_leads_no_kernel_outside_a_table(source, rounds):
     checked = with_checked_kernels(try_both, source, rounds)

@@ -29,7 +29,7 @@ PIECES += [bytes([byte]) for byte in range(256) if bytes([byte]) not in PIECES]
 VOCABULARY = Vocabulary.from_tokens([*PIECES, None], eos_ids=[len(PIECES)])
 
 
-def pausing_grammars(rng, count, *, longest=False):
+def grammars_with_ends(rng, count, *, longest=False):
     while count:
         in_lark, in_gbnf = random_grammar(rng, TERMINALS)
         ignored = rng.choice(IGNORED)
@@ -45,7 +45,7 @@ def pausing_grammars(rng, count, *, longest=False):
 
 def test_texts_agree_with_lark():
     rng, matches = random.Random(0), 0
-    for in_lark, in_gbnf, _ in pausing_grammars(rng, 25):
+    for in_lark, in_gbnf, _ in grammars_with_ends(rng, 25):
         try:
             judge = lark_judge(in_lark)
         except lark.GrammarError:  # Lark refuses alternatives that come out equal
@@ -64,7 +64,7 @@ def test_texts_agree_with_lark():
 @pytest.mark.parametrize("count", [15, pytest.param(40, marks=pytest.mark.slow)])
 def test_masks_agree_with_single_steps_and_budgets_hold(longest, count):
     rng = random.Random(longest)
-    for text, in_gbnf, index in pausing_grammars(rng, count, longest=longest):
+    for text, in_gbnf, index in grammars_with_ends(rng, count, longest=longest):
         if in_gbnf and not longest and rng.random() < 0.5:
             text, index = in_gbnf, guiderail.compile(Grammar(in_gbnf), VOCABULARY)
         for budget in (None, index.min_tokens, index.min_tokens + 3, index.min_tokens + 9):
@@ -170,7 +170,7 @@ def test_what_follows_a_grammar_is_not_taken_for_more_of_its_last_terminal():
     assert [accepts(index, text) for text in ("<a>x1<end>", "<a>xy<end>")] == [True, False]
 
 
-def test_tokens_follow_a_terminal_in_a_grammar_with_pauses():
+def test_tokens_can_follow_a_terminal_end():
     grammar = Grammar('start: x <[0]> x\nx: /[a-z]+/ | x x | "(" x ")"')
     index = guiderail.compile(grammar, BYTES)
     assert index.automaton.has_terminal_ends and index.min_tokens == 3
@@ -187,7 +187,7 @@ def test_the_longest_match_is_refused_where_it_cannot_be_run(text, words):
         guiderail.compile(Grammar(text, longest_match=True), BYTES)
 
 
-def test_a_grammar_whose_names_cannot_touch_has_no_pauses():
+def test_a_grammar_whose_names_cannot_touch_has_no_terminal_ends():
     assert not build_automaton(Grammar('start: /[a-z]+/ | start "," /[a-z]+/')).has_terminal_ends
 
 

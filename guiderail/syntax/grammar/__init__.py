@@ -10,8 +10,8 @@ import re
 from guiderail.automata.expression import Expression
 from guiderail.limits import DEFAULT_LIMITS, Limits
 from guiderail.syntax.grammar.gbnf import read_gbnf
-from guiderail.syntax.grammar.pauses import with_split_names
 from guiderail.syntax.grammar.source import Source
+from guiderail.syntax.grammar.terminal_ends import with_split_names
 
 __all__ = ["parse_grammar"]
 

@@ -1,7 +1,7 @@
 """Finds where one of a grammar's parts could go on with the characters that start the next.
 
 If a name can be adjacent to a name or a keyword, `notable` may be `not` and `able`. Nearly every word then
-has a parse of its own, and the automaton needs pauses. With the longest match, the name takes those
+has a parse of its own, and the automaton needs terminal ends. With the longest match, the name takes those
 characters instead.
 
 This is the usual fixed point for FIRST sets, over characters. Each node also has a MORE set: the characters
@@ -149,7 +149,7 @@ class LongestMatch:
         gaps.settle(any_gap)
         self._separators = gaps.traits[any_gap] & _FIRST
 
-    def is_contested(self, terminals: Sequence[Expression]) -> bool:
+    def has_unsure_costs(self, terminals: Sequence[Expression]) -> bool:
         """Whether a terminal could take the start of what must follow it, with nothing to part them."""
         sets, any_terminal = _Sets(self._separators), Either(terminals)
         sets.settle(any_terminal)
@@ -157,7 +157,7 @@ class LongestMatch:
             return False
         return any(more & first for more, first in self._required_seams(sets))
 
-    def may_trap(self, terminals: Iterable[Expression], limits: Limits) -> bool:
+    def may_dead_end(self, terminals: Iterable[Expression], limits: Limits) -> bool:
         """Whether a terminal could take all that may follow it, however the text goes on.
 
         `terminals` are those that are nothing but text.

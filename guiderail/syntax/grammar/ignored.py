@@ -7,7 +7,8 @@ the gaps whose ban it keeps.
 
 Where no terminal starts with a banned character, as with plain whitespace, one gap serves all. It is then
 put after each terminal, where the engine is in it once, not once for each terminal that may come next.
-With pauses, the gaps whose bans every terminal keeps always go there, and only the rest before a terminal.
+With terminal ends, the gaps whose bans every terminal keeps always go there, and only the rest go before a
+terminal.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ from guiderail.automata.algebra import Language, Look, Work, resolve
 from guiderail.automata.algebra.extent import Extents
 from guiderail.automata.algebra.neighbours import overlap, within
 from guiderail.automata.charset import CharSet
-from guiderail.automata.expression import Concat, Either, Expression, Graph, Pause, Rule
+from guiderail.automata.expression import Concat, Either, Expression, Graph, Rule, TerminalEnd
 from guiderail.syntax.grammar.whitespace import with_bounded_whitespace
 
 Bans: TypeAlias = tuple[int, ...]  # by their numbers, ascending
@@ -42,9 +43,9 @@ class Gaps:
         outlines: Mapping[Expression, Expression],
         extents: Extents,
         work: Work,
-        pause: Pause | None,
+        terminal_end: TerminalEnd | None,
     ) -> None:
-        self._pause = pause
+        self._terminal_end = terminal_end
         self._work = work
         self._outlines = outlines
         self._extents = extents
@@ -80,8 +81,8 @@ class Gaps:
         return edges
 
     def _gap(self, bans: Bans) -> Expression:
-        """Return the gaps that end in one of `bans`: or with pauses, what they have past the common gap."""
-        if not self._pause or bans == self._common:
+        """Return the gaps that end in one of `bans`: or with terminal ends, what follows the common gap."""
+        if not self._terminal_end or bans == self._common:
             return self._paths(bans, is_past_common=False)
         own = [ban for ban in bans if ban not in self._common]
         return self._paths((0, *own), is_past_common=True) if own else ""
@@ -92,7 +93,9 @@ class Gaps:
             closed = set(self._common if is_past_common else ())
             graph = Graph([[edge for edge in row if edge[1] not in closed] for row in self._edges], bans)
             body = with_bounded_whitespace(Language.of(graph, self._work.limits, self._work))
-            self._gaps[key] = Rule(Concat((body, self._pause)) if self._pause else body, "%ignore")
+            self._gaps[key] = Rule(
+                Concat((body, self._terminal_end)) if self._terminal_end else body, "%ignore"
+            )
         return self._gaps[key]
 
     def _kept_bans(self, terminal: Expression) -> Bans:
@@ -111,7 +114,9 @@ class Gaps:
         """Return the whole text: `body`, with the gaps that its terminals do not bring."""
         if self._common == self._every_ban:
             return Concat((self._gap(self._common), body))
-        return Concat((self._gap(self._common) if self._pause else "", body, self._gap(self._every_ban)))
+        return Concat(
+            (self._gap(self._common) if self._terminal_end else "", body, self._gap(self._every_ban))
+        )
 
     def beside(
         self, terminals: Sequence[Expression], any_of: Callable[[Sequence[Expression]], Expression]
@@ -124,7 +129,7 @@ class Gaps:
         for terminal in terminals:
             for bans, form in self._forms.get(terminal) or self._forms_of(terminal):
                 by_bans.setdefault(bans, []).append(form)
-        if not self._pause:
+        if not self._terminal_end:
             return either([Concat((self._gap(bans), any_of(options))) for bans, options in by_bans.items()])
         led = [
             any_of(options) if bans == self._common else Concat((self._gap(bans), any_of(options)))

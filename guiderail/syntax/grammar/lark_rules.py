@@ -16,7 +16,7 @@ from guiderail.automata import opcodes as op
 from guiderail.automata.algebra import Language, Work
 from guiderail.automata.algebra.extent import Extents
 from guiderail.automata.charset import CharSet
-from guiderail.automata.expression import NOTHING, Concat, Either, Expression, Pause, Rule
+from guiderail.automata.expression import NOTHING, Concat, Either, Expression, Rule, TerminalEnd
 from guiderail.automata.names import Layout
 from guiderail.constraints import JsonSchema
 from guiderail.errors import ConstraintError
@@ -29,8 +29,8 @@ from guiderail.syntax.grammar.lark_syntax import SYMBOLS, Node, Statements, posi
 from guiderail.syntax.grammar.lark_terminals import Terminal, Terminals
 from guiderail.syntax.grammar.lines import LineTerminals
 from guiderail.syntax.grammar.options import at_most_tokens
-from guiderail.syntax.grammar.pauses import EXIT, Pauses, with_words_merged
 from guiderail.syntax.grammar.source import Source, quoted
+from guiderail.syntax.grammar.terminal_ends import EXIT, TerminalEnds, with_words_merged
 from guiderail.syntax.grammar.token_names import read_reference
 
 Value: TypeAlias = Terminal | Rule | Definition  # the last is a template that has no arguments yet
@@ -76,7 +76,7 @@ class _Lowering:
         self._terminals = Terminals(source, self._work, is_rust=statements.is_for_llguidance)
         self._outlines: dict[Expression, Expression] = {}  # for what is not regular, a text that starts alike
         self._is_greedy = longest_match or self._definitions.has_header
-        self._kinds: dict[Expression, int] = {}  # of the pauses of rules that say where they end
+        self._kinds: dict[Expression, int] = {}  # The kind of terminal end of each rule that has one.
         self._schemas: dict[str, Terminal] = {}
         self._expressions: dict[Terminal, Expression] = {}
         self._rules: dict[tuple[Definition, tuple[Value, ...], bool], Rule] = {}
@@ -165,20 +165,22 @@ class _Lowering:
                 place.parts = spelled.parts if type(spelled) is Concat else (spelled,)
 
     def _greedy(self, start: Rule, ignored: list[Expression]) -> Expression:
-        pauses = Pauses(op.GREEDY, self._kinds, self._outlines, self._extents, self._work)
+        ends = TerminalEnds(op.GREEDY, self._kinds, self._outlines, self._extents, self._work)
         longest, warning = LongestMatch(start, ignored), list[Expression]()
-        if longest.is_contested(list(self._expressions.values())):
+        if longest.has_unsure_costs(list(self._expressions.values())):
             plain = [one for one in self._expressions.values() if one not in self._outlines]
             warning = [
-                Pause(
-                    op.GREEDY_DEAD_END if longest.may_trap(plain, self._source.limits) else op.GREEDY_UNSURE
+                TerminalEnd(
+                    op.GREEDY_DEAD_END
+                    if longest.may_dead_end(plain, self._source.limits)
+                    else op.GREEDY_UNSURE
                 )
             ]
         if self._newline is None:
-            gap = pauses.greedy_gap(ignored)
-            self._fill(lambda terminals, _: Concat((pauses.ended(terminals), gap)))
+            gap = ends.greedy_gap(ignored)
+            self._fill(lambda terminals, _: Concat((ends.ended(terminals), gap)))
         else:
-            lines = LineTerminals(self._newline, self._declared, ignored, pauses, self._work)
+            lines = LineTerminals(self._newline, self._declared, ignored, ends, self._work)
             gap = lines.gap
             self._fill(lines.spell)
         return Concat((gap, start, *warning, EXIT))
@@ -186,12 +188,17 @@ class _Lowering:
     def _with_gaps(self, start: Rule, ignored: list[Expression]) -> Expression:
         splits = can_split_names(start)
         any_of = (
-            Pauses(op.SPLITTING, {}, self._outlines, self._extents, self._work).ended if splits else either
+            TerminalEnds(op.SPLITTING, {}, self._outlines, self._extents, self._work).ended
+            if splits
+            else either
         )
         whole: Expression = start
         if ignored:
-            terminals, pause = list(self._expressions.values()), Pause(op.SPLITTING) if splits else None
-            gaps = Gaps(ignored, terminals, self._outlines, self._extents, self._work, pause)
+            terminals, terminal_end = (
+                list(self._expressions.values()),
+                TerminalEnd(op.SPLITTING) if splits else None,
+            )
+            gaps = Gaps(ignored, terminals, self._outlines, self._extents, self._work, terminal_end)
             self._fill(lambda terminals, _: gaps.beside(terminals, any_of))
             whole = gaps.around(start)
         elif splits:

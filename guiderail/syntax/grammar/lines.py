@@ -15,7 +15,7 @@ from guiderail.automata.names import Layout
 from guiderail.syntax.grammar.adjacency import TERMINAL
 from guiderail.syntax.grammar.ignored import either
 from guiderail.syntax.grammar.indentation import BLANKS, Newline
-from guiderail.syntax.grammar.pauses import Pauses, ignored_terminal
+from guiderail.syntax.grammar.terminal_ends import TerminalEnds, ignored_terminal
 
 
 class LineTerminals:
@@ -26,10 +26,10 @@ class LineTerminals:
         newline: Newline,
         declared: Mapping[str, Rule],
         ignored: list[Expression],
-        pauses: Pauses,
+        ends: TerminalEnds,
         work: Work,
     ) -> None:
-        self._newline, self._pauses = newline.terminal, pauses
+        self._newline, self._ends = newline.terminal, ends
         languages = {each: Language.of(each, work.limits, work) for each in ignored}
         comments = [each for each in ignored if _is_line_comment(languages[each])]
         # Only a newline ends a line comment, so one may stand nowhere else.
@@ -37,22 +37,22 @@ class LineTerminals:
         comments = [each for each in comments if not _starts(languages[each], newline.language, work)]
         any_comment = Repeat(Either([languages[each].graph() for each in comments]), 0, 1)
         line_end = Concat((any_comment, newline.terminal.body))
-        self._inner_gap = pauses.greedy_gap([*others, line_end])
-        self.gap = pauses.greedy_gap(others)
+        self._inner_gap = ends.greedy_gap([*others, line_end])
+        self.gap = ends.greedy_gap(others)
         # A token such as " return" has blanks that belong to the newline, and then the line's first terminal.
         # If the state after the marks can read blanks too, its shared mask decides such a token whole.
         blanks = Repeat(ignored_terminal([Repeat(BLANKS, 1)]), 0, 1)
         leading = Rule(Repeat(Concat((Layout("text"), blanks, self.gap)), 0, 1), "%ignore")
         for rule in declared.values():
             rule.body = Concat((rule.body, leading))
-        text = pauses.ended([Rule(line_end, TERMINAL)])
+        text = ends.ended([Rule(line_end, TERMINAL)])
         self._line_end = Rule(Concat((text, newline.mark, leading)), "newline")
 
     def spell(self, terminals: list[Expression], is_in_brackets: bool) -> Expression:
         """Return any one of some terminals, with what may follow it."""
         plain = [each for each in terminals if each is not self._newline]
         gap = self._inner_gap if is_in_brackets else self.gap
-        options: list[Expression] = [Concat((self._pauses.ended(plain), gap))] if plain else []
+        options: list[Expression] = [Concat((self._ends.ended(plain), gap))] if plain else []
         options += [self._line_end] * (len(plain) < len(terminals) and not is_in_brackets)
         return either(options) if options else Either(())
 

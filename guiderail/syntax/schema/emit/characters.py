@@ -12,7 +12,7 @@ from functools import lru_cache
 from json.encoder import encode_basestring
 
 from guiderail.automata.charset import ANY_CHARACTER, CharSet
-from guiderail.automata.expression import Concat, Either, Expression, Graph, Pause, Repeat, Rule
+from guiderail.automata.expression import Concat, Either, Expression, Graph, Repeat, Rule, TerminalEnd
 from guiderail.automata.names import Distinct
 from guiderail.errors import ConstraintError
 
@@ -138,7 +138,7 @@ def written(root: Expression, write: Callable[[CharSet], Expression] = character
             isinstance(node, Distinct) and node.sign == ":"
         ):  # no filter sees into a string, so there keys may repeat
             return turn(":")
-        if isinstance(node, Pause):
+        if isinstance(node, TerminalEnd):
             return node
         if not isinstance(node, Graph):
             raise ConstraintError(

@@ -1,4 +1,4 @@
-"""Ends each terminal with a `Pause`, for a grammar whose names can touch or that takes the longest match."""
+"""Puts a `TerminalEnd` after each terminal, if names can touch or the grammar takes the longest match."""
 
 from __future__ import annotations
 
@@ -8,26 +8,28 @@ from guiderail.automata import opcodes as op
 from guiderail.automata.algebra import Language, Work
 from guiderail.automata.algebra.extent import Extents
 from guiderail.automata.charset import CharSet
-from guiderail.automata.expression import Concat, Expression, Graph, Pause, Repeat, Rule
+from guiderail.automata.expression import Concat, Expression, Graph, Repeat, Rule, TerminalEnd
 from guiderail.syntax.grammar.adjacency import TERMINAL, can_split_names, is_broad, letter_loops
 from guiderail.syntax.grammar.ignored import either
 from guiderail.syntax.grammar.whitespace import MOST_WHITESPACE, can_be_blank, with_bounded_whitespace
 
-EXIT = Pause(op.EXITING)
+EXIT = TerminalEnd(op.EXITING)
 _LONGEST_WORD, _MANY_WORDS = 100, 50
 
 
 def with_split_names(root: Expression) -> Expression:
-    """Return a grammar that has no terminals, with a pause after each loop of letters if names touch."""
+    """For a grammar with no terminals: if names can touch, add a terminal end after each loop of letters."""
     loops = letter_loops(root) if can_split_names(root) else []
     for loop in loops:
-        loop.body = Rule(Concat((Repeat(loop.body, loop.least, loop.most), Pause(op.SPLITTING))), TERMINAL)
+        loop.body = Rule(
+            Concat((Repeat(loop.body, loop.least, loop.most), TerminalEnd(op.SPLITTING))), TERMINAL
+        )
         loop.least = loop.most = 1
     return Concat((root, EXIT)) if loops else root
 
 
-class Pauses:
-    """Pauses of one `kind`, but for the terminals in `kinds`. `outlines` are as for `Gaps`."""
+class TerminalEnds:
+    """Terminal ends of one `kind`, but for the terminals in `kinds`. `outlines` are as for `Gaps`."""
 
     def __init__(
         self,
@@ -41,10 +43,10 @@ class Pauses:
         self._work, self._extents = work, extents
         self._words: dict[Expression, Expression] = {}
         self._rules: dict[Expression, Rule] = {}
-        self._pause = Pause(kind, int(kind == op.GREEDY))
+        self._terminal_end = TerminalEnd(kind, int(kind == op.GREEDY))
 
     def ended(self, terminals: Sequence[Expression]) -> Expression:
-        """Return any one of `terminals`, and its pause. Words share one, and so are not calls."""
+        """Return any one of `terminals`, and its end. Words share one, and so are not calls."""
         words: list[Expression] = []
         others: list[Expression] = []
         for terminal in terminals:
@@ -55,28 +57,28 @@ class Pauses:
             else:
                 others.append(self._rules[terminal])
         if words:
-            others.insert(0, Concat((either(words), self._pause)))
+            others.insert(0, Concat((either(words), self._terminal_end)))
         return either(others)
 
     def _sort(self, terminal: Expression) -> None:
-        """Note that a new terminal is a word, or else make the rule that reads it and pauses."""
+        """Note that a new terminal is a word, or else make the rule that reads it and marks its end."""
         body = terminal.body if isinstance(terminal, Rule) else terminal
         if _is_word(body) and terminal not in self._kinds:
             self._words[terminal] = body
             return
         outline = self._outlines.get(terminal, terminal)
         may_be_empty = outline != "" and not self._extents[outline].narrowest
-        kind = self._kinds.get(terminal, self._pause.kind)
+        kind = self._kinds.get(terminal, self._terminal_end.kind)
         kind = op.PLAIN if may_be_empty and kind == op.COMMITTING else kind
-        pause = Pause(kind, 0 if may_be_empty else self._pause.charge)
-        self._rules[terminal] = Rule(Concat((body, pause)), TERMINAL)
+        terminal_end = TerminalEnd(kind, 0 if may_be_empty else self._terminal_end.charge)
+        self._rules[terminal] = Rule(Concat((body, terminal_end)), TERMINAL)
 
     def greedy_gap(self, ignored: Sequence[Expression]) -> Expression:
         """Return a run of ignored terminals. From now on, each terminal is charged for the shortest."""
         if not ignored:
             return ""
         shortest = min(_LONGEST_WORD, *[self._extents[one].narrowest for one in ignored])
-        self._pause = Pause(self._pause.kind, int(max(1, shortest)))
+        self._terminal_end = TerminalEnd(self._terminal_end.kind, int(max(1, shortest)))
         work = self._work
         runs, singles, comments = list[Expression](), list[Expression](), list[Expression]()
         for terminal in ignored:
@@ -98,7 +100,7 @@ class Pauses:
 
 
 def ignored_terminal(options: Sequence[Expression]) -> Rule:
-    return Rule(Concat((either(options), Pause(op.GREEDY))), TERMINAL)
+    return Rule(Concat((either(options), TerminalEnd(op.GREEDY))), TERMINAL)
 
 
 def with_words_merged(terminals: list[Expression]) -> list[Expression]:
