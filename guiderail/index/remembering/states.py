@@ -75,7 +75,7 @@ class States:
         self.engine, self.answers = engine, engine.answers
         self.tokens = tokens_of(engine.vocabulary)
         self.names = engine.automaton.marks
-        self._rules = engine.table("places")["rule"]
+        self._rules = engine.table("positions")["rule"]
 
     def recall(self, key: Hashable, work_out: Callable[[], Answer]) -> Answer:
         """Return an answer that depends on no request. It is kept with the engine, and counts in its size."""
@@ -200,7 +200,7 @@ class States:
 
     def alone(self, position: int) -> int:
         """Return the state at a mark, in a text that ends where the mark's rule does. It may be NONE."""
-        if self.engine.table("places")["cost"][position] >= DEAD:
+        if self.engine.table("positions")["cost"][position] >= DEAD:
             return NONE
         rule = self.rule_of(position)
         stack = self.state_of([(rule, self._last_position(0), 0, ROOT)]) if rule else ROOT
@@ -221,5 +221,5 @@ class States:
 
     @cached_property
     def _returns(self) -> NDArray[np.intp]:
-        is_instruction = self.engine.table("places")["region"] != OPERAND
+        is_instruction = self.engine.table("positions")["region"] != OPERAND
         return np.flatnonzero((self.engine.table("code") == op.RETURN) & is_instruction)
