@@ -17,7 +17,7 @@ class Slice(NamedTuple):
     singles: set[int]  # to be run one by one
 
 
-def slice_of(vocabulary, starts, run, no_exits, longest_tail, splits_ragged):
+def slice_of(vocabulary, starts, run, no_exits, longest_tail, splits_partial):
     """Split the tokens that begin with one of `starts`. Those in neither part are refused.
 
     The three sets are `CharSet`s. Each token is a list of the code points that its characters can be.
@@ -28,7 +28,7 @@ def slice_of(vocabulary, starts, run, no_exits, longest_tail, splits_ragged):
             continue
         is_settled = (
             min(len(token) - 1, ANY_LENGTH) <= longest_tail
-            and not (splits_ragged and len(token[-1]) > 1)
+            and not (splits_partial and len(token[-1]) > 1)
             and (_is_ascii(token[0]) or _is_wide_start_settled(token, starts, run))
         )
         if is_settled and _has_tail_within(token, run):

@@ -114,7 +114,7 @@ class Pieces:
         arguments = *self._arrays(piece), as_ids(lead), piece.low, piece.high, piece.depth, handle, tries
         with engine.lock:
             count, longest = engine.run(filter_entries.follow_source, *arguments)
-            words, token_ids = engine.table("mask").copy(), engine.table("marked")[:count].copy()
+            words, token_ids = engine.table("mask").copy(), engine.table("allowed")[:count].copy()
             spans = engine.table("spans")[: 2 * count].copy()
         for token_id in among(words, self._escapers).tolist():
             rest = self._rest_after(piece, handle, self._states.tokens.text_of(token_id)[len(lead) :])
