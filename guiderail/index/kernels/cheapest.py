@@ -51,7 +51,7 @@ _NO_CHOICE = Choice(DEAD, 0, DEAD, 0)
 
 
 @inlined
-def _spare_character(t: Tables, position: int, taken: Characters) -> tuple[int, int]:
+def _cheapest_not_taken(t: Tables, position: int, taken: Characters) -> tuple[int, int]:
     """Return the cost of a reader's cheapest ASCII character that is not `taken`, and that character."""
     low, high, _ = matched(t, position)
     for preferred in t.preferred_characters:
@@ -84,7 +84,7 @@ def _best_in(t: Tables, number: int, handle: int, taken: Characters) -> Choice:
                 own, character = _UNSPELLED, first_matched(t, item.position, first)
             total = plus(after, own)
         elif has(taken.low, taken.high, character) if 0 <= character < ASCII else taken.wide != NO_WIDE:
-            spare_cost, spare = _spare_character(t, item.position, taken)
+            spare_cost, spare = _cheapest_not_taken(t, item.position, taken)
             if spare_cost < DEAD or character < ASCII:
                 own, character = spare_cost, spare
             else:  # a wide character is not known to be taken, so it stays as the last resort
@@ -124,8 +124,8 @@ def best_character(t: Tables, handle: int) -> Choice:
         )
         past = _best_in(t, max(resumed(t, number, wanted, False), ROOT), handle, taken)
         if taken != NO_CHARACTERS:
-            unheld = _best_in(t, max(resumed(t, number, wanted, True), ROOT), handle, NO_CHARACTERS)
-            past = unheld if unheld < past else past
+            past_not_greedy = _best_in(t, max(resumed(t, number, wanted, True), ROOT), handle, NO_CHARACTERS)
+            past = past_not_greedy if past_not_greedy < past else past
         # A terminal's loop may be cheaper than all that it lets follow, and yet never gets nearer the end.
         is_stuck = past.total < DEAD and handle <= ITEM_SET_MASK and best.total > _item_set_cost(t, number)
         is_taken = handle > ITEM_SET_MASK and best.total < DEAD and terminal_info.is_greedy_wide

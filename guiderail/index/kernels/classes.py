@@ -75,8 +75,8 @@ def wide_bounds(t: Tables, wide: int) -> Words:
 
 @inlined
 def members_of(t: Tables, number: int) -> Characters:
-    members = t.classes[number]
-    return Characters(members.low, members.high, int64(members.wide))
+    char_class = t.classes[number]
+    return Characters(char_class.low, char_class.high, int64(char_class.wide))
 
 
 @view
@@ -158,17 +158,17 @@ def cheapest(t: Tables, position: int) -> tuple[int, int]:
         if t.ranks[word] != NONE:
             return 1, word
         return (UNSURE if first_from(t.possible, word) == word else DEAD), word
-    members = t.classes[t.code[position + 1]]
-    if members.cost == NONE:  # first use
-        low, high = members.low, members.high
+    char_class = t.classes[t.code[position + 1]]
+    if char_class.cost == NONE:  # first use
+        low, high = char_class.low, char_class.high
         for preferred in t.preferred_characters:
             if has(low, high, preferred):
-                members.cost, members.best = 1, preferred
+                char_class.cost, char_class.best = 1, preferred
                 return 1, int(preferred)
-        members.cost, members.best = cheapest_wide(t, position, ASCII, END - 1)
-        if members.cost == DEAD and _first_shared(t, position, t.possible, 0, ASCII - 1) != NONE:
-            members.cost = UNSURE
-    return members.cost, int(members.best)
+        char_class.cost, char_class.best = cheapest_wide(t, position, ASCII, END - 1)
+        if char_class.cost == DEAD and _first_shared(t, position, t.possible, 0, ASCII - 1) != NONE:
+            char_class.cost = UNSURE
+    return char_class.cost, int(char_class.best)
 
 
 @kernel
@@ -195,19 +195,19 @@ def _wide_kind(t: Tables, number: int) -> int:
 @kernel
 def describe_class(t: Tables, number: int) -> None:
     """Fill in a class whose `start` and `stop` are set."""
-    members = t.classes[number]
+    char_class = t.classes[number]
     low = high = 0
     for bound in class_bounds(t, number):
         if bound >= ASCII:
             break
         from_low, from_high = from_on(bound)
         low, high = low ^ from_low, high ^ from_high
-    members.low, members.high = low, high
-    members.wide = _wide_kind(t, number)
-    members.cost = NONE
+    char_class.low, char_class.high = low, high
+    char_class.wide = _wide_kind(t, number)
+    char_class.cost = NONE
     # Only a class with letters covers enough of a vocabulary to repay a slice.
-    is_broad = count_bits(high & LETTERS) >= 6 or members.wide == ALL_WIDE
-    members.breadth = count_bits(low) + count_bits(high) + (members.wide != NO_WIDE) if is_broad else 0
+    is_broad = count_bits(high & LETTERS) >= 6 or char_class.wide == ALL_WIDE
+    char_class.breadth = count_bits(low) + count_bits(high) + (char_class.wide != NO_WIDE) if is_broad else 0
 
 
 @kernel

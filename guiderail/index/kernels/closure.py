@@ -98,7 +98,7 @@ def _is_new(t: Tables, position: int, register: int, stack: int) -> bool:
 
 
 @inlined
-def _keep(t: Tables, position: int, register: int, stack: int) -> None:
+def _add_found(t: Tables, position: int, register: int, stack: int) -> None:
     if t.found_count == len(t.found):
         raise TableFull("found")
     put(t.found, t.found_count, Item(STATE_TAG, position, register, stack))
@@ -106,7 +106,7 @@ def _keep(t: Tables, position: int, register: int, stack: int) -> None:
 
 
 @inlined
-def _draft(t: Tables, count: int, item: Item) -> int:
+def _add_to_draft(t: Tables, count: int, item: Item) -> int:
     if count == len(t.draft):
         raise TableFull("draft")
     put(t.draft, count, item)
@@ -132,7 +132,7 @@ def _call(t: Tables, position: int, register: int, stack: int) -> None:
 def _return(t: Tables, position: int, stack: int) -> None:
     rule = t.positions[position].rule
     if rule == 0:
-        _keep(t, position, 0, ROOT)  # the mark of an accepting state
+        _add_found(t, position, 0, ROOT)  # the mark of an accepting state
     elif stack != FRESH:
         index, stop = waiting_for(t, stack, rule), t.item_sets[stack].start + t.item_sets[stack].count
         while NONE != index < stop and t.items[index].tag == rule:
@@ -161,7 +161,7 @@ def _choose(t: Tables, header: int, seen: int, stack: int) -> None:
 
 
 @kernel
-def _leave_if_whole(t: Tables, header: int, seen: int, stack: int) -> None:
+def _leave_if_complete(t: Tables, header: int, seen: int, stack: int) -> None:
     _, missing = missing_members(t, header, seen, NONE)
     if missing == 0:
         push(t, t.code[header + op.EXIT], 0, stack)
@@ -178,10 +178,10 @@ def _with_member(t: Tables, header: int, seen: int, member: int) -> int:
     count, occurrences = 0, 1
     for index in range(item_set.start, item_set.start + item_set.count):
         if t.items[index].position != member:
-            count = _draft(t, count, get(t.items, index))
+            count = _add_to_draft(t, count, get(t.items, index))
         elif is_counted:
             occurrences += t.items[index].register
-    count = _draft(t, count, Item(SEEN_TAG, member, occurrences, ROOT))
+    count = _add_to_draft(t, count, Item(SEEN_TAG, member, occurrences, ROOT))
     sort_items(t.draft, count)
     return intern(t, t.draft, count)
 
@@ -202,14 +202,14 @@ def _follow_region(t: Tables, position: int, register: int, stack: int) -> None:
     elif word == op.LEAVE:
         push(t, position + 1, 0, stack)
     elif word == op.SET:
-        _leave_if_whole(t, position, ROOT, stack)
+        _leave_if_complete(t, position, ROOT, stack)
         _choose(t, position, ROOT, stack)
     elif word == op.CHOOSE:
         _choose(t, region, register, stack)
     elif word == op.MEMBER_END:
         header = int(t.positions[region].region)
         seen = _with_member(t, header, register, region)
-        _leave_if_whole(t, header, seen, stack)
+        _leave_if_complete(t, header, seen, stack)
         if cheapest_member(t, header, seen) < DEAD:
             push(t, header + op.SET_WIDTH, seen, stack)
 
@@ -220,21 +220,21 @@ def _draft_callers(t: Tables, start: int, stop: int, count: int) -> tuple[int, b
     is_known = True
     for index in range(start, stop):
         callee, position, register, stack = get(t.calls, index)
-        rule = t.positions[position].rule
+        caller = t.positions[position].rule
         if stack == FRESH:
-            stack = t.positions[rule].stack
+            stack = t.positions[caller].stack
             is_known &= stack != FRESH
-        if stack == FRESH or rule == 0 or t.code[position] != op.RETURN:
-            count = _draft(t, count, Item(callee, position, register, stack))
+        if stack == FRESH or caller == 0 or t.code[position] != op.RETURN:
+            count = _add_to_draft(t, count, Item(callee, position, register, stack))
             continue
-        waiting, end = waiting_for(t, stack, rule), t.item_sets[stack].start + t.item_sets[stack].count
-        while NONE != waiting < end and t.items[waiting].tag == rule:
-            _, after, counter, below = get(t.items, waiting)
+        waiting, end = waiting_for(t, stack, caller), t.item_sets[stack].start + t.item_sets[stack].count
+        while NONE != waiting < end and t.items[waiting].tag == caller:
+            _, after, after_register, below = get(t.items, waiting)
             # In `e: e "+" e`, the last `e` has the first one's left recursion too, so need not name the
             # stack that it came from.
-            is_own = callee == rule == t.positions[after].rule
+            is_own = callee == caller == t.positions[after].rule
             below = stack if below == FRESH and not is_own else below
-            count = _draft(t, count, Item(callee, after, counter, below))
+            count = _add_to_draft(t, count, Item(callee, after, after_register, below))
             waiting += 1
     return count, is_known
 
@@ -298,11 +298,11 @@ def _gather(t: Tables, wanted: int) -> None:
             continue
         if word == op.TERMINAL_END:
             if code[position + op.KIND] != op.EXITING if wanted == NONE else leaves_grammar(t, position):
-                _keep(t, position, register, stack)
+                _add_found(t, position, register, stack)
             elif _is_new(t, position, register, stack):
                 push(t, position + op.TERMINAL_END_WIDTH, register, stack)
         elif is_consuming(word):
-            _keep(t, position, register, stack)
+            _add_found(t, position, register, stack)
         elif word == op.JUMP:
             push(t, code[position + 1], register, stack)
         elif not _is_new(t, position, register, stack):

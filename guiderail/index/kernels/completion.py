@@ -26,22 +26,22 @@ from guiderail.index.kernels.validation import width
 from guiderail.index.tables import DEAD, NONE, OPERAND, ROOT, UNSURE, OutOfFuel, TableFull, Tables
 
 PIECE = 512  # a cut wastes a token at most, and this is eight of the longest that most vocabularies have
-_STEPS_A_VISIT = 16  # `fuel` counts a closure's visits, which are this much slower
+_STEPS_PER_VISIT = 16  # `fuel` counts a closure's visits, which are this much slower
 
 
 @inlined
-def _leads_on(t: Tables, position: int, following: int) -> bool:
+def _makes_progress(t: Tables, position: int, following: int) -> bool:
     """Whether a step makes progress: it lowers the cost, or reaches a position whose way on is known."""
     return bool(t.positions[following].cost != t.positions[position].cost or t.pieces[following].way != NONE)
 
 
 @kernel
-def _way_on(t: Tables, position: int) -> int:
+def _choose_way(t: Tables, position: int) -> int:
     code, position_info, word = t.code, t.positions[position], t.code[position]
     after = position + width(word)
     if word == op.FORK or word == op.JUMP:
-        for iteration in range(word == op.JUMP, 2):
-            way = int(code[position + 1]) if iteration else after
+        for takes_target in range(word == op.JUMP, 2):
+            way = int(code[position + 1]) if takes_target else after
             there = t.positions[way]
             if (
                 there.cost == position_info.cost
@@ -52,13 +52,13 @@ def _way_on(t: Tables, position: int) -> int:
         return NONE
     is_known = True
     if word == op.RULE or word == op.SPEND:
-        is_known = _leads_on(t, position, after)
+        is_known = _makes_progress(t, position, after)
     elif word == op.CALL:
-        is_known = _leads_on(t, position, after) and _leads_on(t, position, code[position + 1])
+        is_known = _makes_progress(t, position, after) and _makes_progress(t, position, code[position + 1])
     elif word == op.LOOP or word == op.BOUND or word == op.SET:
         is_entered = word == op.BOUND or (word == op.LOOP and least_iterations(t, position) > 0)
-        is_known = _leads_on(t, position, code[position + op.EXIT])
-        is_known &= not is_entered or _leads_on(t, position, after)
+        is_known = _makes_progress(t, position, code[position + op.EXIT])
+        is_known &= not is_entered or _makes_progress(t, position, after)
     return after if is_known else NONE
 
 
@@ -73,12 +73,12 @@ def choose_ways(t: Tables) -> None:
         for position in range(len(t.code) - 1, -1, -1):
             position_info, piece = t.positions[position], t.pieces[position]
             if piece.way == NONE and position_info.region != OPERAND and position_info.cost < DEAD:
-                piece.way = _way_on(t, position)
+                piece.way = _choose_way(t, position)
                 has_changed |= piece.way != NONE
 
 
 @inlined
-def _open(t: Tables, depth: int, origin: int, register: int) -> int:
+def _open_frame(t: Tables, depth: int, origin: int, register: int) -> int:
     """Start a frame for a call or a region, above `depth`. Return its depth."""
     if depth + 1 == len(t.frames):
         raise TableFull("frames")
@@ -104,13 +104,13 @@ def _pass_cuts(t: Tables, depth: int, position: int) -> int:
 
 
 @kernel
-def _next_turn(t: Tables, depth: int) -> int:
+def _next_iteration(t: Tables, depth: int) -> int:
     """Return the start of the loop's body, or its exit."""
     frame = t.frames[depth]
     loop, least = int(frame.origin), least_iterations(t, frame.origin)
     left = max(least - frame.register, 0)
-    iterations = -(-PIECE // max(t.positions[loop + op.LOOP_WIDTH].cost, 1))  # in a piece
-    if least >= iterations and left % iterations == 0:
+    per_piece = -(-PIECE // max(t.positions[loop + op.LOOP_WIDTH].cost, 1))  # in a piece
+    if least >= per_piece and left % per_piece == 0:
         if not cut(t):
             return NONE
         piece = t.pieces[loop + op.LEAST]  # an operand has no other use for its entry
@@ -118,7 +118,7 @@ def _next_turn(t: Tables, depth: int) -> int:
             piece.tokens = t.spelled - frame.at_iteration
         frame.at_iteration = t.spelled
         if piece.tokens != NONE:
-            t.spelled += left // iterations * piece.tokens
+            t.spelled += left // per_piece * piece.tokens
             left = 0
     return loop + op.LOOP_WIDTH if left > 0 else int(t.code[loop + op.EXIT])
 
@@ -187,7 +187,7 @@ def _next_member(t: Tables, depth: int) -> int:
         t.spelled += t.pieces[member].tokens
         member, count = int(frame.member), count + 1
         frame.member = _plan_member(t, depth, code[member + op.NEXT_MEMBER])
-    t.fuel -= count // _STEPS_A_VISIT
+    t.fuel -= count // _STEPS_PER_VISIT
     frame.last_member, frame.at_iteration = member, t.spelled
     return member + op.MEMBER_WIDTH + 1
 
@@ -199,7 +199,7 @@ def _go_on_in_region(t: Tables, depth: int, word: int) -> int:
     frame.last_cut = NONE  # what comes next depends on the register
     if word == op.LOOP or word == op.AGAIN:
         frame.register += word == op.AGAIN
-        return _next_turn(t, depth)
+        return _next_iteration(t, depth)
     if word == op.BOUND:
         return int(frame.origin) + op.LOOP_WIDTH
     if word == op.SET:
@@ -212,12 +212,12 @@ def _go_on_in_region(t: Tables, depth: int, word: int) -> int:
 @kernel
 def _open_around(t: Tables, position: int, register: int) -> int:
     """Start the frames that a position is in, and return the last one's depth."""
-    depth, region = _open(t, -1, NONE, 0), int(t.positions[position].region)
+    depth, region = _open_frame(t, -1, NONE, 0), int(t.positions[position].region)
     if region == NONE:
         return depth
     member = region if t.code[region] == op.MEMBER else NONE
     header = region if member == NONE else int(t.positions[member].region)
-    depth = _open(t, depth, header, register)
+    depth = _open_frame(t, depth, header, register)
     if t.code[header] == op.SET:
         _plan_set(t, depth, member, member == NONE)
     return depth
@@ -230,7 +230,7 @@ def complete_rule(t: Tables, position: int, register: int) -> bool:
     depth, steps = _open_around(t, position, register), 0
     while position != NONE and positions[position].cost < UNSURE and t.pieces[position].way != NONE:
         steps += 1
-        t.fuel -= steps % _STEPS_A_VISIT == 0
+        t.fuel -= steps % _STEPS_PER_VISIT == 0
         if t.fuel < 0:
             raise OutOfFuel
         word, origin = code[position], position
@@ -244,7 +244,7 @@ def complete_rule(t: Tables, position: int, register: int) -> bool:
             cut(t)
             t.spelled += word == op.TOKEN
         elif word == op.CALL and positions[code[origin + 1]].cost > 0:
-            depth, position = _open(t, depth, origin, 0), code[origin + 1]
+            depth, position = _open_frame(t, depth, origin, 0), code[origin + 1]
             continue
         elif word == op.RETURN:
             if depth == 0:
@@ -253,7 +253,7 @@ def complete_rule(t: Tables, position: int, register: int) -> bool:
             position = origin + width(op.CALL)
         elif op.MEMBER_END <= word <= op.LOOP and word != op.TICK:
             if word == op.LOOP or word == op.BOUND or word == op.SET:
-                depth = _open(t, depth, origin, ROOT)
+                depth = _open_frame(t, depth, origin, ROOT)
             position, origin = _go_on_in_region(t, depth, word), t.frames[depth].origin
             if position != code[origin + op.EXIT]:
                 continue

@@ -82,7 +82,7 @@ def either(t: Tables, one: FirstSet, other: FirstSet) -> FirstSet:
 
 
 @inlined
-def _before(first_set: FirstSet, cost: int) -> FirstSet:
+def _followed_by(first_set: FirstSet, cost: int) -> FirstSet:
     """Return the heads of a part that something of this cost follows."""
     broadest_cost = plus(first_set.broadest_cost, cost) if first_set.broadest != NONE else 0
     return FirstSet(first_set.low, first_set.high, first_set.flags & ~ENDS, first_set.broadest, broadest_cost)
@@ -95,7 +95,7 @@ def rule_first_set(t: Tables, position: int, register: int) -> FirstSet:
     if header == NONE or t.code[header] not in (op.LOOP, op.BOUND):
         return own
     beyond = rule_cost(t, position, register) - t.positions[position].cost
-    first_set = _before(own, beyond)
+    first_set = _followed_by(own, beyond)
     if register > 0 and own.broadest != NONE and t.positions[own.broadest].region == header:
         first_set = FirstSet(
             first_set.low, first_set.high, first_set.flags, NONE, 0
@@ -103,7 +103,7 @@ def rule_first_set(t: Tables, position: int, register: int) -> FirstSet:
     if own.flags & ENDS:
         is_loop = t.code[header] == op.LOOP
         if is_loop and register + 1 < t.code[header + op.MOST]:
-            iteration = _before(_get(t.first_sets, header + op.LOOP_WIDTH), beyond)
+            iteration = _followed_by(_get(t.first_sets, header + op.LOOP_WIDTH), beyond)
             is_counted = iteration.broadest != NONE and t.positions[iteration.broadest].region == header
             broadest = NONE if is_counted else iteration.broadest
             first_set = either(
@@ -120,7 +120,7 @@ def rule_first_set(t: Tables, position: int, register: int) -> FirstSet:
 def item_first_set(t: Tables, position: int, register: int, stack: int) -> FirstSet:
     """Return the heads from a position to the end of the whole text."""
     own, rule = rule_first_set(t, position, register), t.positions[position].rule
-    first_set = _before(own, stack_cost(t, stack, rule))
+    first_set = _followed_by(own, stack_cost(t, stack, rule))
     waiting = waiting_for(t, stack, rule) if own.flags & ENDS else NONE
     return first_set if waiting == NONE else either(t, first_set, _get(t.stack_first_sets, waiting))
 
@@ -197,7 +197,7 @@ def _relaxed(t: Tables, position: int) -> FirstSet:
         return there if word == op.JUMP else either(t, there, _get(t.first_sets, after))
     if word == op.CALL:
         callee = _get(t.first_sets, code[position + 1])
-        first_set = _before(callee, t.positions[after].cost)
+        first_set = _followed_by(callee, t.positions[after].cost)
         return either(t, first_set, _get(t.first_sets, after)) if callee.flags & ENDS else first_set
     if word in (op.LOOP, op.BOUND):
         first_set = (
@@ -222,20 +222,20 @@ def _relaxed(t: Tables, position: int) -> FirstSet:
 @kernel
 def _reaches_wide(t: Tables, position: int) -> bool:
     """Whether ASCII word characters alone can lead from here to a wide one, before any rule returns."""
-    code, first_set = t.code, t.first_sets
+    code, first_sets = t.code, t.first_sets
     word = code[position]
     if word == op.RETURN:
         return False
-    onward = first_set[position + width(word)].reaches_wide != 0
+    onward = first_sets[position + width(word)].reaches_wide != 0
     if word >= op.OPEN:
         low, high, wide = matched(t, position)
         return wide != NO_WIDE or (onward and low & WORD_LOW | high & WORD_HIGH != 0)
     if word in (op.FORK, op.JUMP, op.CALL):
-        return bool(first_set[code[position + 1]].reaches_wide or (onward and word == op.FORK))
+        return bool(first_sets[code[position + 1]].reaches_wide or (onward and word == op.FORK))
     if word == op.LOOP:
-        return bool(onward or first_set[code[position + op.EXIT]].reaches_wide)
+        return bool(onward or first_sets[code[position + op.EXIT]].reaches_wide)
     if word == op.AGAIN:
-        return bool(first_set[t.positions[position].region].reaches_wide)
+        return bool(first_sets[t.positions[position].region].reaches_wide)
     return bool(onward or op.MEMBER_END <= word <= op.SET)
 
 
@@ -255,9 +255,9 @@ def relax_first_sets(t: Tables) -> bool:
             t.reaches_wide |= t.first_sets[position + width(word)].reaches_wide
         is_greedy = word == op.TERMINAL_END and t.code[position + op.KIND] >= op.GREEDY
         if is_greedy or (word == op.CALL and t.first_sets[position_info.rule].is_greedy):
-            rule = t.first_sets[position_info.rule if is_greedy else t.code[position + 1]]
-            has_changed |= rule.is_greedy == 0
-            rule.is_greedy = 1
+            rule_entry = t.first_sets[position_info.rule if is_greedy else t.code[position + 1]]
+            has_changed |= rule_entry.is_greedy == 0
+            rule_entry.is_greedy = 1
     return has_changed
 
 

@@ -183,9 +183,9 @@ def _describe_state(t: Tables, number: int) -> None:
         elif word == op.BREAK:
             item_set.flags |= WAITS
         elif word in (op.CLASS, op.OPEN):
-            members = t.code[position + 1]
-            if t.classes[members].breadth > breadth:
-                item_set.widest, breadth = members, t.classes[members].breadth
+            class_number = t.code[position + 1]
+            if t.classes[class_number].breadth > breadth:
+                item_set.widest, breadth = class_number, t.classes[class_number].breadth
             if word == op.OPEN:
                 item_set.open = index
 
@@ -230,7 +230,7 @@ def _describe_ends(t: Tables, number: int) -> None:
 
 
 @kernel
-def _price_stack(t: Tables, number: int) -> None:
+def _set_stack_costs(t: Tables, number: int) -> None:
     """Set the stack's costs. Left recursion makes items wait on their own stack, so relax until settled."""
     item_set = t.item_sets[number]
     items = t.items[item_set.start : item_set.start + item_set.count]
@@ -287,7 +287,7 @@ def _add_item_set(t: Tables, items: Table, count: int, hashed: int) -> int:
         if t.end_kinds:
             _describe_ends(t, number)
     elif tag != SEEN_TAG:
-        _price_stack(t, number)
+        _set_stack_costs(t, number)
         if t.end_kinds:
             describe_stack(t, number)
     return number

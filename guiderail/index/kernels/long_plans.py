@@ -34,7 +34,7 @@ _UNDECIDED, _SHORT, _LONG = 0, 1, 2
 
 
 @kernel
-def _can_be_read(t: Tables) -> bool:
+def _can_plan_from_code(t: Tables) -> bool:
     """Whether the code alone says where a token leads. It does not for one that is also named by its id."""
     position = 0
     while position < len(t.code):
@@ -58,7 +58,9 @@ def has_long_plans(t: Tables) -> bool:
                 position_info.cost if position_info.region != OPERAND and position_info.cost < UNSURE else 0,
             )
         is_long = longest > MOST_CHARACTERS or longest * t.largest_set > _MOST_STATES
-        t.plan_kind = _LONG if (is_long or t.largest_set > MOST_MEMBERS) and _can_be_read(t) else _SHORT
+        t.plan_kind = (
+            _LONG if (is_long or t.largest_set > MOST_MEMBERS) and _can_plan_from_code(t) else _SHORT
+        )
         if t.plan_kind == _LONG:
             choose_ways(t)
     return t.plan_kind == _LONG
@@ -116,7 +118,7 @@ def _next_return(t: Tables) -> tuple[int, int]:
 
 
 @kernel
-def _resume(t: Tables, stack: int, rule: int) -> None:
+def _restore_spellings(t: Tables, stack: int, rule: int) -> None:
     t.spelling_count, t.spelled = 0, UNSURE
     for known in t.returns[: t.return_count]:
         if known.stack == stack and known.rule == rule and known.node == 0:
@@ -126,7 +128,7 @@ def _resume(t: Tables, stack: int, rule: int) -> None:
 
 
 @kernel
-def _start(t: Tables, handle: int, position: int) -> int:
+def _start_spelling(t: Tables, handle: int, position: int) -> int:
     """Begin a text, with the rest of any character under way. Return the position after it, or NONE."""
     t.spelling_count = t.spelled = 0
     if handle <= ITEM_SET_MASK:
@@ -144,7 +146,7 @@ def long_need(t: Tables, handle: int) -> int:
     item_set, need = t.item_sets[handle & ITEM_SET_MASK], UNSURE
     t.return_count = 0
     for item in t.items[item_set.start : item_set.start + item_set.count]:
-        position = _start(t, handle, item.position)
+        position = _start_spelling(t, handle, item.position)
         if position != NONE and item_cost(t, item.position, item.register, item.stack) < UNSURE:
             need = min(need, _complete(t, position, item.register, item.stack))
     while True:
@@ -156,6 +158,6 @@ def long_need(t: Tables, handle: int) -> int:
         item_set = t.item_sets[stack]
         for item in t.items[item_set.start : item_set.start + item_set.count]:
             if item.tag == rule:
-                _resume(t, stack, rule)
+                _restore_spellings(t, stack, rule)
                 below = stack if item.stack == FRESH else item.stack
                 need = min(need, _complete(t, item.position, item.register, below))

@@ -31,22 +31,22 @@ from guiderail.index.tables import (
 
 # Above the row, a handle has: 2 bits for the bytes to come, 2 for those that follow the first in all, and
 # then the bits of the code point so far.
-_FIELD = 3
+_TWO_BITS = 3
 _SMALLEST = (0, 0x80, 0x800, 0x10000)  # by the bytes that follow the first; less would be an overlong form
 
 
 @inlined
 def bytes_to_come(handle: int) -> int:
-    return (handle >> ITEM_SET_BITS) & _FIELD
+    return (handle >> ITEM_SET_BITS) & _TWO_BITS
 
 
 @inlined
 def pending_range(handle: int) -> tuple[int, int]:
     """Return the first and last code points that the handle's pending bytes can become."""
     pending = handle >> ITEM_SET_BITS
-    shift = 6 * (pending & _FIELD)
+    shift = 6 * (pending & _TWO_BITS)
     first = pending >> 4 << shift
-    return max(first, _SMALLEST[(pending >> 2) & _FIELD]), min(first + (1 << shift), END) - 1
+    return max(first, _SMALLEST[(pending >> 2) & _TWO_BITS]), min(first + (1 << shift), END) - 1
 
 
 @kernel
@@ -173,13 +173,13 @@ def step_within_character(t: Tables, handle: int, byte: int) -> int:
     if pending == 0:
         if not 0xC2 <= byte <= 0xF4:
             return NONE
-        follow = 1 if byte < 0xE0 else 2 if byte < 0xF0 else 3
-        pending = (byte & (0x3F >> follow)) << 4 | follow << 2 | follow
+        continuations = 1 if byte < 0xE0 else 2 if byte < 0xF0 else 3
+        pending = (byte & (0x3F >> continuations)) << 4 | continuations << 2 | continuations
     elif byte & 0xC0 != 0x80:
         return NONE
     else:
         value = pending >> 4 << 6 | byte & 0x3F
-        if pending & _FIELD == 1:
+        if pending & _TWO_BITS == 1:
             return wide_step(t, number, value)
         pending = value << 4 | (pending & 0xF) - 1
     handle = pending << ITEM_SET_BITS | number

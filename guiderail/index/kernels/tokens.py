@@ -32,7 +32,7 @@ _NAMED, _ENDED, _JOINED = 0, 1, 2  # kinds of edge
 
 
 @inlined
-def _names(t: Tables, position: int, token: int) -> bool:
+def _names_token(t: Tables, position: int, token: int) -> bool:
     return bounds_passed(named_at(t, position), token) & 1 == 1
 
 
@@ -45,13 +45,13 @@ def names_any(t: Tables, handle: int) -> bool:
 def is_named(t: Tables, handle: int, token: int) -> bool:
     state = t.item_sets[handle & ITEM_SET_MASK]
     for item in t.items[state.start : state.start + state.count * names_any(t, handle)]:
-        if _names(t, item.position, token):
+        if _names_token(t, item.position, token):
             return True
     return False
 
 
 @inlined
-def _recall(t: Tables, number: int, kind: int, key: int) -> int:
+def _find_edge(t: Tables, number: int, kind: int, key: int) -> int:
     index = int(t.item_sets[number].token_edges)
     while index != NONE and (t.edges[index].low != key or t.edges[index].high != kind):
         index = t.edges[index].next
@@ -59,7 +59,7 @@ def _recall(t: Tables, number: int, kind: int, key: int) -> int:
 
 
 @inlined
-def _remember(t: Tables, number: int, kind: int, key: int, target: int) -> int:
+def _store_edge(t: Tables, number: int, kind: int, key: int, target: int) -> int:
     t.item_sets[number].token_edges = add_edge(t, key, kind, target, t.item_sets[number].token_edges)
     return target
 
@@ -115,9 +115,9 @@ def end_token(t: Tables, handle: int) -> int:
     number, to_come = handle & ITEM_SET_MASK, bytes_to_come(handle)
     if t.item_sets[number].flags & (COUNTS | WAITS) == 0:
         return handle
-    after = _recall(t, number, _ENDED, to_come)
+    after = _find_edge(t, number, _ENDED, to_come)
     if after == UNKNOWN:
-        after = _remember(t, number, _ENDED, to_come, _state_after_token(t, number, to_come))
+        after = _store_edge(t, number, _ENDED, to_come, _state_after_token(t, number, to_come))
     if after == NONE or to_come == 0:
         return after
     first, last = pending_range(handle)
@@ -131,24 +131,24 @@ def _read_id(t: Tables, number: int, token: int) -> int:
     items = t.items[state.start : state.start + state.count]
     key = 0  # equal for tokens that the same items name
     for index, item in enumerate(items):
-        if _names(t, item.position, token):
+        if _names_token(t, item.position, token):
             key = mix(key, index + 1)
-    after = NONE if key == 0 else _recall(t, number, _NAMED, key)
+    after = NONE if key == 0 else _find_edge(t, number, _NAMED, key)
     if after != UNKNOWN:
         return after
     t.work_count = 0
     for item in items:
-        if _names(t, item.position, token):
+        if _names_token(t, item.position, token):
             push(t, item.position + width(op.TOKEN), item.register, item.stack)
     after = close(t)
-    return _remember(t, number, _NAMED, key, after if after == NONE else end_token(t, after))
+    return _store_edge(t, number, _NAMED, key, after if after == NONE else end_token(t, after))
 
 
 @kernel
 def _join(t: Tables, by_text: int, by_id: int) -> int:
     if by_text > ITEM_SET_MASK:
         return by_id if state_cost(t, by_id) < state_cost(t, by_text) else by_text
-    after = _recall(t, by_text, _JOINED, by_id)
+    after = _find_edge(t, by_text, _JOINED, by_id)
     if after != UNKNOWN:
         return after
     t.work_count = 0
@@ -156,7 +156,7 @@ def _join(t: Tables, by_text: int, by_id: int) -> int:
         state = t.item_sets[number]
         for item in t.items[state.start : state.start + state.count]:
             push(t, item.position, item.register, item.stack)
-    return _remember(t, by_text, _JOINED, by_id, close(t))
+    return _store_edge(t, by_text, _JOINED, by_id, close(t))
 
 
 @kernel

@@ -29,7 +29,7 @@ def read_classes(t: Tables) -> None:
     program = t.program
     ends = HEADER_WORDS + len(t.code)
     base = start = ends + len(t.classes)
-    t.may_mix_wide, kind = 0, NO_WIDE
+    t.may_mix_wide, wide_kind = 0, NO_WIDE
     for number in range(len(t.classes)):
         stop = base + program[ends + number]
         if stop < start or stop > len(program) or (stop - start) & 1:
@@ -44,8 +44,8 @@ def read_classes(t: Tables) -> None:
         t.classes[number].start, t.classes[number].stop = start, stop
         describe_class(t, number)
         if t.classes[number].wide != NO_WIDE:
-            t.may_mix_wide |= kind != NO_WIDE and kind != t.classes[number].wide
-            kind = t.classes[number].wide
+            t.may_mix_wide |= wide_kind != NO_WIDE and wide_kind != t.classes[number].wide
+            wide_kind = t.classes[number].wide
         start = stop
     if start != len(program):
         raise Malformed("the automaton ends with its last class")
@@ -124,7 +124,7 @@ def read_structure(t: Tables) -> None:
 
 
 @kernel
-def _is_set(t: Tables, start: int, stop: int) -> bool:
+def _is_token_set(t: Tables, start: int, stop: int) -> bool:
     previous = -1
     for bound in t.token_bounds[start:stop]:
         if bound <= previous:
@@ -154,7 +154,9 @@ def check_operands(t: Tables) -> None:
                 raise Malformed("a jump stays within its rule and region")
         elif word == op.TOKEN:
             start, stop = code[position + 1], code[position + 2]
-            if start != stop and not (0 < start < stop <= len(t.token_bounds) and _is_set(t, start, stop)):
+            if start != stop and not (
+                0 < start < stop <= len(t.token_bounds) and _is_token_set(t, start, stop)
+            ):
                 raise Malformed("a TOKEN names tokens that exist")
         elif word == op.BOUND and code[position + op.UNIT] >= op.TOKENS:
             if code[position + op.MOST] > op.MOST_TOKENS:
