@@ -1,7 +1,14 @@
-"""Sets of characters: what an instruction matches, and which of it a vocabulary spells most cheaply.
+"""Sets of characters: what an instruction matches, and which of those a vocabulary spells most cheaply.
 
-A set is a sorted array of bounds, as `CharSet` keeps them. ASCII is also kept as bits, as it is most of
-the work.
+A set is a sorted array of bounds, as `CharSet` keeps them. Each pair is the start of a range and the first
+character after it, so `[a-cx]` is `97, 100, 120, 121`, and membership is a binary search. Sets of token ids
+have the same form.
+
+Most of the work is on ASCII, so a class also keeps its ASCII characters as bits (see `bits`), and sums up the
+rest as one number, its *wide kind*. That is NO_WIDE, ALL_WIDE, or 1 more than the number of a class that has
+exactly the same wide characters. MIXED_WIDE is the kind of any other set, such as a single wide character.
+Two sets of the same kind, unless it is MIXED_WIDE, agree on all wide characters without a look at their
+bounds.
 """
 
 from __future__ import annotations
@@ -23,10 +30,11 @@ from guiderail.index.tables import (
     Words,
 )
 
-END = 0x110000  # past every code point
+END = 0x110000  # This is past every code point, so a search returns it when it finds nothing.
 _SURROGATES, _AFTER_SURROGATES = 0xD800, 0xE000
-LETTERS = 0x07FFFFFE07FFFFFE  # in `high`
-_LOOKBACK = 32  # classes searched for one with the same wide characters; a miss only costs speed
+LETTERS = 0x07FFFFFE07FFFFFE  # These are the ASCII letters, which all lie in a set's `high` word.
+# So many earlier classes are searched for one with the same wide characters. A miss only costs speed.
+_LOOKBACK = 32
 
 
 class Characters(NamedTuple):
@@ -42,7 +50,7 @@ NO_CHARACTERS, ALL_CHARACTERS = Characters(0, 0, NO_WIDE), Characters(-1, -1, AL
 
 @inlined
 def bounds_passed(bounds: Words, character: int) -> int:
-    """Return how many bounds are at or below `character`: an odd number for a member."""
+    """Return how many bounds are at or below `character`. The count is odd if the set has the character."""
     low, high = 0, len(bounds)
     while low < high:
         middle = (low + high) >> 1
@@ -55,7 +63,7 @@ def bounds_passed(bounds: Words, character: int) -> int:
 
 @kernel
 def first_from(bounds: Words, character: int) -> int:
-    """Return the smallest member that is not below `character`, or END."""
+    """Return the set's smallest character that is not below `character`, or END if it has none."""
     passed = bounds_passed(bounds, character)
     if passed & 1:
         return character
@@ -75,20 +83,24 @@ def wide_bounds(t: Tables, wide: int) -> Words:
 
 @inlined
 def members_of(t: Tables, number: int) -> Characters:
+    """Return the characters of the class with this number."""
     char_class = t.classes[number]
     return Characters(char_class.low, char_class.high, int64(char_class.wide))
 
 
 @view
 def named_at(t: Tables, position: int) -> Words:
-    """Return the bounds of the tokens that an instruction reads by id, which is none unless it is TOKEN."""
+    """Return the bounds of the tokens that an instruction reads by id, which only a TOKEN has."""
     is_token = t.code[position] == TOKEN
     return t.token_bounds[t.code[position + 1] if is_token else 0 : t.code[position + 2] if is_token else 0]
 
 
 @inlined
 def names_text(t: Tables, position: int) -> bool:
-    """Whether a TOKEN reads any token that is also ordinary text. An empty set has no word to say so."""
+    """Return whether a TOKEN reads by id any token that is also ordinary text.
+
+    The word before a set's bounds says so. An empty set has no such word.
+    """
     start, stop = t.code[position + 1], t.code[position + 2]
     return bool(start != stop and t.token_bounds[start - 1] != 0)
 
@@ -106,7 +118,7 @@ def first_matched(t: Tables, position: int, character: int) -> int:
 
 @inlined
 def matched(t: Tables, position: int) -> Characters:
-    """Return the characters that the instruction matches."""
+    """Return the characters that the instruction matches, which are none unless it reads a character."""
     word = t.code[position]
     if word >= ASCII:
         return Characters(0, 0, MIXED_WIDE)
@@ -125,7 +137,10 @@ def utf8_length(character: int) -> int:
 
 @kernel
 def _first_shared(t: Tables, position: int, others: Words, first: int, last: int) -> int:
-    """Return the smallest character in `first..last` that both the instruction and `others` hold, or NONE."""
+    """Return the smallest character in `first..last` that the instruction and `others` share, or NONE.
+
+    The two sets alternately skip ahead to each other's next character, so whole ranges are passed at once.
+    """
     while True:
         character = first_matched(t, position, first)
         if character > last:
@@ -137,7 +152,12 @@ def _first_shared(t: Tables, position: int, others: Words, first: int, last: int
 
 @kernel
 def cheapest_wide(t: Tables, position: int, first: int, last: int) -> tuple[int, int]:
-    """Return the cost and the code point of the instruction's cheapest character in a wide range."""
+    """Return the cost and the code point of the instruction's cheapest wide character in `first..last`.
+
+    The cost is 1 for a character that is a token by itself, its length in bytes for one that can be spelled a
+    byte at a time, and UNSURE for one that may occur only within longer tokens. If there is no such
+    character, the result is DEAD and NONE.
+    """
     character = _first_shared(t, position, t.whole, first, last)
     if character != NONE:
         return 1, character
@@ -150,16 +170,20 @@ def cheapest_wide(t: Tables, position: int, first: int, last: int) -> tuple[int,
 
 @kernel
 def cheapest(t: Tables, position: int) -> tuple[int, int]:
-    """Return the cost and the code point of the cheapest character that the instruction matches."""
+    """Return the cost and the code point of the cheapest character that the instruction matches.
+
+    The instruction must read a character. Costs are as in `cheapest_wide`, and for a class the result is
+    cached in its `cost` and `best`.
+    """
     word = int(t.code[position])
     if word >= ASCII:
         return cheapest_wide(t, position, word, word)
     if word >= 0:
-        if t.ranks[word] != NONE:
+        if t.ranks[word] != NONE:  # An ASCII character has a rank only if it is a token by itself.
             return 1, word
         return (UNSURE if first_from(t.possible, word) == word else DEAD), word
     char_class = t.classes[t.code[position + 1]]
-    if char_class.cost == NONE:  # first use
+    if char_class.cost == NONE:  # This is the first use of the class.
         low, high = char_class.low, char_class.high
         for preferred in t.preferred_characters:
             if has(low, high, preferred):
@@ -173,15 +197,17 @@ def cheapest(t: Tables, position: int) -> tuple[int, int]:
 
 @kernel
 def _wide_kind(t: Tables, number: int) -> int:
+    """Return a class's wide kind. The kinds of all earlier classes must already be set."""
     bounds = class_bounds(t, number)
     passed = bounds_passed(bounds, ASCII)
     wide = bounds[passed:]
     if len(wide) == 0:
         return NO_WIDE
+    # A class with every wide character still has a gap for the surrogates.
     if passed & 1 and len(wide) == 3 and (wide[0], wide[1], wide[2]) == (_SURROGATES, _AFTER_SURROGATES, END):
         return ALL_WIDE
     for earlier in range(max(0, number - _LOOKBACK), number):
-        if t.classes[earlier].wide == earlier + 1:
+        if t.classes[earlier].wide == earlier + 1:  # Only the first class of each kind is compared.
             others = class_bounds(t, earlier)
             others = others[bounds_passed(others, ASCII) :]
             same = 0
@@ -194,25 +220,33 @@ def _wide_kind(t: Tables, number: int) -> int:
 
 @kernel
 def describe_class(t: Tables, number: int) -> None:
-    """Fill in a class whose `start` and `stop` are set."""
+    """Fill in the ASCII bits, the wide kind and the breadth of a class whose `start` and `stop` are set.
+
+    The breadth ranks classes by how much of a vocabulary they are likely to allow. It is 0 for a narrow
+    class.
+    """
     char_class = t.classes[number]
     low = high = 0
     for bound in class_bounds(t, number):
         if bound >= ASCII:
             break
+        # Each bound flips the membership of all the characters from it on.
         from_low, from_high = from_on(bound)
         low, high = low ^ from_low, high ^ from_high
     char_class.low, char_class.high = low, high
     char_class.wide = _wide_kind(t, number)
-    char_class.cost = NONE
-    # Only a class with letters covers enough of a vocabulary to repay a slice.
+    char_class.cost = NONE  # `cheapest` computes it on first use.
+    # Only a class with several letters, or all wide characters, allows enough tokens to repay a slice.
     is_broad = count_bits(high & LETTERS) >= 6 or char_class.wide == ALL_WIDE
     char_class.breadth = count_bits(low) + count_bits(high) + (char_class.wide != NO_WIDE) if is_broad else 0
 
 
 @kernel
 def overlap(t: Tables, wide: int, position: int) -> tuple[bool, bool]:
-    """Return whether the instruction matches any, and whether it matches all, characters of a wide kind."""
+    """Return whether the instruction matches any, and whether it matches all, characters of a wide kind.
+
+    `wide` must be ALL_WIDE or a positive kind.
+    """
     word, own = t.code[position], matched(t, position).wide
     if own in (NO_WIDE, ALL_WIDE) or own == wide or wide == ALL_WIDE:
         return own != NO_WIDE, own in (ALL_WIDE, wide)
@@ -221,6 +255,7 @@ def overlap(t: Tables, wide: int, position: int) -> tuple[bool, bool]:
         return first_from(members, word) == word, False
     others = wide_bounds(t, own)
     any_matched, all_matched = False, True
+    # Clearing the low bit starts at the beginning of a range, which may straddle the end of ASCII.
     for index in range(bounds_passed(members, ASCII) & ~1, len(members), 2):
         start, stop = max(members[index], ASCII), members[index + 1]
         passed = bounds_passed(others, start)

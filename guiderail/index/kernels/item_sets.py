@@ -1,8 +1,17 @@
-"""Interned sets of items. A state, a stack and a set of members seen are each one row.
+"""Interns sets of items, so that equal sets have one number and are compared by that number.
 
-An item is a position, its register and its stack. A stack is the set of items that wait for a rule to
-return, each with a stack of its own, so stacks form a shared graph and ambiguity costs no more than it
-does an Earley parser. Equal sets are one row, so comparing stacks is comparing numbers.
+An item is a position, the register that it carries, and its stack. The same tables hold three kinds of item
+set, which the items' tags tell apart:
+
+    - A state of the DFA has the items that can read next. Their tag is STATE_TAG, or YOUNG_TAG and below
+      for the younger generations of `terminal_ends`.
+    - A stack has the items that wait for a rule to return. Their tag is the position of that rule.
+    - A set of seen members is the register of a SET. Its tag is SEEN_TAG.
+
+Each item of a stack has a stack of its own, so stacks form a shared graph, and ambiguity costs no more than
+it does in an Earley parser. When a set is first interned, this module also works out what later steps will
+ask of it, such as the characters that a state allows and the costs of a stack. That makes a new set slower to
+create and every later use faster. Sets are only ever added, so a number stays valid.
 """
 
 from __future__ import annotations
@@ -50,11 +59,11 @@ from guiderail.index.tables import (
 )
 
 _FIRST_BUCKETS = 256
-_SORT_FUEL = 8  # visits that take as long as sorting one item
+_SORT_FUEL = 8  # Sorting one item takes about as long as this many visits to positions.
 
 
 class Item(NamedTuple):
-    """The fields of an ITEM that make it what it is, in the order that tables and state keys have them."""
+    """The fields of an ITEM that identify it, in the order in which tables and state keys have them."""
 
     tag: int
     position: int
@@ -76,7 +85,10 @@ def put(items: Table, index: int, item: Item) -> None:
 
 @inlined
 def _precedes(one: Item, other: Item) -> bool:
-    """Registers are compared last, so that items that differ in nothing else are neighbours."""
+    """Return whether `one` sorts before `other`.
+
+    Registers are compared last, so that items that differ in nothing else are neighbours for `normalize`.
+    """
     return (one.tag, one.position, one.stack, one.register) < (
         other.tag,
         other.position,
@@ -87,7 +99,11 @@ def _precedes(one: Item, other: Item) -> bool:
 
 @kernel
 def sort_items(items: Table, count: int) -> None:
-    """Shell's sort: in place, and plain insertion for the few items that most sets have."""
+    """Sort the first `count` items in place.
+
+    This is Shell's sort, which needs no extra memory, and is a plain insertion sort for the few items that
+    most sets have.
+    """
     gap = 1
     while gap < count // 8:
         gap = gap * 9 // 4 + 1
@@ -98,12 +114,16 @@ def sort_items(items: Table, count: int) -> None:
                 put(items, index, get(items, index - gap))
                 index -= gap
             put(items, index, item)
-        gap = 1 if gap == 2 else gap * 4 // 9
+        gap = 1 if gap == 2 else gap * 4 // 9  # The last pass must have the gap 1, which 2 would skip.
 
 
 @inlined
 def is_past_minimum(t: Tables, position: int, register: int) -> bool:
-    """Whether only a maximum still concerns this counter. Of two such counts, the lower allows more."""
+    """Return whether the register is a count that only its region's maximum still restricts.
+
+    Of two such counts at one position, the lower allows all that the higher does. A BOUND has no minimum. In
+    a LOOP, the iteration that is under way counts toward the minimum.
+    """
     header = t.positions[position].region
     if header == NONE:
         return False
@@ -113,7 +133,7 @@ def is_past_minimum(t: Tables, position: int, register: int) -> bool:
 
 @inlined
 def span_of(t: Tables, position: int) -> int:
-    """Return the region that counts the tokens read at this position, or NONE."""
+    """Return the BOUND that counts the tokens read at this position, which is called a span, or NONE."""
     header = int(t.positions[position].region)
     is_span = header != NONE and t.code[header] == op.BOUND and t.code[header + op.UNIT] >= op.TOKENS
     return header if is_span else NONE
@@ -121,7 +141,11 @@ def span_of(t: Tables, position: int) -> int:
 
 @kernel
 def normalize(t: Tables, items: Table, count: int) -> int:
-    """Sort items, and drop those that another makes needless. Return how many remain."""
+    """Sort the first `count` items in place, drop the redundant ones, and return how many remain.
+
+    An item is redundant if it is a duplicate, or if it differs from another only by a higher count where both
+    are past the minimum.
+    """
     sort_items(items, count)
     t.fuel -= _SORT_FUEL * count
     kept = min(count, 1)
@@ -138,10 +162,11 @@ def normalize(t: Tables, items: Table, count: int) -> int:
 
 @kernel
 def _rehash(t: Tables, size: int) -> None:
+    """Rebuild the hash chains for `size` buckets, a power of two. Item sets and masks share the buckets."""
     t.bucket_count = size
     for index in range(size):
         t.buckets[index].item_set = t.buckets[index].mask = NONE
-    for number in range(1, t.item_set_count):
+    for number in range(1, t.item_set_count):  # ROOT is in no chain, as `intern` returns it directly.
         bucket = t.buckets[t.item_sets[number].hash & (size - 1)]
         t.item_sets[number].chain, bucket.item_set = bucket.item_set, number
     for number in range(t.mask_count):
@@ -151,6 +176,7 @@ def _rehash(t: Tables, size: int) -> None:
 
 @kernel
 def start_item_sets(t: Tables) -> None:
+    """Start the table of item sets with only ROOT, the empty set."""
     root = t.item_sets[ROOT]
     root.start = root.count = root.depth = root.shape = 0
     t.item_set_count = 1
@@ -159,9 +185,15 @@ def start_item_sets(t: Tables) -> None:
 
 @kernel
 def _describe_state(t: Tables, number: int) -> None:
+    """Fill in a new state's record: the characters that it allows, whether it accepts, and its flags.
+
+    `widest` becomes the number of its broadest class, and `open` the index of one of its OPEN items. Either
+    is NONE if the state has no such thing.
+    """
     item_set = t.item_sets[number]
     item_set.low = item_set.high = item_set.search_stamp = item_set.accepts = item_set.flags = 0
     item_set.wide = NO_WIDE
+    # The cost, the edges, the plans and the mask are computed when they are first needed.
     item_set.cost = item_set.widest = item_set.open = item_set.edges = item_set.wide_edges = (
         item_set.plans
     ) = item_set.mask = item_set.token_edges = NONE
@@ -197,17 +229,23 @@ def is_terminal_end(t: Tables, position: int) -> bool:
 
 @kernel
 def _describe_ends(t: Tables, number: int) -> None:
-    """Add what can follow the row's pauses to what it allows."""
+    """Add what can follow a new state's terminal ends to what it allows, and fill in its `terminal_info`.
+
+    There, `greedy_low` and `greedy_high` get the ASCII characters that continue a terminal which takes the
+    longest match, and `is_greedy_wide` says whether a wide character does. `taken_low` and `taken_high` get
+    those of the ASCII characters with which such a terminal matches.
+    """
     item_set, terminal_info = t.item_sets[number], t.terminal_info[number]
     terminal_info.greedy_low = terminal_info.greedy_high = terminal_info.taken_low = (
         terminal_info.taken_high
     ) = terminal_info.is_greedy_wide = 0
-    terminal_info.lexer = UNKNOWN
+    terminal_info.lexer = UNKNOWN  # `terminal_walk` chooses it when a mask first needs it.
     for item in t.items[item_set.start : item_set.start + item_set.count]:
         if is_terminal_end(t, item.position):
             low, high, flags = first_characters(t, item.position, item.register, item.stack)
             item_set.low, item_set.high = item_set.low | low, item_set.high | high
             item_set.accepts |= flags & ACCEPTS != 0
+            # A FIRST set does not say which wide characters it has, so a step must test each one.
             item_set.wide = MIXED_WIDE if flags & WIDE else item_set.wide
             item_set.flags |= (
                 HAS_END | WIDE_AFTER_END * (flags & WIDE != 0) | EAGER_AFTER_END * (flags & EAGER != 0)
@@ -231,7 +269,11 @@ def _describe_ends(t: Tables, number: int) -> None:
 
 @kernel
 def _set_stack_costs(t: Tables, number: int) -> None:
-    """Set the stack's costs. Left recursion makes items wait on their own stack, so relax until settled."""
+    """For each rule that a new stack waits for, set the cost of finishing once that rule has returned.
+
+    The cost is the least over the items that wait for the rule, and is stored in the first of them. Left
+    recursion makes items wait on their own stack, and then the passes repeat until no cost falls.
+    """
     item_set = t.item_sets[number]
     items = t.items[item_set.start : item_set.start + item_set.count]
     for item in items:
@@ -250,7 +292,9 @@ def _set_stack_costs(t: Tables, number: int) -> None:
 
 @kernel
 def _add_item_set(t: Tables, items: Table, count: int, hashed: int) -> int:
+    """Store a new item set, describe it according to its kind, and return its number."""
     number, start = t.item_set_count, t.item_count
+    # All checks for room come before the set is added, so the call can be repeated once a table has grown.
     if number == len(t.item_sets):
         raise TableFull("item_sets")
     if start + count > len(t.items):
@@ -266,11 +310,12 @@ def _add_item_set(t: Tables, items: Table, count: int, hashed: int) -> int:
     depth = shape = 0
     for index in range(count):
         put(t.items, start + index, get(items, index))
-        below = t.item_sets[max(items[index].stack, ROOT)]
+        below = t.item_sets[max(items[index].stack, ROOT)]  # FRESH is negative, so it counts as ROOT here.
         depth = max(depth, below.depth)
+        # The shape leaves out registers, so states that differ only in their counts share it.
         shape = int64(shape + mix(below.shape, items[index].position + 1))
     tag = items[0].tag
-    if tag > STATE_TAG and depth >= t.max_stack_depth:
+    if tag > STATE_TAG and depth >= t.max_stack_depth:  # Only the items of a stack have a positive tag.
         raise PastLimit("max_stack_depth", "the number of rules open at once")
     item_set, bucket = t.item_sets[number], t.buckets[hashed & (t.bucket_count - 1)]
     item_set.hash, item_set.shape, item_set.start, item_set.count, item_set.depth = (
@@ -295,7 +340,10 @@ def _add_item_set(t: Tables, items: Table, count: int, hashed: int) -> int:
 
 @kernel
 def intern(t: Tables, items: Table, count: int) -> int:
-    """Return the row of the first `count` items, which are sorted and distinct."""
+    """Return the number of the set of the first `count` items, and add the set if it is new.
+
+    The items must be sorted and distinct, as `normalize` leaves them.
+    """
     if count == 0:
         return ROOT
     hashed = count

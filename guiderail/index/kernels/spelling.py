@@ -1,7 +1,11 @@
-"""Counts the fewest tokens that spell a text, as the text goes by.
+"""Counts the fewest tokens that spell a text, as the text is fed in one character at a time.
 
-`spellings` has an entry for each token that may be under way: its node of the trie, and how many tokens
-came before it. `spelled` is the count for the text so far, if a token ends here; else it is UNSURE or more.
+This is dynamic programming over the vocabulary's trie, and the text itself is never stored. `spellings` has
+an entry for each token that may be under way: the node of the trie that it has reached, and how many tokens
+came before it. `spelled` is the count for the text so far if a token can end here, and otherwise it is UNSURE
+or more.
+
+For example, with the tokens `a`, `b` and `abc`, `spelled` is 1 after `a`, 2 after `ab`, and 1 after `abc`.
 """
 
 from __future__ import annotations
@@ -11,12 +15,16 @@ from guiderail.index.kernels.classes import utf8_length
 from guiderail.index.kernels.decorators import inlined, kernel
 from guiderail.index.tables import ASCII, NONE, UNSURE, TableFull, Tables
 
+# These are the fixed high bits of a character's first byte in UTF-8, indexed by the character's length.
 _LEADS = (0, 0, 0xC0, 0xE0, 0xF0)
 
 
 @inlined
 def child_by(t: Tables, number: int, byte: int) -> int:
+    """Return the child that a byte leads to from a node of the trie, or NONE."""
     node = t.nodes[number]
+    # Children are in order of their bytes, so an ASCII child's index is the number of bits below its own. The
+    # other children come after those, and are searched one by one.
     if byte < ASCII:
         return node.first + count_below(node.low, node.high, byte) if has(node.low, node.high, byte) else NONE
     for child in range(node.first + count_bits(node.low) + count_bits(node.high), node.first + node.count):
@@ -38,6 +46,7 @@ def byte_of(character: int, to_come: int) -> int:
 
 @inlined
 def add_spelling(t: Tables, node: int, before: int) -> None:
+    """Add a token under way to `spellings`: it has reached `node`, and `before` tokens came before it."""
     if t.spelling_count == len(t.spellings):
         raise TableFull("spellings")
     t.spellings[t.spelling_count].node, t.spellings[t.spelling_count].before = node, before
@@ -46,10 +55,10 @@ def add_spelling(t: Tables, node: int, before: int) -> None:
 
 @kernel
 def spell(t: Tables, character: int, length: int) -> None:
-    """Go on by the last `length` bytes of a character."""
+    """Append the last `length` bytes of a character to the text, and update `spellings` and `spelled`."""
     for to_come in range(length - 1, -1, -1):
         byte, spellings = byte_of(character, to_come), t.spellings
-        add_spelling(t, 0, t.spelled)
+        add_spelling(t, 0, t.spelled)  # A new token may start at this byte, from the root of the trie.
         kept, fewest = 0, UNSURE
         for index in range(t.spelling_count):
             node, before = child_by(t, spellings[index].node, byte), spellings[index].before
@@ -63,6 +72,9 @@ def spell(t: Tables, character: int, length: int) -> None:
 
 @inlined
 def cut(t: Tables) -> bool:
-    """Let no token reach across this place. Say whether the text so far can be spelled."""
+    """Drop the tokens under way, so that none reaches across this point of the text.
+
+    Return whether the text so far can be spelled by whole tokens.
+    """
     t.spelling_count = 0
     return t.spelled < UNSURE

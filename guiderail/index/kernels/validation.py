@@ -1,6 +1,10 @@
 """Checks an automaton's words, so that no later kernel can read outside a table or loop without end.
 
-It also records each position's rule and region, which the checks need anyway.
+An automaton may come from disk or from the network, and compiled kernels check no bounds. Checking once, when
+it is linked, keeps those tests out of the hot loops. `read_classes`, `read_structure` and `check_operands`
+run in that order, and each raises `Malformed` with the rule that was broken.
+
+They also record what the checks must work out anyway, such as the rule and the region of each position.
 """
 
 from __future__ import annotations
@@ -10,23 +14,30 @@ from guiderail.index.kernels.classes import END, describe_class
 from guiderail.index.kernels.decorators import inlined, kernel
 from guiderail.index.tables import ASCII, DEAD, NO_WIDE, NONE, OPERAND, Malformed, Tables
 
+# Before its code, an automaton has its format version, the number of code words and the number of classes.
 HEADER_WORDS = 3
 
 
 @inlined
 def width(word: int) -> int:
+    """Return how many words the instruction that starts with this word has, its operands included."""
     return 1 if word >= 0 else op.WIDTHS[-word]
 
 
 @inlined
 def is_consuming(word: int) -> bool:
-    """Whether a state holds this instruction, to read a character, a token or a token's end, or to pause."""
+    """Return whether this is a consuming instruction, at which a closure stops and which a state holds.
+
+    Those are the instructions that read a character, a token or a token's end, and also TERMINAL_END.
+    """
     return word >= op.OPEN or word == op.TOKEN or word == op.BREAK or word == op.TERMINAL_END
 
 
 @kernel
 def read_classes(t: Tables) -> None:
+    """Check the bounds of each character class, fill in `classes`, and start `may_mix_wide`."""
     program = t.program
+    # After the code comes a word for each class that says where its bounds end, and then all the bounds.
     ends = HEADER_WORDS + len(t.code)
     base = start = ends + len(t.classes)
     t.may_mix_wide, wide_kind = 0, NO_WIDE
@@ -37,6 +48,7 @@ def read_classes(t: Tables) -> None:
         previous = -1
         for index in range(start, stop):
             bound = program[index]
+            # A bound at an odd index ends the range that `previous` starts.
             holds_surrogate = (index - start) & 1 and previous < 0xE000 and bound > 0xD800
             if bound <= previous or bound > END or holds_surrogate:
                 raise Malformed("a class's bounds ascend, and span Unicode scalar values only")
@@ -53,10 +65,14 @@ def read_classes(t: Tables) -> None:
 
 @kernel
 def _region_after(t: Tables, position: int, region: int) -> int:
-    """Check an opcode that opens, divides or closes a region, and return the next instruction's region."""
+    """Check that an instruction of a region is in order, and return the region of the next instruction.
+
+    A region is named by the position of the instruction that opens it, and NONE means no region. Each member
+    of a SET is a region of its own, named by its MEMBER.
+    """
     code = t.code
     word = code[position]
-    opener = code[region] if region != NONE else 0
+    opener = code[region] if region != NONE else 0  # 0 is no opcode, so it equals none of those below.
     if word == op.LOOP or word == op.SET:
         if region == NONE and 0 <= code[position + op.LEAST] <= code[position + op.MOST]:
             return position
@@ -88,6 +104,12 @@ def _region_after(t: Tables, position: int, region: int) -> int:
 
 @kernel
 def read_structure(t: Tables) -> None:
+    """Check that the code is a series of whole instructions, in well-formed rules and regions.
+
+    This writes the `rule` and `region` of each position and sets its cost to DEAD. An instruction that opens
+    a region is itself outside it, and the region of an operand is OPERAND. It also notes `largest_set` and
+    `reads_tokens`, and finishes `may_mix_wide`.
+    """
     code, positions = t.code, t.positions
     if code[len(code) - 1] != op.RETURN:
         raise Malformed("the code ends with RETURN")
@@ -104,7 +126,7 @@ def read_structure(t: Tables) -> None:
         if word == op.RULE:
             rule = position
         t.may_mix_wide |= word >= ASCII
-        t.reads_tokens |= op.SPEND <= word <= op.TOKEN
+        t.reads_tokens |= op.SPEND <= word <= op.TOKEN  # These are SPEND, BREAK and TOKEN.
         after = position + width(word)
         if after >= len(code) and word != op.RETURN:
             raise Malformed("each instruction is whole")
@@ -116,7 +138,7 @@ def read_structure(t: Tables) -> None:
             if region != NONE:
                 raise Malformed("a region ends within its rule")
             rule = NONE
-        elif word <= op.LOOP and not is_consuming(word):
+        elif word <= op.LOOP and not is_consuming(word):  # These are the instructions of regions.
             region = _region_after(t, position, region)
             members = 0 if word == op.SET else members + (word == op.MEMBER)
             t.largest_set = max(t.largest_set, members)
@@ -125,6 +147,7 @@ def read_structure(t: Tables) -> None:
 
 @kernel
 def _is_token_set(t: Tables, start: int, stop: int) -> bool:
+    """Return whether `token_bounds[start:stop]` are pairs of ascending bounds within the vocabulary."""
     previous = -1
     for bound in t.token_bounds[start:stop]:
         if bound <= previous:
@@ -135,6 +158,11 @@ def _is_token_set(t: Tables, start: int, stop: int) -> bool:
 
 @kernel
 def check_operands(t: Tables) -> None:
+    """Check that each operand is in range and refers to the right kind of thing.
+
+    This is a pass of its own because a jump may lead forward, and its target's rule and region must be known.
+    It also notes `shortest_span` and `end_kinds`.
+    """
     code, positions = t.code, t.positions
     position = 0
     while position < len(code):
@@ -154,6 +182,7 @@ def check_operands(t: Tables) -> None:
                 raise Malformed("a jump stays within its rule and region")
         elif word == op.TOKEN:
             start, stop = code[position + 1], code[position + 2]
+            # A set that is not empty has a flag word before its bounds, so it cannot start at 0.
             if start != stop and not (
                 0 < start < stop <= len(t.token_bounds) and _is_token_set(t, start, stop)
             ):
