@@ -31,7 +31,7 @@ from guiderail.vocabulary.vocabulary import Vocabulary
 
 _CONTINUATIONS = range(0x80, 0xC0)
 _LEADS = range(0xC2, 0xF5)
-_LONGEST_RUN = 128
+_LONGEST_REPEAT = 128
 
 
 class VocabularyTables:
@@ -57,9 +57,9 @@ class VocabularyTables:
         symbols, holders = np.divmod(pairs, 1 << TOKEN_BITS)
         header.attach(**_postings(header, symbols, holders))
 
-        runs = _longest_runs(vocabulary)
-        can_continue = all(byte in runs for byte in _CONTINUATIONS)
-        header.attach(**_spelling_tables(trie, runs, symbols, holders, broken_count > 0))
+        repeats = _longest_repeats(vocabulary)
+        can_continue = all(byte in repeats for byte in _CONTINUATIONS)
+        header.attach(**_spelling_tables(trie, repeats, symbols, holders, broken_count > 0))
         # Tokens stop inside characters, and yet not every character can be finished a byte at a time.
         header.numbers[SLOTS["has_stranded_bytes"]] = broken_count > 0 and not can_continue
 
@@ -98,11 +98,11 @@ def _postings(header: Header, symbols: Array, holders: Array) -> dict[str, Array
     }
 
 
-def _longest_runs(vocabulary: Vocabulary) -> dict[int, int]:
+def _longest_repeats(vocabulary: Vocabulary) -> dict[int, int]:
     """For each byte that is a token alone, return the length of the longest token that only repeats it."""
     repeats = sorted(text for text in vocabulary.texts if text and text.count(text[0]) == len(text))
     singles = {text[0] for text in repeats if len(text) == 1}
-    return {text[0]: len(text) for text in repeats if text[0] in singles and len(text) <= _LONGEST_RUN}
+    return {text[0]: len(text) for text in repeats if text[0] in singles and len(text) <= _LONGEST_REPEAT}
 
 
 def _lead_range(lead: int) -> tuple[int, int]:
@@ -114,33 +114,33 @@ def _lead_range(lead: int) -> tuple[int, int]:
 
 
 def _spelling_tables(
-    trie: Trie, runs: dict[int, int], symbols: Array, holders: Array, has_broken: bool
+    trie: Trie, repeats: dict[int, int], symbols: Array, holders: Array, has_broken: bool
 ) -> dict[str, Array]:
     """Say how each character is spelled: by one token, byte by byte, only within tokens, or not at all."""
     # A planned completion prefers the characters with the longest runs: `.{500}` then takes 8 tokens.
-    preferred_characters = sorted((byte for byte in runs if byte < ASCII), key=lambda byte: -runs[byte])
+    preferred_characters = sorted((byte for byte in repeats if byte < ASCII), key=lambda byte: -repeats[byte])
     ranks = np.full(ASCII, NONE)
     ranks[np.array(preferred_characters, np.int64)] = range(len(preferred_characters))
 
     points, more = np.divmod(symbols, 1 << SYMBOL_BITS)
     sizes = 2 + (points >= 0x800) + (points >= 0x10000)
     is_whole_token = (more == 0) & (trie.offsets[holders + 1] - trie.offsets[holders] == sizes)
-    can_continue = all(byte in runs for byte in _CONTINUATIONS)
+    can_continue = all(byte in repeats for byte in _CONTINUATIONS)
     present = set(trie.text.data)
     possible = [(byte, byte) for byte in present if byte < ASCII]
     if has_broken:
         possible += [_lead_range(byte) for byte in present if byte in _LEADS]
     else:
-        possible += _runs(_distinct(points).tolist())
+        possible += _ranges(_distinct(points).tolist())
     sets = {
-        "whole": _runs(_distinct(points[is_whole_token]).tolist()),
-        "spellable": [_lead_range(lead) for lead in _LEADS if lead in runs and can_continue],
+        "whole": _ranges(_distinct(points[is_whole_token]).tolist()),
+        "spellable": [_lead_range(lead) for lead in _LEADS if lead in repeats and can_continue],
         "possible": possible,
     }
     bounds = {name: np.array(CharSet(ranges).bounds) for name, ranges in sets.items()}
     return {"ranks": ranks, "preferred_characters": np.array(preferred_characters), **bounds}
 
 
-def _runs(points: list[int]) -> list[tuple[int, int]]:
+def _ranges(points: list[int]) -> list[tuple[int, int]]:
     groups = [list(group) for _, group in groupby(enumerate(points), lambda pair: pair[1] - pair[0])]
     return [(group[0][1], group[-1][1]) for group in groups]

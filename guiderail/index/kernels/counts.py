@@ -15,11 +15,11 @@ from guiderail.index.tables import NONE, Tables
 
 
 @kernel
-def representative(t: Tables, number: int) -> int:
+def representative(t: Tables, state_id: int) -> int:
     """Return a row with the same mask and costs: counts that no token can take to a bound are all alike."""
-    state = t.item_sets[number]
+    state = t.item_sets[state_id]
     if state.count > len(t.draft):
-        return number
+        return state_id
     has_changed = False
     for index in range(state.count):
         tag, position, register, stack = get(t.items, state.start + index)
@@ -33,7 +33,7 @@ def representative(t: Tables, number: int) -> int:
         elif register > 0 and span_of(t, position) != NONE and is_far_from_end(t, region, register):
             register, has_changed = 0, True
         put(t.draft, index, Item(tag, position, register, stack))
-    return intern(t, t.draft, normalize(t, t.draft, state.count)) if has_changed else number
+    return intern(t, t.draft, normalize(t, t.draft, state.count)) if has_changed else state_id
 
 
 @kernel

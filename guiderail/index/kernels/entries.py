@@ -41,7 +41,7 @@ _MOST_REPRESENTED = 256  # items in a state; a larger one would take too long to
 _MOST_FORCED_WORK = 20_000  # items in the states passed, and in their stacks
 # What a token's last, unfinished character may add to a cost: the bytes that it lacks; and more where its
 # plan may take another character than the one that a proof followed.
-_LONGEST_TAIL, _COSTLIEST_CHARACTER = 3, 5
+_MOST_MISSING_BYTES, _COSTLIEST_CHARACTER = 3, 5
 
 
 @long_entry
@@ -88,37 +88,39 @@ def make_mask(t: Tables, handle: int, mode: int, out: Words) -> int:
     is_shared = mode == MASK_ONLY and handle <= ITEM_SET_MASK
     if is_shared:
         handle = representative(t, handle)
-    number = int(t.item_sets[handle].mask) if is_shared else NONE
-    if number == NONE:
+    mask_id = int(t.item_sets[handle].mask) if is_shared else NONE
+    if mask_id == NONE:
         compute_mask(t, handle, mode)
         if mode == WITH_STATES:
             for index in range(t.reached_count):
                 out[index] = min(state_need(t, t.reached[index]), 2**31 - 1)
             return t.reached_count
         if mode == WITH_HORIZON and t.is_sliced:
-            t.horizon += _LONGEST_TAIL + _COSTLIEST_CHARACTER * t.may_mix_wide
-        number = store_mask(t)
+            t.horizon += _MOST_MISSING_BYTES + _COSTLIEST_CHARACTER * t.may_mix_wide
+        mask_id = store_mask(t)
         if is_shared:
-            t.item_sets[handle].mask = number
-    load_mask(t, number, out)
-    return number
+            t.item_sets[handle].mask = mask_id
+    load_mask(t, mask_id, out)
+    return mask_id
 
 
 @brief_entry
 def representative_of(t: Tables, handle: int) -> int:
     """Return a state that has this one's masks under any budget, and stands for many others too."""
-    state = handle & ITEM_SET_MASK
+    state_id = handle & ITEM_SET_MASK
     return (
-        handle if t.item_sets[state].count > _MOST_REPRESENTED else handle - state + representative(t, state)
+        handle
+        if t.item_sets[state_id].count > _MOST_REPRESENTED
+        else handle - state_id + representative(t, state_id)
     )
 
 
 @entry
-def copy_mask(t: Tables, number: int, out: Words) -> bool:
+def copy_mask(t: Tables, mask_id: int, out: Words) -> bool:
     """Write a stored mask to `out`, unless that is too short."""
     if len(out) < t.words:
         return False
-    load_mask(t, number, out)
+    load_mask(t, mask_id, out)
     return True
 
 

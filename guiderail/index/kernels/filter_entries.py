@@ -99,14 +99,14 @@ def token_moves(t: Tables, handle: int, tokens: Words) -> None:
 
 @long_entry
 def match_source(
-    t: Tables, handle: int, text: Words, first: Words, last: Words, runs: Words, progress: Words
+    t: Tables, handle: int, text: Words, first: Words, last: Words, memo: Words, progress: Words
 ) -> None:
     """Go on with `match_from`, for about a millisecond. `progress` has the next start and the bytes read."""
     work = 0
     while progress[0] >= 0 and work < BRIEF_FUEL:
         start = int(progress[0])
         if text[start] & STARTS_CHARACTER:
-            read = match_from(t, handle, text, start, first, last, runs)
+            read = match_from(t, handle, text, start, first, last, memo)
             work, progress[1] = work + read, progress[1] + read
         progress[0] = start - 1
 

@@ -20,8 +20,8 @@ def list_marks(t: Tables, handle: int, byte: int, count: int) -> int:
     if handle > ITEM_SET_MASK or byte not in (_QUOTE, _COLON, _BRACKET, _BRACE):
         return count
     past_ends = max(resumed(t, handle, byte, False), ROOT) if t.item_sets[handle].flags & HAS_END else ROOT
-    for number in (handle, past_ends):
-        state = t.item_sets[number]
+    for state_id in (handle, past_ends):
+        state = t.item_sets[state_id]
         for item in t.items[state.start : state.start + state.count]:
             if t.watched[item.position] and first_matched(t, item.position, byte) == byte:
                 if count == len(t.path):

@@ -27,8 +27,8 @@ def _list_if_few(t: Tables) -> int:
 
 
 @kernel
-def _is_stored_as(t: Tables, number: int, count: int) -> bool:
-    mask, start = t.mask, t.masks[number].start
+def _is_stored_as(t: Tables, mask_id: int, count: int) -> bool:
+    mask, start = t.mask, t.masks[mask_id].start
     difference = int32(0)
     if count == _PACKED:
         stored = t.pool[start : start + len(mask)]
@@ -72,31 +72,31 @@ def store_mask(t: Tables) -> int:
     content = t.mask if count == _PACKED else t.allowed[:count]
     hashed = mix(count, _hash_words(content) if count == _PACKED else _hash_tokens(content))
     bucket = t.buckets[hashed & (t.bucket_count - 1)]
-    number = int(bucket.mask)
-    while number != NONE:
-        stored = t.masks[number]
-        if stored.hash == hashed and stored.count == count and _is_stored_as(t, number, count):
-            return number
-        number = stored.chain
-    number, start = t.mask_count, t.pool_count
-    if number == len(t.masks):
+    mask_id = int(bucket.mask)
+    while mask_id != NONE:
+        stored = t.masks[mask_id]
+        if stored.hash == hashed and stored.count == count and _is_stored_as(t, mask_id, count):
+            return mask_id
+        mask_id = stored.chain
+    mask_id, start = t.mask_count, t.pool_count
+    if mask_id == len(t.masks):
         raise TableFull("masks")
     if start + len(content) > len(t.pool):
         raise TableFull("pool")
     space = t.pool[start : start + len(content)]
     for index in range(len(content)):
         space[index] = content[index]
-    stored = t.masks[number]
+    stored = t.masks[mask_id]
     stored.hash, stored.start, stored.count = hashed, start, count
-    stored.chain, bucket.mask = bucket.mask, number
-    t.mask_count, t.pool_count = number + 1, start + len(content)
-    return number
+    stored.chain, bucket.mask = bucket.mask, mask_id
+    t.mask_count, t.pool_count = mask_id + 1, start + len(content)
+    return mask_id
 
 
 @kernel
-def load_mask(t: Tables, number: int, out: Words) -> None:
+def load_mask(t: Tables, mask_id: int, out: Words) -> None:
     """Write a stored mask to `out`, which is at least as long. Words past the vocabulary are cleared."""
-    start, count = t.masks[number].start, t.masks[number].count
+    start, count = t.masks[mask_id].start, t.masks[mask_id].count
     if count == _PACKED:
         stored = t.pool[start : start + t.words]
         for index in range(len(stored)):

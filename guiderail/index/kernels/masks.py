@@ -37,47 +37,47 @@ _WORTH_SLICING = 128  # tokens
 
 
 @inlined
-def _less(characters: Characters, others: Characters) -> Characters:
+def _without(characters: Characters, others: Characters) -> Characters:
     wide = characters.wide if others.wide == NO_WIDE else NO_WIDE
     return Characters(characters.low & ~others.low, characters.high & ~others.high, wide)
 
 
 @kernel
-def _next_edge(t: Tables, number: int, left: Characters) -> tuple[Characters, int]:
+def _next_edge(t: Tables, state_id: int, left: Characters) -> tuple[Characters, int]:
     """Return the characters of one edge out of those `left`, and its target if a slice could repay it."""
     low, high, wide = left
     if low | high == 0:
-        return left, step_by_kind(t, number, wide)
+        return left, step_by_kind(t, state_id, wide)
     if count_starting(t, low, high) < _WORTH_SLICING:
         return Characters(low, high, NO_WIDE), NONE
-    edge = t.edges[ascii_edge(t, number, lowest(low, high))]
-    is_heavy = count_starting(t, edge.low, edge.high) >= _WORTH_SLICING
-    return Characters(edge.low, edge.high, NO_WIDE), edge.target if is_heavy else NONE
+    edge = t.edges[ascii_edge(t, state_id, lowest(low, high))]
+    is_worth_slicing = count_starting(t, edge.low, edge.high) >= _WORTH_SLICING
+    return Characters(edge.low, edge.high, NO_WIDE), edge.target if is_worth_slicing else NONE
 
 
 @kernel
-def _first_wide(t: Tables, number: int) -> int:
+def _first_wide(t: Tables, state_id: int) -> int:
     """Return a wide kind that the row allows by one edge: all its wide characters, if they are alike."""
-    state = t.item_sets[number]
+    state = t.item_sets[state_id]
     if state.wide != MIXED_WIDE or state.widest == NONE:
         return NO_WIDE if state.wide == MIXED_WIDE else int(state.wide)
-    wide = treatment(t, number, t.classes[state.widest].wide).wide
-    return wide if treatment(t, number, wide).is_allowed else NO_WIDE
+    wide = treatment(t, state_id, t.classes[state.widest].wide).wide
+    return wide if treatment(t, state_id, wide).is_allowed else NO_WIDE
 
 
 @kernel
-def _allow_slices(t: Tables, number: int, mode: int) -> Characters:
+def _allow_slices(t: Tables, state_id: int, mode: int) -> Characters:
     """Decide what slices can, and return the first characters that are left to the walk."""
-    state = t.item_sets[number]
-    left = Characters(state.low, state.high, _first_wide(t, number))
-    rest = ALL_CHARACTERS
+    state = t.item_sets[state_id]
+    left = Characters(state.low, state.high, _first_wide(t, state_id))
+    undecided = ALL_CHARACTERS
     starts, proof = NO_CHARACTERS, NO_PROOF  # edges with like proofs are decided together
     if state.open != NONE:
-        proof = prove(t, number, mode, True)
+        proof = prove(t, state_id, mode, True)
         starts, left = proof.run, left if proof == NO_PROOF else NO_CHARACTERS
     while left != NO_CHARACTERS:
-        group, target = _next_edge(t, number, left)
-        left = _less(left, group)
+        group, target = _next_edge(t, state_id, left)
+        left = _without(left, group)
         if target == NONE or t.item_sets[target].widest == NONE:
             continue
         found = prove(t, target, mode, False)
@@ -88,13 +88,13 @@ def _allow_slices(t: Tables, number: int, mode: int) -> Characters:
             no_exits = Characters(found.no_exits.low, found.no_exits.high, group.wide)
             found = Proof(found.run, found.length, found.is_cut, no_exits, found.is_admitted)
         if found != proof:
-            if starts != NO_CHARACTERS and allow_slice(t, number, starts, proof, mode):
-                rest = _less(rest, starts)
+            if starts != NO_CHARACTERS and allow_slice(t, state_id, starts, proof, mode):
+                undecided = _without(undecided, starts)
             starts, proof = NO_CHARACTERS, found
         starts = Characters(starts.low | group.low, starts.high | group.high, starts.wide | group.wide)
-    if starts != NO_CHARACTERS and allow_slice(t, number, starts, proof, mode):
-        rest = _less(rest, starts)
-    return rest
+    if starts != NO_CHARACTERS and allow_slice(t, state_id, starts, proof, mode):
+        undecided = _without(undecided, starts)
+    return undecided
 
 
 @inlined
@@ -151,17 +151,17 @@ def compute_mask(t: Tables, handle: int, mode: int) -> None:
     clear_mask(t)
     t.is_exact = t.reads_tokens and may_run_out(t, handle & ITEM_SET_MASK)
     mode = max(mode, WITH_HORIZON) if t.is_exact else mode
-    is_walked: int = mode == WITH_STATES or handle > ITEM_SET_MASK or t.is_exact
+    skips_slices: int = mode == WITH_STATES or handle > ITEM_SET_MASK or t.is_exact
     if t.end_kinds and mode != WITH_STATES:
-        unsliced = WIDE_AFTER_END if t.commits else HAS_END
-        is_walked |= bool(
-            t.end_kinds >> op.SPLITTING & 1 or t.item_sets[handle & ITEM_SET_MASK].flags & unsliced
+        no_slice_flags = WIDE_AFTER_END if t.commits else HAS_END
+        skips_slices |= bool(
+            t.end_kinds >> op.SPLITTING & 1 or t.item_sets[handle & ITEM_SET_MASK].flags & no_slice_flags
         )
-        walk_by_terminals(t, handle, ALL_CHARACTERS if is_walked else _allow_slices(t, handle, mode), mode)
+        walk_by_terminals(t, handle, ALL_CHARACTERS if skips_slices else _allow_slices(t, handle, mode), mode)
         if mode == WITHIN_BUDGET or t.has_unsure_costs:
             t.horizon = UNSURE  # costs bound nothing; or the states that the budget has cut off were not seen
     else:
-        walk(t, 0, handle, ALL_CHARACTERS if is_walked else _allow_slices(t, handle, mode), mode)
+        walk(t, 0, handle, ALL_CHARACTERS if skips_slices else _allow_slices(t, handle, mode), mode)
     if names_any(t, handle):
         _allow_named(t, handle, mode)
     if accepts(t, handle):

@@ -91,18 +91,18 @@ def any_wide(t: Tables, wide: int) -> int:
 
 
 @inlined
-def step_by_kind(t: Tables, number: int, wide: int) -> int:
+def step_by_kind(t: Tables, state_id: int, wide: int) -> int:
     """Return the row after any character of a wide kind, all of which the row reads alike."""
-    state = t.item_sets[number]
+    state = t.item_sets[state_id]
     if state.wide == wide and state.wide_edges != NONE and not t.end_kinds:
         return int(t.edges[state.wide_edges].target)  # Such a row has only this one wide edge.
-    return wide_step(t, number, any_wide(t, wide))
+    return wide_step(t, state_id, any_wide(t, wide))
 
 
 @kernel
-def treatment(t: Tables, number: int, wide: int) -> Treatment:
+def treatment(t: Tables, state_id: int, wide: int) -> Treatment:
     """Where a class splits the kind, it is the one to try if it holds most scripts, as `.` and `\\S` do."""
-    state = t.item_sets[number]
+    state = t.item_sets[state_id]
     if wide == NO_WIDE or state.wide == NO_WIDE or state.wide == wide:
         return Treatment(True, wide != NO_WIDE and state.wide == wide, wide)
     is_allowed = False
@@ -136,20 +136,20 @@ def _search(t: Tables, start: int, run: Characters, most_singles: int, may_jump:
     base = t.stamp + 1  # a row's mark is this plus its depth
     t.stamp += SLICE_DEPTH + 2
     frontier[0], t.item_sets[start].search_stamp = start, base
-    layer, count, depth, layers = 0, 1, 0, 0
+    inspected, count, depth, layer_count = 0, 1, 0, 0
     seen_low, seen_high, no_exits_wide = 0, 0, ALL_WIDE
     is_layered = True  # whether each row is met at one depth only
     is_cut = is_stopped = False
-    while layer < count and depth <= t.longest and not is_stopped:
-        stop = count
+    while inspected < count and depth <= t.longest and not is_stopped:
+        layer_stop = count
         all_low, all_high, all_wide = low, high, True  # what of the run all the layer's rows allow
         any_low, any_high, any_reads_wide = 0, 0, False
-        for number in frontier[layer:stop]:
-            state = t.item_sets[number]
+        for state_id in frontier[inspected:layer_stop]:
+            state = t.item_sets[state_id]
             if state.flags & WIDE_AFTER_END:
                 return _Outcome(run, 0, False, ALL_CHARACTERS, 0, False, wide)
             if wide != state.wide:
-                is_alike, shares_wide, wide_to_try = treatment(t, number, wide)
+                is_alike, shares_wide, wide_to_try = treatment(t, state_id, wide)
                 if not is_alike:
                     return _Outcome(run, 0, False, ALL_CHARACTERS, 0, True, wide_to_try)
                 if state.wide != NO_WIDE:
@@ -158,32 +158,37 @@ def _search(t: Tables, start: int, run: Characters, most_singles: int, may_jump:
             all_low, all_high = all_low & state.low, all_high & state.high
             any_low, any_high = any_low | state.low, any_high | state.high
             any_reads_wide |= wide != NO_WIDE and state.wide != NO_WIDE
-        seen_low, seen_high, layer_start, layer = seen_low | any_low, seen_high | any_high, layer, stop
+        seen_low, seen_high, layer_start, inspected = (
+            seen_low | any_low,
+            seen_high | any_high,
+            inspected,
+            layer_stop,
+        )
         all_allow = all_wide and (all_low, all_high) == (low, high)
         if all_wide and not all_allow and _is_rare(t, low & ~all_low, high & ~all_high, most_singles):
             low, high, all_allow = all_low, all_high, True
-        if not all_allow or depth == SLICE_DEPTH or layers == _MOST_LAYERS:
+        if not all_allow or depth == SLICE_DEPTH or layer_count == _MOST_LAYERS:
             is_stopped, is_cut = True, is_layered and not any_reads_wide
             is_cut = is_cut and _is_rare(t, low & any_low, high & any_high, most_singles)
             low, high = (low & ~any_low, high & ~any_high) if is_cut else (low, high)
             break
-        for number in frontier[layer_start:stop]:
+        for state_id in frontier[layer_start:layer_stop]:
             left_low, left_high, left_wide = low, high, wide
             while left_low | left_high | left_wide != 0:
                 if left_low | left_high != 0:
                     letters = left_high & LETTERS  # They go first, so that others can be compared with them.
                     first = lowest(0, letters) if letters != 0 else lowest(left_low, left_high)
-                    edge = t.edges[ascii_edge(t, number, first)]
-                    own_low, own_high, target = left_low & edge.low, left_high & edge.high, int(edge.target)
-                    left_low, left_high = left_low & ~own_low, left_high & ~own_high
+                    edge = t.edges[ascii_edge(t, state_id, first)]
+                    edge_low, edge_high, target = left_low & edge.low, left_high & edge.high, int(edge.target)
+                    left_low, left_high = left_low & ~edge_low, left_high & ~edge_high
                     stamp = NONE if target == NONE else t.item_sets[target].search_stamp
                     is_known = stamp == base + depth + 1 or (stamp >= base and not is_layered)
-                    is_part = own_low != low or own_high != high
-                    if is_part and not is_known and _is_rare(t, own_low, own_high, most_singles):
-                        low, high = low & ~own_low, high & ~own_high
+                    is_part = edge_low != low or edge_high != high
+                    if is_part and not is_known and _is_rare(t, edge_low, edge_high, most_singles):
+                        low, high = low & ~edge_low, high & ~edge_high
                         continue
                 else:
-                    left_wide, target = NO_WIDE, step_by_kind(t, number, wide)
+                    left_wide, target = NO_WIDE, step_by_kind(t, state_id, wide)
                 if target == NONE or count == len(frontier):
                     is_stopped = True
                     break
@@ -191,22 +196,22 @@ def _search(t: Tables, start: int, run: Characters, most_singles: int, may_jump:
                     t.item_sets[target].search_stamp, frontier[count] = base + depth + 1, target
                     count += 1
                 is_layered &= t.item_sets[target].search_stamp == base + depth + 1
-        depth, layers = depth + (not is_stopped), layers + 1
-        if may_jump and is_layered and not is_stopped and layer_start + 1 == stop == count - 1:
-            target, steps = jump_ahead(t, frontier[layer_start], frontier[stop], SLICE_DEPTH - depth)
+        depth, layer_count = depth + (not is_stopped), layer_count + 1
+        if may_jump and is_layered and not is_stopped and layer_start + 1 == layer_stop == count - 1:
+            target, steps = jump_ahead(t, frontier[layer_start], frontier[layer_stop], SLICE_DEPTH - depth)
             depth += steps
-            t.item_sets[target].search_stamp, frontier[stop] = base + depth, target
+            t.item_sets[target].search_stamp, frontier[layer_stop] = base + depth, target
     no_exits = Characters(~seen_low | low, ~seen_high | high, no_exits_wide)
     length = depth if is_stopped else ANY_LENGTH
     return _Outcome(
-        Characters(low, high, wide), length, is_cut or not is_stopped, no_exits, layer, False, wide
+        Characters(low, high, wide), length, is_cut or not is_stopped, no_exits, inspected, False, wide
     )
 
 
 @kernel
-def _promised(t: Tables, number: int, mode: int) -> Proof:
+def _promised(t: Tables, state_id: int, mode: int) -> Proof:
     """Return what the row's OPEN instruction promises, which saves a search of every word it leaves out."""
-    item = t.items[t.item_sets[number].open]
+    item = t.items[t.item_sets[state_id].open]
     members = t.classes[t.code[item.position + ALPHABET]]
     run = Characters(members.low, members.high, ALL_WIDE if members.wide == ALL_WIDE else NO_WIDE)
     if mode == WITH_HORIZON:
@@ -215,18 +220,18 @@ def _promised(t: Tables, number: int, mode: int) -> Proof:
 
 
 @kernel
-def _widest_run(t: Tables, number: int) -> Characters:
+def _widest_run(t: Tables, state_id: int) -> Characters:
     """Return the row's widest class, with any other characters after which it allows as much again.
 
     An intersection or a complement cuts one class into many, which would each make a poor slice alone.
     """
-    state = t.item_sets[number]
+    state = t.item_sets[state_id]
     members = t.classes[state.widest]
     low, high = members.low, members.high
     left_low, left_high = state.low & ~low, state.high & ~high
-    is_cut_up = count_bits(left_low) + count_bits(left_high) > _FEW_EXITS or left_high & LETTERS != 0
-    while is_cut_up and left_low | left_high != 0:
-        edge = t.edges[ascii_edge(t, number, lowest(left_low, left_high))]
+    is_fragmented = count_bits(left_low) + count_bits(left_high) > _FEW_EXITS or left_high & LETTERS != 0
+    while is_fragmented and left_low | left_high != 0:
+        edge = t.edges[ascii_edge(t, state_id, lowest(left_low, left_high))]
         left_low, left_high = left_low & ~edge.low, left_high & ~edge.high
         after = t.item_sets[max(edge.target, 0)]
         if edge.target != NONE and state.low & ~after.low == 0 and state.high & ~after.high == 0:
@@ -235,27 +240,27 @@ def _widest_run(t: Tables, number: int) -> Characters:
 
 
 @kernel
-def ascii_run(t: Tables, number: int) -> tuple[int, int, int, int]:
+def ascii_run(t: Tables, state_id: int) -> tuple[int, int, int, int]:
     """Return ASCII characters of which the row reads every text up to some length, and that length.
 
     The last number is how many rows of `frontier` such texts may lead to.
     """
-    low, high, _ = members_of(t, t.item_sets[number].widest)
-    found = _search(t, number, Characters(low, high, NO_WIDE), t.words // _RARE_SHARE, True)
+    low, high, _ = members_of(t, t.item_sets[state_id].widest)
+    found = _search(t, state_id, Characters(low, high, NO_WIDE), t.words // _RARE_SHARE, True)
     return found.run.low, found.run.high, found.length, found.item_set_count
 
 
 @kernel
-def prove(t: Tables, number: int, mode: int, by_promise_only: bool) -> Proof:
+def prove(t: Tables, state_id: int, mode: int, by_promise_only: bool) -> Proof:
     """Return a proof for the row, or NO_PROOF if there is none worth a slice."""
-    if t.item_sets[number].open != NONE and t.trusts_open and mode != WITHIN_BUDGET:
-        return _promised(t, number, mode)
+    if t.item_sets[state_id].open != NONE and t.trusts_open and mode != WITHIN_BUDGET:
+        return _promised(t, state_id, mode)
     if by_promise_only:
         return NO_PROOF
-    widest, run = members_of(t, t.item_sets[number].widest), _widest_run(t, number)
+    widest, run = members_of(t, t.item_sets[state_id].widest), _widest_run(t, state_id)
     splits, most_singles = 0, t.words // _RARE_SHARE
     while True:  # ask for less until the search goes through
-        found = _search(t, number, run, most_singles, mode != WITHIN_BUDGET)
+        found = _search(t, state_id, run, most_singles, mode != WITHIN_BUDGET)
         is_widened = run.low != widest.low or run.high != widest.high
         if found.is_split:
             splits += 1

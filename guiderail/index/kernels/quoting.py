@@ -35,48 +35,48 @@ class Piece(NamedTuple):
 
 
 @inlined
-def _may_close(t: Tables, handle: int, text: Words, position: int) -> bool:
-    return bool(text[position] & STARTS_CHARACTER) and step(t, handle, _QUOTE) != NONE
+def _may_close(t: Tables, handle: int, text: Words, offset: int) -> bool:
+    return bool(text[offset] & STARTS_CHARACTER) and step(t, handle, _QUOTE) != NONE
 
 
 @kernel
 def match_from(
-    t: Tables, handle: int, text: Words, start: int, first: Words, last: Words, runs: Words
+    t: Tables, handle: int, text: Words, start: int, first: Words, last: Words, memo: Words
 ) -> int:
     """Set `first[start]` and `last[start]` for the quote that opens in a state. Return the bytes read.
 
     Starts must come from right to left. `runs` has, for each position, some states in which earlier runs
     passed it, and where each run could next end and last end. A run that meets one of those stops there.
     """
-    position, state = start, handle
+    offset, state = start, handle
     nearest = farthest = NONE
     while state != NONE:
-        slot = 3 * (RUNS_KEPT * position + state % RUNS_KEPT)
-        if text[position] & STARTS_CHARACTER and runs[slot] == state:
-            nearest, farthest = int(runs[slot + 1]), int(runs[slot + 2])
+        slot = 3 * (RUNS_KEPT * offset + state % RUNS_KEPT)
+        if text[offset] & STARTS_CHARACTER and memo[slot] == state:
+            nearest, farthest = int(memo[slot + 1]), int(memo[slot + 2])
             break
-        state = step(t, state, text[position] & _BYTE)
-        position += 1
+        state = step(t, state, text[offset] & _BYTE)
+        offset += 1
     # The states are all made now, so nothing below can raise and leave `runs` half written.
-    stop, state, waiting, last_end = position, handle, start, farthest
-    for position in range(start, stop):
-        if _may_close(t, state, text, position):
-            last_end = max(last_end, position)
-        state = step(t, state, text[position] & _BYTE)
+    stop, state, waiting, last_end = offset, handle, start, farthest
+    for offset in range(start, stop):
+        if _may_close(t, state, text, offset):
+            last_end = max(last_end, offset)
+        state = step(t, state, text[offset] & _BYTE)
     state, first[start], last[start] = handle, NONE, last_end
-    for position in range(start, stop + 1):
-        if position == stop or _may_close(t, state, text, position):
-            end = nearest if position == stop else position
+    for offset in range(start, stop + 1):
+        if offset == stop or _may_close(t, state, text, offset):
+            end = nearest if offset == stop else offset
             first[start] = end if waiting == start else first[start]
-            for passed in range(waiting, min(position + 1, stop)):
+            for passed in range(waiting, min(offset + 1, stop)):
                 if text[passed] & STARTS_CHARACTER:
                     slot = 3 * (RUNS_KEPT * passed + handle % RUNS_KEPT)
-                    runs[slot], runs[slot + 1] = handle, end
-                    runs[slot + 2] = NONE if end == NONE else last_end
+                    memo[slot], memo[slot + 1] = handle, end
+                    memo[slot + 2] = NONE if end == NONE else last_end
                 handle = step(t, handle, text[passed] & _BYTE)
-            waiting = position + 1
-        if position < stop:
-            state = step(t, state, text[position] & _BYTE)
+            waiting = offset + 1
+        if offset < stop:
+            state = step(t, state, text[offset] & _BYTE)
     return stop - start + 1
 
 
@@ -105,18 +105,18 @@ def nearest_end(
     if low < high and _may_close(t, handle, text, order[low] + depth):
         return order[low] + depth, order[low] + depth
     for start in order[low:high]:
-        position, end = start + depth, int(first[start])
-        if last[start] < position:
+        offset, end = start + depth, int(first[start])
+        if last[start] < offset:
             continue
         tries -= 1
-        if end < position:
-            end, state, tries = position, handle, tries - _TRIES_FOR_A_LOOK
+        if end < offset:
+            end, state, tries = offset, handle, tries - _TRIES_FOR_A_LOOK
             while state != NONE and end < last[start] and not _may_close(t, state, text, end):
-                state = step(t, state, text[end] & _BYTE) if end - position < _LOOK_AHEAD else NONE
+                state = step(t, state, text[end] & _BYTE) if end - offset < _LOOK_AHEAD else NONE
                 end += 1
             end = int(last[start]) if state == NONE else end
-        if best_start == NONE or end - position < best_end - best_start:
-            best_start, best_end = position, end
+        if best_start == NONE or end - offset < best_end - best_start:
+            best_start, best_end = offset, end
         if tries <= 0:
             break
     return best_start, best_end
@@ -160,31 +160,31 @@ def walk_source(
     size = _push(t, 0, root, piece)
     while size > 0:
         size -= _FIELDS
-        number, low, high = t.reached[size], t.reached[size + 1], t.reached[size + 2]
+        node_id, low, high = t.reached[size], t.reached[size + 1], t.reached[size + 2]
         depth, handle, node = t.reached[size + 3], t.reached[size + 4], t.nodes[t.reached[size]]
         if depth == _WHOLE_SUBTREE:
-            _allow(t, number, 0, 0)
+            _allow(t, node_id, 0, 0)
             for child in range(node.first, node.first + node.count):
                 size = _push(t, size, child, whole)
             continue
         start, end = nearest_end(t, text, order, first, last, Piece(low, high, depth, handle), tries)
         if start == NONE:
             continue
-        _allow(t, number, start, end)
+        _allow(t, node_id, start, end)
         if start == end:
-            size = _push(t, size, child_by(t, number, _QUOTE), whole)
+            size = _push(t, size, child_by(t, node_id, _QUOTE), whole)
         may_escape = False
         while low < high and node.count > 0:
             entry = text[order[low] + depth]
             byte = entry & _BYTE
             stop = first_above(text, order, low, high, depth, byte)
             may_escape |= entry >= STARTS_CHARACTER and (byte == _BACKSLASH or _DELETE <= byte < _BYTE)
-            child = child_by(t, number, byte)
+            child = child_by(t, node_id, byte)
             after = NONE if child == NONE else step(t, handle, byte)
             if after != NONE:
                 size = _push(t, size, child, Piece(low, stop, depth + 1, after))
             low = stop
-        escape = child_by(t, number, _BACKSLASH) if may_escape else NONE
+        escape = child_by(t, node_id, _BACKSLASH) if may_escape else NONE
         if escape != NONE:
             _allow(t, escape, 0, 0)
             size = _push(t, size, child_by(t, escape, _U), whole)
@@ -193,12 +193,12 @@ def walk_source(
 @kernel
 def count_segments(t: Tables, text: Words, counts: Words) -> None:
     """Cut the text into tokens, the longest first. Set `counts` at each cut to the tokens before it."""
-    position = count = 0
-    while position < len(text):
-        counts[position], node, end = count, 0, position + 1
-        for ahead in range(position, len(text)):
+    offset = count = 0
+    while offset < len(text):
+        counts[offset], node, end = count, 0, offset + 1
+        for ahead in range(offset, len(text)):
             node = child_by(t, node, text[ahead] & _BYTE)
             if node == NONE:
                 break
             end = ahead + 1 if t.nodes[node].token != NONE else end
-        position, count = end, count + 1
+        offset, count = end, count + 1

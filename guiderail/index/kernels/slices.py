@@ -47,8 +47,8 @@ class _Key(NamedTuple):
 
 
 @view
-def _mask_in(t: Tables, table: Words, number: int) -> Words:
-    return table[number * t.words : (number + 1) * t.words]
+def _mask_in(t: Tables, table: Words, index: int) -> Words:
+    return table[index * t.words : (index + 1) * t.words]
 
 
 @inlined
@@ -90,16 +90,16 @@ def _tails_within(t: Tables, characters: Characters, keep: int) -> int:
     elif wide != ALL_WIDE:
         bounds = wide_bounds(t, wide)
         passed = 0
-        for number, symbol in enumerate(t.symbols):  # ascending by `first`
+        for symbol_id, symbol in enumerate(t.symbols):  # ascending by `first`
             while passed < len(bounds) and bounds[passed] <= symbol.first:
                 passed += 1
             if passed & 1 == 0 and (passed == len(bounds) or bounds[passed] > symbol.last):
-                _clear_listed(t, mask, _SYMBOLS + number)
+                _clear_listed(t, mask, _SYMBOLS + symbol_id)
     return slot
 
 
 @inlined
-def _next_run(low: int, high: int) -> tuple[int, int]:
+def _next_range(low: int, high: int) -> tuple[int, int]:
     """Return the start and the stop of the first run of consecutive characters."""
     start = lowest(low, high)
     from_low, from_high = from_on(start)
@@ -111,7 +111,7 @@ def count_starting(t: Tables, low: int, high: int) -> int:
     """Return how many tokens start with one of these ASCII characters."""
     count = 0
     while low | high != 0:
-        start, stop = _next_run(low, high)
+        start, stop = _next_range(low, high)
         count += t.count_below[stop] - t.count_below[start]
         from_low, from_high = from_on(stop)
         low, high = low & from_low, high & from_high
@@ -125,7 +125,7 @@ def _select_starting(t: Tables, starts: Characters, mask: Words) -> None:
     for index in range(len(mask)):
         mask[index] = 0
     while low | high | wide != 0:
-        start, stop = _next_run(low, high)
+        start, stop = _next_range(low, high)
         from_low, from_high = from_on(stop)
         low, high = low & from_low, high & from_high
         if stop == ASCII and wide != NO_WIDE:
@@ -162,31 +162,31 @@ def _singles_of(t: Tables, slot: int) -> Words:
 @kernel
 def _make_slice(t: Tables, slot: int, key: _Key) -> int:
     """Fill a slot's mask and list. Return how many tokens are listed, or NONE if a walk is cheaper."""
-    sure, unsure = _mask_in(t, t.slice_masks, slot), t.scratch_mask
-    _select_settled(t, key.starts.wide, key.run.wide, key.splits_partial, sure)
+    allowed, undecided = _mask_in(t, t.slice_masks, slot), t.scratch_mask
+    _select_settled(t, key.starts.wide, key.run.wide, key.splits_partial, allowed)
     within_run = _tails_within(t, key.run, NONE)
     inside = _mask_in(t, t.tail_masks, within_run)
     exitless = _mask_in(t, t.tail_masks, _tails_within(t, key.no_exits, within_run))
     decided = _mask_in(t, t.tail_within, min(key.longest_tail, t.longest))
-    _select_starting(t, key.starts, unsure)
-    for index in range(len(unsure)):
-        settled = decided[index] & sure[index]
-        sure[index] = unsure[index] & inside[index] & settled
-        unsure[index] &= ~(exitless[index] & settled)
+    _select_starting(t, key.starts, undecided)
+    for index in range(len(undecided)):
+        settled = decided[index] & allowed[index]
+        allowed[index] = undecided[index] & inside[index] & settled
+        undecided[index] &= ~(exitless[index] & settled)
     singles, count = _singles_of(t, slot), 0
-    for index in range(len(unsure)):
-        word = unsure[index] & 0xFFFFFFFF
+    for index in range(len(undecided)):
+        word = undecided[index] & 0xFFFFFFFF
         while word != 0:
             if count == len(singles):
                 return NONE
             singles[count] = index << 5 | lowest_bit(word)
             count, word = count + 1, word & (word - 1)
-    sure_count = 0
-    for word in sure:
-        if sure_count >= count:
+    allowed_count = 0
+    for word in allowed:
+        if allowed_count >= count:
             break
-        sure_count += count_bits(word & 0xFFFFFFFF)
-    return count if sure_count >= count else NONE
+        allowed_count += count_bits(word & 0xFFFFFFFF)
+    return count if allowed_count >= count else NONE
 
 
 @inlined
@@ -233,10 +233,10 @@ def _slot_of(t: Tables, handle: int, count: int) -> int:
 
 
 @kernel
-def _allow_singles(t: Tables, number: int, tokens: Words, mode: int) -> None:
+def _allow_singles(t: Tables, state_id: int, tokens: Words, mode: int) -> None:
     """They pass through the same few states, so a table of moves is quicker than the lists of edges."""
     moves, text, offsets, mask = t.moves, t.text, t.offsets, t.mask
-    count = _slot_of(t, number, 0) + 1
+    count = _slot_of(t, state_id, 0) + 1
     for token in tokens:
         slot = 0
         for index in range(offsets[token], offsets[token + 1]):
@@ -249,13 +249,13 @@ def _allow_singles(t: Tables, number: int, tokens: Words, mode: int) -> None:
             if slot < 0:
                 break
         if slot != NONE:
-            after = read_bytes(t, number, token) if slot == UNKNOWN else int(t.frontier[slot])
+            after = read_bytes(t, state_id, token) if slot == UNKNOWN else int(t.frontier[slot])
             if after != NONE and (mode == MASK_ONLY or admits(t, after, mode)):
                 mask[token >> 5] |= 1 << (token & 31)
 
 
 @kernel
-def allow_slice(t: Tables, number: int, starts: Characters, proof: Proof, mode: int) -> bool:
+def allow_slice(t: Tables, state_id: int, starts: Characters, proof: Proof, mode: int) -> bool:
     """Decide every token that starts with one of `starts`. Do nothing and say so if a walk is cheaper."""
     longest_tail = ANY_LENGTH if proof.is_cut else proof.length
     splits_partial = mode == WITHIN_BUDGET  # such a token needs more than the state that the proof saw
@@ -265,11 +265,11 @@ def allow_slice(t: Tables, number: int, starts: Characters, proof: Proof, mode: 
     t.is_sliced = 1
     mask = t.mask
     if proof.is_admitted:
-        sure, short = (
+        allowed, short = (
             _mask_in(t, t.slice_masks, slot),
             _mask_in(t, t.tail_within, min(proof.length, t.longest)),
         )
         for index in range(len(mask)):
-            mask[index] |= sure[index] & short[index]
-    _allow_singles(t, number, _singles_of(t, slot)[: t.slices[slot].count], mode)
+            mask[index] |= allowed[index] & short[index]
+    _allow_singles(t, state_id, _singles_of(t, slot)[: t.slices[slot].count], mode)
     return True

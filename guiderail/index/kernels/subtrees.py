@@ -15,22 +15,22 @@ _ANY_DEPTH = 2**20  # No token is this long, and a subtree with a wide character
 
 
 @kernel
-def _prove_run(t: Tables, number: int, slot: int) -> None:
-    low, high, length, item_set_count = ascii_run(t, number)
+def _prove_run(t: Tables, state_id: int, slot: int) -> None:
+    low, high, length, item_set_count = ascii_run(t, state_id)
     max_cost = 0
     for reached in t.frontier[:item_set_count]:
         max_cost = max(max_cost, state_cost(t, reached))
     run = t.runs[slot]
-    run.item_set, run.low, run.high, run.max_cost = number, low, high, max_cost
+    run.item_set, run.low, run.high, run.max_cost = state_id, low, high, max_cost
     run.length = _ANY_DEPTH if length == ANY_LENGTH else length
 
 
 @inlined
-def subtree_cost(t: Tables, node: int, handle: int) -> int:
+def subtree_cost(t: Tables, node_id: int, handle: int) -> int:
     """Return the highest cost below a node if the state is proved to read every token there, or NONE."""
-    if t.nodes[node].subtree == NONE or handle > ITEM_SET_MASK:
+    if t.nodes[node_id].subtree == NONE or handle > ITEM_SET_MASK:
         return NONE
-    subtree, state = t.subtrees[t.nodes[node].subtree], t.item_sets[handle]
+    subtree, state = t.subtrees[t.nodes[node_id].subtree], t.item_sets[handle]
     if (
         state.widest == NONE
         or state.open != NONE

@@ -31,11 +31,11 @@ def _append(t: Tables, word: int) -> None:
 
 
 @kernel
-def _add_exit(t: Tables, node: int, length: int) -> None:
+def _add_exit(t: Tables, node_id: int, length: int) -> None:
     at = 0
     while at < length and t.path[at] < ASCII and has(WORD_LOW, WORD_HIGH, t.path[at]):
         at += 1
-    _append(t, node)
+    _append(t, node_id)
     _append(t, 0 < at < length and t.path[at] >= ASCII)
     _append(t, length)
     for index in range(length):
@@ -43,29 +43,35 @@ def _add_exit(t: Tables, node: int, length: int) -> None:
 
 
 @kernel
-def _explore(t: Tables, node: int, lexer: int, slack: int) -> tuple[int, int]:
+def _explore(t: Tables, node_id: int, lexer: int, slack: int) -> tuple[int, int]:
     """Add the exits to the pool and the tokens to `terminal_tokens`. Return their count, and the highest cost met."""
     count = max_cost = depth = length = 0
     handle, nodes, path = lexer, t.nodes, t.path
-    known, low, high, target, cost = NONE, 0, 0, NONE, 0  # the last edge taken, which is mostly the next too
+    edge_source, low, high, target, cost = (
+        NONE,
+        0,
+        0,
+        NONE,
+        0,
+    )  # the last edge taken, which is mostly the next too
     while True:
         if length == len(path):
             raise TableFull("path")
-        children, whole_cost = int(nodes[node].count), subtree_cost(t, node, handle)
+        children, whole_cost = int(nodes[node_id].count), subtree_cost(t, node_id, handle)
         if NONE != whole_cost <= slack:
-            subtree, children, max_cost = t.subtrees[nodes[node].subtree], 0, max(max_cost, whole_cost)
+            subtree, children, max_cost = t.subtrees[nodes[node_id].subtree], 0, max(max_cost, whole_cost)
             tokens, space = t.trie_order[subtree.start : subtree.stop], t.terminal_tokens[count:]
             for index in range(len(tokens)):
                 space[index] = tokens[index]
             count += len(tokens)
-        for child in range(nodes[node].first, nodes[node].first + children):
+        for child in range(nodes[node_id].first, nodes[node_id].first + children):
             byte = int(nodes[child].byte)
-            if handle != known or byte >= ASCII or not has(low, high, byte):
-                known, target = NONE, step(t, handle, byte)
+            if handle != edge_source or byte >= ASCII or not has(low, high, byte):
+                edge_source, target = NONE, step(t, handle, byte)
                 cost = slack + 1 if target == NONE else state_cost(t, target)
                 if target != NONE and byte < ASCII:
                     edge = t.edges[ascii_edge(t, handle, byte)]
-                    known, low, high = handle, edge.low, edge.high
+                    edge_source, low, high = handle, edge.low, edge.high
             if cost > slack:
                 path[length] = byte
                 _add_exit(t, child, length + 1)
@@ -87,12 +93,12 @@ def _explore(t: Tables, node: int, lexer: int, slack: int) -> tuple[int, int]:
         if depth == 0:
             return count, max_cost
         depth -= 1
-        node, handle, length = (
+        node_id, handle, length = (
             t.path_branches[depth].node,
             t.path_branches[depth].handle,
             t.path_branches[depth].length,
         )
-        path[length - 1] = nodes[node].byte
+        path[length - 1] = nodes[node_id].byte
 
 
 @inlined
@@ -101,16 +107,16 @@ def _is_listed(t: Tables, count: int) -> bool:
 
 
 @kernel
-def find_terminal_mask(t: Tables, node: int, lexer: int, slack: int) -> int:
+def find_terminal_mask(t: Tables, node_id: int, lexer: int, slack: int) -> int:
     """Return the slot of a cover that goes through no cost above `slack`. It holds until the next call."""
-    slot = mix(node << 32 ^ lexer, slack) & (len(t.terminal_masks) - 1)
+    slot = mix(node_id << 32 ^ lexer, slack) & (len(t.terminal_masks) - 1)
     cached = t.terminal_masks[slot]
-    if cached.node == node and cached.lexer == lexer and cached.slack == slack:
+    if cached.node == node_id and cached.lexer == lexer and cached.slack == slack:
         return slot
     if t.terminal_pool_count > _MOST_MASKS * t.words:
         forget_terminal_masks(t)
     cached.node, cached.exits = NONE, t.terminal_pool_count
-    cached.count, cached.max_cost = _explore(t, node, lexer, slack)
+    cached.count, cached.max_cost = _explore(t, node_id, lexer, slack)
     cached.tokens = t.terminal_pool_count
     if _is_listed(t, cached.count):
         for token in t.terminal_tokens[: cached.count]:
@@ -120,7 +126,7 @@ def find_terminal_mask(t: Tables, node: int, lexer: int, slack: int) -> int:
             _append(t, 0)
         for token in t.terminal_tokens[: cached.count]:
             t.terminal_pool[cached.tokens + (token >> 5)] |= 1 << (token & 31)
-    cached.node, cached.lexer, cached.slack = node, lexer, slack
+    cached.node, cached.lexer, cached.slack = node_id, lexer, slack
     return slot
 
 

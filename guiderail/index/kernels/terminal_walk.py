@@ -43,9 +43,9 @@ from guiderail.index.tables import (
 
 
 @kernel
-def _choose_lexer(t: Tables, number: int) -> None:
+def _choose_lexer(t: Tables, state_id: int) -> None:
     """Note the row's broadest reader as a row of its own, and the cost of finishing after its rule."""
-    state, terminal_info = t.item_sets[number], t.terminal_info[number]
+    state, terminal_info = t.item_sets[state_id], t.terminal_info[state_id]
     best, register, reaches_wide = EMPTY_FIRST_SET, 0, t.reaches_wide
     for item in t.items[state.start : state.start + state.count]:
         reaches_wide |= t.first_sets[item.position].reaches_wide
@@ -111,34 +111,34 @@ def _visit(t: Tables, child: int, handle: int, mode: int, depth: int) -> int:
     node, state = t.nodes[child], t.item_sets[handle & ITEM_SET_MASK]
     if node.byte < ASCII and (state.low if node.byte < 64 else state.high) >> (node.byte & 63) & 1 == 0:
         return depth
-    is_known = mode == MASK_ONLY and node.count == 0 and node.byte < ASCII and handle <= ITEM_SET_MASK
-    after = handle if is_known else _step(t, handle, node.byte, mode)
+    skips_step = mode == MASK_ONLY and node.count == 0 and node.byte < ASCII and handle <= ITEM_SET_MASK
+    after = handle if skips_step else _step(t, handle, node.byte, mode)
     return depth if after == NONE else enter(t, child, after, mode, depth)
 
 
 @kernel
-def _terminal_mask_for(t: Tables, node: int, number: int, mode: int) -> int:
-    terminal_info = t.terminal_info[number]
+def _terminal_mask_for(t: Tables, node_id: int, state_id: int, mode: int) -> int:
+    terminal_info = t.terminal_info[state_id]
     if terminal_info.lexer == UNKNOWN:
-        _choose_lexer(t, number)
+        _choose_lexer(t, state_id)
     slack = t.most_need - terminal_info.beyond
     if terminal_info.lexer == NONE or (mode == WITHIN_BUDGET and (slack < 0 or t.has_unsure_costs)):
         return NONE
-    slot = find_terminal_mask(t, node, terminal_info.lexer, ANY_SLACK)
+    slot = find_terminal_mask(t, node_id, terminal_info.lexer, ANY_SLACK)
     if mode == WITHIN_BUDGET and t.terminal_masks[slot].max_cost > slack:
-        return find_terminal_mask(t, node, terminal_info.lexer, slack)
+        return find_terminal_mask(t, node_id, terminal_info.lexer, slack)
     if mode == WITH_HORIZON:
         t.horizon = max(t.horizon, terminal_info.beyond + t.terminal_masks[slot].max_cost)
     return slot
 
 
 @kernel
-def _take_exits(t: Tables, slot: int, number: int, mode: int, depth: int) -> int:
+def _take_exits(t: Tables, slot: int, state_id: int, mode: int, depth: int) -> int:
     pool, at = t.terminal_pool, t.terminal_masks[slot].exits
     while at < t.terminal_masks[slot].tokens:
         length = pool[at + EXIT_LENGTH]
-        if t.terminal_info[number].reaches_wide or not pool[at + EXIT_IS_WIDE]:
-            handle = number
+        if t.terminal_info[state_id].reaches_wide or not pool[at + EXIT_IS_WIDE]:
+            handle = state_id
             for index in range(length - 1):
                 handle = NONE if handle == NONE else _step(t, handle, pool[at + EXIT_PATH + index], mode)
             if handle != NONE:
@@ -150,13 +150,13 @@ def _take_exits(t: Tables, slot: int, number: int, mode: int, depth: int) -> int
 @kernel
 def walk_by_terminals(t: Tables, handle: int, starts: Characters, mode: int) -> None:
     """Allow the tokens that the state can read, of those that begin with one of `starts`."""
-    number = depth = 0
+    node_id = depth = 0
     while True:
-        node, state = t.nodes[number], t.item_sets[handle & ITEM_SET_MASK]
-        may_use_terminal = (
+        node, state = t.nodes[node_id], t.item_sets[handle & ITEM_SET_MASK]
+        may_use_mask = (
             handle <= ITEM_SET_MASK and starts == ALL_CHARACTERS and not t.is_exact and not t.commits
         )
-        slot = _terminal_mask_for(t, number, handle, mode) if may_use_terminal else NONE
+        slot = _terminal_mask_for(t, node_id, handle, mode) if may_use_mask else NONE
         if slot != NONE:
             allow_terminal_mask(t, slot)
             depth = _take_exits(t, slot, handle, mode, depth)
@@ -173,4 +173,4 @@ def walk_by_terminals(t: Tables, handle: int, starts: Characters, mode: int) -> 
         if depth == 0:
             return
         depth -= 1
-        number, handle, starts = t.branches[depth].node, t.branches[depth].handle, ALL_CHARACTERS
+        node_id, handle, starts = t.branches[depth].node, t.branches[depth].handle, ALL_CHARACTERS

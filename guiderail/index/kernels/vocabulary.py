@@ -52,13 +52,13 @@ def _sort_by_byte(t: Tables, tokens: Words, depth: int, scratch: Words) -> None:
     for index in range(1, len(starts)):
         starts[index] += starts[index - 1]
     for token in unsorted[: len(tokens)]:
-        position_info = _byte_at(t, token, depth) + 1
-        tokens[starts[position_info]] = token
-        starts[position_info] += 1
+        bucket = _byte_at(t, token, depth) + 1
+        tokens[starts[bucket]] = token
+        starts[bucket] += 1
 
 
 @kernel
-def _describe_subtree(t: Tables, number: int, start: int, stop: int, depth: int) -> None:
+def _describe_subtree(t: Tables, subtree_id: int, start: int, stop: int, depth: int) -> None:
     """Sum up what the tokens `trie_order[start:stop]` have after their first `depth` bytes."""
     low = high = length = 0
     for token in t.trie_order[start:stop]:
@@ -67,7 +67,7 @@ def _describe_subtree(t: Tables, number: int, start: int, stop: int, depth: int)
         for byte in rest:
             byte_low, byte_high = only(byte & (ASCII - 1))
             low, high, length = low | byte_low, high | byte_high, length if byte < ASCII else _TOO_DEEP
-    subtree = t.subtrees[number]
+    subtree = t.subtrees[subtree_id]
     subtree.low, subtree.high, subtree.length, subtree.start, subtree.stop = low, high, length, start, stop
 
 
@@ -80,11 +80,11 @@ def build_trie(t: Tables, scratch: Words) -> int:
     """
     nodes, order = t.nodes, t.trie_order
     nodes[0].low, nodes[0].high = 0, len(order)
-    number, count, depth, level_end, subtree_count = 0, 1, 0, 1, 0
-    while number < count:
-        if number == level_end:
+    node_id, count, depth, level_end, subtree_count = 0, 1, 0, 1, 0
+    while node_id < count:
+        if node_id == level_end:
             depth, level_end = depth + 1, count
-        node = nodes[number]
+        node = nodes[node_id]
         start, stop = node.low, node.high
         _sort_by_byte(t, order[start:stop], depth, scratch)
         node.low, node.high, node.first, node.token, node.subtree = 0, 0, count, NONE, NONE
@@ -103,7 +103,7 @@ def build_trie(t: Tables, scratch: Words) -> int:
             if byte < ASCII:
                 low, high = only(byte)
                 node.low, node.high = node.low | low, node.high | high
-        node.count, number = count - node.first, number + 1
+        node.count, node_id = count - node.first, node_id + 1
     return count
 
 
@@ -128,8 +128,8 @@ def _character_at(t: Tables, index: int, stop: int) -> tuple[int, int, int]:
 
 
 @inlined
-def _add(t: Tables, masks: Words, number: int, token: int) -> None:
-    masks[number * t.words + (token >> 5)] |= 1 << (token & 31)
+def _add(t: Tables, masks: Words, index: int, token: int) -> None:
+    masks[index * t.words + (token >> 5)] |= 1 << (token & 31)
 
 
 @kernel

@@ -32,9 +32,9 @@ def allow_token(t: Tables, token: int) -> None:
 
 
 @inlined
-def enter(t: Tables, number: int, handle: int, mode: int, depth: int) -> int:
+def enter(t: Tables, node_id: int, handle: int, mode: int, depth: int) -> int:
     """Allow a node's tokens, and stack the node if it has children. Return the stack's depth."""
-    node = t.nodes[number]
+    node = t.nodes[node_id]
     token = int(node.token)
     while token != NONE:
         if mode == MASK_ONLY or admits(t, handle, mode):
@@ -44,12 +44,12 @@ def enter(t: Tables, number: int, handle: int, mode: int, depth: int) -> int:
         return depth
     if depth == len(t.branches):
         raise TableFull("branches")
-    t.branches[depth].node, t.branches[depth].handle = number, handle
+    t.branches[depth].node, t.branches[depth].handle = node_id, handle
     return depth + 1
 
 
 @kernel
-def _allow_subtree(t: Tables, node: int, handle: int, mode: int) -> bool:
+def _allow_subtree(t: Tables, node_id: int, handle: int, mode: int) -> bool:
     """Allow every token below a node and return True, if the state is proved to read them all."""
     if (
         mode == WITH_STATES
@@ -57,10 +57,10 @@ def _allow_subtree(t: Tables, node: int, handle: int, mode: int) -> bool:
         or (mode == WITHIN_BUDGET and (t.reads_tokens or t.has_unsure_costs))
     ):
         return False  # Each token's own state is needed.
-    cost = subtree_cost(t, node, handle)
+    cost = subtree_cost(t, node_id, handle)
     if cost == NONE or (mode == WITHIN_BUDGET and cost > t.most_need):
         return False
-    subtree, mask = t.subtrees[t.nodes[node].subtree], t.mask
+    subtree, mask = t.subtrees[t.nodes[node_id].subtree], t.mask
     for token in t.trie_order[subtree.start : subtree.stop]:
         mask[token >> 5] |= 1 << (token & 31)
     t.horizon, t.is_sliced = max(t.horizon, cost), 1
@@ -68,13 +68,13 @@ def _allow_subtree(t: Tables, node: int, handle: int, mode: int) -> bool:
 
 
 @kernel
-def walk(t: Tables, number: int, handle: int, starts: Characters, mode: int) -> None:
+def walk(t: Tables, node_id: int, handle: int, starts: Characters, mode: int) -> None:
     """Allow the tokens below a trie node that the state can read, through the children in `starts` only."""
     nodes = t.nodes
     depth = 0
     while True:
-        node, state = nodes[number], t.item_sets[handle & ITEM_SET_MASK]
-        if node.subtree != NONE and starts == ALL_CHARACTERS and _allow_subtree(t, number, handle, mode):
+        node, state = nodes[node_id], t.item_sets[handle & ITEM_SET_MASK]
+        if node.subtree != NONE and starts == ALL_CHARACTERS and _allow_subtree(t, node_id, handle, mode):
             starts = NO_CHARACTERS
         elif handle <= ITEM_SET_MASK:
             low, high = node.low & state.low & starts.low, node.high & state.high & starts.high
@@ -102,4 +102,4 @@ def walk(t: Tables, number: int, handle: int, starts: Characters, mode: int) -> 
         if depth == 0:
             return
         depth -= 1
-        number, handle, starts = t.branches[depth].node, t.branches[depth].handle, ALL_CHARACTERS
+        node_id, handle, starts = t.branches[depth].node, t.branches[depth].handle, ALL_CHARACTERS
