@@ -1,4 +1,8 @@
-"""A vocabulary's tokens by their bytes: a lookup, and a trie in flat arrays. It is built once."""
+"""Finds a vocabulary's tokens by their bytes, with a dict for Python and a trie for the kernels.
+
+The trie is built once for a vocabulary, by `kernels/vocabulary.py`. It is kept in flat arrays, in which the
+children of a node are adjacent and in order of their bytes (see `NODE` in `tables`).
+"""
 
 from __future__ import annotations
 
@@ -25,9 +29,9 @@ class Trie:
 
     Attributes:
         longest: The longest token's length in bytes.
-        twins: For each token, the next lower id with the same bytes, or NO_TOKEN.
+        next_duplicate: For each token, the next lower id with the same bytes, or NO_TOKEN.
         text: All the tokens' bytes. Those of token t run from `offsets[t]` to `offsets[t + 1]`.
-        nodes: The root, and then each level in turn.
+        nodes: The trie's nodes in breadth-first order, starting with the root.
         tables: Those arrays and the others that kernels walk the trie by, under their names in `Tables`.
     """
 
@@ -36,7 +40,8 @@ class Trie:
         lengths = np.fromiter((len(text) if text else 0 for text in texts), np.int32, len(texts))
         self.longest = int(lengths.max())
         text = bytearray()
-        for token in filter(None, texts):  # `join` would take 80 bytes for each token meanwhile.
+        # `bytes.join` would take 80 bytes of temporary memory for each token.
+        for token in filter(None, texts):
             text += token
         header = Header()
         header.attach(
@@ -45,6 +50,8 @@ class Trie:
             next_duplicate=np.full(len(texts), NO_TOKEN),
             trie_order=np.flatnonzero(lengths),
         )
+        # These are upper bounds. Each byte of a token adds at most one node, and each large subtree takes a
+        # byte from at least LARGE_SUBTREE tokens.
         header.allocate(nodes=len(text) + 1, subtrees=len(text) // LARGE_SUBTREE + 1)
         scratch = np.empty(BYTES + 2 + len(texts), np.int32)
         node_count = vocabulary_entries.build_trie(header.address, scratch)
@@ -54,11 +61,15 @@ class Trie:
 
     @cached_property
     def ids(self) -> dict[bytes, int]:
-        """Each text's token id. Of two, the higher is the ordinary piece and the lower a byte fallback."""
+        """The token id of each text.
+
+        If two tokens have the same text, this has the higher id. That is the ordinary piece, and the lower is
+        a byte fallback.
+        """
         return {text: token_id for token_id, text in enumerate(self._texts) if text}
 
     def ids_of(self, text: bytes) -> list[int]:
-        """Return all the tokens that spell a text."""
+        """Return the ids of all the tokens whose bytes are exactly this text, highest first."""
         ids = [self.ids.get(text, NO_TOKEN)]
         while ids[-1] != NO_TOKEN:
             ids.append(int(self.next_duplicate[ids[-1]]))
@@ -70,6 +81,7 @@ _lock = threading.Lock()
 
 
 def trie_of(vocabulary: Vocabulary) -> Trie:
+    """Return a vocabulary's trie, which is built on first use and kept for as long as it lives."""
     trie = _tries.get(vocabulary)
     if trie is None:
         with _lock:

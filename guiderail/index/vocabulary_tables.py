@@ -1,7 +1,8 @@
 """The vocabulary as kernels read it: its trie, the masks that slices are made from, and its characters.
 
-It is built once for a vocabulary, and shared by all its indexes. Nothing in it depends on any constraint.
-`kernels/vocabulary.py` does the work that touches every token.
+Nothing here depends on a constraint, so the tables are built once for a vocabulary and shared by all its
+indexes. `kernels/vocabulary.py` does the work that touches every token, and describes the masks. This module
+allocates them, and derives the smaller tables with numpy.
 """
 
 from __future__ import annotations
@@ -29,13 +30,13 @@ from guiderail.index.tables import (
 from guiderail.index.trie import Array, Trie, trie_of
 from guiderail.vocabulary.vocabulary import Vocabulary
 
-_CONTINUATIONS = range(0x80, 0xC0)
-_LEADS = range(0xC2, 0xF5)
-_LONGEST_REPEAT = 128
+_CONTINUATIONS = range(0x80, 0xC0)  # In UTF-8, the bytes that go on with a wide character.
+_LEADS = range(0xC2, 0xF5)  # In UTF-8, the bytes that start a wide character.
+_LONGEST_REPEAT = 128  # `_longest_repeats` ignores tokens that are longer than this.
 
 
 class VocabularyTables:
-    """Its `header` holds the arrays, and every engine's header starts as a copy of that one."""
+    """One vocabulary's tables. `header` holds them, and every engine's header starts as a copy of it."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         trie, words = trie_of(vocabulary), word_count(len(vocabulary))
@@ -52,6 +53,8 @@ class VocabularyTables:
             reached=len(trie.text),
         )
         pair_count, broken_count = vocabulary_entries.describe_tokens(header.address)
+        # `reached` was only scratch for the pairs of a symbol and a token that holds it. It is taken out of
+        # the header, because each engine has a `reached` of its own.
         pairs = _distinct(np.sort(header.tables.pop("reached")[:pair_count]))
         header.numbers[SLOTS["reached"] : SLOTS["reached"] + 2] = 0
         symbols, holders = np.divmod(pairs, 1 << TOKEN_BITS)
@@ -60,7 +63,8 @@ class VocabularyTables:
         repeats = _longest_repeats(vocabulary)
         can_continue = all(byte in repeats for byte in _CONTINUATIONS)
         header.attach(**_spelling_tables(trie, repeats, symbols, holders, broken_count > 0))
-        # Tokens stop inside characters, and yet not every character can be finished a byte at a time.
+        # Bytes are stranded if tokens stop inside characters, and yet some continuation byte is not a token,
+        # so that not every character can be finished one byte at a time.
         header.numbers[SLOTS["has_stranded_bytes"]] = broken_count > 0 and not can_continue
 
 
@@ -69,6 +73,7 @@ _lock = threading.Lock()
 
 
 def tables_of(vocabulary: Vocabulary) -> VocabularyTables:
+    """Return a vocabulary's tables, which are built on first use and kept for as long as it lives."""
     tables = _tables.get(vocabulary)
     if tables is None:
         with _lock:
@@ -77,11 +82,19 @@ def tables_of(vocabulary: Vocabulary) -> VocabularyTables:
 
 
 def _distinct(ascending: Array) -> Array:
+    """Return a sorted array of non-negative numbers without its duplicates."""
     return np.extract(np.diff(ascending, prepend=-1) != 0, ascending)
 
 
 def _postings(header: Header, symbols: Array, holders: Array) -> dict[str, Array]:
-    """List the tokens whose tails hold each rare character, and then those that hold each wide symbol."""
+    """Return the tables that list tokens by a character that they hold: an inverted index.
+
+    List `n` is `postings[posting_starts[n] : posting_starts[n + 1]]`. The first ASCII + 1 lists match the
+    masks of `tail_holds`, and are filled only for rare characters, where a list is quicker than a mask. Then
+    comes a list for each wide symbol in the table `symbols`, of the tokens that hold it anywhere.
+
+    The arguments `symbols` and `holders` are the two halves of the sorted pairs from `describe_tokens`.
+    """
     masks = header.tables["tail_holds"].reshape(ASCII + 1, -1)
     counts = header.tables["holder_counts"].tolist()
     lists = [
@@ -116,8 +129,17 @@ def _lead_range(lead: int) -> tuple[int, int]:
 def _spelling_tables(
     trie: Trie, repeats: dict[int, int], symbols: Array, holders: Array, has_broken: bool
 ) -> dict[str, Array]:
-    """Say how each character is spelled: by one token, byte by byte, only within tokens, or not at all."""
-    # A planned completion prefers the characters with the longest runs: `.{500}` then takes 8 tokens.
+    """Return the tables that say how each character can be spelled, from which its cost follows.
+
+    - `preferred_characters` lists the ASCII characters that are tokens, in the order that plans prefer them.
+      `ranks` has each one's index in that list, and NONE for the other ASCII characters.
+    - `whole` is the wide characters that are one token.
+    - `spellable` is the wide characters that can be spelled with one token for each byte.
+    - `possible` is the characters that may occur at all, if only within longer tokens.
+
+    The last three are the bounds of a `CharSet`. `has_broken` says that some token is not whole UTF-8.
+    """
+    # A plan prefers the characters that one token repeats most often, so that `.{500}` takes only 8 tokens.
     preferred_characters = sorted((byte for byte in repeats if byte < ASCII), key=lambda byte: -repeats[byte])
     ranks = np.full(ASCII, NONE)
     ranks[np.array(preferred_characters, np.int64)] = range(len(preferred_characters))
@@ -129,6 +151,7 @@ def _spelling_tables(
     present = set(trie.text.data)
     possible = [(byte, byte) for byte in present if byte < ASCII]
     if has_broken:
+        # Several tokens may combine into a character that none holds whole, so go by the first bytes.
         possible += [_lead_range(byte) for byte in present if byte in _LEADS]
     else:
         possible += _ranges(_distinct(points).tolist())
@@ -142,5 +165,6 @@ def _spelling_tables(
 
 
 def _ranges(points: list[int]) -> list[tuple[int, int]]:
+    """Return the first and the last number of each range of consecutive numbers in a sorted list."""
     groups = [list(group) for _, group in groupby(enumerate(points), lambda pair: pair[1] - pair[0])]
     return [(group[0][1], group[-1][1]) for group in groups]

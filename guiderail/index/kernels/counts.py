@@ -1,7 +1,9 @@
 """Finds states that differ only in the counts of their loops, and so behave alike.
 
-A counted loop such as `\\w{1,200}` has a state for each count. Its count matters only when it reaches the
-loop's minimum or maximum. Between those, a state can stand for another, or a search can jump ahead.
+A counted loop such as `\\w{1,200}` has a state for each count, but the count matters only when it reaches the
+loop's minimum or maximum. This saves work in two ways. The states whose counts no token can take to a bound
+share a *representative*, so their mask is computed once. And the search for a proof can jump over the
+iterations between the bounds, instead of making a state for each.
 """
 
 from __future__ import annotations
@@ -16,7 +18,11 @@ from guiderail.index.tables import NONE, Tables
 
 @kernel
 def representative(t: Tables, state_id: int) -> int:
-    """Return a row with the same mask and costs: counts that no token can take to a bound are all alike."""
+    """Return a state with the same mask and costs as this one, which many other states share.
+
+    Each register that no single token can take to a bound is replaced by one fixed value. If there is no such
+    register, or the state does not fit in `draft`, the state represents itself.
+    """
     state = t.item_sets[state_id]
     if state.count > len(t.draft):
         return state_id
@@ -25,12 +31,13 @@ def representative(t: Tables, state_id: int) -> int:
         tag, position, register, stack = get(t.items, state.start + index)
         region = t.positions[position].region
         if region != NONE and t.code[region] == op.LOOP:
-            settled = least_iterations(
-                t, region
-            )  # a count that outputs reach, so σ is likely to have its state
+            # The minimum is a count that real outputs reach, so the index is likely to have its state
+            # already.
+            settled = least_iterations(t, region)
             if settled < register < t.code[region + op.MOST] - t.longest - 1:
                 register, has_changed = settled, True
         elif register > 0 and span_of(t, position) != NONE and is_far_from_end(t, region, register):
+            # This register counts the tokens of a span, and the span is far from its limit.
             register, has_changed = 0, True
         put(t.draft, index, Item(tag, position, register, stack))
     return intern(t, t.draft, normalize(t, t.draft, state.count)) if has_changed else state_id
@@ -38,10 +45,11 @@ def representative(t: Tables, state_id: int) -> int:
 
 @kernel
 def jump_ahead(t: Tables, before: int, after: int, most: int) -> tuple[int, int]:
-    """Given that some character leads from one row to the other, repeat that step up to `most` more times.
+    """Given that some character leads from `before` to `after`, repeat that step up to `most` more times.
 
-    Return the row reached and the number of steps. That is 0 unless the step only added one to some loops'
-    counts. The jump stops short of each count's next bound, so every row on the way has the same positions.
+    Return the state reached and the number of steps. That number is 0 unless the step did nothing but add one
+    to the registers of some loops. The jump stops short of each loop's next bound, so every state on the way
+    has the same positions.
     """
     old, new = t.item_sets[before], t.item_sets[after]
     if old.count != new.count or new.count > len(t.draft) or t.end_kinds:
@@ -57,6 +65,7 @@ def jump_ahead(t: Tables, before: int, after: int, most: int) -> tuple[int, int]
                 or item != Item(was.tag, was.position, was.register + 1, was.stack)
             ):
                 return after, 0
+            # The next bound is the loop's minimum if that is still ahead, and otherwise its maximum.
             least = least_iterations(t, loop)
             steps = min(
                 steps, (least if was.register < least else t.code[loop + op.MOST]) - item.register - 2
@@ -65,6 +74,7 @@ def jump_ahead(t: Tables, before: int, after: int, most: int) -> tuple[int, int]
         return after, 0
     for index in range(new.count):
         tag, position, register, stack = get(t.items, new.start + index)
+        # The difference is 1 for a register that the step advanced, and 0 for any other.
         register += steps * (register - t.items[old.start + index].register)
         put(t.draft, index, Item(tag, position, register, stack))
     return intern(t, t.draft, normalize(t, t.draft, new.count)), steps

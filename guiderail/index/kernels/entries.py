@@ -1,4 +1,8 @@
-"""The kernels that Python calls, which `markers` calls entries. They trust their arguments."""
+"""The kernels that the engine calls from Python, which are called *entries* (see `decorators`).
+
+Entries trust their arguments: nothing checks that a handle, a token or a mask's id is in range. When a table
+is full, an entry raises `TableFull`, and `Memory.run` grows the table and calls the entry again.
+"""
 
 from __future__ import annotations
 
@@ -37,16 +41,22 @@ from guiderail.index.tables import (
     Words,
 )
 
-_MOST_REPRESENTED = 256  # items in a state; a larger one would take too long to sort with the GIL held
-_MOST_FORCED_WORK = 20_000  # items in the states passed, and in their stacks
-# What a token's last, unfinished character may add to a cost: the bytes that it lacks; and more where its
-# plan may take another character than the one that a proof followed.
+# A state with more items than this represents itself, as sorting them would hold the GIL for too long.
+_MOST_REPRESENTED = 256
+# `forced` stops once the states that it has passed, with their stacks, have this many items in all.
+_MOST_FORCED_WORK = 20_000
+# A proof sees only states between characters, so a partial token may lead to a higher cost than it found. The
+# token adds the bytes that its last character lacks. It may add more where instructions differ in their wide
+# characters, as its plan may then take another character than the one that the proof followed.
 _MOST_MISSING_BYTES, _COSTLIEST_CHARACTER = 3, 5
 
 
 @long_entry
 def link(t: Tables) -> int:
-    """Validate and link the automaton. Return the cost of its cheapest match."""
+    """Validate the automaton, find its costs and FIRST sets, and reset the tables that it will fill.
+
+    Return the cost of its cheapest match.
+    """
     read_classes(t)
     read_structure(t)
     check_operands(t)
@@ -65,9 +75,10 @@ def link(t: Tables) -> int:
 
 @brief_entry
 def advance(t: Tables, handle: int, token: int) -> int:
-    """Return the handle after a token, or NONE. From the handle NONE, return the start.
+    """Return the handle after a token, or NONE if it is refused. For the handle NONE, return the start.
 
-    If the token passes a mark, return PASSED_MARK less that handle, which is negative.
+    If the token passes a mark, the result is `PASSED_MARK - after` instead of the handle `after`. That is
+    below NONE, so one integer tells the caller both the handle and that its filters have work to do.
     """
     if handle != NONE:
         after = read_token(t, handle, token)
@@ -79,12 +90,15 @@ def advance(t: Tables, handle: int, token: int) -> int:
 
 @long_entry
 def make_mask(t: Tables, handle: int, mode: int, out: Words) -> int:
-    """Compute a state's mask, store it, write it to `out` and return its number; NONE if `out` is too short.
+    """Compute a state's mask, store it, write it to `out` and return its id, or NONE if `out` is too short.
 
-    In the mode WITH_STATES, `out` gets the needs of the tokens of `allowed` instead, and their count is returned.
+    In the mode WITH_STATES, nothing is stored. `out` then gets the need after each token of `allowed`, so it
+    must have room for every token, and the result is the number of those tokens.
     """
     if len(out) < t.words:
         return NONE
+    # In the mode MASK_ONLY, a mask depends on no budget and has no horizon, so its id is kept with the
+    # state's representative. A handle with pending bytes has no item set of its own in which to keep one.
     is_shared = mode == MASK_ONLY and handle <= ITEM_SET_MASK
     if is_shared:
         handle = representative(t, handle)
@@ -106,7 +120,10 @@ def make_mask(t: Tables, handle: int, mode: int, out: Words) -> int:
 
 @brief_entry
 def representative_of(t: Tables, handle: int) -> int:
-    """Return a state that has this one's masks under any budget, and stands for many others too."""
+    """Return a handle that has the same masks as this one under any budget, and that many others share.
+
+    The pending bytes of a character are kept as they are.
+    """
     state_id = handle & ITEM_SET_MASK
     return (
         handle
@@ -117,7 +134,7 @@ def representative_of(t: Tables, handle: int) -> int:
 
 @entry
 def copy_mask(t: Tables, mask_id: int, out: Words) -> bool:
-    """Write a stored mask to `out`, unless that is too short."""
+    """Write a stored mask to `out` and return True, or return False if `out` is too short."""
     if len(out) < t.words:
         return False
     load_mask(t, mask_id, out)
@@ -126,30 +143,36 @@ def copy_mask(t: Tables, mask_id: int, out: Words) -> bool:
 
 @brief_entry
 def adopt_mask(t: Tables, words: Words) -> int:
-    """Store a mask that was computed elsewhere, and return its number."""
+    """Store a mask that was computed elsewhere, and return its id."""
     clear_mask(t)
     for index in range(t.words):
         t.mask[index] = words[index]
-    t.is_sliced = 1
+    t.is_sliced = 1  # This tells `store_mask` that `allowed` does not list the tokens.
     return store_mask(t)
 
 
 @brief_entry
 def need(t: Tables, handle: int, enough: int) -> int:
-    """Return the state's need, or any bound on it that is no more than `enough`."""
+    """Return the state's need, or else an upper bound on it that is at most `enough`.
+
+    The cost is such a bound and takes no planning, so it is returned if it is low enough and not unsure.
+    """
     cost = state_cost(t, handle)
     return cost if cost <= enough and (enough >= DEAD or not t.has_unsure_costs) else state_need(t, handle)
 
 
 @long_entry
 def bars(t: Tables, handle: int, token: int, most: int) -> bool:
-    """Whether a budget of `most` more tokens refuses this one, whatever the state after it needs."""
+    """Return whether a budget of `most` more tokens refuses a token, whatever the state after it needs.
+
+    Only a grammar whose names can split refuses tokens in this way (see `terminal_walk`).
+    """
     return not is_named(t, handle, token) and is_barred(t, handle, token, most)
 
 
 @brief_entry
 def intern_items(t: Tables, fields: Words) -> int:
-    """Return the row of some items, each given as tag, position, register and stack."""
+    """Return the item set with these items. `fields` has each one's tag, position, register and stack."""
     count = len(fields) // 4
     if count > len(t.draft):
         raise TableFull("draft")
@@ -157,6 +180,7 @@ def intern_items(t: Tables, fields: Words) -> int:
         item = t.draft[index]
         item.tag, item.position = fields[4 * index], fields[4 * index + 1]
         item.register, item.stack = fields[4 * index + 2], fields[4 * index + 3]
+    # A set of seen members is only sorted. `normalize` also drops needless items of states and stacks.
     if fields[0] == SEEN_TAG:
         sort_items(t.draft, count)
     else:
@@ -166,12 +190,16 @@ def intern_items(t: Tables, fields: Words) -> int:
 
 @brief_entry
 def forced(t: Tables, handle: int, out: Words) -> tuple[int, int, int]:
-    """Write bytes that must come next, as far as a state that deals in whole tokens.
+    """Write to `out` the bytes that must come next, stopping at a state that names a token or waits for one.
 
-    Return their count, how many no longer token can take over, and the handle after them all.
+    Return the number of bytes, how many of them are settled, and the handle after them all. The bytes are
+    settled up to the first offset at which an allowed token could start and reach past their end. For
+    example, if `":` is forced and the token `":"` is allowed, then neither byte is settled, as the model may
+    prefer the longer token.
     """
     count = work = 0
-    # Stopping short is always safe. It goes by the states' sizes, so that every process stops alike.
+    # Stopping short is always safe. The limit goes by the states' sizes and not by time or by what is cached,
+    # so that every process stops at the same byte.
     while count < len(out) and work < _MOST_FORCED_WORK:
         state = t.item_sets[handle & ITEM_SET_MASK]
         for item in t.items[state.start : state.start + state.count]:
@@ -182,6 +210,7 @@ def forced(t: Tables, handle: int, out: Words) -> tuple[int, int, int]:
             break
         out[count], handle = byte, after
         count += 1
+    # Find the longest suffix of the forced bytes that some allowed token extends.
     for start in range(count):
         node = 0
         for index in range(start, count):
@@ -198,13 +227,17 @@ def forced(t: Tables, handle: int, out: Words) -> tuple[int, int, int]:
 
 @entry
 def named_token(t: Tables, handle: int) -> int:
-    """Return the one token that a state names, if it cannot end; or NONE."""
+    """Return the only token that a state names by id. Return NONE if it names none or several, or can end."""
     return NONE if handle > ITEM_SET_MASK or t.item_sets[handle].accepts else sole_token(t, handle)
 
 
 @long_entry
 def past_token(t: Tables, handle: int, token: int, spelling: Words) -> int:
-    """Return the handle after a token, if the state's only other way is to spell it out; or NONE."""
+    """Return the handle after a named token if that token is in effect forced, and otherwise NONE.
+
+    The token is forced if the state reads no text, or if the only text that it reads is the token's
+    `spelling` and that leads to the same state.
+    """
     after, state = read_token(t, handle, token), t.item_sets[handle]
     if state.low | state.high == 0 and state.wide == NO_WIDE:
         return after

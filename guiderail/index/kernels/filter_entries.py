@@ -1,4 +1,9 @@
-"""The entries that a cursor's filters call (see `index/remembering`)."""
+"""The entries that a cursor's filters call from Python (see `index/remembering`).
+
+A filter enforces what the automaton cannot, and is written in Python. These entries let it look at states,
+work on masks, and search the source of a quote. `quoting` describes the arrays `text`, `order`, `first` and
+`last`. Like those of `entries`, they trust their arguments.
+"""
 
 from __future__ import annotations
 
@@ -42,15 +47,20 @@ from guiderail.index.tables import (
 
 @brief_entry
 def ask(t: Tables, handle: int, question: int, symbol: int) -> int:
-    """Answer one question about a state. A symbol is a byte, or BYTES more than a token's id, or BREAK.
+    """Answer one question about a state.
 
-    ASK_STEP: The handle after the symbol.
-    ASK_PLAN: The symbol that starts the state's plan.
-    ASK_COST, ASK_SHAPE: The state's own.
-    ASK_MARKS: How many marks read the symbol. Their positions are written to `path`.
-    ASK_NAMES: Whether the state names the token whose id is `symbol`.
-    ASK_CHEAP: A bit for each of the 64 bytes from `symbol` on, which is set if it does not raise the cost.
-    ASK_BYTE_MOVES: `reached` gets the handle after each byte, and then the cost of each of those.
+    A symbol is a byte, or a token's id plus BYTES, or BREAK for the end of a token. The result depends on the
+    question:
+
+    - ASK_STEP: The handle after the symbol, or NONE.
+    - ASK_PLAN: The symbol that starts the state's plan.
+    - ASK_COST: The state's cost.
+    - ASK_SHAPE: The state's shape, a hash that is equal for states that differ only in their counts.
+    - ASK_MARKS: How many marks read the symbol. Their positions are written to `path`.
+    - ASK_NAMES: Whether the state names the token whose id is `symbol`.
+    - ASK_CHEAP: A bit for each of the 64 bytes from `symbol` on, which is set if the state reads that byte
+      without raising its cost.
+    - ASK_BYTE_MOVES: BYTES. `reached` gets the handle after each byte, and then the cost of each of those.
     """
     if question == ASK_STEP:
         return follow_plan(t, handle, symbol)
@@ -87,7 +97,11 @@ def read_text(t: Tables, handle: int, text: Words) -> int:
 
 @brief_entry
 def token_moves(t: Tables, handle: int, tokens: Words) -> None:
-    """Write to `reached`, for each token: the next handle, its cost and shape, and the `marks_passed`."""
+    """Write MOVE_FIELDS numbers to `reached` for each token, to say where it leads from the state.
+
+    They are the next handle, its cost, its shape, and the token's `marks_passed`. For a refused token, the
+    first three are NONE, DEAD and 0.
+    """
     if MOVE_FIELDS * len(tokens) > len(t.reached):
         raise TableFull("reached")
     for index, token in enumerate(tokens):
@@ -101,7 +115,12 @@ def token_moves(t: Tables, handle: int, tokens: Words) -> None:
 def match_source(
     t: Tables, handle: int, text: Words, first: Words, last: Words, memo: Words, progress: Words
 ) -> None:
-    """Go on with `match_from`, for about a millisecond. `progress` has the next start and the bytes read."""
+    """Call `match_from` for one start after another, from right to left, for about a millisecond.
+
+    `progress[0]` is the next start, and is negative once all are done. The bytes read are added to
+    `progress[1]`. The caller calls again until the work is done, so other requests can use the engine in
+    between.
+    """
     work = 0
     while progress[0] >= 0 and work < BRIEF_FUEL:
         start = int(progress[0])
@@ -116,7 +135,10 @@ def extend_piece(
     t: Tables, text: Words, order: Words, first: Words, last: Words, added: Words, low: int, high: int,
     depth: int, handle: int, tries: int,
 ) -> tuple[int, int, int, int]:  # fmt: skip
-    """Add some bytes to a piece. Return its occurrences, and its `nearest_end` in the state after them."""
+    """Add the bytes `added` to a piece. `handle` must be the state after them.
+
+    Return the longer piece's range of `order`, and then the start and the end of its `nearest_end`.
+    """
     for byte in added:
         low = first_above(text, order, low, high, depth, byte - 1)
         high = first_above(text, order, low, high, depth, byte)
@@ -130,7 +152,10 @@ def follow_source(
     t: Tables, text: Words, order: Words, first: Words, last: Words, lead: Words, low: int, high: int,
     depth: int, handle: int, tries: int,
 ) -> tuple[int, int]:  # fmt: skip
-    """Run `walk_source` on the tokens that start with `lead`. Return their count, and their longest span."""
+    """Set `mask` to the tokens that start with the bytes `lead` and then go on with a piece.
+
+    Return their number, and the length of the longest span that finishes one (see `walk_source`).
+    """
     node = int64(0)
     for byte in lead:
         node = NONE if node == NONE else child_by(t, node, byte)
@@ -141,7 +166,7 @@ def follow_source(
 
 @entry
 def select_tokens(words: Words, tokens: Words, out: Words) -> int:
-    """Copy to `out` those of some tokens that a mask has, and count them."""
+    """Copy to `out` those of `tokens` that the mask `words` allows, and return their number."""
     count = 0
     for token in tokens:
         if words[token >> 5] >> (token & 31) & 1:
@@ -152,11 +177,12 @@ def select_tokens(words: Words, tokens: Words, out: Words) -> int:
 
 @entry
 def set_tokens(words: Words, tokens: Words, bit: int) -> None:
-    """Give some tokens this bit in a mask."""
+    """Set the bit of each of `tokens` in the mask `words` to `bit`, which is 0 or 1."""
     for token in tokens:
         words[token >> 5] = words[token >> 5] & ~(1 << (token & 31)) | bit << (token & 31)
 
 
 @long_entry
 def segment_source(t: Tables, text: Words, counts: Words) -> None:
+    """Cut the source into tokens and fill `counts`, as `count_segments` describes."""
     count_segments(t, text, counts)

@@ -1,4 +1,9 @@
-"""Masks, each stored once by content: as token ids if it allows few, and else as its words."""
+"""Stores masks by their content, so that the many states which have equal masks share one copy.
+
+A mask that allows few tokens is stored as their ids, and any other is stored as its words, or *packed*. The
+contents are in `pool`, and `masks` has a record for each. The records are found by a chained hash table,
+whose `buckets` are shared with the item sets. A mask's id is the index of its record.
+"""
 
 from __future__ import annotations
 
@@ -6,14 +11,15 @@ from guiderail.index.kernels.bits import int32, int64, lowest_bit, mix
 from guiderail.index.kernels.decorators import kernel
 from guiderail.index.tables import NONE, TableFull, Tables, Words
 
-_MOST_LISTED = 96  # setting more bits than this is slower than copying a mask
-_PACKED = -1  # as a stored mask's count
-_HASH_BLOCK = 64  # words
+# A mask with more tokens than this is packed, as setting their bits would be slower than copying its words.
+_MOST_LISTED = 96
+_PACKED = -1  # The `count` of a stored mask that is packed.
+_HASH_BLOCK = 64  # The number of words that `_hash_words` adds up at a time.
 
 
 @kernel
 def _list_if_few(t: Tables) -> int:
-    """Return how many tokens `mask` allows, having listed them in `allowed`; or _PACKED."""
+    """List the tokens of `mask` in `allowed` and return their count, or _PACKED if there are too many."""
     mask = t.mask
     count = 0
     for index in range(len(mask)):
@@ -28,13 +34,16 @@ def _list_if_few(t: Tables) -> int:
 
 @kernel
 def _is_stored_as(t: Tables, mask_id: int, count: int) -> bool:
+    """Return whether a stored mask equals `mask`, given that both have this `count`."""
     mask, start = t.mask, t.masks[mask_id].start
+    # The loops collect differences and never leave early, so that the compiler can vectorise them.
     difference = int32(0)
     if count == _PACKED:
         stored = t.pool[start : start + len(mask)]
         for index in range(len(mask)):
             difference = int32(difference | mask[index] ^ stored[index])
     else:
+        # The counts are equal, so it is enough that each stored token is in `mask`.
         for token in t.pool[start : start + count]:
             difference = int32(difference | ~mask[token >> 5] >> (token & 31) & 1)
     return difference == 0
@@ -63,11 +72,12 @@ def _hash_tokens(tokens: Words) -> int:
 
 @kernel
 def store_mask(t: Tables) -> int:
-    """Return the number of the stored mask that equals `mask`."""
+    """Return the id of the stored mask that equals `mask`, adding it to `masks` and `pool` if it is new."""
     count = t.allowed_count
     if count > _MOST_LISTED:
         count = _PACKED
     elif t.is_sliced:
+        # Some tokens were added to `mask` without being listed, so `allowed` must be made again.
         count = _list_if_few(t)
     content = t.mask if count == _PACKED else t.allowed[:count]
     hashed = mix(count, _hash_words(content) if count == _PACKED else _hash_tokens(content))
@@ -95,13 +105,14 @@ def store_mask(t: Tables) -> int:
 
 @kernel
 def load_mask(t: Tables, mask_id: int, out: Words) -> None:
-    """Write a stored mask to `out`, which is at least as long. Words past the vocabulary are cleared."""
+    """Write a stored mask to `out`, which must be at least as long. Words past the vocabulary are cleared."""
     start, count = t.masks[mask_id].start, t.masks[mask_id].count
     if count == _PACKED:
         stored = t.pool[start : start + t.words]
         for index in range(len(stored)):
             out[index] = stored[index]
         out = out[len(stored) :]
+    # For a packed mask, `out` is now only the spare words, and the loop over tokens is empty.
     for index in range(len(out)):
         out[index] = 0
     for token in t.pool[start : start + max(count, 0)]:

@@ -1,11 +1,23 @@
-"""Proves that a state allows every text over one class, which is what a slice rests on.
+"""Proves that a state reads every text over some set of characters, which is what a slice rests on.
 
-A short breadth-first search follows the characters of the state's widest class. It finds how long such a
-text may be, and collects the *exits*: the other characters that any state on the way allows. The class is
-the constraint's own, so `\\w`, hex digits and JSON strings all gain, with no fixed list of slices.
+A *proof* about a state has three main parts:
 
-Rare characters that behave unlike the rest of the class, as `.` does in `[^/]+\\.\\w+`, are dropped from it
-and become exits. Running their few tokens singly is cheaper than following all the states that they lead to.
+- The *run* is a set of characters, such that the state reads every text made of them, up to some length.
+- The length is that limit, or ANY_LENGTH.
+- The *exits* are the other characters that any state along such a text allows. A text that leaves the run by
+  an exit may or may not be read. One that leaves it by any other character is refused.
+
+For the start of `[a-z]{0,20};`, the run is `[a-z]`, the length is 20 and the only exit is `;`.
+
+A short breadth-first search finds the proof by following the characters of the state's widest class. The
+class is the constraint's own, so `\\w`, hex digits and JSON strings all gain, with no fixed list of slices.
+
+Rare characters that behave unlike the rest of the class, as `.` does in `[^/]+\\.\\w+`, are dropped from the
+run and become exits. The few tokens that hold them are then run singly, one byte at a time, which is cheaper
+than following all the states that those characters lead to.
+
+A *wide kind* names a set of wide characters: NO_WIDE, ALL_WIDE, or a positive number for those of one class.
+A run has one wide kind, and every state along it must treat all the characters of that kind alike.
 """
 
 from __future__ import annotations
@@ -43,42 +55,43 @@ from guiderail.index.tables import (
     Tables,
 )
 
-ANY_LENGTH = SLICE_DEPTH + 1
-_MOST_LAYERS = 32  # of a search, which makes new states for each
-_FEW_EXITS = 8
-_IDEOGRAPH = 0x4E00
-_MOST_SPLITS = 4
-_RARE_SHARE = 8  # Characters are rare if the tails that hold them are at most a mask's words divided by this.
+ANY_LENGTH = SLICE_DEPTH + 1  # As a proof's length, this means that no token is too long.
+_MOST_LAYERS = 32  # A search stops after this many layers, because each one may make new states.
+_FEW_EXITS = 8  # This many characters outside the widest class may simply be exits (see `_widest_run`).
+_IDEOGRAPH = 0x4E00  # A class that holds this, the first CJK ideograph, is taken to hold most scripts.
+_MOST_SPLITS = 4  # After this many wide kinds have failed, the run is left with no wide characters.
+# Characters are rare if the number of tails that hold them is at most the words in a mask divided by this.
+_RARE_SHARE = 8
 
 
 class Proof(NamedTuple):
-    """A state reads every text of up to `length` characters from `run`."""
+    """The fact that a state reads every text of up to `length` characters from `run`."""
 
     run: Characters
     length: int
-    is_cut: bool  # whether it reads no longer one
-    no_exits: Characters  # every character but the exits
-    is_admitted: bool  # whether the budget admits all the states on the way; if not, it admits none of them
+    is_cut: bool  # Whether the state is also known to read no longer text from `run`.
+    no_exits: Characters  # Every character that is not an exit.
+    is_admitted: bool  # Whether the budget admits all the states on the way. If not, it admits none of them.
 
 
 class Treatment(NamedTuple):
-    """What a row does with the characters of a wide kind."""
+    """What a state does with the characters of a wide kind."""
 
-    is_alike: bool
-    is_allowed: bool  # whether it treats them alike, and reads them
-    wide: int  # the same kind if they are alike, and else one to try in its place
+    is_alike: bool  # Whether each of its instructions matches either all of them or none.
+    is_allowed: bool  # Whether it treats them alike, and reads them.
+    wide: int  # The same kind if it treats them alike, and otherwise a kind to try instead.
 
 
 class _Outcome(NamedTuple):
-    """Of one search. The first four fields are a proof's, and mean nothing if `is_split`."""
+    """The result of one search. The first four fields are as in `Proof`, and mean nothing if `is_split`."""
 
     run: Characters
     length: int
     is_cut: bool
     no_exits: Characters
-    item_set_count: int  # how many of `frontier` it went through
-    is_split: bool  # whether some state splits the run's wide characters
-    wide_to_try: int
+    item_set_count: int  # The run leads to the states in `frontier[:item_set_count]`.
+    is_split: bool  # Whether some state treats the run's wide characters in more than one way.
+    wide_to_try: int  # If so, the wide kind for the next search.
 
 
 NO_PROOF = Proof(NO_CHARACTERS, 0, False, NO_CHARACTERS, False)
@@ -86,22 +99,26 @@ NO_PROOF = Proof(NO_CHARACTERS, 0, False, NO_CHARACTERS, False)
 
 @inlined
 def any_wide(t: Tables, wide: int) -> int:
-    """Return a character of a wide kind."""
+    """Return one character of a wide kind, to step by on behalf of them all."""
     return ASCII if wide <= 0 else first_from(wide_bounds(t, wide), ASCII)
 
 
 @inlined
 def step_by_kind(t: Tables, state_id: int, wide: int) -> int:
-    """Return the row after any character of a wide kind, all of which the row reads alike."""
+    """Return the state after any character of a wide kind, or NONE. The state must treat them all alike."""
     state = t.item_sets[state_id]
     if state.wide == wide and state.wide_edges != NONE and not t.end_kinds:
-        return int(t.edges[state.wide_edges].target)  # Such a row has only this one wide edge.
+        return int(t.edges[state.wide_edges].target)  # Such a state has only this one wide edge.
     return wide_step(t, state_id, any_wide(t, wide))
 
 
 @kernel
 def treatment(t: Tables, state_id: int, wide: int) -> Treatment:
-    """Where a class splits the kind, it is the one to try if it holds most scripts, as `.` and `\\S` do."""
+    """Return whether a state treats all the characters of a wide kind alike, and whether it reads them.
+
+    If an instruction matches only some of them, the result suggests another kind to try. That is the
+    instruction's own kind if it holds most scripts, as those of `.` and `\\S` do, and otherwise NO_WIDE.
+    """
     state = t.item_sets[state_id]
     if wide == NO_WIDE or state.wide == NO_WIDE or state.wide == wide:
         return Treatment(True, wide != NO_WIDE and state.wide == wide, wide)
@@ -118,7 +135,7 @@ def treatment(t: Tables, state_id: int, wide: int) -> Treatment:
 
 @kernel
 def _is_rare(t: Tables, low: int, high: int, most: int) -> bool:
-    """Whether these ASCII characters occur in at most `most` tails, counting a tail once for each."""
+    """Return whether at most `most` tails hold these ASCII characters, counting a tail once for each."""
     while low | high != 0 and most >= 0:
         most -= t.holder_counts[lowest(low, high)]
         low, high = without_lowest(low, high)
@@ -127,32 +144,53 @@ def _is_rare(t: Tables, low: int, high: int, most: int) -> bool:
 
 @kernel
 def _search(t: Tables, start: int, run: Characters, most_singles: int, may_jump: bool) -> _Outcome:
-    """Follow the run from a row. Characters that are rare, by `most_singles`, may be dropped from it.
+    """Follow the characters of `run` from the state `start`, breadth first, and return what that proves.
 
-    If it `may_jump`, it skips the rows in the middle of a counted loop. None costs more than those before.
+    A *layer* is the states that are first reached after `depth` characters. Each round of the main loop
+    checks that every state of a layer reads the whole run, and then collects their successors as the next
+    layer. If the check fails or a limit is reached, the search stops and `depth` is the proof's length. If no
+    new state turns up, or `depth` passes the longest token, the length is ANY_LENGTH.
+
+    Characters that occur in at most `most_singles` tails may be dropped from the run on the way. What the
+    earlier layers proved about the larger run still holds for the smaller one.
+
+    With `may_jump`, the search skips the states in the middle of a counted loop. None of those costs more
+    than the states before it, so the states that are visited still give a bound on the costs.
+
+    The visited states are left in `frontier`, layer by layer.
     """
     low, high, wide = run
     frontier = t.frontier
-    base = t.stamp + 1  # a row's mark is this plus its depth
+    # A visited state gets `base` plus its depth as its `search_stamp`. Each search reserves a new range of
+    # stamps, so any stamp below `base` means "not visited" and nothing needs to be cleared.
+    base = t.stamp + 1
     t.stamp += SLICE_DEPTH + 2
     frontier[0], t.item_sets[start].search_stamp = start, base
+    # `frontier[:inspected]` have been checked, and `frontier[inspected:count]` is the next layer.
     inspected, count, depth, layer_count = 0, 1, 0, 0
+    # `seen_*` collects the ASCII characters that any visited state allows. Those outside the run are exits.
     seen_low, seen_high, no_exits_wide = 0, 0, ALL_WIDE
-    is_layered = True  # whether each row is met at one depth only
+    # This stays true while each state is met at one depth only. Only then does a layer hold every state that
+    # a text of its length can lead to.
+    is_layered = True
     is_cut = is_stopped = False
     while inspected < count and depth <= t.longest and not is_stopped:
         layer_stop = count
-        all_low, all_high, all_wide = low, high, True  # what of the run all the layer's rows allow
+        # First check the layer. `all_*` is the part of the run that all its states allow, and `any_*` is what
+        # at least one of them allows.
+        all_low, all_high, all_wide = low, high, True
         any_low, any_high, any_reads_wide = 0, 0, False
         for state_id in frontier[inspected:layer_stop]:
             state = t.item_sets[state_id]
             if state.flags & WIDE_AFTER_END:
+                # `treatment` cannot see the instructions past a terminal end, so nothing is proved.
                 return _Outcome(run, 0, False, ALL_CHARACTERS, 0, False, wide)
             if wide != state.wide:
                 is_alike, shares_wide, wide_to_try = treatment(t, state_id, wide)
                 if not is_alike:
                     return _Outcome(run, 0, False, ALL_CHARACTERS, 0, True, wide_to_try)
                 if state.wide != NO_WIDE:
+                    # The state may read wide characters outside the run, so those become exits.
                     no_exits_wide = NO_WIDE if wide == ALL_WIDE else wide
                 all_wide &= wide == NO_WIDE or shares_wide
             all_low, all_high = all_low & state.low, all_high & state.high
@@ -165,30 +203,41 @@ def _search(t: Tables, start: int, run: Characters, most_singles: int, may_jump:
             layer_stop,
         )
         all_allow = all_wide and (all_low, all_high) == (low, high)
+        # If only rare ASCII characters fail the check, drop them from the run and go on.
         if all_wide and not all_allow and _is_rare(t, low & ~all_low, high & ~all_high, most_singles):
             low, high, all_allow = all_low, all_high, True
         if not all_allow or depth == SLICE_DEPTH or layer_count == _MOST_LAYERS:
+            # The proof ends at this depth. It is also cut if no state here reads any more of the run. Rare
+            # characters that some state does still read are made exits, so that this becomes true.
             is_stopped, is_cut = True, is_layered and not any_reads_wide
             is_cut = is_cut and _is_rare(t, low & any_low, high & any_high, most_singles)
             low, high = (low & ~any_low, high & ~any_high) if is_cut else (low, high)
             break
+        # Then build the next layer, by following each edge that the run takes out of each state.
         for state_id in frontier[layer_start:layer_stop]:
             left_low, left_high, left_wide = low, high, wide
             while left_low | left_high | left_wide != 0:
                 if left_low | left_high != 0:
-                    letters = left_high & LETTERS  # They go first, so that others can be compared with them.
+                    # Letters go first. The state that they lead to is then known, and the other characters
+                    # can be compared with them.
+                    letters = left_high & LETTERS
                     first = lowest(0, letters) if letters != 0 else lowest(left_low, left_high)
                     edge = t.edges[ascii_edge(t, state_id, first)]
                     edge_low, edge_high, target = left_low & edge.low, left_high & edge.high, int(edge.target)
                     left_low, left_high = left_low & ~edge_low, left_high & ~edge_high
                     stamp = NONE if target == NONE else t.item_sets[target].search_stamp
+                    # Following the edge is free if its target is already in the next layer. A target in an
+                    # earlier layer is free only once `is_layered` has been lost anyway.
                     is_known = stamp == base + depth + 1 or (stamp >= base and not is_layered)
                     is_part = edge_low != low or edge_high != high
+                    # Rare characters that go their own way become exits, unless they are the whole run.
                     if is_part and not is_known and _is_rare(t, edge_low, edge_high, most_singles):
                         low, high = low & ~edge_low, high & ~edge_high
                         continue
                 else:
                     left_wide, target = NO_WIDE, step_by_kind(t, state_id, wide)
+                # An allowed character has led to no state, or `frontier` is full. The proof holds only up to
+                # the current depth.
                 if target == NONE or count == len(frontier):
                     is_stopped = True
                     break
@@ -196,7 +245,10 @@ def _search(t: Tables, start: int, run: Characters, most_singles: int, may_jump:
                     t.item_sets[target].search_stamp, frontier[count] = base + depth + 1, target
                     count += 1
                 is_layered &= t.item_sets[target].search_stamp == base + depth + 1
+        # The depth does not advance if the next layer was left unfinished.
         depth, layer_count = depth + (not is_stopped), layer_count + 1
+        # If this layer and the next have one state each, the step between them may only have advanced a
+        # counted loop. The next layer's state is then replaced by one many iterations later.
         if may_jump and is_layered and not is_stopped and layer_start + 1 == layer_stop == count - 1:
             target, steps = jump_ahead(t, frontier[layer_start], frontier[layer_stop], SLICE_DEPTH - depth)
             depth += steps
@@ -210,7 +262,12 @@ def _search(t: Tables, start: int, run: Characters, most_singles: int, may_jump:
 
 @kernel
 def _promised(t: Tables, state_id: int, mode: int) -> Proof:
-    """Return what the row's OPEN instruction promises, which saves a search of every word it leaves out."""
+    """Return the proof that the state's OPEN instruction promises, and raise `horizon` if the mode asks.
+
+    OPEN occurs where any text is allowed except some listed words. A search would have to visit the states of
+    every one of those words. The promise says nothing of characters outside its alphabet, so they are all
+    exits.
+    """
     item = t.items[t.item_sets[state_id].open]
     members = t.classes[t.code[item.position + ALPHABET]]
     run = Characters(members.low, members.high, ALL_WIDE if members.wide == ALL_WIDE else NO_WIDE)
@@ -221,14 +278,16 @@ def _promised(t: Tables, state_id: int, mode: int) -> Proof:
 
 @kernel
 def _widest_run(t: Tables, state_id: int) -> Characters:
-    """Return the row's widest class, with any other characters after which it allows as much again.
+    """Return the run to try first: the state's widest class, and other characters that behave like it.
 
-    An intersection or a complement cuts one class into many, which would each make a poor slice alone.
+    Another character is added if the state after it allows every ASCII character that this state does. An
+    intersection or a complement cuts one class into many, each of which would make a poor slice alone.
     """
     state = t.item_sets[state_id]
     members = t.classes[state.widest]
     low, high = members.low, members.high
     left_low, left_high = state.low & ~low, state.high & ~high
+    # A few other characters that are not letters are probably delimiters, so their states are not made.
     is_fragmented = count_bits(left_low) + count_bits(left_high) > _FEW_EXITS or left_high & LETTERS != 0
     while is_fragmented and left_low | left_high != 0:
         edge = t.edges[ascii_edge(t, state_id, lowest(left_low, left_high))]
@@ -241,9 +300,10 @@ def _widest_run(t: Tables, state_id: int) -> Characters:
 
 @kernel
 def ascii_run(t: Tables, state_id: int) -> tuple[int, int, int, int]:
-    """Return ASCII characters of which the row reads every text up to some length, and that length.
+    """Return a proof about ASCII texts only, as `subtrees` needs it. The state must have a widest class.
 
-    The last number is how many rows of `frontier` such texts may lead to.
+    The result is the run's `low` and `high`, the proof's length, and how many states at the start of
+    `frontier` such texts may lead to.
     """
     low, high, _ = members_of(t, t.item_sets[state_id].widest)
     found = _search(t, state_id, Characters(low, high, NO_WIDE), t.words // _RARE_SHARE, True)
@@ -252,14 +312,22 @@ def ascii_run(t: Tables, state_id: int) -> tuple[int, int, int, int]:
 
 @kernel
 def prove(t: Tables, state_id: int, mode: int, by_promise_only: bool) -> Proof:
-    """Return a proof for the row, or NO_PROOF if there is none worth a slice."""
+    """Return a proof about the state, or NO_PROOF if there is none that is worth a slice.
+
+    With `by_promise_only`, only an OPEN instruction is used and no search is made. Except in the mode
+    MASK_ONLY, the states along the run are passed to `admits`, which raises `horizon`.
+    """
+    # A promise names no states, so it cannot be checked against a budget.
     if t.item_sets[state_id].open != NONE and t.trusts_open and mode != WITHIN_BUDGET:
         return _promised(t, state_id, mode)
     if by_promise_only:
         return NO_PROOF
     widest, run = members_of(t, t.item_sets[state_id].widest), _widest_run(t, state_id)
     splits, most_singles = 0, t.words // _RARE_SHARE
-    while True:  # ask for less until the search goes through
+    # Ask for less until a search gives a proof that is long or cut. First settle the wide kind, then fall
+    # back to the widest class alone, and last let more characters count as rare.
+    while True:
+        # A budget must be checked against every state on the way, so then the search may not jump.
         found = _search(t, state_id, run, most_singles, mode != WITHIN_BUDGET)
         is_widened = run.low != widest.low or run.high != widest.high
         if found.is_split:
@@ -276,6 +344,8 @@ def prove(t: Tables, state_id: int, mode: int, by_promise_only: bool) -> Proof:
     admitted = found.item_set_count if mode == MASK_ONLY else 0
     for index in range(found.item_set_count - admitted):
         admitted += admits(t, t.frontier[index], mode)
+    # A very short proof that is not cut would leave most tokens to be run singly. And a slice cannot tell
+    # which token leads to which state, so the budget must admit either all the states or none.
     if (found.length < 2 and not found.is_cut) or 0 < admitted < found.item_set_count:
         return NO_PROOF
     return Proof(found.run, found.length, found.is_cut, found.no_exits, admitted > 0)

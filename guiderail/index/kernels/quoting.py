@@ -1,9 +1,18 @@
-"""Follows a state through the text that a request quotes from. `remembering/source.py` makes the arrays.
+"""Follows a state through the source text that a request quotes from.
 
-`text` has the source's bytes as JSON writes them in a string, with STARTS_CHARACTER added to each byte that
-does, and ends with an entry that no state can read. `order` is its suffix array, so the occurrences of a
-piece are one range of `order`. A quote that starts at position `a` can first end at `first[a]`, and last at
-`last[a]`, which is NONE if it can never end.
+A quote must be a substring of the source, and must also match its own pattern. A token is therefore allowed
+only if the quote so far, with that token, occurs somewhere in the source from which the quote can still be
+finished. These kernels find out once where each possible quote can end, and then, for each mask, walk the
+vocabulary's trie and the source's suffix array together.
+
+`remembering/source.py` makes the arrays that they take:
+
+- `text` has the source's bytes as JSON writes them in a string. STARTS_CHARACTER is added to each byte that
+  starts a character. The last entry is one that no state can read, so no scan needs to test for the end.
+- `order` is the suffix array of `text`. A *piece* is the part of a quote that has been written so far, and
+  its occurrences are one range of `order`.
+- `first[a]` and `last[a]` are the first and the last offset at which a quote that starts at offset `a` can
+  end. They are NONE if it can never end.
 """
 
 from __future__ import annotations
@@ -17,16 +26,16 @@ from guiderail.index.kernels.steps import step
 from guiderail.index.kernels.walk import allow_token
 from guiderail.index.tables import NONE, RUNS_KEPT, STARTS_CHARACTER, TableFull, Tables, Words
 
-_BYTE = 255
+_BYTE = 255  # An AND with this removes STARTS_CHARACTER from an entry of `text`.
 _QUOTE, _BACKSLASH, _U, _DELETE = b'"\\u\x7f'
-_LOOK_AHEAD = 2048  # bytes in which the next place to end is looked for
-_TRIES_FOR_A_LOOK = 128
-_WHOLE_SUBTREE = -1  # as a depth
-_FIELDS = 5  # of an entry of the walk's stack
+_LOOK_AHEAD = 2048  # `nearest_end` scans at most this many bytes for the next offset at which to end.
+_TRIES_FOR_A_LOOK = 128  # Such a scan is slow, so it uses up this many of the `tries`.
+_WHOLE_SUBTREE = -1  # As a piece's depth, this tells the walk to allow every token at or below the node.
+_FIELDS = 5  # An entry of the walk's stack is a trie node and the four fields of a `Piece`.
 
 
 class Piece(NamedTuple):
-    """The `depth` bytes at which the suffixes `order[low:high]` start, and the state after them."""
+    """The first `depth` bytes, which the suffixes `order[low:high]` share, and the state after them."""
 
     low: int
     high: int
@@ -36,6 +45,7 @@ class Piece(NamedTuple):
 
 @inlined
 def _may_close(t: Tables, handle: int, text: Words, offset: int) -> bool:
+    """Return whether a quote can end at this offset: it is between characters, and the state can read `"`."""
     return bool(text[offset] & STARTS_CHARACTER) and step(t, handle, _QUOTE) != NONE
 
 
@@ -43,11 +53,16 @@ def _may_close(t: Tables, handle: int, text: Words, offset: int) -> bool:
 def match_from(
     t: Tables, handle: int, text: Words, start: int, first: Words, last: Words, memo: Words
 ) -> int:
-    """Set `first[start]` and `last[start]` for the quote that opens in a state. Return the bytes read.
+    """Set `first[start]` and `last[start]` for a quote whose state just after its opening `"` is `handle`.
 
-    Starts must come from right to left. `runs` has, for each position, some states in which earlier runs
-    passed it, and where each run could next end and last end. A run that meets one of those stops there.
+    Return the number of bytes read, as a measure of the work done.
+
+    Scanning on from every start would take quadratic time, so scans share their results, and the caller must
+    take the starts from right to left. For each offset, `memo` has RUNS_KEPT slots of three words: a state in
+    which an earlier scan passed that offset, the next offset at which that scan could end, and the last. A
+    scan that arrives in one of those states would go the same way from there, so it stops.
     """
+    # The first pass finds where the scan stops, because the state refuses a byte or is found in `memo`.
     offset, state = start, handle
     nearest = farthest = NONE
     while state != NONE:
@@ -57,12 +72,15 @@ def match_from(
             break
         state = step(t, state, text[offset] & _BYTE)
         offset += 1
-    # The states are all made now, so nothing below can raise and leave `runs` half written.
+    # The states are all made now, so nothing below can raise and leave `memo` half written. The second pass
+    # finds the last end.
     stop, state, waiting, last_end = offset, handle, start, farthest
     for offset in range(start, stop):
         if _may_close(t, state, text, offset):
             last_end = max(last_end, offset)
         state = step(t, state, text[offset] & _BYTE)
+    # The third pass fills in `memo`. The offsets from `waiting` on do not know their next end yet, and get it
+    # when the pass comes to one. `handle` follows behind `state`, as the state at `waiting`.
     state, first[start], last[start] = handle, NONE, last_end
     for offset in range(start, stop + 1):
         if offset == stop or _may_close(t, state, text, offset):
@@ -82,7 +100,10 @@ def match_from(
 
 @kernel
 def first_above(text: Words, order: Words, low: int, high: int, depth: int, byte: int) -> int:
-    """Return the first of a piece's occurrences that goes on with a greater byte than this."""
+    """Return the first index in `low:high` whose suffix goes on with a byte greater than `byte`, or `high`.
+
+    The suffixes `order[low:high]` must share their first `depth` bytes, so they are sorted by the next one.
+    """
     while low < high:
         middle = (low + high) >> 1
         if text[order[middle] + depth] & _BYTE <= byte:
@@ -96,9 +117,10 @@ def first_above(text: Words, order: Words, low: int, high: int, depth: int, byte
 def nearest_end(
     t: Tables, text: Words, order: Words, first: Words, last: Words, piece: Piece, tries: int
 ) -> tuple[int, int]:
-    """Return the shortest span of the text that finishes a piece, among its first `tries` that do.
+    """Return the start and the end of a short span of `text` that finishes a piece.
 
-    The span starts at NONE if there is none.
+    The span is the shortest among the first `tries` occurrences of the piece that can be finished. It is
+    empty if the quote can close at once, and it starts at NONE if no occurrence can be finished.
     """
     low, high, depth, handle = piece
     best_start, best_end = NONE, 0
@@ -109,6 +131,8 @@ def nearest_end(
         if last[start] < offset:
             continue
         tries -= 1
+        # The piece is already past this occurrence's first end, so scan for the next one. If none is near,
+        # settle for the last end.
         if end < offset:
             end, state, tries = offset, handle, tries - _TRIES_FOR_A_LOOK
             while state != NONE and end < last[start] and not _may_close(t, state, text, end):
@@ -124,6 +148,10 @@ def nearest_end(
 
 @inlined
 def _push(t: Tables, size: int, node: int, piece: Piece) -> int:
+    """Push a trie node and its piece on the walk's stack, `reached`, unless the node is NONE.
+
+    Return the stack's new size, in words.
+    """
     if node == NONE:
         return size
     if size + _FIELDS > len(t.reached):
@@ -135,6 +163,7 @@ def _push(t: Tables, size: int, node: int, piece: Piece) -> int:
 
 @inlined
 def _allow(t: Tables, node: int, start: int, end: int) -> None:
+    """Allow the tokens that end at a trie node. Record the span for each in `spans`, and raise `horizon`."""
     token = int(t.nodes[node].token)
     while token != NONE:
         if t.mask[token >> 5] >> (token & 31) & 1 == 0:
@@ -150,11 +179,12 @@ def _allow(t: Tables, node: int, start: int, end: int) -> None:
 def walk_source(
     t: Tables, text: Words, order: Words, first: Words, last: Words, root: int, piece: Piece, tries: int
 ) -> None:
-    """Mark the tokens below a trie node that go on with a piece.
+    """Add to `mask` and `allowed` the tokens at or below the trie node `root` that go on with a piece.
 
-    `spans` gets the `nearest_end` after each, and `horizon` the length of the longest of those. Two kinds
-    of token are marked with an empty span and left for the caller to check: those that close the quote,
-    whatever follows in them, and those that may spell its next character as `\\uXXXX`.
+    For each token in `allowed`, `spans` gets the start and the end of the `nearest_end` after it, and
+    `horizon` gets the length of the longest of those spans. Two kinds of token are added with an empty span
+    and left for the caller to check: those that close the quote, whatever follows in them, and those that may
+    spell the quote's next character as `\\uXXXX`.
     """
     whole = Piece(int64(0), int64(0), int64(_WHOLE_SUBTREE), int64(0))
     size = _push(t, 0, root, piece)
@@ -171,13 +201,17 @@ def walk_source(
         if start == NONE:
             continue
         _allow(t, node_id, start, end)
+        # An empty span means that the quote can close here.
         if start == end:
             size = _push(t, size, child_by(t, node_id, _QUOTE), whole)
         may_escape = False
+        # Split the occurrences by their next byte, and follow each byte that the trie and the state have too.
         while low < high and node.count > 0:
             entry = text[order[low] + depth]
             byte = entry & _BYTE
             stop = first_above(text, order, low, high, depth, byte)
+            # A character may be spelled as `\uXXXX` if the source has it escaped, or if it is DEL or wide.
+            # The byte 255 is not a character, but the entry that no state can read.
             may_escape |= entry >= STARTS_CHARACTER and (byte == _BACKSLASH or _DELETE <= byte < _BYTE)
             child = child_by(t, node_id, byte)
             after = NONE if child == NONE else step(t, handle, byte)
@@ -192,7 +226,11 @@ def walk_source(
 
 @kernel
 def count_segments(t: Tables, text: Words, counts: Words) -> None:
-    """Cut the text into tokens, the longest first. Set `counts` at each cut to the tokens before it."""
+    """Cut the text into tokens, always taking the longest. At each cut, set `counts` to the tokens before it.
+
+    A byte that starts no token counts as one. The caller uses the counts to bound the tokens that a span
+    needs.
+    """
     offset = count = 0
     while offset < len(text):
         counts[offset], node, end = count, 0, offset + 1

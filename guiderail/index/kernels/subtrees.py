@@ -1,7 +1,11 @@
 """Lets a walk of the trie take all the tokens below a node at once.
 
 Each large subtree records which characters occur in it, and how deep it is. If the state at its node is
-proved to read every text of those characters and that length, then it reads all of those tokens.
+proved to read every text of those characters up to that length, then it reads all of those tokens. For
+example, once `[a-z]+` has read `inter`, a subtree that holds only `est`, `nal` and `view` needs no walk.
+
+This helps where no slice applies, such as below the trie's first level. It uses ASCII runs only (see
+`proofs`), so a subtree with a wide character is always walked. Recent proofs are cached in `runs`.
 """
 
 from __future__ import annotations
@@ -11,11 +15,14 @@ from guiderail.index.kernels.decorators import inlined, kernel
 from guiderail.index.kernels.proofs import ANY_LENGTH, ascii_run
 from guiderail.index.tables import ITEM_SET_MASK, NONE, Tables
 
-_ANY_DEPTH = 2**20  # No token is this long, and a subtree with a wide character counts as deeper.
+# The length of a run with no limit. No token is this long, but a subtree with a wide character records a
+# greater length still, so that it never passes the test.
+_ANY_DEPTH = 2**20
 
 
 @kernel
 def _prove_run(t: Tables, state_id: int, slot: int) -> None:
+    """Find the state's ASCII run and the highest cost along it, and store them in `runs[slot]`."""
     low, high, length, item_set_count = ascii_run(t, state_id)
     max_cost = 0
     for reached in t.frontier[:item_set_count]:
@@ -27,16 +34,22 @@ def _prove_run(t: Tables, state_id: int, slot: int) -> None:
 
 @inlined
 def subtree_cost(t: Tables, node_id: int, handle: int) -> int:
-    """Return the highest cost below a node if the state is proved to read every token there, or NONE."""
+    """Return a bound on the costs below a trie node if the state is proved to read every token there.
+
+    Otherwise return NONE. `handle` is the state after the node's own bytes.
+    """
     if t.nodes[node_id].subtree == NONE or handle > ITEM_SET_MASK:
         return NONE
     subtree, state = t.subtrees[t.nodes[node_id].subtree], t.item_sets[handle]
+    # Rule out what can be ruled out without a search. A state with an OPEN instruction is skipped because its
+    # search would be long (see `proofs._promised`).
     if (
         state.widest == NONE
         or state.open != NONE
         or subtree.low & ~state.low | subtree.high & ~state.high != 0
     ):
         return NONE
+    # `runs` is a direct-mapped cache, and its length is a power of two.
     slot = handle & (len(t.runs) - 1)
     run = t.runs[slot]
     if run.item_set != handle:

@@ -1,6 +1,18 @@
 """Builds a vocabulary's tables, once: its trie, and the masks that slices are made from.
 
-A token's *tail* is all but its first character. A character that the token cuts short counts as one.
+A token's *tail* is all but its first character. A *partial token* stops inside a character, and that
+unfinished character counts as one. The tables for slices are these, where the index ASCII (128) stands for
+all wide characters together:
+
+- `first_below[c]` is the mask of the tokens whose first character is below `c`, and `count_below[c]` is their
+  number. So the tokens that start within a range of characters are the difference of two masks.
+- `tail_holds[c]` is the mask of the tokens whose tails hold `c`, and `holder_counts[c]` is their number.
+- `tail_within[n]` is the mask of the tokens whose tails have at most `n` characters. All tails longer than
+  SLICE_DEPTH count as one character longer than that.
+- `partial_tokens` is the mask of the partial tokens.
+
+Wide characters are too many to have a mask each, so they get lists of tokens instead. There is a list for
+each *symbol*, which is one wide character, or the range of those that an unfinished character can become.
 """
 
 from __future__ import annotations
@@ -20,9 +32,10 @@ from guiderail.index.tables import (
     Words,
 )
 
-_SORTED_BY_INSERTION = 24  # Counting pays only for more tokens than this.
-_SMALLEST = (0, 0x80, 0x800, 0x10000)  # The first code point that has so many bytes after its first.
-_TOO_DEEP = 2**30
+_SORTED_BY_INSERTION = 24  # A counting sort pays only for more tokens than this.
+# The first code point whose UTF-8 has 0, 1, 2 or 3 continuation bytes. Anything less would be overlong.
+_SMALLEST = (0, 0x80, 0x800, 0x10000)
+_TOO_DEEP = 2**30  # The length given to a subtree with a wide character, so that no ASCII run includes it.
 
 
 @inlined
@@ -34,7 +47,7 @@ def _byte_at(t: Tables, token: int, depth: int) -> int:
 
 @kernel
 def _sort_by_byte(t: Tables, tokens: Words, depth: int, scratch: Words) -> None:
-    """Sort tokens by their bytes at one depth. Those with equal bytes keep their order."""
+    """Sort tokens stably, in place, by their bytes at one depth. Tokens that end there come first."""
     if len(tokens) <= _SORTED_BY_INSERTION:
         for index in range(1, len(tokens)):
             token = tokens[index]
@@ -43,6 +56,8 @@ def _sort_by_byte(t: Tables, tokens: Words, depth: int, scratch: Words) -> None:
                 index -= 1
             tokens[index] = token
         return
+    # This is a counting sort. A token's bucket is its byte plus 1, as NONE is -1. Each bucket is counted one
+    # entry further on, so that the running sums become the buckets' starts.
     starts, unsorted = scratch[: BYTES + 2], scratch[BYTES + 2 :]
     for index in range(len(starts)):
         starts[index] = 0
@@ -59,7 +74,7 @@ def _sort_by_byte(t: Tables, tokens: Words, depth: int, scratch: Words) -> None:
 
 @kernel
 def _describe_subtree(t: Tables, subtree_id: int, start: int, stop: int, depth: int) -> None:
-    """Sum up what the tokens `trie_order[start:stop]` have after their first `depth` bytes."""
+    """Fill a record of `subtrees` with what the tokens `trie_order[start:stop]` have after `depth` bytes."""
     low = high = length = 0
     for token in t.trie_order[start:stop]:
         rest = t.text[t.offsets[token] + depth : t.offsets[token + 1]]
@@ -75,8 +90,9 @@ def _describe_subtree(t: Tables, subtree_id: int, start: int, stop: int, depth: 
 def build_trie(t: Tables, scratch: Words) -> int:
     """Sort `trie_order`, and fill `nodes`, `next_duplicate` and `subtrees`. Return the number of nodes.
 
-    Nodes are made breadth first, so that each one's children are adjacent. Until a node's turn comes, its
-    `low` and `high` are the range of `trie_order` that holds the tokens which pass through it.
+    This is a radix sort from the first byte on, in which each group of tokens becomes a node. Nodes are made
+    breadth first, so that each one's children are adjacent and `nodes` is its own queue. While a node waits
+    in that queue, its `low` and `high` are the range of `trie_order` with the tokens that pass through it.
     """
     nodes, order = t.nodes, t.trie_order
     nodes[0].low, nodes[0].high = 0, len(order)
@@ -88,12 +104,14 @@ def build_trie(t: Tables, scratch: Words) -> int:
         start, stop = node.low, node.high
         _sort_by_byte(t, order[start:stop], depth, scratch)
         node.low, node.high, node.first, node.token, node.subtree = 0, 0, count, NONE, NONE
+        # These tokens end at this node. The node keeps the highest id, and each one links to the next lower.
         while start < stop and _byte_at(t, order[start], depth) == NONE:
             t.next_duplicate[order[start]], node.has_duplicate = node.token, node.token != NONE
             node.token, start = order[start], start + 1
         if stop - start >= LARGE_SUBTREE:
             _describe_subtree(t, subtree_count, start, stop, depth)
             node.subtree, subtree_count = subtree_count, subtree_count + 1
+        # The remaining tokens get one child for each distinct next byte.
         while start < stop:
             child, byte = nodes[count], _byte_at(t, order[start], depth)
             child.byte, child.low = byte, start
@@ -111,7 +129,7 @@ def build_trie(t: Tables, scratch: Words) -> int:
 def _character_at(t: Tables, index: int, stop: int) -> tuple[int, int, int]:
     """Return the first and last code points that the character at `text[index]` can be, and where it ends.
 
-    They differ if `stop` cuts the character short. The first is NONE if the bytes are not UTF-8.
+    The two differ if `stop` cuts the character short. Both are NONE if the bytes are not UTF-8.
     """
     lead, index = int64(t.text[index]), index + 1
     if not 0xC2 <= lead <= 0xF4:
@@ -122,6 +140,7 @@ def _character_at(t: Tables, index: int, stop: int) -> tuple[int, int, int]:
         if t.text[index] & 0xC0 != 0x80:
             return NONE, NONE, stop
         value, missing, index = value << 6 | t.text[index] & 0x3F, missing - 1, index + 1
+    # Each missing byte leaves six bits open. Overlong forms and values past Unicode are cut off the range.
     first, last = max(value << 6 * missing, _SMALLEST[following]), min(value + 1 << 6 * missing, END) - 1
     is_surrogate = first >= 0xD800 and last <= 0xDFFF
     return (NONE, NONE, stop) if first > last or is_surrogate else (first, last, index)
@@ -129,6 +148,7 @@ def _character_at(t: Tables, index: int, stop: int) -> tuple[int, int, int]:
 
 @inlined
 def _add(t: Tables, masks: Words, index: int, token: int) -> None:
+    """Set a token's bit in one mask of a table that stores many masks end to end."""
     masks[index * t.words + (token >> 5)] |= 1 << (token & 31)
 
 
@@ -143,8 +163,9 @@ def _accumulate(t: Tables, masks: Words) -> None:
 def describe_tokens(t: Tables) -> tuple[int, int]:
     """Fill the masks and counts that slices are made from, and set `longest`.
 
-    Each wide character of each token is written to `reached`, as its symbol and then the token. Return how
-    many are, and how many tokens are not whole UTF-8. A token that no state can start to read is in no mask.
+    Each wide character of each token is written to `reached` as a pair of its symbol and the token. Return
+    the number of pairs, and the number of tokens that are not whole UTF-8. A token that no state can read
+    from the start of a character is in none of the masks.
     """
     pair_count = broken_count = 0
     for token in t.trie_order:
@@ -154,6 +175,8 @@ def describe_tokens(t: Tables) -> tuple[int, int]:
         while index < stop:
             first, last, index = _character_at(t, index, stop)
             if first >= ASCII:
+                # From the high bits down, a pair has the first code point, how many more the symbol may be,
+                # and the token. Sorting the pairs therefore groups the tokens by symbol.
                 t.reached[pair_count] = (first << SYMBOL_BITS | last - first) << TOKEN_BITS | token
                 pair_count, tail_is_wide = pair_count + 1, tail_is_wide or length > 0
             elif first != NONE and length > 0:
@@ -162,8 +185,11 @@ def describe_tokens(t: Tables) -> tuple[int, int]:
             length += 1
         broken_count += first == NONE or first != last
         if first == NONE:
+            # The token is not UTF-8, so take back its pairs.
             pair_count = earlier_pairs
-            if t.text[start] & 0xC0 == 0x80:  # It goes on with a character, so its bytes are its length.
+            # A token that starts inside a character can still be read after a partial token. Its bytes are
+            # taken as its length.
+            if t.text[start] & 0xC0 == 0x80:
                 t.longest = max(t.longest, stop - start)
             continue
         t.longest = max(t.longest, length)
@@ -179,6 +205,7 @@ def describe_tokens(t: Tables) -> tuple[int, int]:
             _add(t, t.tail_holds, lowest(low, high), token)
             t.holder_counts[lowest(low, high)] += 1
             low, high = without_lowest(low, high)
+    # So far each token is only in the entry for its own first character or length. Make them cumulative.
     _accumulate(t, t.first_below)
     _accumulate(t, t.tail_within[: (min(t.longest, SLICE_DEPTH + 1) + 1) * t.words])
     for index in range(1, len(t.count_below)):

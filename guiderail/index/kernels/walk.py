@@ -1,7 +1,9 @@
-"""The walk of the vocabulary's trie.
+"""Finds the tokens that a state allows by a depth-first walk of the vocabulary's trie.
 
-It meets only the children that a state allows, by one AND of two bit sets, so a narrow state costs what it
-allows and not what the vocabulary holds.
+The walk steps the state along each edge of the trie, so tokens with a common prefix share the work of reading
+it. A trie node and a state each keep their next ASCII characters as a bit set, and one AND of the two gives
+the children to visit. A state that allows little therefore takes time in proportion to what it allows, and
+not to the size of the vocabulary. For a state that allows much, see `slices` and `subtrees`.
 """
 
 from __future__ import annotations
@@ -26,6 +28,7 @@ from guiderail.index.tables import (
 
 @inlined
 def allow_token(t: Tables, token: int) -> None:
+    """Set a token's bit in `mask`, and append the token to `allowed`."""
     t.mask[token >> 5] |= 1 << (token & 31)
     t.allowed[t.allowed_count] = token
     t.allowed_count += 1
@@ -33,12 +36,17 @@ def allow_token(t: Tables, token: int) -> None:
 
 @inlined
 def enter(t: Tables, node_id: int, handle: int, mode: int, depth: int) -> int:
-    """Allow a node's tokens, and stack the node if it has children. Return the stack's depth."""
+    """Allow the tokens that end at a trie node, if the mode admits `handle`, the state after their bytes.
+
+    If the node has children, it is pushed on `branches`, the walk's stack, which has `depth` entries. Return
+    the stack's new depth.
+    """
     node = t.nodes[node_id]
     token = int(node.token)
     while token != NONE:
         if mode == MASK_ONLY or admits(t, handle, mode):
             allow_token(t, token)
+        # Several tokens may have the same bytes. The node's flag saves a load in the usual case of one.
         token = t.next_duplicate[token] if node.has_duplicate else NONE
     if node.count == 0:
         return depth
@@ -50,13 +58,17 @@ def enter(t: Tables, node_id: int, handle: int, mode: int, depth: int) -> int:
 
 @kernel
 def _allow_subtree(t: Tables, node_id: int, handle: int, mode: int) -> bool:
-    """Allow every token below a node and return True, if the state is proved to read them all."""
+    """Allow every token below a node and return True, if the state is proved to read them all.
+
+    Under a budget, the highest cost on the way must fit too. The tokens are added to `mask` but not to
+    `allowed`, so this sets `is_sliced`. It also raises `horizon`.
+    """
     if (
         mode == WITH_STATES
         or t.is_exact
         or (mode == WITHIN_BUDGET and (t.reads_tokens or t.has_unsure_costs))
     ):
-        return False  # Each token's own state is needed.
+        return False  # These cases need the state after each token, which a proof does not give.
     cost = subtree_cost(t, node_id, handle)
     if cost == NONE or (mode == WITHIN_BUDGET and cost > t.most_need):
         return False
@@ -69,28 +81,37 @@ def _allow_subtree(t: Tables, node_id: int, handle: int, mode: int) -> bool:
 
 @kernel
 def walk(t: Tables, node_id: int, handle: int, starts: Characters, mode: int) -> None:
-    """Allow the tokens below a trie node that the state can read, through the children in `starts` only."""
+    """Add to `mask` the tokens below a trie node that can be read on from `handle`, the state at that node.
+
+    Only the node's children whose characters are in `starts` are followed. Deeper nodes have no such limit.
+    """
     nodes = t.nodes
     depth = 0
     while True:
         node, state = nodes[node_id], t.item_sets[handle & ITEM_SET_MASK]
         if node.subtree != NONE and starts == ALL_CHARACTERS and _allow_subtree(t, node_id, handle, mode):
-            starts = NO_CHARACTERS
+            starts = NO_CHARACTERS  # The subtree is done, so skip the wide children below too.
         elif handle <= ITEM_SET_MASK:
+            # The state is between characters, so an ASCII byte may come next.
             low, high = node.low & state.low & starts.low, node.high & state.high & starts.high
             while low | high != 0:
                 character = lowest(low, high)
                 low, high = without_lowest(low, high)
+                # Children are stored in order of their bytes, so a child's index is its rank in the bit set.
                 child = node.first + count_below(node.low, node.high, character)
-                after = handle  # the state after a leaf is not made unless it is wanted
+                # Making a state is the slow part. A leaf's state is not made unless the mode wants it, as the
+                # bit set has already shown that the character is allowed.
+                after = handle
                 if mode != MASK_ONLY or nodes[child].count != 0:
                     after = t.edges[ascii_edge(t, handle, character)].target
                 if after != NONE:
                     depth = enter(t, child, after, mode, depth)
         if state.wide != NO_WIDE and starts.wide != NO_WIDE:
+            # The children for the bytes of wide characters come after all the ASCII ones.
             first_wide = node.first + count_bits(node.low) + count_bits(node.high)
             for child in range(first_wide, node.first + node.count):
                 byte = nodes[child].byte
+                # A continuation byte can be read only inside a character, and any other byte only outside.
                 is_continuation = byte & 0xC0 == 0x80
                 after = (
                     step_within_character(t, handle, byte)
