@@ -93,7 +93,7 @@ class Break:
 class TerminalEnd:
     """No text: a grammar's terminal ends here. `opcodes` has the kinds.
 
-    A grammar that has these finishes with an EXITING one, and has none in an `Unordered` or a counted `Graph`.
+    A grammar with these finishes with an EXITING one, and has none in an `Unordered` or a counted `Graph`.
 
     Attributes:
         charge: Characters that may be needed to part this terminal from the next. 0 if it can be empty.

@@ -90,7 +90,7 @@ ITEM_SET = _record(  # An interned set of items. The fields marked "State" mean 
     chain=int32,  # The next item set in the same bucket.
     depth=int32,  # One more than the depth of its deepest stack.
     wide=int32,  # State: the wide characters that it allows.
-    widest=int32,  # State: its class with the greatest `breadth`, or NONE.
+    broadest_class=int32,  # State: its class with the greatest `breadth`, or NONE.
     open=int32,  # State: an item of its that is at an OPEN instruction, or NONE.
     edges=int32,  # State: the first of its edges for ASCII characters.
     wide_edges=int32,  # State: the first of its edges for wide characters, and for going past terminal ends.
@@ -173,7 +173,7 @@ SLICE = _record(  # The key of a cached slice, which `slices.py` explains.
     no_exits_high=int64,
     no_exits_wide=int64,
     longest_tail=int64,
-    splits_partial=int64,
+    runs_partial_singly=int64,
     count=int64,  # The number of tokens that it leaves to be run singly, or NONE if a walk is cheaper.
 )
 TERMINAL_MASK = _record(  # The tokens below `node` that the state `lexer` reads by itself.

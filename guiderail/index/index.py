@@ -101,10 +101,10 @@ class Index:
         if max_tokens is not None:
             budget = max_tokens = operator.index(max_tokens)
             enough = max(0, min(budget, NEVER - 1))
-            is_doubted = (
+            is_unproved = (
                 not self._trusts_plans or self.attempt(lambda one: one.need(one.start, enough)) > budget
             )
-            if is_doubted and budget < self.min_tokens:
+            if is_unproved and budget < self.min_tokens:
                 raise BudgetError(
                     f"max_tokens = {budget} is too few to be sure of a whole match: "
                     f"{self.min_tokens} would do",

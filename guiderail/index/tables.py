@@ -77,7 +77,9 @@ WITH_STATES = 3  # It uses no slices, and writes to `reached` the handle after e
 # These are for the kernels that a cursor's filters call.
 LAST_BIT = 62  # `marks.marks_passed` has a bit for each byte of a token, and later bytes share this one.
 STARTS_CHARACTER = 256  # In a source to quote from, this is added to each byte that starts a character.
-RUNS_KEPT = 4  # `quoting` keeps this many states for each offset, so patterns that count in twos still merge.
+MEMO_SLOTS = (
+    4  # `quoting` keeps this many states for each offset, so patterns that count in twos still merge.
+)
 MOVE_FIELDS = 4  # `filter_entries.token_moves` writes this many numbers for each token.
 # The questions that `filter_entries.ask` answers about a state.
 ASK_STEP, ASK_PLAN, ASK_COST, ASK_SHAPE, ASK_MARKS, ASK_NAMES, ASK_CHEAP, ASK_BYTE_MOVES = range(8)
@@ -109,7 +111,7 @@ class _Vocabulary:
 
     # What slices are made from.
     first_below: Table = _table(np.int32)  # For each character, the mask of tokens that start below it.
-    count_below: Table = _table(np.int32)  # The number of tokens in each of those masks.
+    first_counts: Table = _table(np.int32)  # The number of tokens in each of those masks.
     tail_holds: Table = _table(np.int32)  # For each character, the mask of tokens whose tails have it.
     holder_counts: Table = _table(np.int32)  # The number of tokens in each of those masks.
     tail_within: Table = _table(np.int32)  # For each length, the mask of tokens whose tails are no longer.
@@ -198,8 +200,10 @@ class _CurrentMask:
     mask: Table = _table(np.int32)  # Token t is bit t % 32 of word t // 32.
     allowed: Table = _table(np.int32)  # The ids of the tokens that were allowed one at a time.
     allowed_count: int
-    is_sliced: int  # Whether `mask` has tokens that `allowed` does not list.
-    is_exact: int  # Whether a token may be refused for where it ends, so that each needs its own state.
+    has_unlisted: int  # Whether `mask` has tokens that `allowed` does not list.
+    checks_token_ends: (
+        int  # Whether a token may be refused for where it ends, so that each needs its own state.
+    )
     horizon: int
     most_need: int  # In the mode WITHIN_BUDGET, the tokens that will remain after this one.
     branches: Table = _table(cells.BRANCH)  # The stack of the walk.

@@ -45,7 +45,7 @@ class VocabularyTables:
         header.attach(**trie.tables, eos_ids=vocabulary.eos_ids)
         header.allocate(
             first_below=(ASCII + 2) * words,
-            count_below=ASCII + 2,
+            first_counts=ASCII + 2,
             tail_within=(SLICE_DEPTH + 2) * words,
             tail_holds=(ASCII + 1) * words,
             holder_counts=ASCII + 1,

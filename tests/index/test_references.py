@@ -55,7 +55,7 @@ def slices_made(memory):
         if made["count"] != NONE:
             sets = [members(made, name) for name in ("starts", "run", "no_exits")]
             found = set(unpack(masks[slot]).tolist()), set(lists[slot][: made["count"]].tolist())
-            yield (*sets, made["longest_tail"], made["splits_partial"]), references.Slice(*found)
+            yield (*sets, made["longest_tail"], made["runs_partial_singly"]), references.Slice(*found)
 
 
 def test_slices_and_the_masks_made_from_them_agree_with_the_reference():

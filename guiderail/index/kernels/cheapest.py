@@ -29,7 +29,7 @@ from guiderail.index.kernels.classes import (
 from guiderail.index.kernels.closure import ANY_CHARACTER, ANY_WIDE
 from guiderail.index.kernels.costs import item_cost, plus
 from guiderail.index.kernels.decorators import inlined, kernel
-from guiderail.index.kernels.steps import bytes_to_come, pending_range, resumed
+from guiderail.index.kernels.steps import bytes_to_come, pending_range, resumed_state
 from guiderail.index.tables import (
     ASCII,
     DEAD,
@@ -146,10 +146,12 @@ def best_character(t: Tables, handle: int) -> Choice:
             terminal_info.taken_high,
             MIXED_WIDE if terminal_info.is_greedy_wide else NO_WIDE,
         )
-        past = _best_in(t, max(resumed(t, number, wanted, False), ROOT), handle, taken)
+        past = _best_in(t, max(resumed_state(t, number, wanted, False), ROOT), handle, taken)
         if taken != NO_CHARACTERS:
             # Past a terminal end that is not GREEDY, even a taken character may start the next terminal.
-            past_not_greedy = _best_in(t, max(resumed(t, number, wanted, True), ROOT), handle, NO_CHARACTERS)
+            past_not_greedy = _best_in(
+                t, max(resumed_state(t, number, wanted, True), ROOT), handle, NO_CHARACTERS
+            )
             past = past_not_greedy if past_not_greedy < past else past
         # Staying in a terminal's loop may look cheaper than every character that may follow the terminal, and
         # yet never get nearer the end. If the state's own best choice is above its cost, the plan leaves the

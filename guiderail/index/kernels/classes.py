@@ -82,7 +82,7 @@ def wide_bounds(t: Tables, wide: int) -> Words:
 
 
 @inlined
-def members_of(t: Tables, number: int) -> Characters:
+def characters_of(t: Tables, number: int) -> Characters:
     """Return the characters of the class with this number."""
     char_class = t.classes[number]
     return Characters(char_class.low, char_class.high, int64(char_class.wide))
@@ -126,7 +126,7 @@ def matched(t: Tables, position: int) -> Characters:
         low, high = only(word)
         return Characters(low, high, NO_WIDE)
     if word in (CLASS, OPEN):
-        return members_of(t, t.code[position + 1])
+        return characters_of(t, t.code[position + 1])
     return NO_CHARACTERS
 
 

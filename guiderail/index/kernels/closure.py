@@ -454,7 +454,7 @@ def _with_eager(t: Tables, number: int) -> int:
 
 
 @kernel
-def gather(t: Tables) -> None:
+def gather_items(t: Tables) -> None:
     """Set `found` to the items that the pushed ones lead to, without interning them."""
     _gather(t, NONE)
     if t.commits:
@@ -473,5 +473,5 @@ def state_of_found(t: Tables) -> int:
 @inlined
 def close(t: Tables) -> int:
     """Return the number of the state that the pushed items lead to, or NONE if there is none."""
-    gather(t)
+    gather_items(t)
     return state_of_found(t)

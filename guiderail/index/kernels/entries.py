@@ -109,7 +109,7 @@ def make_mask(t: Tables, handle: int, mode: int, out: Words) -> int:
             for index in range(t.reached_count):
                 out[index] = min(state_need(t, t.reached[index]), 2**31 - 1)
             return t.reached_count
-        if mode == WITH_HORIZON and t.is_sliced:
+        if mode == WITH_HORIZON and t.has_unlisted:
             t.horizon += _MOST_MISSING_BYTES + _COSTLIEST_CHARACTER * t.may_mix_wide
         mask_id = store_mask(t)
         if is_shared:
@@ -147,7 +147,7 @@ def adopt_mask(t: Tables, words: Words) -> int:
     clear_mask(t)
     for index in range(t.words):
         t.mask[index] = words[index]
-    t.is_sliced = 1  # This tells `store_mask` that `allowed` does not list the tokens.
+    t.has_unlisted = 1  # This tells `store_mask` that `allowed` does not list the tokens.
     return store_mask(t)
 
 
@@ -220,7 +220,7 @@ def forced(t: Tables, handle: int, out: Words) -> tuple[int, int, int]:
         if node != NONE:
             clear_mask(t)
             walk(t, node, handle, ALL_CHARACTERS, MASK_ONLY)
-            if t.allowed_count > 0 or t.is_sliced:
+            if t.allowed_count > 0 or t.has_unlisted:
                 return count, start, handle
     return count, count, handle
 

@@ -82,7 +82,7 @@ def breadth_at(t: Tables, position: int) -> int:
 
 
 @kernel
-def either(t: Tables, one: FirstSet, other: FirstSet) -> FirstSet:
+def union(t: Tables, one: FirstSet, other: FirstSet) -> FirstSet:
     """Return the union of two FIRST sets.
 
     Of their broadest instructions it keeps the broader, then the cheaper, then the earlier, so the result
@@ -129,13 +129,13 @@ def rule_first_set(t: Tables, position: int, register: int) -> FirstSet:
             iteration = _followed_by(_get(t.first_sets, header + op.LOOP_WIDTH), beyond)
             is_counted = iteration.broadest != NONE and t.positions[iteration.broadest].region == header
             broadest = NONE if is_counted else iteration.broadest
-            first_set = either(
+            first_set = union(
                 t,
                 first_set,
                 FirstSet(iteration.low, iteration.high, iteration.flags, broadest, iteration.broadest_cost),
             )
         if not is_loop or register + 1 >= least_iterations(t, header):
-            first_set = either(t, first_set, _get(t.first_sets, t.code[header + op.EXIT]))
+            first_set = union(t, first_set, _get(t.first_sets, t.code[header + op.EXIT]))
     return first_set
 
 
@@ -145,7 +145,7 @@ def item_first_set(t: Tables, position: int, register: int, stack: int) -> First
     own, rule = rule_first_set(t, position, register), t.positions[position].rule
     first_set = _followed_by(own, stack_cost(t, stack, rule))
     waiting = waiting_for(t, stack, rule) if own.flags & ENDS else NONE
-    return first_set if waiting == NONE else either(t, first_set, _get(t.stack_first_sets, waiting))
+    return first_set if waiting == NONE else union(t, first_set, _get(t.stack_first_sets, waiting))
 
 
 @inlined
@@ -168,7 +168,7 @@ def first_characters(t: Tables, position: int, register: int, stack: int) -> tup
 
 
 @inlined
-def make_room(t: Tables, items: int) -> None:
+def check_room(t: Tables, items: int) -> None:
     """Raise `TableFull` unless `stack_first_sets` has an entry for each of so many items."""
     if items > len(t.stack_first_sets):
         raise TableFull("stack_first_sets")
@@ -196,7 +196,7 @@ def describe_stack(t: Tables, number: int) -> None:
             is_cyclic |= item.stack == FRESH
             below = number if item.stack == FRESH else item.stack
             known = _get(t.stack_first_sets, first)
-            first_set = either(t, known, item_first_set(t, item.position, item.register, below))
+            first_set = union(t, known, item_first_set(t, item.position, item.register, below))
             has_changed |= first_set != known
             _put(t.stack_first_sets, first, first_set)
 
@@ -230,11 +230,11 @@ def _relaxed(t: Tables, position: int) -> FirstSet:
         return FirstSet(0, 0, EAGER, NONE, 0)
     if word in (op.FORK, op.JUMP):
         there = _get(t.first_sets, code[position + 1])
-        return there if word == op.JUMP else either(t, there, _get(t.first_sets, after))
+        return there if word == op.JUMP else union(t, there, _get(t.first_sets, after))
     if word == op.CALL:
         callee = _get(t.first_sets, code[position + 1])
         first_set = _followed_by(callee, t.positions[after].cost)
-        return either(t, first_set, _get(t.first_sets, after)) if callee.flags & ENDS else first_set
+        return union(t, first_set, _get(t.first_sets, after)) if callee.flags & ENDS else first_set
     if word in (op.LOOP, op.BOUND):
         first_set = (
             rule_first_set(t, after, 0)
@@ -242,7 +242,7 @@ def _relaxed(t: Tables, position: int) -> FirstSet:
             else EMPTY_FIRST_SET
         )
         may_skip = word == op.LOOP and least_iterations(t, position) == 0
-        return either(t, first_set, _get(t.first_sets, code[position + op.EXIT])) if may_skip else first_set
+        return union(t, first_set, _get(t.first_sets, code[position + op.EXIT])) if may_skip else first_set
     if word in (op.RETURN, op.AGAIN, op.LEAVE):
         return FirstSet(0, 0, ACCEPTS if word == op.RETURN and position_info.rule == 0 else ENDS, NONE, 0)
     if word == op.TERMINAL_END and code[position + op.KIND] >= op.GREEDY:

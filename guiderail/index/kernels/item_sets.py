@@ -27,11 +27,11 @@ from guiderail.index.kernels.first_sets import (
     ACCEPTS,
     EAGER,
     WIDE,
+    check_room,
     describe_stack,
     ends_terminal,
     first_characters,
     is_greedy_at,
-    make_room,
 )
 from guiderail.index.tables import (
     COUNTS,
@@ -187,14 +187,14 @@ def start_item_sets(t: Tables) -> None:
 def _describe_state(t: Tables, number: int) -> None:
     """Fill in a new state's record: the characters that it allows, whether it accepts, and its flags.
 
-    `widest` becomes the number of its broadest class, and `open` the index of one of its OPEN items. Either
-    is NONE if the state has no such thing.
+    `broadest_class` becomes the number of its broadest class, and `open` the index of one of its OPEN
+    items. Either is NONE if the state has no such thing.
     """
     item_set = t.item_sets[number]
     item_set.low = item_set.high = item_set.search_stamp = item_set.accepts = item_set.flags = 0
     item_set.wide = NO_WIDE
     # The cost, the edges, the plans and the mask are computed when they are first needed.
-    item_set.cost = item_set.widest = item_set.open = item_set.edges = item_set.wide_edges = (
+    item_set.cost = item_set.broadest_class = item_set.open = item_set.edges = item_set.wide_edges = (
         item_set.plans
     ) = item_set.mask = item_set.token_edges = NONE
     breadth = 0
@@ -217,7 +217,7 @@ def _describe_state(t: Tables, number: int) -> None:
         elif word in (op.CLASS, op.OPEN):
             class_number = t.code[position + 1]
             if t.classes[class_number].breadth > breadth:
-                item_set.widest, breadth = class_number, t.classes[class_number].breadth
+                item_set.broadest_class, breadth = class_number, t.classes[class_number].breadth
             if word == op.OPEN:
                 item_set.open = index
 
@@ -251,7 +251,7 @@ def _describe_ends(t: Tables, number: int) -> None:
                 HAS_END | WIDE_AFTER_END * (flags & WIDE != 0) | EAGER_AFTER_END * (flags & EAGER != 0)
             )
             item_set.flags |= SPLITS * (
-                t.code[item.position + op.KIND] == op.SPLITTING and item_set.widest != NONE
+                t.code[item.position + op.KIND] == op.SPLITTING and item_set.broadest_class != NONE
             )
         elif is_greedy_at(t, item.position):
             low, high, wide = matched(t, item.position)
@@ -300,7 +300,7 @@ def _add_item_set(t: Tables, items: Table, count: int, hashed: int) -> int:
     if start + count > len(t.items):
         raise TableFull("items")
     if t.end_kinds:
-        make_room(t, start + count)
+        check_room(t, start + count)
         if number >= len(t.terminal_info):
             raise TableFull("terminal_info")
     if number >= t.bucket_count:

@@ -131,7 +131,7 @@ def settle_first_sets(t: Tables) -> None:
     """
     # The tables for terminal ends are allocated only if the automaton's format says that it has some.
     if len(t.terminal_masks) == 0:
-        raise Malformed("only its formats 3 and 4 have pauses")
+        raise Malformed("only its formats 3 and 4 have terminal ends")
     t.commits = t.end_kinds >> op.COMMITTING & 1
     t.has_unsure_costs = t.end_kinds >> op.GREEDY_UNSURE != 0
     # The end of a lazy terminal drops the other terminals, which can break the promise of an OPEN in one.

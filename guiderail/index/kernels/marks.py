@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from guiderail.index.kernels.classes import first_matched
 from guiderail.index.kernels.decorators import inlined, kernel
-from guiderail.index.kernels.steps import resumed, step
+from guiderail.index.kernels.steps import resumed_state, step
 from guiderail.index.tables import HAS_END, ITEM_SET_MASK, LAST_BIT, NONE, ROOT, TableFull, Tables
 
 # These are the only characters that a mark can read, so any other byte needs no search.
@@ -25,7 +25,9 @@ def list_marks(t: Tables, handle: int, byte: int, count: int) -> int:
         return count
     # A mark may also lie past one of the state's terminal ends. ROOT, the empty item set, means that there is
     # nothing to look at there.
-    past_ends = max(resumed(t, handle, byte, False), ROOT) if t.item_sets[handle].flags & HAS_END else ROOT
+    past_ends = (
+        max(resumed_state(t, handle, byte, False), ROOT) if t.item_sets[handle].flags & HAS_END else ROOT
+    )
     for state_id in (handle, past_ends):
         state = t.item_sets[state_id]
         for item in t.items[state.start : state.start + state.count]:

@@ -76,7 +76,7 @@ def store_mask(t: Tables) -> int:
     count = t.allowed_count
     if count > _MOST_LISTED:
         count = _PACKED
-    elif t.is_sliced:
+    elif t.has_unlisted:
         # Some tokens were added to `mask` without being listed, so `allowed` must be made again.
         count = _list_if_few(t)
     content = t.mask if count == _PACKED else t.allowed[:count]

@@ -85,9 +85,9 @@ def _first_wide(t: Tables, state_id: int) -> int:
     state's widest class is tried, or the one that `treatment` suggests in its place.
     """
     state = t.item_sets[state_id]
-    if state.wide != MIXED_WIDE or state.widest == NONE:
+    if state.wide != MIXED_WIDE or state.broadest_class == NONE:
         return NO_WIDE if state.wide == MIXED_WIDE else int(state.wide)
-    wide = treatment(t, state_id, t.classes[state.widest].wide).wide
+    wide = treatment(t, state_id, t.classes[state.broadest_class].wide).wide
     return wide if treatment(t, state_id, wide).is_allowed else NO_WIDE
 
 
@@ -110,7 +110,7 @@ def _allow_slices(t: Tables, state_id: int, mode: int) -> Characters:
     while left != NO_CHARACTERS:
         group, target = _next_edge(t, state_id, left)
         left = _without(left, group)
-        if target == NONE or t.item_sets[target].widest == NONE:
+        if target == NONE or t.item_sets[target].broadest_class == NONE:
             continue
         found = prove(t, target, mode, False)
         if found == NO_PROOF:
@@ -154,7 +154,7 @@ def _allow_named(t: Tables, handle: int, mode: int) -> None:
         if mode == WITH_HORIZON and len(bounds) > 0:
             t.horizon = max(t.horizon, item_cost(t, item.position, item.register, item.stack))
     # In the mode WITH_STATES, take the named tokens out of `allowed` and `reached`, as they are added again
-    # below. In the other modes `reached` is empty, so this empties `allowed`, and `is_sliced` records that
+    # below. In the other modes `reached` is empty, so this empties `allowed`, and `has_unlisted` records that
     # the list is incomplete.
     kept = 0
     for index in range(t.reached_count):
@@ -163,7 +163,7 @@ def _allow_named(t: Tables, handle: int, mode: int) -> None:
             t.allowed[kept], t.reached[kept] = token, t.reached[index]
             kept += 1
     t.allowed_count = t.reached_count = kept
-    t.is_sliced |= mode != WITH_STATES
+    t.has_unlisted |= mode != WITH_STATES
     # These modes need no state after the token, so every named token is allowed outright.
     if mode in (MASK_ONLY, WITH_HORIZON):
         for index in range(len(named)):
@@ -186,22 +186,22 @@ def clear_mask(t: Tables) -> None:
     mask = t.mask
     for index in range(len(mask)):
         mask[index] = 0
-    t.allowed_count = t.reached_count = t.is_sliced = t.is_exact = t.horizon = 0
+    t.allowed_count = t.reached_count = t.has_unlisted = t.checks_token_ends = t.horizon = 0
 
 
 @kernel
 def compute_mask(t: Tables, handle: int, mode: int) -> None:
     """Set `mask` to the tokens that the state allows, and `horizon` or `reached` as the mode asks.
 
-    Unless `is_sliced` is set afterwards, `allowed` lists the same tokens, with EOS last.
+    Unless `has_unlisted` is set afterwards, `allowed` lists the same tokens, with EOS last.
     """
     clear_mask(t)
     # Where a span that counts tokens is nearly used up, the end of a token may refuse it although its text
     # was read. Each token's state must then be checked, which the mode MASK_ONLY would not do.
-    t.is_exact = t.reads_tokens and may_run_out(t, handle & ITEM_SET_MASK)
-    mode = max(mode, WITH_HORIZON) if t.is_exact else mode
+    t.checks_token_ends = t.reads_tokens and may_run_out(t, handle & ITEM_SET_MASK)
+    mode = max(mode, WITH_HORIZON) if t.checks_token_ends else mode
     # A slice finds no state for most of its tokens, and cannot start in the middle of a character.
-    skips_slices: int = mode == WITH_STATES or handle > ITEM_SET_MASK or t.is_exact
+    skips_slices: int = mode == WITH_STATES or handle > ITEM_SET_MASK or t.checks_token_ends
     if t.end_kinds and mode != WITH_STATES:
         # A state with a terminal end is left to terminal masks. Those cannot be used if the grammar has lazy
         # terminals (`commits`), and then slices are tried unless a wide character can follow the end. Where

@@ -47,8 +47,9 @@ def admits(t: Tables, handle: int, mode: int) -> bool:
     """Do as `admits_state` does, given the state after a token's text but before the token's end.
 
     The two states differ only in an automaton that reads whole tokens. The end of a token seldom raises a
-    cost, so the mode WITH_HORIZON skips that step, unless `is_exact` says that the end may refuse the token.
+    cost, so the mode WITH_HORIZON skips that step, unless `checks_token_ends` says that the end may refuse
+    the token.
     """
-    if t.reads_tokens and (mode != WITH_HORIZON or t.is_exact):
+    if t.reads_tokens and (mode != WITH_HORIZON or t.checks_token_ends):
         handle = end_token(t, handle)
     return handle != NONE and admits_state(t, handle, mode)

@@ -31,9 +31,9 @@ from guiderail.index.kernels.classes import (
     LETTERS,
     NO_CHARACTERS,
     Characters,
+    characters_of,
     first_from,
     matched,
-    members_of,
     overlap,
     wide_bounds,
 )
@@ -57,7 +57,7 @@ from guiderail.index.tables import (
 
 ANY_LENGTH = SLICE_DEPTH + 1  # As a proof's length, this means that no token is too long.
 _MOST_LAYERS = 32  # A search stops after this many layers, because each one may make new states.
-_FEW_EXITS = 8  # This many characters outside the widest class may simply be exits (see `_widest_run`).
+_FEW_EXITS = 8  # This many characters outside the widest class may simply be exits (see `_broadest_run`).
 _IDEOGRAPH = 0x4E00  # A class that holds this, the first CJK ideograph, is taken to hold most scripts.
 _MOST_SPLITS = 4  # After this many wide kinds have failed, the run is left with no wide characters.
 # Characters are rare if the number of tails that hold them is at most the words in a mask divided by this.
@@ -277,14 +277,14 @@ def _promised(t: Tables, state_id: int, mode: int) -> Proof:
 
 
 @kernel
-def _widest_run(t: Tables, state_id: int) -> Characters:
+def _broadest_run(t: Tables, state_id: int) -> Characters:
     """Return the run to try first: the state's widest class, and other characters that behave like it.
 
     Another character is added if the state after it allows every ASCII character that this state does. An
     intersection or a complement cuts one class into many, each of which would make a poor slice alone.
     """
     state = t.item_sets[state_id]
-    members = t.classes[state.widest]
+    members = t.classes[state.broadest_class]
     low, high = members.low, members.high
     left_low, left_high = state.low & ~low, state.high & ~high
     # A few other characters that are not letters are probably delimiters, so their states are not made.
@@ -305,7 +305,7 @@ def ascii_run(t: Tables, state_id: int) -> tuple[int, int, int, int]:
     The result is the run's `low` and `high`, the proof's length, and how many states at the start of
     `frontier` such texts may lead to.
     """
-    low, high, _ = members_of(t, t.item_sets[state_id].widest)
+    low, high, _ = characters_of(t, t.item_sets[state_id].broadest_class)
     found = _search(t, state_id, Characters(low, high, NO_WIDE), t.words // _RARE_SHARE, True)
     return found.run.low, found.run.high, found.length, found.item_set_count
 
@@ -322,21 +322,21 @@ def prove(t: Tables, state_id: int, mode: int, by_promise_only: bool) -> Proof:
         return _promised(t, state_id, mode)
     if by_promise_only:
         return NO_PROOF
-    widest, run = members_of(t, t.item_sets[state_id].widest), _widest_run(t, state_id)
+    broadest_class, run = characters_of(t, t.item_sets[state_id].broadest_class), _broadest_run(t, state_id)
     splits, most_singles = 0, t.words // _RARE_SHARE
     # Ask for less until a search gives a proof that is long or cut. First settle the wide kind, then fall
     # back to the widest class alone, and last let more characters count as rare.
     while True:
         # A budget must be checked against every state on the way, so then the search may not jump.
         found = _search(t, state_id, run, most_singles, mode != WITHIN_BUDGET)
-        is_widened = run.low != widest.low or run.high != widest.high
+        is_widened = run.low != broadest_class.low or run.high != broadest_class.high
         if found.is_split:
             splits += 1
             run = Characters(run.low, run.high, found.wide_to_try if splits < _MOST_SPLITS else NO_WIDE)
         elif found.length >= _MOST_LAYERS or found.is_cut:
             break
         elif is_widened:
-            run = widest
+            run = broadest_class
         elif most_singles < t.words:
             most_singles = t.words
         else:

@@ -24,7 +24,7 @@ from guiderail.index.kernels.decorators import inlined, kernel
 from guiderail.index.kernels.spelling import child_by
 from guiderail.index.kernels.steps import step
 from guiderail.index.kernels.walk import allow_token
-from guiderail.index.tables import NONE, RUNS_KEPT, STARTS_CHARACTER, TableFull, Tables, Words
+from guiderail.index.tables import MEMO_SLOTS, NONE, STARTS_CHARACTER, TableFull, Tables, Words
 
 _BYTE = 255  # An AND with this removes STARTS_CHARACTER from an entry of `text`.
 _QUOTE, _BACKSLASH, _U, _DELETE = b'"\\u\x7f'
@@ -58,7 +58,7 @@ def match_from(
     Return the number of bytes read, as a measure of the work done.
 
     Scanning on from every start would take quadratic time, so scans share their results, and the caller must
-    take the starts from right to left. For each offset, `memo` has RUNS_KEPT slots of three words: a state in
+    take the starts from right to left. For each offset, `memo` has MEMO_SLOTS slots of 3 words: a state in
     which an earlier scan passed that offset, the next offset at which that scan could end, and the last. A
     scan that arrives in one of those states would go the same way from there, so it stops.
     """
@@ -66,7 +66,7 @@ def match_from(
     offset, state = start, handle
     nearest = farthest = NONE
     while state != NONE:
-        slot = 3 * (RUNS_KEPT * offset + state % RUNS_KEPT)
+        slot = 3 * (MEMO_SLOTS * offset + state % MEMO_SLOTS)
         if text[offset] & STARTS_CHARACTER and memo[slot] == state:
             nearest, farthest = int(memo[slot + 1]), int(memo[slot + 2])
             break
@@ -88,7 +88,7 @@ def match_from(
             first[start] = end if waiting == start else first[start]
             for passed in range(waiting, min(offset + 1, stop)):
                 if text[passed] & STARTS_CHARACTER:
-                    slot = 3 * (RUNS_KEPT * passed + handle % RUNS_KEPT)
+                    slot = 3 * (MEMO_SLOTS * passed + handle % MEMO_SLOTS)
                     memo[slot], memo[slot + 1] = handle, end
                     memo[slot + 2] = NONE if end == NONE else last_end
                 handle = step(t, handle, text[passed] & _BYTE)

@@ -52,7 +52,9 @@ class _Key(NamedTuple):
     no_exits: Characters
     # A token with a longer tail is run singly. This is ANY_LENGTH if the state refuses all that are too long.
     longest_tail: int
-    splits_partial: bool  # Whether every partial token, one that stops inside a character, is run singly.
+    runs_partial_singly: (
+        bool  # Whether every partial token, one that stops inside a character, is run singly.
+    )
 
 
 @view
@@ -135,7 +137,7 @@ def count_starting(t: Tables, low: int, high: int) -> int:
     count = 0
     while low | high != 0:
         start, stop = _next_range(low, high)
-        count += t.count_below[stop] - t.count_below[start]
+        count += t.first_counts[stop] - t.first_counts[start]
         from_low, from_high = from_on(stop)
         low, high = low & from_low, high & from_high
     return count
@@ -163,10 +165,12 @@ def _select_starting(t: Tables, starts: Characters, mask: Words) -> None:
 
 
 @kernel
-def _select_settled(t: Tables, first_wide: int, tail_wide: int, splits_partial: bool, mask: Words) -> None:
+def _select_settled(
+    t: Tables, first_wide: int, tail_wide: int, runs_partial_singly: bool, mask: Words
+) -> None:
     """Set `mask` to the tokens that the masks of tails can decide. A slice runs the others singly.
 
-    With `splits_partial`, partial tokens are left out.
+    With `runs_partial_singly`, partial tokens are left out.
 
     The masks of tails test a wide first character as if it were in the tail. So where the first character has
     another wide kind than the tail, a token that starts with a wide character is decided only if both kinds
@@ -174,7 +178,7 @@ def _select_settled(t: Tables, first_wide: int, tail_wide: int, splits_partial: 
     """
     partial_tokens, ascii_first = t.partial_tokens, _mask_in(t, t.first_below, ASCII)
     for index in range(len(mask)):
-        mask[index] = ~partial_tokens[index] if splits_partial else -1
+        mask[index] = ~partial_tokens[index] if runs_partial_singly else -1
     if first_wide != NO_WIDE and first_wide != tail_wide:
         for wide in (first_wide, tail_wide):
             if wide > 0:
@@ -199,7 +203,7 @@ def _make_slice(t: Tables, slot: int, key: _Key) -> int:
     """
     allowed, undecided = _mask_in(t, t.slice_masks, slot), t.scratch_mask
     # Until the loop below, `allowed` holds the tokens that the masks of tails can decide.
-    _select_settled(t, key.starts.wide, key.run.wide, key.splits_partial, allowed)
+    _select_settled(t, key.starts.wide, key.run.wide, key.runs_partial_singly, allowed)
     within_run = _tails_within(t, key.run, NONE)
     inside = _mask_in(t, t.tail_masks, within_run)
     exitless = _mask_in(t, t.tail_masks, _tails_within(t, key.no_exits, within_run))
@@ -234,7 +238,7 @@ def _key_at(t: Tables, slot: int) -> _Key:
         Characters(made.run_low, made.run_high, made.run_wide),
         Characters(made.no_exits_low, made.no_exits_high, made.no_exits_wide),
         made.longest_tail,
-        made.splits_partial != 0,
+        made.runs_partial_singly != 0,
     )
 
 
@@ -254,7 +258,7 @@ def _find_slice(t: Tables, key: _Key) -> int:
     made.starts_low, made.starts_high, made.starts_wide = key.starts
     made.run_low, made.run_high, made.run_wide = key.run
     made.no_exits_low, made.no_exits_high, made.no_exits_wide = key.no_exits
-    made.longest_tail, made.splits_partial = key.longest_tail, key.splits_partial
+    made.longest_tail, made.runs_partial_singly = key.longest_tail, key.runs_partial_singly
     return slot
 
 
@@ -318,11 +322,11 @@ def allow_slice(t: Tables, state_id: int, starts: Characters, proof: Proof, mode
     longest_tail = ANY_LENGTH if proof.is_cut else proof.length
     # A partial token must still finish its character, so it needs more tokens than the state that the proof
     # saw. Under a budget, it has to be checked on its own.
-    splits_partial = mode == WITHIN_BUDGET
-    slot = _find_slice(t, _Key(starts, proof.run, proof.no_exits, longest_tail, splits_partial))
+    runs_partial_singly = mode == WITHIN_BUDGET
+    slot = _find_slice(t, _Key(starts, proof.run, proof.no_exits, longest_tail, runs_partial_singly))
     if t.slices[slot].count == NONE:
         return False
-    t.is_sliced = 1
+    t.has_unlisted = 1
     mask = t.mask
     if proof.is_admitted:
         allowed, short = (

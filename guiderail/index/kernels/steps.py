@@ -71,7 +71,7 @@ def add_edge(t: Tables, low: int, high: int, target: int, following: int) -> int
 
 
 @kernel
-def resumed(t: Tables, number: int, wanted: int, is_taken: bool) -> int:
+def resumed_state(t: Tables, number: int, wanted: int, is_taken: bool) -> int:
     """Return the item set that `resume` finds past a state's terminal ends, or NONE if it finds nothing.
 
     The result is cached in the state's `wide_edges`, with the key in `high`. The edges of `wide_step` have 0
@@ -153,7 +153,7 @@ def allows_wide(t: Tables, number: int, first: int, last: int) -> bool:
     if _reads_any(t, number, first, last):
         return True
     return bool(state.flags & WIDE_AFTER_END) and _reads_any(
-        t, resumed(t, number, ANY_WIDE, False), first, last
+        t, resumed_state(t, number, ANY_WIDE, False), first, last
     )
 
 
@@ -176,7 +176,7 @@ def wide_step(t: Tables, number: int, character: int) -> int:
     # MIXED_WIDE, that is true of all the wide characters that it allows.
     key = _consumers_key(t, number, character, 0) if state.wide == MIXED_WIDE else 0
     if state.flags & WIDE_AFTER_END:
-        key = _consumers_key(t, resumed(t, number, ANY_WIDE, False), character, ~key)
+        key = _consumers_key(t, resumed_state(t, number, ANY_WIDE, False), character, ~key)
     index = int(state.wide_edges)
     while index != NONE and (t.edges[index].low != key or t.edges[index].high != 0):
         index = t.edges[index].next

@@ -44,7 +44,7 @@ def subtree_cost(t: Tables, node_id: int, handle: int) -> int:
     # Rule out what can be ruled out without a search. A state with an OPEN instruction is skipped because its
     # search would be long (see `proofs._promised`).
     if (
-        state.widest == NONE
+        state.broadest_class == NONE
         or state.open != NONE
         or subtree.low & ~state.low | subtree.high & ~state.high != 0
     ):

@@ -16,7 +16,7 @@ from __future__ import annotations
 
 from guiderail.automata import opcodes as op
 from guiderail.index.kernels.classes import first_matched
-from guiderail.index.kernels.closure import ANY_WIDE, close, gather, push, resume, state_of_found
+from guiderail.index.kernels.closure import ANY_WIDE, close, gather_items, push, resume, state_of_found
 from guiderail.index.kernels.decorators import inlined, kernel
 from guiderail.index.kernels.item_sets import Item, get, is_terminal_end, put
 from guiderail.index.kernels.validation import width
@@ -49,7 +49,7 @@ def _add_generation(t: Tables, count: int) -> tuple[int, bool]:
     Return the new number of survivors, and whether a terminal that takes the longest match ends in this
     generation. An item that an older generation already has is not added again.
     """
-    gather(t)
+    gather_items(t)
     older, has_matched = count, False
     # The `min` skips -1, which is SEEN_TAG.
     tag = STATE_TAG if count == 0 else min(t.survivors[count - 1].tag - 1, YOUNG_TAG)

@@ -160,9 +160,9 @@ def find_terminal_mask(t: Tables, node_id: int, lexer: int, slack: int) -> int:
 
 @kernel
 def allow_terminal_mask(t: Tables, slot: int) -> None:
-    """Add a terminal mask's tokens to `mask`. They are not listed in `allowed`, so this sets `is_sliced`."""
+    """Add a terminal mask's tokens to `mask`. `allowed` does not list them, so this sets `has_unlisted`."""
     cached, mask = t.terminal_masks[slot], t.mask
-    t.is_sliced = 1
+    t.has_unlisted = 1
     if _is_listed(t, cached.count):
         for token in t.terminal_pool[cached.tokens : cached.tokens + cached.count]:
             mask[token >> 5] |= 1 << (token & 31)

@@ -18,7 +18,7 @@ from guiderail.index.kernels.classes import ALL_CHARACTERS, Characters, matched
 from guiderail.index.kernels.costs import item_cost, rule_cost
 from guiderail.index.kernels.counts import representative
 from guiderail.index.kernels.decorators import inlined, kernel
-from guiderail.index.kernels.first_sets import EMPTY_FIRST_SET, FirstSet, breadth_at, either, item_first_set
+from guiderail.index.kernels.first_sets import EMPTY_FIRST_SET, FirstSet, breadth_at, item_first_set, union
 from guiderail.index.kernels.item_sets import Item, intern, is_terminal_end, put, span_of
 from guiderail.index.kernels.steps import step
 from guiderail.index.kernels.terminal_masks import (
@@ -76,7 +76,7 @@ def _choose_lexer(t: Tables, state_id: int) -> None:
             # and items in a span, which depend on where tokens end.
             broadest_cost = item_cost(t, item.position, item.register, item.stack)
             first_set = FirstSet(0, 0, 0, int64(item.position), broadest_cost)
-        chosen = either(t, best, first_set)
+        chosen = union(t, best, first_set)
         if chosen.broadest != best.broadest or chosen.broadest_cost != best.broadest_cost:
             # An instruction that lies past a terminal end starts with its register at 0.
             register = 0 if is_terminal_end(t, item.position) else item.register
@@ -195,7 +195,7 @@ def walk_by_terminals(t: Tables, handle: int, starts: Characters, mode: int) -> 
         # ends of tokens. It is also wrong where a lazy terminal can end (`commits`), as that drops the other
         # terminals that are under way.
         may_use_mask = (
-            handle <= ITEM_SET_MASK and starts == ALL_CHARACTERS and not t.is_exact and not t.commits
+            handle <= ITEM_SET_MASK and starts == ALL_CHARACTERS and not t.checks_token_ends and not t.commits
         )
         slot = _terminal_mask_for(t, node_id, handle, mode) if may_use_mask else NONE
         if slot != NONE:

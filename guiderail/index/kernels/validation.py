@@ -193,7 +193,7 @@ def check_operands(t: Tables) -> None:
             t.shortest_span = min(t.shortest_span, code[position + op.MOST])
         elif word == op.TERMINAL_END:
             if not (0 <= code[position + op.KIND] <= op.GREEDY_DEAD_END and code[position + op.CHARGE] >= 0):
-                raise Malformed("a PAUSE has a known kind, and a charge")
+                raise Malformed("a TERMINAL_END has a known kind, and a charge")
             t.end_kinds |= 1 << code[position + op.KIND]
         elif word == op.SET:
             chooser = code[position + op.CHOOSER]

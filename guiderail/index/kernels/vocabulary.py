@@ -193,7 +193,7 @@ def describe_tokens(t: Tables) -> tuple[int, int]:
                 t.longest = max(t.longest, stop - start)
             continue
         t.longest = max(t.longest, length)
-        t.count_below[lead + 1] += 1
+        t.first_counts[lead + 1] += 1
         _add(t, t.first_below, lead + 1, token)
         _add(t, t.tail_within, min(length - 1, SLICE_DEPTH + 1), token)
         if first != last:
@@ -208,6 +208,6 @@ def describe_tokens(t: Tables) -> tuple[int, int]:
     # So far each token is only in the entry for its own first character or length. Make them cumulative.
     _accumulate(t, t.first_below)
     _accumulate(t, t.tail_within[: (min(t.longest, SLICE_DEPTH + 1) + 1) * t.words])
-    for index in range(1, len(t.count_below)):
-        t.count_below[index] += t.count_below[index - 1]
+    for index in range(1, len(t.first_counts)):
+        t.first_counts[index] += t.first_counts[index - 1]
     return pair_count, broken_count

@@ -61,11 +61,11 @@ def _allow_subtree(t: Tables, node_id: int, handle: int, mode: int) -> bool:
     """Allow every token below a node and return True, if the state is proved to read them all.
 
     Under a budget, the highest cost on the way must fit too. The tokens are added to `mask` but not to
-    `allowed`, so this sets `is_sliced`. It also raises `horizon`.
+    `allowed`, so this sets `has_unlisted`. It also raises `horizon`.
     """
     if (
         mode == WITH_STATES
-        or t.is_exact
+        or t.checks_token_ends
         or (mode == WITHIN_BUDGET and (t.reads_tokens or t.has_unsure_costs))
     ):
         return False  # These cases need the state after each token, which a proof does not give.
@@ -75,7 +75,7 @@ def _allow_subtree(t: Tables, node_id: int, handle: int, mode: int) -> bool:
     subtree, mask = t.subtrees[t.nodes[node_id].subtree], t.mask
     for token in t.trie_order[subtree.start : subtree.stop]:
         mask[token >> 5] |= 1 << (token & 31)
-    t.horizon, t.is_sliced = max(t.horizon, cost), 1
+    t.horizon, t.has_unlisted = max(t.horizon, cost), 1
     return True
 
 

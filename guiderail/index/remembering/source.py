@@ -23,7 +23,7 @@ from guiderail.index.checkpoints import checkpoint
 from guiderail.index.extension import filter_entries
 from guiderail.index.remembering.entry_trie import spelled
 from guiderail.index.remembering.states import States
-from guiderail.index.tables import NONE, RUNS_KEPT, STARTS_CHARACTER, Words
+from guiderail.index.tables import MEMO_SLOTS, NONE, STARTS_CHARACTER, Words
 from guiderail.index.trie import trie_of
 from guiderail.limits import Limits
 from guiderail.vocabulary.vocabulary import Vocabulary, longest_match
@@ -155,7 +155,7 @@ class Source:
         ends.last[starts[fitting]] = starts[farthest[fitting]]
 
     def _match_pattern(self, states: States, handle: int, ends: Ends) -> None:
-        runs = np.zeros(3 * RUNS_KEPT * (len(self.data) + 1), np.int32)
+        runs = np.zeros(3 * MEMO_SLOTS * (len(self.data) + 1), np.int32)
         progress = np.array([len(self.data) - 1, 0], np.int32)
         while handle != NONE and progress[0] >= 0:  # in parts, as other requests may want the engine
             checkpoint()
