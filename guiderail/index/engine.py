@@ -260,19 +260,19 @@ class Engine:
 
     def _learn(self, handle: int) -> None:
         """Get a state's ordinary mask from its stand-in, or the shared table, or else by computing it."""
-        like = self.representative(handle)
-        if like not in self._cost_horizons:
-            key = b"" if self._table is None else self.key_of(like)
+        representative = self.representative(handle)
+        if representative not in self._cost_horizons:
+            key = b"" if self._table is None else self.key_of(representative)
             if self._table is not None and (stored := self._table.get(key)) is not None:
-                self.adopt(like, stored)
+                self.adopt(representative, stored)
             else:
                 words = np.empty(self.words, np.int32)
-                self._keep(like, *self._compute(like, WITH_HORIZON, NEVER, words))
+                self._keep(representative, *self._compute(representative, WITH_HORIZON, NEVER, words))
                 self.computed += 1
                 if self._table is not None:
-                    self._table.put(key, Mask(words, self._cost_horizons[like]))
-        if like != handle:
-            self._keep(handle, self.masks[like], self._cost_horizons[like])
+                    self._table.put(key, Mask(words, self._cost_horizons[representative]))
+        if representative != handle:
+            self._keep(handle, self.masks[representative], self._cost_horizons[representative])
 
     def _keep(self, handle: int, number: int, horizon: int) -> None:
         self.masks[handle] = number  # first, as readers take no lock

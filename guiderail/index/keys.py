@@ -51,12 +51,12 @@ class Keys:
         words = [handle >> ITEM_SET_BITS]
         order = {ROOT: ROOT, FRESH: FRESH}
         items = self._sorted(self._describe_below(state))
-        pending = [(state, items, iter(_named(items)))]
+        pending = [(state, items, iter(_referenced(items)))]
         while pending:  # depth-first, without recursion: stacks can be thousands deep
-            item_set, items, named = pending[-1]
-            below = next((other for other in named if other not in order), None)
+            item_set, items, referenced = pending[-1]
+            below = next((other for other in referenced if other not in order), None)
             if below is not None:
-                pending.append((below, self._sets[below][1], iter(_named(self._sets[below][1]))))
+                pending.append((below, self._sets[below][1], iter(_referenced(self._sets[below][1]))))
                 continue
             pending.pop()
             order[item_set] = len(order) - 1
@@ -147,14 +147,14 @@ class Keys:
     def _describe_below(self, state: int) -> list[_Item]:
         """Hash every set that the state leads to, and return the state's items."""
         items = self._items(state)
-        pending = _named(items)
+        pending = _referenced(items)
         while pending:
             item_set = pending[-1]
             if item_set in self._sets:
                 pending.pop()
                 continue
             own = self._items(item_set)
-            unknown = [other for other in _named(own) if other not in self._sets]
+            unknown = [other for other in _referenced(own) if other not in self._sets]
             if unknown:
                 pending += unknown
             else:
@@ -176,7 +176,7 @@ def _kind(tag: int) -> int:
     return STATE_TAG if tag <= YOUNG_TAG else min(tag, _STACK)
 
 
-def _named(items: list[_Item]) -> list[int]:
+def _referenced(items: list[_Item]) -> list[int]:
     """Return the rows that these items refer to."""
     stacks = [stack for _, _, _, stack, _ in items]
     return stacks + [register for _, _, register, _, holds_set in items if holds_set]

@@ -88,9 +88,9 @@ class Chances:
         is_number = self._text[field.end - 1].isdigit()  # whose end is chosen by the token after it
         first, last = bisect_right(self._starts, start) - 1, bisect_left(self._starts, end + is_number)
         chance = 1.0
-        for place, score in enumerate(self._scores[first:last], first):
+        for index, score in enumerate(self._scores[first:last], first):
             mass = math.exp(score.logprob)
-            if self._starts[place] <= start or self._starts[place + 1] >= end:
+            if self._starts[index] <= start or self._starts[index + 1] >= end:
                 mass += sum(
                     math.exp(other.logprob)
                     for other in score.alternatives

@@ -76,7 +76,7 @@ class Budget:
         surplus: Surplus | None,
     ) -> None:
         self._reader, self._states, self._tokens = reader, reader.states, reader.states.tokens
-        self._place, self._screening, self._surplus = config, screening, surplus
+        self._config, self._screening, self._surplus = config, screening, surplus
         self._stretch = surplus.stretch if surplus else 1
         self._left = remaining - 1
         # A token that is only whitespace leaves the place's own detour still to make.
@@ -94,7 +94,7 @@ class Budget:
         """Set `words`. `horizon` is None if the vocabulary lacks some bytes, so that costs bound nothing."""
         allowed = self._screening.words
         decided = self._tokens.mask_of(
-            as_ids(self._states.engine.eos_ids if self._reader.is_complete(self._place) else ())
+            as_ids(self._states.engine.eos_ids if self._reader.is_complete(self._config) else ())
         )
         fitting = decided.copy()
         if self._surplus is None:
@@ -103,7 +103,7 @@ class Budget:
             fitting |= self._by_need(within, ceil(self._surplus.rate * horizon) + SEAM)
         if self._surplus is not None and (allowed & ~fitting).any():
             strings = [self._in_quote(*each, quotes, completer) for each in self._screening.quotes if quotes]
-            if not (quotes and self._place.memories[quotes.slot]):
+            if not (quotes and self._config.memories[quotes.slot]):
                 strings.append(self._in_string(within, completer))
             for inside, fitting_inside in filter(None, strings):
                 decided, fitting = decided | inside, fitting | fitting_inside
@@ -115,7 +115,7 @@ class Budget:
     def _allowance(self, spare: int) -> int:
         """Return how many tokens the automaton's plan may take after the next, if some are to be spared."""
         tokens = self._left - spare
-        for each, memory in self._reader.active(self._place):
+        for each, memory in self._reader.active(self._config):
             tokens = each.allowance(memory, tokens)
         return tokens
 
@@ -129,10 +129,10 @@ class Budget:
 
     def _in_string(self, within: Within, completer: Completer) -> tuple[Words, Words] | None:
         """Return the tokens that are decided because they stay inside a string, and those that fit."""
-        states, handle, inside = self._states, self._place.handle, self._tokens.staying(b"")
+        states, handle, inside = self._states, self._config.handle, self._tokens.staying(b"")
         if (rule := states.string_rule(handle)) == NONE:
             return None
-        if (completion := completer.complete(self._place)) is None:
+        if (completion := completer.complete(self._config)) is None:
             return inside, inside & 0
         while completion.rest and not (completion.symbol == QUOTE and states.string_rule(handle) == rule):
             handle, completion = states.step(handle, completion.symbol), completion.rest
@@ -168,7 +168,7 @@ class Budget:
             return
         singles = self._tokens.mask_of(*self._screening.singles)
         alike = among(~singles, token_ids)
-        handles = self._states.moves(self._place.handle, alike).handles
+        handles = self._states.moves(self._config.handle, alike).handles
         order = handles.argsort(kind="stable")
         groups = np.split(alike[order], np.flatnonzero(np.diff(handles[order])) + 1) if len(alike) else []
         fitting = []
@@ -182,7 +182,7 @@ class Budget:
         """Return how many fit of some tokens that lead to one state: all, only this first one, or none."""
         reader, states = self._reader, self._states
         completer.plans_left -= 1
-        after = reader.read(self._place, token_id)
+        after = reader.read(self._config, token_id)
         if after is None or (detour := reader.detour(after)) is None:
             return 0
         seam = SEAM * (alike > 1 and any(after.memories))

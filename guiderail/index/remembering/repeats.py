@@ -143,7 +143,7 @@ class Repeats:
     def detour(self, config: Configuration) -> int | None:
         """Return the detour of some way out, or None if there is none."""
         text: JsonText = config.memories[self._slot]
-        candidates = self._sole_rivals(config) if text.is_in_string or text.pending else None
+        candidates = self._sole_candidates(config) if text.is_in_string or text.pending else None
         if candidates is not None and self._has_exit(text, candidates, config.handle):
             return 1
         way_out = self.way_out(config)
@@ -158,7 +158,7 @@ class Repeats:
         elif text.is_in_string and self._may_escape([each.candidates for each in text.containers], node):
             followers.add(BACKSLASH)
         followers &= children.keys()
-        if followers and (candidates := self._sole_rivals(config)) is not None:
+        if followers and (candidates := self._sole_candidates(config)) is not None:
             plain = {each for each in followers if each in candidates.children and _is_plain(text, each)}
             found.append(
                 self._along(
@@ -212,7 +212,7 @@ class Repeats:
     # What follows is a shortcut for the usual case: one container has rivals, no other filter has a memory,
     # and the bytes are a string's or a number's, and so are edges of the trie as they stand.
 
-    def _sole_rivals(self, config: Configuration) -> EntryTrie | None:
+    def _sole_candidates(self, config: Configuration) -> EntryTrie | None:
         text: JsonText = config.memories[self._slot]
         if text.pending and (text.is_in_string or not text.is_early_in_number):
             return None

@@ -173,16 +173,16 @@ def _suffix_array(data: NDArray[np.uint8]) -> Words:
         np.append(data, np.zeros(_WIDTH - 1, np.uint8)), _WIDTH
     )
     keys = np.ascontiguousarray(windows).view(">u8").ravel().astype(np.uint64)
-    order, places, length = np.arange(count), np.arange(count), _WIDTH
+    order, unsorted, length = np.arange(count), np.arange(count), _WIDTH
     ranks = np.zeros(count + 1, np.int64)  # from 1, as the end of the text comes before all else
-    while len(places):
+    while len(unsorted):
         checkpoint()
         by_key = keys.argsort()
-        keys, order[places] = keys[by_key], order[places[by_key]]
+        keys, order[unsorted] = keys[by_key], order[unsorted[by_key]]
         is_first = np.append(True, keys[1:] != keys[:-1])
-        ranks[order[places]] = np.maximum.accumulate(np.where(is_first, places + 1, 0))
-        places = places[~(is_first & np.append(is_first[1:], True))]
-        tied = order[places]
+        ranks[order[unsorted]] = np.maximum.accumulate(np.where(is_first, unsorted + 1, 0))
+        unsorted = unsorted[~(is_first & np.append(is_first[1:], True))]
+        tied = order[unsorted]
         keys, length = ranks[tied] << 32 | ranks[np.minimum(tied + length, count)], 2 * length
     return order.astype(np.int32)
 

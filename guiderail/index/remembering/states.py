@@ -210,8 +210,8 @@ class States:
     def string_rule(self, handle: int) -> int:
         """Return the rule of the JSON string that the state is in, or NONE if it has any other branch."""
         items, code = self.items(handle), self.engine.table("code")
-        places = {(self.rule_of(position), stack) for _, position, _, stack in items}
-        (rule, _), is_only = min(places), len(places) == 1
+        frames = {(self.rule_of(position), stack) for _, position, _, stack in items}
+        (rule, _), is_only = min(frames), len(frames) == 1
         is_inside = is_only and all(position > rule + 1 for _, position, _, _ in items)
         is_string = is_inside and code[rule + 1] == code[self._last_position(rule) - 1] == ord('"')
         return rule if is_string else NONE

@@ -97,8 +97,8 @@ class Tokens:
 
     def _matching(self, byte: bytes, pattern: bytes = b"") -> TokenIds:
         """Return the tokens that contain a byte, and in which a pattern is found."""
-        places = np.flatnonzero(self.trie.text == ord(byte))
-        holders = np.unique(self.trie.offsets.searchsorted(places, "right") - 1).tolist()
+        occurrences = np.flatnonzero(self.trie.text == ord(byte))
+        holders = np.unique(self.trie.offsets.searchsorted(occurrences, "right") - 1).tolist()
         search = re.compile(pattern, re.DOTALL).search
         return as_ids(each for each in holders if search(self.text_of(each)))
 
