@@ -1,11 +1,14 @@
-"""The tries of one call, under its one deadline. Nothing below this repeats a call that a server has seen.
+"""Decides when to send and retry one call, with all its tries under a single deadline.
+
+No lower layer repeats a call that a server has seen. What happens after a failure depends on the error:
 
     UNAVAILABLE    The next replica is tried at once. After as many tries as there are replicas, the call
-                   pauses and starts over, `retries` times.
+                   pauses and starts over, up to `retries` times.
     a full queue   The call waits its turn in the client's `Throttle`, until the deadline.
-    anything else  is raised.
+    anything else  The error is raised.
 
-This only decides. The blocking client and the one for asyncio each do the waiting in their own way.
+This module neither waits nor sends. The blocking client and the asyncio client share its decisions, and each
+does the waiting in its own way.
 """
 
 from __future__ import annotations
@@ -27,14 +30,19 @@ from guiderail.service.status import from_rpc_error
 
 DEFAULT_RETRIES = 2
 
-_FIRST_PAUSE_SECONDS = 1.0  # a channel may take this long to connect again
+# The first pause is about as long as a channel may take to connect again.
+_FIRST_PAUSE_SECONDS = 1.0
 _LONGEST_PAUSE_SECONDS = 2.0
-_LONGEST_WAIT_SECONDS = 3600.0  # a thread cannot be told to wait for infinity
-# Only their words tell these from other errors of the same code, in every release.
-_QUEUE_FULL = re.compile(r"\bmax_queue(d_compiles)? = ")  # the sampler's queue, or its indexer's
-_HAS_RETRIED = "no indexer answered"  # the sampler owns those retries, and its deadline has passed
+# A thread cannot be told to wait for an infinite time, so a longer wait is made in parts.
+_LONGEST_WAIT_SECONDS = 3600.0
+# The next three errors share their status codes with others, and only their messages tell them apart in every
+# release of the services. This one says that the sampler's queue, or its indexer's, is full.
+_QUEUE_FULL = re.compile(r"\bmax_queue(d_compiles)? = ")
+# The sampler has already retried its indexers until its deadline passed, so the client must not retry too.
+_HAS_RETRIED = "no indexer answered"
 _NOT_SERVING = "the service is loading or shutting down"
-# Other calls move the channel's turn too, so a call may meet the one replica that is loading time and again.
+# Extra tries for replicas that are not serving. All calls share the channel's round robin, so one call may
+# meet the one replica that is loading again and again.
 _SPARE_TRIES = 8
 
 _Event = TypeVar("_Event", bound=Wakeup)
@@ -42,7 +50,7 @@ _Event = TypeVar("_Event", bound=Wakeup)
 
 @dataclass(frozen=True)
 class Peer:
-    """Whom a call is to. `role` is its name in messages."""
+    """The service that a call goes to. `role` is what error messages call it, such as "sampler"."""
 
     role: str
     address: str
@@ -50,9 +58,11 @@ class Peer:
 
 
 class Attempts(Generic[_Event]):
-    """Wait on `wakeup` while `delay()` is not 0, send with `options()`, and pass an error to `failed`.
+    """The retry state of one call.
 
-    Use it as a context manager around all that, which gives back its place in the throttle.
+    The caller loops. It waits on `wakeup` until `delay()` returns 0, sends with `options()`, and passes any
+    error to `failed`, which raises if there is to be no further try. Use this as a context manager around the
+    loop, so that the call gives up its place in the throttle at the end.
     """
 
     def __init__(
@@ -63,7 +73,7 @@ class Attempts(Generic[_Event]):
         retries: float = DEFAULT_RETRIES,
         throttle: Throttle | None = None,
     ) -> None:
-        """With no `throttle`, a full queue is raised."""
+        """Start the deadline's clock. With no `throttle`, a full queue is an error and is not waited for."""
         self.wakeup = wakeup
         self.is_cancelled = False
         self._peer = peer
@@ -86,16 +96,21 @@ class Attempts(Generic[_Event]):
 
     @property
     def may_send_ahead(self) -> bool:
-        """Whether a stream may be sent before anyone reads it, and so with no place in the throttle."""
+        """Whether a stream may be sent before anyone reads it. Such a stream has no place in the throttle."""
         return self._throttle is None or self._throttle.has_room
 
     def await_sent(self) -> None:
-        """Take a place for a stream that was sent ahead, now that a reader waits for its first chunk."""
+        """Count a stream that was sent ahead in the throttle, now that a reader waits for its first chunk."""
         if self._throttle is not None:
             self._throttle.count(self.wakeup)
 
     def delay(self) -> float:
-        """The seconds to wait on `wakeup` before asking again, or 0 to send now."""
+        """Return the seconds to wait on `wakeup` before asking again, or 0 to send now.
+
+        Raises:
+            ServiceError: The call was cancelled, or its deadline has passed. If a full queue refused it
+                earlier, the deadline raises that refusal, which says more about the cause.
+        """
         self.wakeup.clear()
         throttle, now = self._throttle, time.monotonic()
         if self.is_cancelled or (self._has_waited and throttle is not None and throttle.is_closed):
@@ -110,12 +125,12 @@ class Attempts(Generic[_Event]):
         return min(seconds, self._deadline - now, _LONGEST_WAIT_SECONDS)
 
     def options(self) -> dict[str, Any]:
-        """The keywords of the next try."""
+        """Return gRPC's keyword arguments for the next try: the time that is left, and the metadata."""
         left = max(self._deadline - time.monotonic(), 0.0)
         return {"timeout": None if left == math.inf else left, "metadata": self._peer.access.metadata}
 
     def failed(self, error: grpc.RpcError, *, may_retry: bool = True) -> None:
-        """Arrange the next try, or raise the error as one of guiderail's."""
+        """Arrange the next try after an error, or raise it as a guiderail error if there is to be none."""
         failure = from_rpc_error(error)
         if not isinstance(failure, ServiceError):
             raise failure from None
@@ -132,18 +147,22 @@ class Attempts(Generic[_Event]):
             raise ServiceError(message, code=failure.code) from None
 
     def cancel(self) -> None:
-        """Make `delay` raise, and wake whoever waits for it."""
+        """Cancel the call: wake whoever waits on `wakeup`, and make the next `delay` raise."""
         self.is_cancelled = True
         self.wakeup.set()
 
     def _move_on(self, failure: ServiceError) -> bool:
-        """Spend a try on an unavailable replica. False if it was the last that there is time or leave for."""
+        """Count a try that found a replica unavailable, and schedule a pause if it was the round's last.
+
+        Return False if no retry is left, or if the deadline would pass before the next one.
+        """
         if self._spare_tries and str(failure) == _NOT_SERVING:
             self._spare_tries -= 1
             return True
         self._tries_left -= 1
         if self._tries_left:
             return True
+        # The pause is random so that calls which failed together do not all come back together.
         self._resume_at = time.monotonic() + self._pause * random.uniform(0.5, 1)
         self._pause = min(2 * self._pause, _LONGEST_PAUSE_SECONDS)
         self._tries_left, self._retries = self._replicas, self._retries - 1

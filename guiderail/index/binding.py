@@ -1,4 +1,12 @@
-"""Gives ids to the tokens that an automaton names, as it is linked to a vocabulary."""
+"""Resolves the whole tokens that an automaton names to the ids that one vocabulary gives them.
+
+An automaton is compiled without a vocabulary, so it has an empty TOKEN instruction wherever it reads a whole
+token, and a list that says which tokens are meant (see `automata/names.py`). Binding copies the program and
+points each such instruction at a set of ids in a table. No instruction moves.
+
+A set is stored as a flag that says whether it has any text token, and then the bounds of its half-open ranges
+of ids. For example, the control tokens 5, 6 and 9 are stored as 0, 5, 7, 9, 10.
+"""
 
 from __future__ import annotations
 
@@ -26,6 +34,8 @@ class Bound(NamedTuple):
 
 
 class _Lexicon:
+    """What binding looks up in a vocabulary: which ids are text or in use, and the control tokens' ids."""
+
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.is_text = np.fromiter(map(bool, vocabulary.texts), np.bool_, len(vocabulary))
         self.is_known = self.is_text.copy()
@@ -37,7 +47,7 @@ class _Lexicon:
         self._lengths = {letter: sorted(found, reverse=True) for letter, found in lengths.items()}
 
     def control_at(self, text: str, start: int) -> str | None:
-        """Return the longest control token's spelling that starts here, as a tokenizer would take it."""
+        """Return the longest control token's spelling at `text[start:]`, as a tokenizer would, or None."""
         spellings = (text[start : start + length] for length in self._lengths.get(text[start], ()))
         return next(filter(self.controls.__contains__, spellings), None)
 
@@ -46,7 +56,12 @@ _lexicon_of = lru_cache(maxsize=8)(_Lexicon)
 
 
 def bind(automaton: Automaton, vocabulary: Vocabulary) -> Bound:
-    """Raises `ConstraintError` for a token that the vocabulary lacks."""
+    """Return the automaton's program with this vocabulary's token ids filled in.
+
+    Raises:
+        ConstraintError: The automaton names a token that the vocabulary lacks.
+        StoreError: The automaton's list of tokens does not match its code.
+    """
     lexicon = _lexicon_of(vocabulary)
     program = np.frombuffer(automaton.program, np.int32).copy()
     code = program[HEADER.size // 4 :][: automaton.code_size].data
@@ -54,6 +69,7 @@ def bind(automaton: Automaton, vocabulary: Vocabulary) -> Bound:
     sets: dict[Tokens | int, tuple[int, int]] = {}
 
     def fill(position: int, name: Tokens | int) -> None:
+        """Point the TOKEN instruction at a position to a set of tokens, or to a single id."""
         if name not in sets:
             entry = _entry(name, vocabulary, lexicon) if isinstance(name, Tokens) else [0, name, name + 1]
             sets[name] = len(table) + 1, len(table) + len(entry)
@@ -65,6 +81,8 @@ def bind(automaton: Automaton, vocabulary: Vocabulary) -> Bound:
     try:
         for position, name in automaton.names:
             if isinstance(name, Marker):
+                # A marker is literal text whose parts may also be written as control tokens. Where a control
+                # token's spelling starts, the bypass reads that token and jumps past the spelling.
                 bypasses = name.bypasses()
                 starts = list(accumulate([1 + BYPASS_WIDTH * each for each in bypasses], initial=position))
                 for at, has_bypass in enumerate(bypasses):
@@ -79,7 +97,7 @@ def bind(automaton: Automaton, vocabulary: Vocabulary) -> Bound:
 
 
 def _entry(name: Tokens, vocabulary: Vocabulary, lexicon: _Lexicon) -> list[int]:
-    """Return whether the set has any text token, and then its bounds."""
+    """Return a set's entry in the table: whether it has any text token, and then the bounds of its ranges."""
 
     def refusal(problem: str) -> ConstraintError:
         return ConstraintError(f"the token at {name.pointer or 'the root'} {problem}", pointer=name.pointer)

@@ -1,6 +1,8 @@
 """Lets a service interrupt long mask work, or make it give way to other threads.
 
-Work that can last calls `checkpoint` every few hundred microseconds, when it holds no lock.
+Python cannot stop a thread from outside, so the work must cooperate. Work that can last calls `checkpoint`
+every few hundred microseconds, at a point where it holds no lock. The callback is kept in a context variable,
+so it applies only to the thread that set it and need not be passed down through every call.
 """
 
 from __future__ import annotations
@@ -14,7 +16,7 @@ _callback: ContextVar[Callable[[], None] | None] = ContextVar("checkpoint", defa
 
 @contextmanager
 def at_checkpoints(callback: Callable[[], None]) -> Iterator[None]:
-    """Within this, call `callback` at each checkpoint. It may sleep, or raise to stop the work."""
+    """Return a context in which each checkpoint calls `callback`, which may sleep, or raise to stop."""
     token = _callback.set(callback)
     try:
         yield

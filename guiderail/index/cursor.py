@@ -1,7 +1,16 @@
-"""One output's place in an index.
+"""Follows one output through an index: says which tokens may come next, and takes the one that was chosen.
 
-`fill_mask` and `advance` are the per-token path, so each starts with its common case written out flat: a
-dict lookup, and at most one kernel call.
+The engine holds all that outputs share, which is the states and their masks. A cursor holds only the handle
+of its state, what is left of its token budget, and the memories of any filters (see `remembering`). Its
+history is an immutable linked list, so a copy takes constant time and a rollback only walks back along the
+list.
+
+`fill_mask` and `advance` run once for every token, so each starts with its common case written out inline: a
+dict lookup, and at most one kernel call. That repeats some logic of the general path below it, which handles
+EOS, tight budgets, filters and errors. The two paths must give the same answers.
+
+An engine that fills up is replaced by an empty one, in which the old handles mean nothing. `_attempt` then
+moves the cursor over by its state's canonical key (see `keys`).
 """
 
 from __future__ import annotations
@@ -41,19 +50,23 @@ Result = TypeVar("Result")
 
 advance, copy_mask, make_mask = entries.advance, entries.copy_mask, entries.make_mask
 
-# Each token taken on this engine, newest first, with the handle and the memory before it. Copies share it.
+# The tokens taken on the current engine, as a linked list with the newest first. A link holds the handle and
+# the filters' memories from before the token, the token's id, and the older links. Copies of a cursor share
+# it.
 _Trail: TypeAlias = "tuple[int, Remembered | None, int, _Trail] | None"
-# For each earlier engine: a state's key, the memory there and the tokens taken from there. So that engine's
-# tables can be freed. The key is None for tokens that were taken in another process.
+# The tokens taken on earlier engines, with one link for each engine. A link holds a state's key, the memories
+# in that state, the tokens taken from there, and the older links. It has a key and no handles, so that the
+# old engine's tables can be freed. The key is None for tokens that were taken in another process.
 _Past: TypeAlias = "tuple[bytes | None, Remembered | None, tuple[int, ...], _Past] | None"
 
-# What sends a step from the common case to the general one: an `out` to convert, a horizon not yet known,
-# a table to grow, a long step, or a limit to report.
+# These exceptions send a call from the inline path to the general one. In order, they mean that `out` must be
+# converted, that the state's horizon is not yet known, that a table must grow, that the kernel ran out of
+# fuel, and that an exceeded limit must be reported.
 _UNUSUAL = (TypeError, KeyError, TableFull, OutOfFuel, PastLimit)
 
 
 class Owner(Protocol):
-    """What a cursor needs of its `Index`."""
+    """What a cursor needs of its `Index`. It is a protocol because `index` imports this module."""
 
     def attempt(self, work: Callable[[Engine], Result]) -> Result: ...
     def filters(self, engine: Engine) -> Filters | None: ...
@@ -89,13 +102,20 @@ class Cursor:
         self._trail: _Trail = None
         self._past: _Past = None
         self._ends = 0  # EOS tokens taken
-        # The filters' masks at the end of a trail, by the tokens that remain. Copies share them.
+        # The filters' masks for the current text, keyed by the remaining budget. The trail beside them says
+        # which text they are for. Copies of the cursor share them.
         self._verdicts: tuple[_Trail, dict[int | None, Verdict]] | None = None
-        self._margin = 0 if filters is None else IDLE_DETOUR  # tokens that a budget must have to spare
+        # An idle filter may still need a short detour, so the shared mask holds only if the budget exceeds
+        # the horizon by this many tokens.
+        self._margin = 0 if filters is None else IDLE_DETOUR
         self._choose_path()
 
     def _choose_path(self) -> None:
-        """The cursor is idle while neither EOS nor a filter has a say in its mask, given an ample budget."""
+        """Work out whether the cursor is idle, which is what lets it take the inline paths.
+
+        It is idle if EOS has not been taken and no filter could change the mask, provided that the budget is
+        ample.
+        """
         filters = self._filters
         self._is_idle = not self._ends and (
             filters is None
@@ -103,10 +123,11 @@ class Cursor:
         )
 
     def _has_shared_mask(self) -> bool:
-        """Whether the engine alone decides the mask, which it does under any budget if there is no filter."""
+        """Return whether the engine alone decides the mask. With no filters, it does under any budget."""
         remaining = self._remaining
         if self._filters is None or remaining is None or not self._is_idle:
             return self._filters is None or self._is_idle
+        # This call is made only so that the engine learns the state's horizon.
         self._attempt(lambda engine, handle: engine.number(handle))
         return remaining > self._engine.horizons[self._handle] + self._margin
 
@@ -119,6 +140,7 @@ class Cursor:
         engine, handle, remaining = self._engine, self._handle, self._remaining
         try:
             if self._is_idle and (remaining is None or remaining > engine.horizons[handle] + self._margin):
+                # A kernel refuses an `out` that is too short, and the general path then reports it.
                 number = engine.masks.get(handle)
                 if number is not None:
                     if copy_mask(engine.address, number, out):
@@ -153,6 +175,7 @@ class Cursor:
             self._is_idle
             and type(token_id) is int
             and 0 <= token_id < engine.size
+            # An unknown horizon defaults to `remaining`, which fails the test.
             and (remaining is None or remaining > engine.horizons.get(handle, remaining) + self._margin)
         ):
             move = handle << TOKEN_BITS | token_id
@@ -168,7 +191,9 @@ class Cursor:
                         after = engine.moves[move] = advance(engine.address, handle, token_id)
                 except _UNUSUAL:
                     pass
-            if after >= 0 and self._remembered is None:  # and so it passes no mark
+            # A token that passes a mark gives a negative result (see `entries.advance`). This one passes none
+            # and no filter remembers anything, so the filters need not see it.
+            if after >= 0 and self._remembered is None:
                 self._trail = (handle, None, token_id, self._trail)
                 self._handle = after
                 if remaining is not None:
@@ -179,7 +204,10 @@ class Cursor:
         self._advance(operator.index(token_id))
 
     def _pass_token(self, after: int, token_id: int) -> bool:
-        """Take a token while the filters are idle, and return True; or return False if they must read it."""
+        """Take a token while the filters are idle. Return False if they must read it byte by byte instead.
+
+        `after` is the result of `entries.advance`, which is negative if the token passes a mark.
+        """
         assert self._filters is not None
         texts, before = self._engine.vocabulary.texts, self._remembered
         history = None if after >= 0 else partial(_bytes_backwards, texts, self._trail, self._past)
@@ -203,7 +231,7 @@ class Cursor:
         return allowed
 
     def allows(self, token_id: int) -> bool:
-        """Whether `advance` would take this token. It computes no mask, unless a filter has a say."""
+        """Whether `advance` would take this token. No mask is computed unless a filter could refuse it."""
         token_id = operator.index(token_id)
         if token_id in self._engine.eos_ids and self.is_complete:
             return True
@@ -243,47 +271,55 @@ class Cursor:
 
     @property
     def is_near_end(self) -> bool:
-        """For the services, after `fill_mask`: whether `budget_narrows` is worth asking."""
+        """For the services: whether the budget may be tight enough to narrow the mask.
+
+        Read it after `fill_mask`. It is a cheap test of whether `budget_narrows`, which may compute a mask,
+        is worth asking.
+        """
         if self._remaining is None or not (self._is_idle or self._ends):
             return self._remaining is not None
         return self._remaining <= self._engine.horizons.get(self._handle, 0) + self._margin
 
     @property
     def need(self) -> int:
-        """For the services: a number of tokens in which the text can be finished."""
+        """For the services: a number of tokens that is enough for the automaton to finish the text."""
         return self._attempt(lambda engine, handle: engine.need(handle))
 
     @property
     def state_key(self) -> bytes:
-        """The state's name in every process, for the services. The budget is no part of it."""
+        """For the services: the state's key, which is the same in every process. It omits the budget."""
         return self._engine.key_of(self._handle)
 
     @property
     def mask_signature(self) -> tuple[int, bool]:
-        """For the services: a number that states with one mask share, and whether few tokens are allowed."""
+        """For the services: a hash of the state's shared mask, and whether few tokens are allowed.
+
+        States with the same mask have the same hash. The flag also takes account of what the filters refuse.
+        """
         number, has_few = self._attempt(lambda engine, handle: engine.signature(handle))
         return number, has_few or (
             not (self._is_idle or self._remembered is None) and is_few(self._verdict().words)
         )
 
     def briefly(self, seconds: float) -> AbstractContextManager[None]:
-        """For a thread of the services that must not wait: within this, long work raises `TooSlow`.
+        """For a service thread that must not wait: return a context in which long work raises `TooSlow`.
 
-        It covers copies too. One may then stop part of the way through a call, so work on a copy.
+        The deadline is set on the engine, so it covers copies of this cursor too. A call may be stopped
+        halfway through, so work on a copy.
         """
         return self._engine.briefly(seconds)
 
     def follow(self, token_id: int) -> None:
-        """For the services: take a token as a part of the text, even an EOS that could end it."""
+        """For the services: take a token as part of the text, even an EOS that could end the text."""
         self._move_to(*self._require_after(token_id), token_id)
 
     def grant(self, remaining: int) -> None:
-        """For the services: set what is left of a budget. It must be enough for this state."""
+        """For the services: set the remaining budget, if there is one. It must be enough to finish."""
         if self._remaining is not None:
             self._remaining = remaining
 
     def copy(self) -> Cursor:
-        """Return an independent cursor at the same place, in constant time."""
+        """Return an independent cursor at the same point of the text, in constant time."""
         twin = Cursor.__new__(Cursor)
         twin._index, twin._engine, twin._filters = self._index, self._engine, self._filters
         twin._handle, twin._remembered, twin._remaining = self._handle, self._remembered, self._remaining
@@ -298,9 +334,10 @@ class Cursor:
         return self.copy()
 
     def __reduce__(self) -> tuple[object, ...]:
-        """Another process goes on from the state's key. It cannot roll back past that."""
+        """Pickle the cursor by its state's key. The unpickled cursor cannot roll back past this point."""
         taken = tuple(_tokens_backwards(self._trail, self._past))[::-1] if self._filters else ()
-        past = (None, None, taken, None)  # a filter may look back at the text
+        # The tokens travel too, because a filter may look back at the text.
+        past = (None, None, taken, None)
         return _resume, (self._index, self.state_key, self._remembered, past, self._remaining, self._ends)
 
     def rollback(self, n: int = 1) -> None:
@@ -322,7 +359,11 @@ class Cursor:
         self._choose_path()
 
     def _replay(self, n: int, undone: int) -> None:
-        """Finish a rollback that reaches an earlier engine, by taking its tokens again."""
+        """Finish a rollback that reaches back into an earlier engine. `undone` tokens are accounted for.
+
+        That engine's handles are gone. So this resumes from the last saved key at or before the target, and
+        takes the tokens between the two again.
+        """
         past = self._past
         while undone < n:
             if past is None or past[0] is None:
@@ -345,16 +386,20 @@ class Cursor:
         )
 
     def forced_tokens(self, encode: Callable[[bytes], Sequence[int]] | None = None) -> list[int]:
-        """Return tokens that can be taken with no sampling: the forced bytes, less an unsettled tail.
+        """Return the tokens that can be taken without sampling, because they spell forced bytes.
 
-        The tail is held back where a longer token could replace it, as a model expects its usual tokens.
+        The last forced bytes are held back if a longer token could cover them together with what follows,
+        since a model expects its usual tokens. For example, if `{"name":"` is forced and the vocabulary has
+        the token `":"A`, the result stops before `":"`.
 
         Args:
-            encode: The tokenizer's spelling of some bytes. By default, the longest token comes first.
+            encode: A function that tokenizes bytes as the model's tokenizer does. By default, the longest
+                matching token is taken each time.
         """
         runs = self._attempt(_forced)
         if len(runs) == 1 and not runs[0].settled:
             return []
+        # Each token is tried on a copy, because the budget or a filter may refuse this tokenization.
         ahead = self.copy()
         taken: list[int] = []
         for text, settled, named in runs:
@@ -370,7 +415,7 @@ class Cursor:
         return taken
 
     def _spell(self, text: bytes, settled: int, encode: Callable[[bytes], Sequence[int]] | None) -> list[int]:
-        """Return the first of a text's tokens, as far as they lie within `settled` bytes."""
+        """Tokenize `text`, and return the leading tokens that lie wholly within its first `settled` bytes."""
         texts, used, token_ids = self._engine.vocabulary.texts, 0, []
         for token_id in self._longest_first(text) if encode is None else encode(text):
             piece = texts[token_id] if 0 <= token_id < len(texts) else None
@@ -385,7 +430,10 @@ class Cursor:
         return longest_match(text, trie.ids, trie.longest)
 
     def _attempt(self, work: Callable[[Engine, int], Result]) -> Result:
-        """Do some work in this state, moving to the index's newest engine if this one is full."""
+        """Return `work(engine, handle)`, moving to the index's newest engine if this one is full.
+
+        The cursor moves only once the work has succeeded, so an error leaves it as it was.
+        """
         try:
             return work(self._engine, self._handle)
         except Exhausted:
@@ -403,6 +451,7 @@ class Cursor:
         return self._index.attempt(move_and_work)
 
     def _close_trail(self) -> None:
+        """Move the trail into `_past` before leaving the engine that its handles belong to."""
         token_ids = []
         while self._trail is not None:
             first, remembered, token_id, self._trail = self._trail
@@ -411,7 +460,7 @@ class Cursor:
             self._past = self._engine.key_of(first), remembered, tuple(reversed(token_ids)), self._past
 
     def _filtered(self, work: Callable[[Filters, Configuration], Result]) -> Result:
-        """As `_attempt`, for work with the filters."""
+        """Return `work(filters, configuration)`, moving to a new engine if need be, as `_attempt` does."""
 
         def work_on(engine: Engine, handle: int) -> Result:
             filters = self._filters if engine is self._engine else self._index.filters(engine)
@@ -422,11 +471,13 @@ class Cursor:
         return self._attempt(work_on)
 
     def _known_verdicts(self) -> tuple[_Trail, dict[int | None, Verdict]]:
+        """Return the cache of the filters' masks, starting a new one if the text has changed."""
         if self._verdicts is None or self._verdicts[0] is not self._trail:
             self._verdicts = self._trail, {}
         return self._verdicts
 
     def _verdict(self) -> Verdict:
+        """Return the filters' mask for the current text and budget, computing it only once."""
         remaining, ending = self._remaining, self._remembered and self._remembered.ending
         if (verdict := self._known_verdicts()[1].get(remaining)) is None:
             verdict = self._filtered(lambda filters, config: filters.verdict(config, remaining, ending))
@@ -434,7 +485,7 @@ class Cursor:
         return verdict
 
     def _may_take(self, token_id: int) -> bool:
-        """Whether a token is allowed as a part of the text."""
+        """Return whether a token is allowed as part of the text. An EOS that only ends the text is not."""
         if self._ends or not 0 <= token_id < self._engine.size:
             return False
         if not self._has_shared_mask():
@@ -451,16 +502,20 @@ class Cursor:
         return NONE if is_barred or engine.need(after, left) > left else after
 
     def _advance(self, token_id: int) -> None:
+        """Take a token by the general path, which handles every case."""
         is_eos = token_id in self._engine.eos_ids
         if not (is_eos and self.is_complete):
             after, remembered = self._require_after(token_id)
-            if not (is_eos and self._engine.accepts(after)):  # an EOS that the constraint names, at its end
+            # A constraint may name EOS as one of its own tokens. Such an EOS ends the output if it completes
+            # the match, and is ordinary text otherwise.
+            if not (is_eos and self._engine.accepts(after)):
                 self._move_to(after, remembered, token_id)
                 return
         self._ends += 1
         self._is_idle = False
 
     def _require_after(self, token_id: int) -> tuple[int, Remembered | None]:
+        """Return the handle and the filters' memories after a token, or raise `TokenError`."""
         after, remembered, ending = NONE, None, self._remembered and self._remembered.ending
         if self._filters is None and not self._ends and 0 <= token_id < self._engine.size:
             after = self._attempt(lambda engine, handle: self._after(engine, handle, token_id))
@@ -493,6 +548,7 @@ class Cursor:
         return f"token {token_id} ({piece!r}) is not allowed: {self._why_not(token_id)}"
 
     def _why_not(self, token_id: int) -> str:
+        """Return the reason why a token is refused. The budget is to blame if it is allowed without one."""
         if self._ends:
             return "the output has ended"
         unlimited = self.copy()
@@ -527,6 +583,7 @@ def _bytes_backwards(texts: Sequence[bytes | None], trail: _Trail, past: _Past) 
 def _resume(
     index: Owner, key: bytes, remembered: Remembered | None, past: _Past, remaining: int | None, ends: int
 ) -> Cursor:
+    """Rebuild a cursor from a state's key, on the index's current engine."""
     engine, handle = index.attempt(lambda engine: (engine, engine.handle_of(key)))
     cursor = Cursor(index, engine, remaining)
     cursor._handle, cursor._remembered, cursor._past, cursor._ends = handle, remembered, past, ends
@@ -556,6 +613,7 @@ def _as_array(out: Any) -> Words:
 
 
 def as_words(out: Any, count: int) -> Words:
+    """View `out` as one flat row of at least `count` int32 words that a kernel can safely write to."""
     words = _as_array(out)
     if words.size < count or words.size != words.shape[-1]:
         raise ValueError(f"out must be one row of at least {count} words; its shape is {words.shape}")

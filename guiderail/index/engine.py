@@ -1,7 +1,24 @@
-"""One automaton linked to one vocabulary: its states so far, and their masks.
+"""Runs one automaton over one vocabulary as a lazy DFA, and caches the states' token masks.
 
-States are named by handles, which mean something to this engine only. What a cursor asks again is answered
-from a dict with no lock and no kernel call; all else runs under the engine's lock.
+Building every state in advance could take forever, since a grammar has infinitely many. So the kernels build
+a state, which is an interned set of Earley-like items, only when some text reaches it, and compute its mask
+only when that is asked for. The first visit to a state pays for this, and the tables grow until `engines`
+replaces the engine. A question that was asked before is answered from a dict, with no lock and no kernel
+call. Everything else runs under the engine's lock.
+
+A *handle* names a state. It is an item set's number plus the pending bytes of an unfinished UTF-8 character,
+and it means something to this engine only. `keys` gives names that hold everywhere.
+
+Four words describe how much is left to write from a state, which a token budget must know:
+
+    plan      the cheapest way to finish
+    cost      the plan's length in characters, which is quick to get and bounds the need from above
+    need      the plan's length in tokens, which takes more work to find
+    horizon   a bound on the costs, or on the needs, of all the states one token ahead
+
+For example, if only `true}` can follow, the cost is 5, and the need is 2 given the tokens `true` and `}`.
+While more tokens remain than the horizon, every allowed token fits, so the state's ordinary mask holds. Only
+near the end of a budget is a narrower mask computed.
 """
 
 from __future__ import annotations
@@ -43,13 +60,23 @@ from guiderail.vocabulary.vocabulary import Vocabulary
 
 Result = TypeVar("Result")
 
+# The most bytes that one call of `forced` returns.
 _LONGEST_FORCED = 4096
+# The cache of state keys holds this many keys, each of at most this many bytes.
 _KEPT_KEYS, _LONGEST_KEPT_KEY = 4096, 1024
-_ENTRY_BYTES = 100  # of a dict from int to int
+# The approximate size of one entry in a dict from int to int.
+_ENTRY_BYTES = 100
 
 
 class Run(NamedTuple):
-    """Forced text, of which no longer token can take over `settled` bytes; then any token that is forced."""
+    """A stretch of forced text.
+
+    Attributes:
+        text: The bytes that must come next.
+        settled: How many of them come before any point from which an allowed token could run past the end of
+            `text`. These can be tokenized now.
+        token_id: The whole token that must follow the text, if there is one.
+    """
 
     text: bytes
     settled: int
@@ -57,19 +84,25 @@ class Run(NamedTuple):
 
 
 class Engine:
-    """Thread-safe. Any method may raise `Exhausted`; the caller then moves to a fresh engine.
+    """The states and masks found so far for one automaton and one vocabulary. It is thread-safe.
+
+    Any method may raise `Exhausted`. The caller then moves to a fresh engine.
 
     Attributes:
-        masks: Each known state's mask, by its number in the kernels' pool.
-        horizons: For some of those states, a budget above which the mask holds as it is.
-        moves: Each move made so far, but by EOS, and what `entries.advance` returned for it.
-        answers: What a cursor's filters have worked out about its states.
-        reads_tokens: Whether the automaton reads whole tokens, or their ends.
-        is_direct: Whether a kernel alone can answer for a mask or a move: it is not shared, or doubtful.
-        may_dead_end: Whether the kernels may reach a state with no way to finish. Either the vocabulary has
-            a character that it needs only within longer tokens, or a terminal can take all that follows it.
-        splits: Whether it has a grammar whose names can touch.
-        computed: How many masks `mask` has had to compute.
+        masks: For each known handle, the number of its ordinary mask in the kernels' pool.
+        horizons: For some of those handles, a horizon. The ordinary mask holds under any larger budget.
+        moves: What `entries.advance` returned for each move so far, keyed by `handle << TOKEN_BITS |
+            token_id`. Moves by EOS are left out, so that a cursor's inline path never takes one.
+        answers: What the filters have worked out about this engine's states (see `States.recall`).
+        reads_tokens: Whether the automaton has instructions that read whole tokens or token boundaries.
+        is_direct: Whether a cursor may call a kernel directly for a mask or a move. It may not if masks go
+            through a shared table, or if the engine may dead-end.
+        may_dead_end: Whether the kernels may reach a state that has no way to finish, so that `Search` must
+            check them. Either a character that the automaton needs occurs only inside longer tokens, or a
+            terminal's longest match can swallow all that must follow it.
+        splits: Whether the automaton has a grammar in which two names can touch with nothing between them, so
+            that one run of letters can be split in many ways.
+        computed: How many ordinary masks `_learn` has had to compute, as no table had them.
     """
 
     def __init__(
@@ -89,21 +122,28 @@ class Engine:
         self._memory = memory = Memory(automaton, vocabulary, limits)
         self.address = memory.address
         self._known_keys: dict[int, bytes] = {}
-        self._signatures: dict[int, tuple[int, bool]] = {}  # by mask
-        self._cost_horizons: dict[int, int] = {}  # the horizons that σ stores, which take no planning
-        self._narrowed: dict[tuple[int, int], tuple[int, int]] = {}  # by stand-in and budget
+        # Mask signatures, keyed by the mask's number.
+        self._signatures: dict[int, tuple[int, bool]] = {}
+        # Horizons that bound costs, and so take no planning. These are the ones stored with a `Mask`.
+        # `horizons` starts with the same values, but is lowered once needs are known.
+        self._cost_horizons: dict[int, int] = {}
+        # The number and horizon of each mask that a budget narrows, keyed by representative and budget.
+        self._narrowed: dict[tuple[int, int], tuple[int, int]] = {}
 
         cost = memory.run(entries.link)
         end_kinds, lacks_characters = (
             memory.numbers[SLOTS["end_kinds"]],
             memory.numbers[SLOTS["may_dead_end"]],
         )
+        # `end_kinds` has a bit for each kind of terminal end that occurs, so a shift alone tests for that
+        # kind or any later one.
         self.may_dead_end = bool(lacks_characters or end_kinds >> op.GREEDY_DEAD_END)
         self.reads_tokens = bool(memory.numbers[SLOTS["reads_tokens"]])
         self.is_direct = table is None and not self.may_dead_end
         self.splits = bool(end_kinds >> op.SPLITTING & 1) and not self.may_dead_end
         if limits.max_match_length < cost < (UNSURE if self.may_dead_end else DEAD):
             raise limits.exceeded("max_match_length", "the length of the shortest match")
+        # Advancing from NONE gives the start state.
         self.start = memory.run(entries.advance, NONE, 0)
         if self.start == NONE or (lacks_characters and self.need(self.start) >= NEVER):
             if self._search.has_given_up:
@@ -128,13 +168,14 @@ class Engine:
 
     @property
     def nbytes(self) -> int:
+        """An estimate of the memory that the tables and the caches hold."""
         count = sum(map(len, (self.masks, self.horizons, self.moves, self._cost_horizons)))
         count += len(self._narrowed) + len(self.answers)
         return self._memory.nbytes + _ENTRY_BYTES * count
 
     @contextmanager
     def briefly(self, seconds: float) -> Iterator[None]:
-        """Within this, raise `TooSlow` sooner than wait for the lock, or work much longer than `seconds`."""
+        """Return a context that raises `TooSlow` if the lock is busy or work runs well past `seconds`."""
         if not self.lock.acquire(blocking=False):
             raise TooSlow
         try:
@@ -145,11 +186,12 @@ class Engine:
             self.lock.release()
 
     def mind_deadline(self) -> None:
-        """For long work in Python within `briefly`."""
+        """Raise `TooSlow` if the deadline of `briefly` has passed. Long loops in Python call this."""
         with self.lock:
             self._memory.mind_deadline()
 
     def key_of(self, handle: int) -> bytes:
+        """Return the state's canonical key, which names it in every engine and process."""
         key = self._known_keys.get(handle)
         if key is None:
             with self.lock:
@@ -161,15 +203,21 @@ class Engine:
         return key
 
     def representative(self, handle: int) -> int:
-        """Return a state with this one's masks under any budget. Counts far from a bound share one."""
+        """Return a state that has the same masks as this one under any budget.
+
+        States that differ only in a loop's count share a representative while the count is far from the
+        loop's bounds. So `\\w{1,200}` does not need 200 masks.
+        """
         with self.lock:
             return handle if self.may_dead_end else self._memory.run(entries.representative_of, handle)
 
     def handle_of(self, key: bytes) -> int:
+        """Return the handle of the state that a key names. Raise `StoreError` if the key is invalid."""
         with self.lock:
             return self._keys.read(key)
 
     def accepts(self, handle: int) -> bool:
+        """Return whether the text may end in this state. It never may in the middle of a character."""
         return handle <= ITEM_SET_MASK and bool(self._memory.table("item_sets")[handle]["accepts"])
 
     def is_exhausted(self, handle: int) -> bool:
@@ -180,7 +228,7 @@ class Engine:
         )
 
     def move(self, handle: int, token_id: int) -> int:
-        """Return the handle after a token of the vocabulary, or NONE. Marks make no difference to it."""
+        """Return the handle after a token, or NONE if it is refused. The budget and marks are ignored."""
         after = self.moves.get(handle << TOKEN_BITS | token_id)
         if after is None:
             with self.lock:
@@ -199,17 +247,20 @@ class Engine:
             return self._memory.run(kernel, *arguments)
 
     def table(self, name: str) -> NDArray[Any]:
-        """Return one of the kernels' tables. Hold the lock while reading one that they write."""
+        """Return one of the kernels' tables. Hold the lock while reading a table that kernels write to."""
         return self._memory.table(name)
 
     def horizon(self, handle: int) -> int:
-        """Return a bound on the costs of the states that this one's tokens lead to."""
+        """Return a bound on the costs of the states one token ahead of this one."""
         if handle not in self._cost_horizons:
             self._learn(handle)
         return self._cost_horizons[handle]
 
     def number(self, handle: int, remaining: int | None = None) -> int:
-        """Return the number of the state's mask, less the tokens that `remaining` leaves no way on from."""
+        """Return the pool number of the state's mask under a budget of `remaining` tokens.
+
+        The mask leaves out each token after which the text could not be finished within the budget.
+        """
         if handle not in self.horizons:
             self._learn(handle)
         if remaining is None or remaining > self.horizons[handle]:
@@ -223,15 +274,17 @@ class Engine:
                 key[0], WITHIN_BUDGET, key[1], np.empty(self.words, np.int32)
             )
         number, horizon = known
+        # This horizon bounds needs and not costs, so it is usually lower. With it, more budgets can use the
+        # ordinary mask.
         self.horizons[handle] = min(horizon, self.horizons[handle])
         return number
 
     def fill(self, handle: int, remaining: int | None, words: Words) -> None:
-        """Write that mask to `words`, and clear any words beyond it."""
+        """Write the state's mask under a budget to `words`, and clear any words beyond the mask."""
         entries.copy_mask(self.address, self.number(handle, remaining), words)
 
     def signature(self, handle: int) -> tuple[int, bool]:
-        """Return a hash of the state's ordinary mask, and whether that allows few tokens."""
+        """Return the mask signature: a hash of the ordinary mask, and whether that mask allows few tokens."""
         number = self.number(handle)
         if number not in self._signatures:
             words = np.empty(self.words, np.int32)
@@ -240,10 +293,11 @@ class Engine:
         return self._signatures[number]
 
     def narrows(self, handle: int, remaining: int) -> bool:
+        """Return whether the budget removes any token. Masks are interned, so their numbers tell."""
         return self.number(handle, remaining) != self.number(handle)
 
     def mask(self, handle: int) -> Mask:
-        """Return the state's ordinary mask as σ stores it."""
+        """Return the state's ordinary mask and its horizon, in the form that is stored and sent."""
         if handle not in self._cost_horizons:
             self._learn(handle)
         words = np.empty(self.words, np.int32)
@@ -251,7 +305,7 @@ class Engine:
         return Mask(words, self._cost_horizons[handle])
 
     def adopt(self, handle: int, mask: Mask) -> None:
-        """Take a state's ordinary mask, as `mask` gave it in some other process."""
+        """Store a state's ordinary mask that `mask` returned in another process, to save computing it."""
         if mask.words.shape != (self.words,):
             raise StoreError(f"a stored mask has {mask.words.size} words, and not {self.words}")
         with self.lock:
@@ -259,7 +313,7 @@ class Engine:
                 self._keep(handle, self._memory.run(entries.adopt_mask, mask.words.copy()), mask.horizon)
 
     def _learn(self, handle: int) -> None:
-        """Get a state's ordinary mask from its stand-in, or the shared table, or else by computing it."""
+        """Get a state's ordinary mask from its representative or the shared table, or else compute it."""
         representative = self.representative(handle)
         if representative not in self._cost_horizons:
             key = b"" if self._table is None else self.key_of(representative)
@@ -275,7 +329,8 @@ class Engine:
             self._keep(handle, self.masks[representative], self._cost_horizons[representative])
 
     def _keep(self, handle: int, number: int, horizon: int) -> None:
-        self.masks[handle] = number  # first, as readers take no lock
+        # The mask is stored first. Readers take no lock, and assume that a state with a horizon has a mask.
+        self.masks[handle] = number
         self._cost_horizons[handle] = self.horizons[handle] = horizon
 
     def _compute(self, handle: int, mode: int, remaining: int, words: Words) -> tuple[int, int]:
@@ -286,17 +341,24 @@ class Engine:
                 memory.numbers[SLOTS["most_need"]] = remaining - 1
                 number = memory.run(entries.make_mask, handle, mode, words)
                 return number, min(memory.numbers[SLOTS["horizon"]], NEVER)
+            # The kernel's mask could hold tokens that lead to dead ends, so the mask is built from the
+            # successors that the search has checked.
             token_ids, _, needs = self.successors(handle)
             ends = self.vocabulary.eos_ids if self.accepts(handle) else ()
             words[:] = pack(np.append(token_ids[needs < remaining], np.array(ends, np.int32)), self.size)
             return memory.run(entries.adopt_mask, words), int(needs.max(initial=0))
 
     def successors(self, handle: int) -> Successors:
+        """Return the tokens that the state allows, with the handle and the need after each."""
         with self.lock:
             return self._search.successors(handle)
 
     def need(self, handle: int, enough: int = 0) -> int:
-        """Return tokens in which the state can surely finish, or NEVER. Any number up to `enough` will do."""
+        """Return a number of tokens in which the state can surely finish, or NEVER.
+
+        A caller that only asks whether the need is at most `enough` should pass that. If the cost is already
+        so low, it is returned, which saves planning.
+        """
         with self.lock:
             need = self._memory.run(entries.need, handle, enough)
             if need >= UNSURE and self.may_dead_end:
@@ -304,12 +366,20 @@ class Engine:
         return min(need, NEVER)
 
     def bars(self, handle: int, token_id: int, left: int) -> bool:
-        """Whether a budget refuses a token for what it passes through. Only one that `splits` may."""
+        """Return whether a budget refuses a token because of a state that the token passes through.
+
+        `left` tokens would remain after it. This happens only if the engine `splits`, where masks skip costly
+        states to save planning them (see `kernels/terminal_walk.py`). A move must be refused likewise, to
+        agree with the mask.
+        """
         with self.lock:
             return self._memory.run(entries.bars, handle, token_id, left)
 
     def forced(self, handle: int) -> list[Run]:
-        """Return what must come next. Every run but the last is settled whole."""
+        """Return what must come next, as runs of text with forced whole tokens between them.
+
+        Every run but the last is wholly settled, since no token can reach across the forced token after it.
+        """
         out = np.empty(_LONGEST_FORCED, np.int32)
         runs: list[Run] = []
         with self.lock:
@@ -323,7 +393,7 @@ class Engine:
         return runs
 
     def _forced_token(self, handle: int) -> tuple[int, int]:
-        """Return a token that must come next and the handle after it, which is NONE if there is none."""
+        """Return the whole token that must come next and the handle after it, or (NONE, NONE)."""
         token_id = entries.named_token(self.address, handle) if self.reads_tokens else NONE
         if token_id == NONE or not (spelling := self.vocabulary.spelling(token_id)):
             return NONE, NONE
@@ -333,4 +403,5 @@ class Engine:
 
 
 def _unmarked(after: int) -> int:
+    """Return the plain handle from a result of `entries.advance`, which also encodes passing a mark."""
     return after if after >= NONE else PASSED_MARK - after

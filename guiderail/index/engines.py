@@ -1,4 +1,9 @@
-"""An automaton's current engine, which is replaced by a fresh one when it fills up."""
+"""Keeps an index's memory bounded by replacing its engine with an empty one whenever it fills up.
+
+A lazy DFA only grows, and its states refer to each other, so they cannot be evicted one at a time. Instead,
+they are all dropped at once and rebuilt as they are needed. A cursor keeps using its old engine until it
+needs something that no longer fits there, and then moves over by its state's key.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +23,7 @@ Result = TypeVar("Result")
 
 
 class Engines:
-    """Thread-safe."""
+    """Holds the current engine of one automaton. It is thread-safe."""
 
     def __init__(
         self, automaton: Automaton, vocabulary: Vocabulary, limits: Limits, table: MaskTable | None
@@ -28,11 +33,16 @@ class Engines:
         self.current = self._new_engine()
 
     def attempt(self, work: Callable[[Engine], Result]) -> Result:
-        """Do some work on the current engine or, if that fills up, on a fresh one."""
+        """Do some work on the current engine or, if that fills up, on a fresh one.
+
+        `work` may run more than once, so it must not rely on handles from outside the call. If it fills even
+        a fresh engine, the `max_states` limit is reported and the current engine is kept.
+        """
         full = self.current
         with suppress(Exhausted):
             return work(full)
-        with self._renewing:  # threads that fill it together make one new engine
+        # Threads that fill the engine at the same time must make only one new engine between them.
+        with self._renewing:
             if self.current is not full:
                 with suppress(Exhausted):
                     return work(self.current)

@@ -1,4 +1,12 @@
-"""Owns the tables that kernels work in, and grows them when a kernel asks."""
+"""Owns the tables that kernels work in, and grows them when a kernel asks.
+
+Kernels never allocate. One that runs out of room raises `TableFull` with the table's name, and `Memory.run`
+grows that table and calls the kernel again from the start. This keeps the kernels simple, at the price of
+repeating a little work.
+
+All the tables start in one block, so that a new engine costs a single allocation. The block begins with the
+header of addresses and lengths that `tables` describes. A table that grows moves to an array of its own.
+"""
 
 from __future__ import annotations
 
@@ -31,10 +39,13 @@ from guiderail.vocabulary.vocabulary import Vocabulary
 
 Result = TypeVar("Result")
 
-BYTES_PER_STATE = 512  # with `max_states`, this bounds the tables' size, masks included
+# The tables, masks included, may grow by this many bytes for each state that `max_states` allows.
+BYTES_PER_STATE = 512
 _ALIGNMENT = 64
-_SLICES = 12  # kept for reuse within one index, and as many masks of classes
-_GROWTH = 4  # pages that are never touched cost nothing
+# How many slices one index keeps for reuse. It keeps as many masks of character classes.
+_SLICES = 12
+# A table grows by this factor. It can be large, because pages that are never touched cost nothing.
+_GROWTH = 4
 # A programming language's grammar makes thousands of states in one text. Growing a table in the middle of a
 # text takes longer than the slowest mask does, so these tables start larger for such a grammar.
 _LANGUAGE_CODE_SIZE, _LANGUAGE_SCALE = 1024, 16
@@ -48,23 +59,29 @@ _SCALED_TABLES = {
     "masks",
     "pool",
 }
-_BRIEF_WORK = 100_000  # positions that one call may visit under a deadline: about 2 ms
-_BRIEF_GROWTH = 2**21  # bytes that it may copy
+# Under a deadline, one kernel call may visit this many positions, which takes about 2 ms.
+_BRIEF_WORK = 100_000
+# Under a deadline, a table may grow only if that copies at most this many bytes.
+_BRIEF_GROWTH = 2**21
 
 
 class Exhausted(Exception):
-    """The tables have reached `max_states`. The work may yet fit in fresh ones."""
+    """The tables have reached the size that `max_states` allows. The work may still fit in fresh tables."""
 
 
 class TooSlow(Exception):
-    """Work that was to be brief would wait or take long. Without the deadline, it may succeed."""
+    """Work under a deadline would have to wait or would take long. It may succeed without the deadline."""
 
 
 @lru_cache(maxsize=16)
 def _layout(
     words: int, has_terminal_ends: bool, scale: int
 ) -> tuple[NDArray[np.int64], NDArray[np.int64], int]:
-    """Lay the first tables out in a block. Return a header of offsets, which are addresses, and the size."""
+    """Lay out the initial tables in one block.
+
+    Return a header with each table's offset and length, an array that is 1 at the header's slots that must
+    become addresses, and the block's size in bytes. `words` is the length of one mask.
+    """
     lengths = {
         "buckets": 4096,
         "visits": 512,
@@ -124,13 +141,14 @@ def _address(array: NDArray[Any]) -> int:
 
 
 def _watched(automaton: Automaton) -> NDArray[np.int8]:
-    """Return a flag for each position that is a mark."""
+    """Return an array with a flag for each position, which is set if the position is a mark."""
     flags, code = (
         np.zeros(automaton.code_size, np.int8),
         memoryview(automaton.program)[HEADER.size :].cast("i"),
     )
     for position, name in automaton.marks.items():
         word = op.BREAK if isinstance(name, Layout) else ord(name.sign)
+        # A mark that was cut out of the automaton has become a FAIL.
         if not (0 < position < len(flags) and code[position] in (word, op.FAIL)):
             raise StoreError("the automaton's list of marks does not fit its code")
         flags[position] = 1
@@ -138,15 +156,16 @@ def _watched(automaton: Automaton) -> NDArray[np.int8]:
 
 
 class Memory:
-    """One automaton's tables. Not thread-safe: its engine holds a lock around every use.
+    """One automaton's tables. It is not thread-safe, so its engine holds a lock around every use.
 
     Attributes:
-        address: What a kernel takes to find the tables.
-        numbers: The header, for reading by `SLOTS`.
+        address: The header's address, which a kernel takes as its first argument.
+        numbers: The header itself, to be indexed by `SLOTS`.
     """
 
     def __init__(self, automaton: Automaton, vocabulary: Vocabulary, limits: Limits) -> None:
-        self._shared = shared = tables_of(vocabulary)  # the header points into it
+        # The header points into the vocabulary's tables, so this reference must keep them alive.
+        self._shared = shared = tables_of(vocabulary)
         self._limits = limits
         is_language = automaton.has_terminal_ends and automaton.code_size >= _LANGUAGE_CODE_SIZE
         words, scale = int(shared.header.numbers[SLOTS["words"]]), _LANGUAGE_SCALE if is_language else 1
@@ -159,12 +178,15 @@ class Memory:
         program_at = classes_at + automaton.class_count * DTYPES["classes"].itemsize
         header_size = 8 * HEADER_SIZE
 
+        # The block holds the header, padding for alignment, the tables of `_layout`, and then the tables
+        # whose sizes depend on the automaton.
         block = np.empty(header_size + _ALIGNMENT + program_at + len(data), np.uint8)
         self.address = _address(block)
         skip = header_size + -(self.address + header_size) % _ALIGNMENT
         base = self.address + skip
         block.data[skip + program_at : skip + program_at + len(data)] = data
         header = block[:header_size].view(np.int64)
+        # The vocabulary's header and the layout fill different slots, so adding them merges the two.
         np.add(shared.header.numbers, offsets + is_address * base, out=header)
         self.numbers = numbers = header.data
         for name, offset, length in (
@@ -194,18 +216,23 @@ class Memory:
         return self._block.nbytes + self._grown_bytes
 
     def set_deadline(self, deadline: float | None) -> None:
-        """Have `run` raise `TooSlow` past this `time.perf_counter()`, and in place of any long call."""
+        """Make `run` raise `TooSlow` after a time on `time.perf_counter`, or in place of any long call.
+
+        None removes the deadline.
+        """
         self._deadline = deadline
         most = 2**62 if deadline is None else _BRIEF_WORK
         self.numbers[SLOTS["max_step_work"]] = min(self._limits.max_step_work, most)
 
     def table(self, name: str) -> NDArray[Any]:
-        """Return a view of one of the automaton's tables, which holds until the table next grows."""
+        """Return a view of one of the automaton's tables. It is valid until that table next grows."""
         start, length = self.numbers[SLOTS[name]] - self.address, self.numbers[SLOTS[name] + 1]
         table = self._tables.get(name)
         if table is None:
             table = self._block[start : start + length * DTYPES[name].itemsize].view(DTYPES[name])
-            table = self._tables.setdefault(name, table)  # a reader with no lock must not undo `grow`
+            # A reader may get here without the lock, and must not overwrite a table that `grow` has just
+            # stored.
+            table = self._tables.setdefault(name, table)
         return table
 
     def mind_deadline(self) -> None:
@@ -213,7 +240,7 @@ class Memory:
             raise TooSlow
 
     def run(self, kernel: Callable[..., Result], *arguments: object) -> Result:
-        """Call a kernel, growing tables until it succeeds."""
+        """Call a kernel, growing tables until it succeeds, and turn its exceptions into the library's."""
         while True:
             if self._deadline is not None and time.perf_counter() > self._deadline:
                 raise TooSlow
@@ -224,6 +251,8 @@ class Memory:
             except OutOfFuel:
                 if self._deadline is not None:
                     raise TooSlow from None
+                # A brief kernel holds the GIL, and so gets little fuel. Its long form releases the GIL, and
+                # fails only at `max_step_work`.
                 if long_form(kernel) is None:
                     raise self._limits.exceeded("max_step_work", "the work of one step") from None
                 kernel = long_form(kernel)
@@ -233,9 +262,11 @@ class Memory:
                 raise StoreError(f"the automaton is damaged: it breaks the rule that {broken}") from None
 
     def grow(self, name: str) -> None:
+        """Move a table to a larger array, or raise `Exhausted` if the limits leave no room for that."""
         old = self.table(name)
         most = self._limits.max_states
         room = min(most * BYTES_PER_STATE, 2**31) - self._grown_bytes
+        # Near the limit a table only doubles, to leave room for the others.
         length = len(old) * (_GROWTH if old.nbytes * _GROWTH * 8 < room else 2)
         if name == "item_sets":
             length = min(length, most)
@@ -246,7 +277,8 @@ class Memory:
             raise Exhausted
         new = np.zeros(length, old.dtype)
         new.view(np.uint8)[: old.nbytes] = old.view(np.uint8)
-        # The address changes first: a mask may be copied out meanwhile, and finds it in either table.
+        # The address changes before the length. Another thread may be copying a mask out without the lock,
+        # and it finds that mask in either the old table or the new one.
         self.numbers[SLOTS[name]] = _address(new)
         self.numbers[SLOTS[name] + 1] = length
         self._tables[name] = new

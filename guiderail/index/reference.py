@@ -1,7 +1,10 @@
 """Algorithms 3 and 4 of Willard and Louf, "Efficient Guided Generation for Large Language Models".
 
-They are written as the paper gives them, on interegular's FSM, and are slow: every token is tried from
-every state. The engine's masks are tested against them. Tokens are bytes, so the FSM reads UTF-8.
+They compute σ, the map from each state of a finite-state machine (FSM) to the tokens that it allows. They are
+written as the paper gives them, on interegular's FSM, and are slow because every token is tried from every
+state. In return they are easy to check, so the engine's masks are tested against them.
+
+Tokens are bytes and may end inside a character, so `byte_fsm` builds an FSM that reads UTF-8.
 """
 
 from __future__ import annotations
@@ -44,7 +47,7 @@ def map_states_to_vocabulary(fsm: FSM, tokens: Sequence[bytes | None]) -> dict[i
 
 
 def next_state(fsm: FSM, state: int, token: bytes) -> int:
-    """δ, extended to a token that σ allows in `state`."""
+    """Return the state after a token that σ allows in `state`. This is the paper's δ, extended to tokens."""
     for byte in token:
         state = fsm.map[state][fsm.alphabet[byte]]
     return state
@@ -53,7 +56,7 @@ def next_state(fsm: FSM, state: int, token: bytes) -> int:
 def without_dead_ends(
     fsm: FSM, sigma: dict[int, set[int]], tokens: Sequence[bytes | None]
 ) -> dict[int, set[int]]:
-    """Return σ less the tokens after which no tokens can finish a match. The paper keeps those."""
+    """Return σ without the tokens after which no tokens can finish a match. The paper keeps those."""
     targets = {
         state: {token_id: next_state(fsm, state, tokens[token_id] or b"") for token_id in allowed}
         for state, allowed in sigma.items()
@@ -75,7 +78,7 @@ def byte_fsm(expression: Expression) -> FSM:
 
 @lru_cache(maxsize=64)
 def _utf8(characters: CharSet) -> Expression:
-    """Return the characters' encodings, with code points below 256 standing for bytes."""
+    """Return an expression for the characters' UTF-8, in which code points below 256 stand for bytes."""
     spellings = [
         Concat([CharSet([pair]) for pair in zip(chr(low).encode(), chr(high).encode(), strict=True)])
         for first, last in characters.ranges
@@ -85,9 +88,14 @@ def _utf8(characters: CharSet) -> Expression:
 
 
 def _boxes(first: int, last: int) -> Iterator[tuple[int, int]]:
-    """Cut a range into ranges in whose encodings each byte varies on its own."""
+    """Cut a range of code points into ranges whose UTF-8 is a product of one range for each byte.
+
+    For example, U+00B0 to U+00FF is cut into C2 [B0-BF] and C3 [80-BF]. Taking the bytes of its two ends as
+    ranges would give [C2-C3] [B0-BF], which misses C3 80.
+    """
     cuts = [cut for cut in _LAST_OF_EACH_LENGTH if first <= cut < last]
-    for tail in (0x3F, 0xFFF, 0x3FFFF) if last > 0x7F else ():  # the bits in the last 1, 2 and 3 bytes
+    # These are the bits of a code point that its last one, two and three bytes hold.
+    for tail in (0x3F, 0xFFF, 0x3FFFF) if last > 0x7F else ():
         if first | tail != last | tail:
             cuts += [first | tail] * (first & tail != 0) + [(last & ~tail) - 1] * (last & tail != tail)
     if cuts:

@@ -1,16 +1,19 @@
-"""Jumps over forced text, and guesses at the next few tokens, so that one forward pass can serve them all.
+"""Jumps over forced text, and guesses the next few tokens, so that one forward pass can serve them all.
 
-A draft is fed as tentative tokens. Sampling then goes on as usual, each token from the model's output at its
-own place, until one differs. So a draft changes the number of passes, never the text. It chains guesses, each
-allowed by the constraint and followed by the text that it forces, so one pass can finish a value and the next
-key. There are three kinds of guess:
+This is speculative decoding without a draft model. A draft is fed to the model as tentative tokens. Sampling
+then goes on as usual, each token from the model's output at its own position, until one differs from the
+draft. So a draft changes the number of passes, and never the text.
 
-    a copy    what follows the output's last bytes in the prompt, the source or the output itself
-    a tail    the first token of forced text that is held back
+A draft is a chain of guesses. Each is allowed by the constraint and is followed by the text that it forces,
+so one pass can finish a value and write the next key. There are three kinds of guess:
+
+    a copy    the token that follows the output's last bytes in the prompt, the source or the output itself
+    a tail    the first token of the forced text that `Cursor.forced_tokens` held back
     a habit   the punctuation that was last chosen under the same mask, such as an indent or a closing mark
 
-Each guess's chance is counted as the output is written, whether or not it was fed. A draft is as long as
-pays: a right guess saves its row a pass, and a wrong one wastes its tokens and all those after it.
+How often each guess is right is counted as the output is written, whether or not the guess was fed. A draft
+grows for as long as that pays. A right guess saves its sample a pass, and a wrong one wastes the work of
+feeding its tokens and all those after it.
 """
 
 from __future__ import annotations
@@ -29,15 +32,21 @@ from guiderail.index.memory import TooSlow
 from sampler_service.core.prepared import Prepared
 from sampler_service.guidance.copies import Copier, Trail
 
-LONGEST_DRAFT = 15  # so that with the token before it, it is still a short feed
-_KEPT = 20_000  # counts, and habits
-_MEMORY = 32  # a count follows about so many of its last tries
+# Together with the token before it, a draft must fit in the scheduler's `_SHORT_FEED`. It is then fed at
+# once, and does not wait for a share of the step's allowance for prompts.
+LONGEST_DRAFT = 15
+# The most counts that `Habits` keeps, and the most habits.
+_KEPT = 20_000
+# Counts decay, so that each reflects about this many of its latest tries.
+_MEMORY = 32
+# The chance that each kind of guess is right, before anything has been counted.
 _FIRST_CHANCES = {"copy": 0.4, "tail": 0.9, "habit": 0.5}
+# This tests whether some bytes are all whitespace or JSON punctuation, which this module calls marks.
 _IS_MARKS = re.compile(rb'[\s"{}\[\],:]+').fullmatch
 
 
 def jump(cursor: Cursor, encode: Callable[[bytes], list[int]], most: int | None = None) -> list[int]:
-    """Take the tokens that are forced, or the first `most` of them, and return them."""
+    """Advance the cursor over the tokens that are forced, or the first `most` of them, and return them."""
     forced = cursor.forced_tokens(encode)[:most]
     for token in forced:
         cursor.advance(token)
@@ -45,13 +54,20 @@ def jump(cursor: Cursor, encode: Callable[[bytes], list[int]], most: int | None 
 
 
 class Spot(NamedTuple):
-    """What guesses go by in a state: its mask, whether that allows few tokens, and its held-back text."""
+    """What guessing needs to know about a cursor's state.
+
+    Attributes:
+        mask: The hash from the state's mask signature.
+        is_few: Whether the mask allows few tokens.
+        tail: The forced bytes that a jump has held back.
+    """
 
     mask: int = 0
     is_few: bool = False
     tail: bytes = b""
 
 
+# The spot of an output that has no constraint.
 FREE = Spot()
 
 
@@ -60,31 +76,44 @@ def spot_of(cursor: Cursor | None) -> Spot:
 
 
 class Draft(NamedTuple):
-    """After each of `broad_choices` of the tokens, the next is one of many."""
+    """The tokens to feed tentatively.
+
+    Attributes:
+        broad_choices: Each count n such that, after the first n tokens, the mask allows many tokens and not
+            just a few.
+    """
 
     tokens: list[int]
     broad_choices: list[int]
 
 
 class _Guess(NamedTuple):
-    """`keys` name its counts, from its kind to the most particular."""
+    """A guessed token. `keys` holds the kind of guess, then the keys of its counts, most general first."""
 
     token: int
     keys: tuple[Hashable, ...]
 
 
 class Habits:
-    """What all requests have shown of the model. It holds counts and punctuation, and none of their text.
+    """What all requests so far have shown about the model's choices. Use it from one thread only.
 
-    It is for one thread.
+    Requests share it, so it holds only counts and punctuation, and none of their text.
+
+    Attributes:
+        marks: The punctuation token that was last chosen in each context (see `Drafter._context`).
     """
 
     def __init__(self) -> None:
         self.marks: LRUCache[Hashable, int] = LRUCache(_KEPT)
-        self._counts: dict[Hashable, tuple[float, float]] = {}  # hits and tries
+        # The hits and the tries for each key of a guess.
+        self._counts: dict[Hashable, tuple[float, float]] = {}
 
     def chance(self, guess: _Guess) -> float:
-        """Each count starts from the more general one before it."""
+        """Return the estimated probability that a guess is right.
+
+        Each count takes the estimate from the more general one before it as a prior that is worth one try. So
+        a context that has seldom been seen falls back on what is known of similar ones.
+        """
         chance = _FIRST_CHANCES[str(guess.keys[0])]
         for key in guess.keys[1:]:
             hits, tries = self._counts.get(key, (0.0, 0.0))
@@ -92,6 +121,7 @@ class Habits:
         return chance
 
     def count(self, guess: _Guess, is_hit: bool) -> None:
+        """Record whether a guess was right, under each of its keys."""
         if len(self._counts) > _KEPT:
             self._counts.clear()
         for key in guess.keys[1:]:
@@ -101,44 +131,55 @@ class Habits:
 
 
 class Drafter:
-    """One sample's, for the thread of its `habits`. It rests while no draft is asked of it."""
+    """Makes the drafts for one sample. Use it only on the thread that owns its `habits`.
+
+    It stops learning while no drafts are asked of it, so that it then costs almost nothing.
+    """
 
     def __init__(self, prepared: Prepared, habits: Habits) -> None:
         self._encode, self._vocabulary, self._habits = prepared.encode, prepared.vocabulary, habits
         self._copier, self._trail = Copier(prepared), Trail()
-        self._field = 0  # a hash of the last jump, which in a record is a key
+        # A hash of the last forced tokens. In a JSON object those are a key, so this tells which field is
+        # being written.
+        self._field = 0
         self._is_greedy = prepared.request.sampling.temperature < 0.3
-        self._unasked = LONGEST_DRAFT + 1  # choices since a draft was asked for
+        # How many tokens have been chosen since a draft was last asked for. It starts high enough that
+        # learning is off.
+        self._unasked = LONGEST_DRAFT + 1
 
     def add(self, tokens: list[int], *, is_forced: bool = False) -> None:
-        """Take note of the output's next tokens."""
+        """Record the output's next tokens. `is_forced` says that they were jumped over, and not sampled."""
         self._copier.add(tokens)
         self._trail = self._trail.then(self._spelled(tokens))
         self._field = hash(tuple(tokens)) if is_forced else self._field
 
     def learn(self, spot: Spot, token: int, mask: MaskWords) -> None:
-        """Take note that `token` was chosen from `mask`. Call it before `add`."""
+        """Score a spot's guesses against the `token` that was chosen from `mask`. Call it before `add`."""
         self._unasked += 1
         if self._unasked > LONGEST_DRAFT + 1:
             return
         guesses, place = self._guesses(spot, self._trail, self._field)
         self._trail = self._trail._replace(place=place)
         for guess in guesses:
-            if has_token(mask, guess.token):  # if it was masked, it was not proved wrong
+            # The model could not choose a masked guess, so that is no evidence against it.
+            if has_token(mask, guess.token):
                 self._habits.count(guess, guess.token == token)
         spelling = self._vocabulary.spelling(token)
         if spot is not FREE and _IS_MARKS(spelling) and (spot.is_few or spelling.strip(b" ,:")):
             self._habits.marks[self._context(spot, self._trail)] = token
 
     def draft(self, cursor: Cursor | None, room: int, worth: float, *, reads_end: bool = False) -> Draft:
-        """Return up to `room` tokens that may come next. `worth` is as in `Guide.draft`.
+        """Return up to `room` tokens that are likely to come next. The cursor is left unchanged.
 
-        Nothing is sampled after a text's last tokens, so they are left out, unless the model `reads_end`.
+        `worth` is how many fed tokens cost as much as the pass that a right guess saves. Nothing is sampled
+        after a text's last tokens, so they are left out, unless `reads_end` says that the model's output
+        after them is needed.
         """
         ahead, trail, field = cursor and cursor.copy(), self._trail, self._field
         tokens: list[int] = []
         broad_choices, chance, self._unasked = [], 1.0, 0
-        with suppress(ConstraintError, TooSlow):  # on a path that the output may never take
+        # These errors only end the draft, since they arise on a path that the output may never take.
+        with suppress(ConstraintError, TooSlow):
             while True:
                 spot = spot_of(ahead)
                 broad_choices += [len(tokens)] * (not spot.is_few)
@@ -154,6 +195,8 @@ class Drafter:
                     step += jump(ahead, self._encode)
                     if ahead.is_exhausted and not reads_end:
                         break
+                # Stop once the expected saving is no more than the expected waste, or the draft would be too
+                # long.
                 if chance * worth <= (1 - chance) * len(step) or len(tokens + step) > min(
                     room, LONGEST_DRAFT
                 ):
@@ -166,7 +209,7 @@ class Drafter:
         return Draft(tokens, broad_choices)
 
     def _guesses(self, spot: Spot, trail: Trail, field: int) -> tuple[list[_Guess], int]:
-        """Return the guesses, allowed or not, and the place that a copy would come from."""
+        """Return the guesses at a spot, allowed or not, and the offset in the text that a copy comes from."""
         copy, place = self._copier.guess(trail)
         context, shape = self._context(spot, trail), None if spot.tail or copy is None else copy.shape
         found: list[tuple[str, int | None, Hashable]] = [("habit", self._habits.marks.get(context), shape)]
@@ -182,7 +225,12 @@ class Drafter:
         return guesses, place
 
     def _context(self, spot: Spot, trail: Trail) -> tuple[int, bytes]:
-        """The mask, and the output's last mark or space, where that bears on what follows."""
+        """Return the key under which a habit is kept: the mask's hash, and the last byte if that matters.
+
+        A quotation mark, an opening bracket or a newline always matters. Other punctuation and spaces matter
+        only if few tokens are allowed. Any other byte is left out, so the key holds none of the request's
+        text.
+        """
         last = trail.end[-1:]
         return spot.mask, last if last in b'"{[\n' or (spot.is_few and _IS_MARKS(last)) else b""
 

@@ -1,16 +1,20 @@
 """Narrows a screened mask to the tokens after which the text can really be finished within a budget.
 
-The automaton's plan may be shorter than any real text: it fills each quote with the cheapest letters, and
-writes the same item again and again. So a token stays only if there is a bound on a real completion, which
-comes from the first of these that applies:
+The automaton's plan may be shorter than any real text, because it fills each quote with the cheapest letters
+and writes the same item again and again. For three unique integers it plans `[0,0,0]`, for example. So a
+token stays only if a real completion after it is known to fit. Finding a completion for every token would be
+too slow, so these proofs are tried in turn, from the cheapest:
 
-1. In bytes. No real completion is more than a known number of times as long as the automaton's.
-2. By the automaton's own budget, less the most that the obligations in its plan can add.
-3. In a string, by the real completion from the string's end, which the tokens that stay inside all share.
-4. By finding a completion, for one token of those that lead to each state, up to a limit on that work.
+1. Count bytes. No real completion is more than a known number of times as long as the automaton's plan, so
+   with an ample budget every token fits (`is_ample`).
+2. Use the automaton's own mask under a smaller budget, which sets aside the most that the obligations in its
+   plan can add (`_by_need`).
+3. Inside a string, find the real completion from the string's end, which all the tokens that stay inside
+   share (`_in_string` and `_in_quote`).
+4. Find a completion for one of the tokens that lead to each state, up to a limit on that work (`_judge`).
 
 A tight budget can therefore refuse a token that would have fitted. It never refuses them all, because the
-cursor keeps the completion for which its last token was allowed.
+cursor keeps the completion that showed that its last token fitted.
 """
 
 from __future__ import annotations
@@ -32,20 +36,25 @@ from guiderail.index.remembering.reader import Reader
 from guiderail.index.remembering.tokens import TokenIds, among, as_ids
 from guiderail.index.tables import NONE, Words
 
-# Tokens to allow where a bound joins two texts, since a token of one plan may have reached across the seam.
+# The tokens to set aside where a bound adds up the needs of two texts. A token of one plan may have reached
+# across the seam between them, and would then have to be split.
 SEAM = 2
-MOST_PLANS = 200  # in the completions that are tried for one mask
-_MOST_GROUPED = 5000  # tokens, in a grammar where each may lead to a state of its own
+# The most plans that the completions tried for one mask may ask for in all (see `Completer.plans_left`).
+MOST_PLANS = 200
+# In a grammar with terminal ends, each token may lead to a state of its own. So `_judge` gives up there if it
+# is left with more tokens than this.
+_MOST_GROUPED = 5000
 
-Within = Callable[[int | None], Words]  # returns the shared mask under a budget
+# A function that returns the automaton's shared mask under a budget, or under none.
+Within = Callable[[int | None], Words]
 
 
 class Surplus(NamedTuple):
     """How much longer than the automaton's plan a real completion can be, for each unit of the plan's cost.
 
     Attributes:
-        stretch: The bytes that it can have in all.
-        rate: The tokens that it can have beyond those of the plan.
+        stretch: A real completion has at most `stretch * cost` bytes.
+        rate: It has at most `rate * cost` more tokens than the plan.
     """
 
     stretch: float = 1
@@ -53,18 +62,18 @@ class Surplus(NamedTuple):
 
 
 class Ending(NamedTuple):
-    """The first tokens of a completion, and how many it takes in all."""
+    """A completion as a cursor keeps it: its first tokens, and how many tokens it takes in all."""
 
     tokens: tuple[int, ...]
     need: int
 
 
 class Budget:
-    """For one mask. `surplus` is None if the constraint has no obligations.
+    """Applies a budget to one mask. `surplus` is None if the constraint has no obligations.
 
     Attributes:
-        words: The tokens that are known to fit.
-        completions: For some of those, the completion after them.
+        words: After `narrow`, the mask of the tokens that are known to fit.
+        completions: For some of those tokens, the completion that follows it.
     """
 
     def __init__(
@@ -79,20 +88,26 @@ class Budget:
         self._config, self._screening, self._surplus = config, screening, surplus
         self._stretch = surplus.stretch if surplus else 1
         self._left = remaining - 1
-        # A token that is only whitespace leaves the place's own detour still to make.
+        # After a token that is only whitespace, the configuration's own detour is still to be made.
         self._detour = max(screening.detour, reader.detour(config) or 0)
         self.words = screening.words
         self.completions: dict[int, Completion] = {}
 
     def is_ample(self, horizon: int) -> bool:
-        """Whether every token fits, if none leads to a state that costs more than `horizon`."""
+        """Return whether every token fits, given that no next state costs more than `horizon`."""
         return self._stretch * (horizon + self._detour) <= self._allowance(0)
 
     def narrow(
         self, within: Within, horizon: int | None, completer: Completer, quotes: Quotes | None
     ) -> None:
-        """Set `words`. `horizon` is None if the vocabulary lacks some bytes, so that costs bound nothing."""
+        """Set `words` to the screened tokens that can be shown to fit.
+
+        `horizon` is None if the engine or the source may dead-end. Costs then bound nothing, since the
+        vocabulary may be unable to spell a plan.
+        """
         allowed = self._screening.words
+        # `fitting` collects the tokens that are proved to fit. `decided` collects those that get no further
+        # try if they are not. Both start with EOS, which the budget does not count.
         decided = self._tokens.mask_of(
             as_ids(self._states.engine.eos_ids if self._reader.is_complete(self._config) else ())
         )
@@ -109,18 +124,23 @@ class Budget:
                 decided, fitting = decided | inside, fitting | fitting_inside
         self.words = allowed & fitting
         if (left := allowed & ~fitting & ~decided).any():
-            possible = within(self._left + 1) | ~within(None)  # no filter is quicker than the automaton
+            # Filters only make a text longer, so a token that the automaton's own budget refuses is not worth
+            # judging.
+            possible = within(self._left + 1) | ~within(None)
             self._judge(unpack(left & possible).astype(np.int32), completer, has_bounds=horizon is not None)
 
     def _allowance(self, spare: int) -> int:
-        """Return how many tokens the automaton's plan may take after the next, if some are to be spared."""
+        """Return how many tokens the automaton's plan may take after the next one, with `spare` set aside."""
         tokens = self._left - spare
         for each, memory in self._reader.active(self._config):
             tokens = each.allowance(memory, tokens)
         return tokens
 
     def _by_need(self, within: Within, spare: int) -> Words:
-        """Return the tokens after which the automaton's plan leaves so many to spare, and any detour too."""
+        """Return the tokens after which the automaton's plan fits with `spare` tokens left over.
+
+        An unproved token must leave room for the detour as well.
+        """
         sure = within(max(self._allowance(spare) + 1, 0))
         if self._screening.unproved:
             with_detour = within(max(self._allowance(spare + self._detour + SEAM) + 1, 0))
@@ -128,12 +148,18 @@ class Budget:
         return sure
 
     def _in_string(self, within: Within, completer: Completer) -> tuple[Words, Words] | None:
-        """Return the tokens that are decided because they stay inside a string, and those that fit."""
+        """Judge the tokens that stay inside the current JSON string, by one completion that they share.
+
+        Return a mask of those tokens and a mask of the ones that fit, or None if the state is not in a
+        string.
+        """
         states, handle, inside = self._states, self._config.handle, self._tokens.staying(b"")
         if (rule := states.string_rule(handle)) == NONE:
             return None
         if (completion := completer.complete(self._config)) is None:
             return inside, inside & 0
+        # Move on to the string's closing mark. What the real completion needs beyond the automaton's plan
+        # from there is the same however the string is filled.
         while completion.rest and not (completion.symbol == QUOTE and states.string_rule(handle) == rule):
             handle, completion = states.step(handle, completion.symbol), completion.rest
         surplus = max(completion.need - states.engine.need(handle), 0)
@@ -142,7 +168,11 @@ class Budget:
     def _in_quote(
         self, lead: bytes, config: Configuration, quotes: Quotes, completer: Completer
     ) -> tuple[Words, Words] | None:
-        """The same for the tokens that start with `lead`, which leads to a place in a quote."""
+        """Judge the tokens that start with `lead` and then stay inside a quote, as `_in_string` does.
+
+        `config` is the configuration after `lead`. A token fits if the budget covers both the span of the
+        source that finishes its quote and the completion from the closing mark.
+        """
         piece, inside = config.memories[quotes.slot], self._tokens.staying(lead)
         if piece.escape or self._states.string_rule(config.handle) == NONE:
             return None
@@ -155,15 +185,20 @@ class Budget:
         spare = (
             self._left - completion.need - (SEAM + self._detour if sum(map(bool, config.memories)) > 1 else 0)
         )
-        if quotes.source.may_dead_end:  # then only an empty span is sure to be spelled
+        # The vocabulary may be unable to spell a span unless it is empty, so the other tokens stay undecided.
+        if quotes.source.may_dead_end:
             inside = inside & ~self._tokens.mask_of(token_ids[counts > 0])
-        # These counts are from above. The token that is just `lead` is left to get an exact completion, or
-        # the smallest budget could not open the quote.
+        # The counts are upper bounds. The token that is exactly `lead` stays undecided so that it gets an
+        # exact completion, or else the smallest valid budget could not open the quote.
         inside = inside & ~self._tokens.mask_of(as_ids(self._tokens.at(self._tokens.node_of(lead))))
         return inside, inside & self._tokens.mask_of(token_ids[counts <= spare])
 
     def _judge(self, token_ids: TokenIds, completer: Completer, *, has_bounds: bool) -> None:
-        """Decide tokens by their completions: the largest group first, and those judged singly last."""
+        """Add to `words` the tokens for which a completion that fits is found before the plans run out.
+
+        Tokens that lead to the same state form a group, which one completion decides. The largest groups go
+        first, as they gain the most for the work. Tokens that must be judged singly go last.
+        """
         if len(token_ids) > _MOST_GROUPED and self._states.engine.automaton.has_terminal_ends:
             return
         singles = self._tokens.mask_of(*self._screening.singles)
@@ -179,12 +214,17 @@ class Budget:
         self.words = self.words | self._tokens.mask_of(*fitting)
 
     def _count_fitting(self, token_id: int, alike: int, completer: Completer, has_bounds: bool) -> int:
-        """Return how many fit of some tokens that lead to one state: all, only this first one, or none."""
+        """Return how many tokens of a group fit: all `alike` of them, only `token_id`, or none.
+
+        `token_id` is the group's first token, and the only one that is read.
+        """
         reader, states = self._reader, self._states
         completer.plans_left -= 1
         after = reader.read(self._config, token_id)
         if after is None or (detour := reader.detour(after)) is None:
             return 0
+        # The group's other tokens may leave other memories, so they need some slack beyond this token's
+        # completion.
         seam = SEAM * (alike > 1 and any(after.memories))
         planned = states.cost(after.handle) if self._surplus else states.engine.need(after.handle) + SEAM
         if has_bounds and self._stretch * (planned + detour) <= self._allowance(seam):

@@ -1,7 +1,11 @@
-"""Knows which texts a single token can write before a closing quotation mark.
+"""Knows which strings a single token can finish, up to and including the closing quotation mark.
 
-Where keys are endless, one is refused only at its closing mark, and only if it equals an earlier key. So
-until one token could write the whole rest of an earlier key, the shared mask needs no screening.
+An object has *endless keys* if any unfinished key can still grow into a new one. A key is then refused only
+at its closing mark, and only if it equals an earlier key. So the shared mask needs no screening until one
+token could write the whole rest of an earlier key.
+
+For example, with the earlier key `"name"`, the filter can stay idle after `"na` unless some token starts with
+`me"`. Most steps in a map are like this, and so they take the cursor's fast path.
 """
 
 from __future__ import annotations
@@ -18,7 +22,9 @@ from guiderail.index.remembering.tokens import Tokens
 
 
 class Closers:
-    """For one vocabulary. Texts are kept as they are on a path of `EntryTrie`, with their quotation marks.
+    """The ways in which one vocabulary's tokens can close a string.
+
+    Texts are spelled as on a path of an `EntryTrie`, with their quotation marks.
 
     Attributes:
         whole_strings: The strings that one token can write from their opening mark to their closing one.
@@ -29,6 +35,8 @@ class Closers:
         self._endings: dict[Edge, Any] = {}  # A trie of the ways in which one token can finish a string.
         for text in map(tokens.text_of, tokens.matching(b'"').tolist()):
             marks = [index for index, byte in enumerate(text) if byte == QUOTE]
+            # Any mark may close a string, and any earlier one may open it. A start of -1 means that the
+            # string was opened before this token.
             for start, stop in combinations([-1, *marks], 2):
                 if (path := _path_of(text[start + 1 : stop])) is None:
                     continue
@@ -40,7 +48,7 @@ class Closers:
                     node = node.setdefault(byte, {})
 
     def can_finish(self, trie: EntryTrie) -> bool:
-        """Whether one token can write the rest of any of these strings, which are under way."""
+        """Return whether one token can write the rest of any of the unfinished strings in `trie`."""
         waiting = [(trie, self._endings)]
         for node, endings in waiting:
             for byte in node.children.keys() & endings.keys():
@@ -51,7 +59,7 @@ class Closers:
 
 
 def _path_of(inside: bytes) -> bytes | None:
-    """Return the path of the end of a string, or None if no string can end so."""
+    """Return the trie path for the last part of a string and its closing mark, or None if it is invalid."""
     # A token may start inside a character. Surrogate escapes carry such bytes through unchanged.
     with suppress(ValueError):
         text = json.loads('"' + inside.decode(errors="surrogateescape") + '"')

@@ -1,7 +1,11 @@
-"""Real ways to finish a text, which every filter allows, and the fewest tokens that spell them.
+"""Finds real ways to finish a text, which every filter allows, and the fewest tokens that spell them.
 
-A completion follows the automaton's plan, but for where a filter has a plan of its own. It depends only on
-its place, and so completions that meet share the rest.
+A *completion* follows the automaton's plan, except where a filter has a plan of its own. It is found in two
+passes. The first follows the plans forward and collects their symbols. The second goes backward, and finds by
+dynamic programming the fewest tokens that spell each suffix.
+
+A completion depends only on the configuration that it starts from. So it is a linked list, and completions
+that reach the same configuration share the rest. It is one way to finish, and not always the shortest.
 """
 
 from __future__ import annotations
@@ -18,12 +22,15 @@ from guiderail.index.tables import BYTES
 
 
 class Completion(NamedTuple):
-    """A symbol and the completion after it; or with no `rest`, an end.
+    """A linked list of the symbols that finish a text. The last link has no `rest`.
 
     Attributes:
-        need: The tokens that it takes, or NEVER if the vocabulary cannot spell it.
-        token: The first of them, and `after_token` the completion from there. It is None at the end of the
-            text, and wherever the automaton's own budget can be trusted to finish.
+        need: How many tokens it takes, or NEVER if the vocabulary cannot spell it.
+        symbol: Its first symbol.
+        rest: The completion after that symbol.
+        token: Its first token. This is None at the end of the text, and wherever the automaton's own budget
+            can be trusted to finish.
+        after_token: The completion after that token.
     """
 
     need: int
@@ -33,6 +40,7 @@ class Completion(NamedTuple):
     after_token: Completion | None = None
 
     def tokens(self) -> Iterator[int]:
+        """Yield the completion's tokens, as far as they are spelled out."""
         completion: Completion | None = self
         while completion is not None and completion.token is not None:
             yield completion.token
@@ -40,17 +48,21 @@ class Completion(NamedTuple):
 
 
 class Completer:
-    """For one reader.
+    """Finds completions with one reader, and caches them.
 
     Attributes:
-        plans_left: How many more plans it may ask for before a completion comes to where no filter has a
-            memory. From there on, a completion may be shared, and so its plans are not counted.
+        plans_left: How many more plans it may ask for. A completion's plans stop being counted once it
+            reaches a configuration whose completion can be shared, since that work is done only once.
     """
 
     def __init__(
         self, reader: Reader, shared: dict[Hashable, Completion], plans: int, *, trusts_plans: bool
     ) -> None:
-        """If it `trusts_plans`, a completion stops soon after the filters are settled."""
+        """`shared` is the cache of completions that outlives this completer.
+
+        With `trusts_plans`, a completion stops soon after the filters are settled, and takes the automaton's
+        need for the rest.
+        """
         self._reader, self._shared, self._trusts_plans = reader, shared, trusts_plans
         self._own: dict[Hashable, Completion] = {}
         self.plans_left = plans
@@ -58,15 +70,15 @@ class Completer:
     def complete(self, config: Configuration) -> Completion | None:
         """Return a completion, or None if the plans run out, or lead to a dead end."""
         reader, engine = self._reader, self._reader.states.engine
-        path: list[
-            tuple[Configuration | None, int, int]
-        ] = []  # each symbol, with any place and need before it
+        # Each symbol passed, with the configuration and the need before it if it starts a plan.
+        path: list[tuple[Configuration | None, int, int]] = []
         first_need, is_counted = None, True
         while (completion := self._known(config).get(config[:2])) is None:
             need = engine.need(config.handle) if self._trusts_plans and reader.is_settled(config) else NEVER
             first_need = need if first_need is None and need < NEVER else first_need
-            # Stopping at once could split a token that the automaton's plan has whole, and so overstate the
-            # need. After two more tokens' worth, one of the places passed is a boundary of the plan's tokens.
+            # Stopping as soon as the filters are settled could split a token that the automaton's plan has
+            # whole, and so overstate the need. Once the need has fallen by two, one of the configurations
+            # passed is at a boundary between the plan's tokens.
             if reader.is_complete(config) or (first_need is not None and need <= first_need - 2):
                 completion = Completion(0 if reader.is_complete(config) else need)
                 break
@@ -88,10 +100,12 @@ class Completer:
         return completion
 
     def _known(self, config: Configuration) -> dict[Hashable, Completion]:
+        """Return the cache for a configuration. Only full completions with no memories are shared."""
         is_shared = not self._trusts_plans and not any(config.memories)
         return self._shared if is_shared else self._own
 
     def _prefixed(self, symbol: int, rest: Completion) -> Completion:
+        """Return the completion that is `symbol` and then `rest`, spelled in the fewest tokens."""
         if symbol == BREAK:
             return rest._replace(symbol=symbol, rest=rest)
         if symbol >= BYTES:
@@ -108,6 +122,10 @@ class Completer:
 
 
 def _price(symbols: Symbols | None) -> int:
-    """Return how many of the automaton's plans take as long as this one did to find, and will to spell."""
+    """Return what a plan counts against `plans_left`.
+
+    It estimates the time to find and to spell these symbols, in units of one of the automaton's one-symbol
+    plans.
+    """
     count = len(symbols or ())
     return min(max(count, 1), 6) + count // 8

@@ -1,14 +1,17 @@
-"""The filter for `uniqueItems`, and for an object's undeclared keys, which never repeat either.
+"""The filter for `uniqueItems`, and for an object's undeclared keys, which must not repeat either.
 
-The rule is checked where an entry ends: after a repeat, the automaton loses the branches that have a mark for
-that container. So in a union, only the branch that asks for distinct entries is held to it.
+The memory is a `JsonText`, which holds each open container's earlier entries. The rule is checked where an
+entry ends. After a repeat, the automaton loses the branches that have a mark for that container. So in a
+union, only the branch that asks for distinct entries is held to the rule.
 
-An array is remembered from its marked bracket. An object is remembered only from the marked colon after
-its first undeclared key, so an object that keeps to its declared keys costs nothing.
+An array is remembered from its marked bracket. An object is remembered only from the marked colon after its
+first undeclared key, so an object that keeps to its declared keys costs nothing.
 
-Two kinds of token can lead to a dead end. Those that keep an entry like an earlier one are left to `repeats`.
-Those that start another entry need a value that is still unused: `room` usually shows that there is one, and
-otherwise each such token is searched.
+Refusing a repeat at its end is not enough, because the text may have no other way on by then. In an array of
+unique booleans, `[true,t` is already a dead end, and so is `[true,false,`. Tokens of the first kind keep an
+entry equal to the start of an earlier one, and `repeats` searches them. Tokens of the second kind start
+another entry, which needs a value that is still unused. `room` usually shows that there is one, and otherwise
+each such token is searched.
 """
 
 from __future__ import annotations
@@ -49,19 +52,23 @@ from guiderail.index.tables import NONE
 
 _OPEN_ARRAY = ord("[")
 _ENDS_PLAIN_TEXT = re.compile(rb'["\\\x00-\x1f]')
-_FULL_FLOAT = 17  # significant digits
-# The tokens that hold one entry of a container that they open, and get far enough into the next to matter.
+# Significant digits beyond this many hardly ever change a float.
+_FULL_FLOAT = 17
+# These match the tokens that open a container, hold a whole entry of it, and get far enough into the next
+# entry to risk a repeat. No other token needs screening while the memory is None.
 _TWO_ITEMS, _TWO_KEYS = rb"[\[{].*,", rb':(?:[^"]|"(?:[^"\\]|\\.)*")*,\s*".'
 
 
 class DistinctEntries(Filter[JsonText]):
+    """Refuses an array's item or an object's key that equals an earlier one in the same container."""
+
     signs = b"[{:"
     refusal = "an array's item or an object's key would then repeat another"
 
     def __init__(
         self, states: States, slot: int, quote_room: Callable[[int], tuple[int, int]] | None
     ) -> None:
-        """`quote_room` gives the room and the detour of the quote with a mark, if quotes have a source."""
+        """`quote_room` is `Quotes.room`, for entries that are quotes. It is None if there is no source."""
         super().__init__(states, slot)
         self._quote_room = quote_room
         self._marks = {
@@ -93,8 +100,9 @@ class DistinctEntries(Filter[JsonText]):
             else []
         )
         if marks and memory is not None and memory.is_in_string:
-            # Free text comes before the JSON, and so more JSON could start inside this string. Only one of
-            # the two can be followed. The one under way keeps its place, unless no other branch is left.
+            # Where free text comes before the JSON, another JSON value could start inside this string. The
+            # memory can follow only one of the two. It stays with the one under way, unless no other branch
+            # is left.
             others = self.states.without(handle, frozenset(map(self.states.rule_of, marks)), 0)
             if others != NONE:
                 return memory.after(byte)[0], NONE if self.states.marks(others, byte) else others
@@ -112,7 +120,11 @@ class DistinctEntries(Filter[JsonText]):
         return text if text.containers else None, handle
 
     def _past_key(self, text: JsonText, history: History, has_endless_keys: bool) -> JsonText:
-        """Take note of the colon after an undeclared key, which `text` has read and `history` has not."""
+        """Update the memory for the marked colon after an undeclared key.
+
+        `text` has read the colon, and `history` has not. At an object's first such colon the key was not
+        being followed, so it is read back from the history.
+        """
         containers, depth = text.containers, text.depth
         if containers and containers[-1].depth == depth:
             if has_endless_keys or not containers[-1].has_endless_keys:
@@ -125,6 +137,7 @@ class DistinctEntries(Filter[JsonText]):
         )
 
     def is_idle(self, memory: JsonText) -> bool:
+        """The filter is idle if every container has endless keys and no one token can finish a repeat."""
         for each in memory.containers:
             if not each.has_endless_keys:
                 return False
@@ -147,7 +160,11 @@ class DistinctEntries(Filter[JsonText]):
         return memory
 
     def _pass_colon(self, memory: JsonText | None, text: bytes, history: History) -> JsonText | None:
-        """Pass a token whose mark can only be at its one colon."""
+        """Do the work of `pass_token` for a token that passes a mark.
+
+        Without the states, the mark is known only if it must be the token's one colon. Otherwise this raises
+        `NeedsStates`.
+        """
         before, colon, rest = text.partition(b":")
         if not (colon and self._all_keys_are_endless) or COLON in rest or not self._brackets.isdisjoint(text):
             raise NeedsStates
@@ -159,7 +176,7 @@ class DistinctEntries(Filter[JsonText]):
         )
 
     def _after(self, memory: JsonText, byte: int) -> tuple[JsonText, bool]:
-        """As `JsonText.after`, but this also notes when a key stops its object from counting as endless."""
+        """Read a byte as `JsonText.after` does, and clear `has_endless_keys` after a key that breaks it."""
         text, is_repeat = memory.after(byte)
         key = memory.containers[-1].entry if byte == COLON and memory.containers else None
         if key and not memory.is_in_string and not self._leaves_keys_endless(key):
@@ -169,15 +186,20 @@ class DistinctEntries(Filter[JsonText]):
         return text, is_repeat
 
     def _leaves_keys_endless(self, key: bytes) -> bool:
-        """A long key may have no room to grow, and a very short one may be repeated by a single token."""
+        """Return whether an object still counts as having endless keys once it has this key.
+
+        A long key may have no room to grow into a new one, and a very short key may be repeated by a single
+        token.
+        """
         return len(key) <= LONGEST_ENDLESS_KEY and key not in self._closers.whole_strings
 
     def plan(self, reader: Reader, config: Configuration, memory: JsonText) -> Symbols | None:
         if not memory.may_repeat:
             return ()
         way_out = Repeats(reader, self.slot).way_out(config)
-        # A way out that ends a number may have been found for an item that could not be the last, or had to
-        # be. So its separator is left off, and is planned when the number has been written.
+        # A cached way out that ends a number may have been found for an item that could not be the last, or
+        # for one that had to be. So its separator is left off, and is planned once the number has been
+        # written.
         return None if way_out is None else way_out.text.rstrip(b",]}") or way_out.text[:1]
 
     def detour(self, reader: Reader, config: Configuration, memory: JsonText) -> int | None:
@@ -187,7 +209,10 @@ class DistinctEntries(Filter[JsonText]):
         return memory.past(text) if memory.is_in_string and not memory.pending else None
 
     def choices(self, memory: JsonText) -> Collection[int] | None:
-        """No exponent changes a zero, and a float has no room for more digits, so a search tries neither."""
+        """Keep a search from trying bytes that cannot make a number differ.
+
+        No exponent changes a zero, and a float that has all its significant digits has no room for more.
+        """
         if memory.is_in_string or not memory.pending:
             return None
         count = len(significant_digits(memory.pending))
@@ -212,6 +237,7 @@ class DistinctEntries(Filter[JsonText]):
             screening.add_unproved(
                 np.frombuffer(bytearray(suspects.live), np.int32), suspects.detour, singly=True
             )
+        # This many values may be used up: the earlier entries, and the one under way.
         taken = 1 + max(each.earlier.count if each.earlier else 0 for each in text.containers)
         for (room, detour, quote), token_ids in openings(self.states, self.read, config.handle, text):
             if quote != NONE and self._quote_room is not None:
@@ -226,7 +252,10 @@ class DistinctEntries(Filter[JsonText]):
 def _judge_layouts_together(
     reader: Reader, config: Configuration, token_ids: TokenIds, screening: Screening
 ) -> None:
-    """Tokens that differ only in the whitespace after their last comma are all dead ends, or none is."""
+    """Judge tokens by reading them, but read only one of those that differ just in their final whitespace.
+
+    Tokens that differ only in the whitespace after their last comma are either all dead ends, or none is.
+    """
     layouts = defaultdict(list)
     for token_id in token_ids.tolist():
         text = reader.states.tokens.text_of(token_id)
@@ -240,11 +269,12 @@ def _judge_layouts_together(
 
 
 def _last_string(history: History) -> bytes:
-    """Return the JSON string with which the text ends, as it is on a path of `EntryTrie`."""
+    """Return the JSON string at the end of the history, spelled as on a path of an `EntryTrie`."""
     text = bytearray()
     for byte in backwards(history):
         if len(text) > 1 and text[-1] == QUOTE and byte != BACKSLASH:
-            break  # an opening mark never follows a backslash, and every mark inside the string does
+            # This is the opening mark: it never follows a backslash, and every mark inside the string does.
+            break
         text.append(byte)
     text.reverse()
     with suppress(ValueError):

@@ -1,11 +1,15 @@
-"""The earlier values that the JSON value being written may yet equal, as an immutable trie.
+"""An immutable trie of a container's earlier entries, which shows whether a new entry repeats one.
 
-A value's path is its text with no whitespace, and with strings as `json.dumps` writes them. An object has a
-path for each order of its members, so the trie is made lazily, only where the text goes. A number's path is
-its significant digits, and then one edge for its value.
+The entry that is being written is followed down the trie. The node that it has reached holds its
+*candidates*: the earlier values that it may still equal.
 
-Adding a value makes new nodes along its own path and shares all the others. What a search finds out about
-a node is kept in that node, so each item of an array costs the same, however many came before it.
+Equal JSON values can have different texts, so the trie holds normal forms. A value's *path* is its text with
+no whitespace, and with strings as `json.dumps` writes them. A number's path is its significant digits, and
+then one edge for its value, so `1.5` and `15e-1` have the same path. An object has a path for each order of
+its members. Those are far too many to build, so the trie is expanded lazily, only where the text goes.
+
+Adding a value makes new nodes along its own path and shares all the others. What a search finds out about a
+node is kept in that node, so each item of an array costs the same, however many came before it.
 """
 
 from __future__ import annotations
@@ -18,11 +22,15 @@ from typing import Any, NamedTuple, TypeAlias
 
 # A float holds this many digits faithfully. Two numbers that agree this far may be read as the same one.
 FLOAT_DIGITS = 15
+# The bit in `EntryTrie.edges`, past those of the bytes, which says that a number can end at the node.
 NUMBER_ENDS = 1 << 256
+# How many results of `with_value` one trie caches.
 _MOST_TRIED = 4
 
-Edge: TypeAlias = int | tuple[float]  # a byte, or the end of a number that has this value
-# What is left of one value: its next part, and the rest. A part is some bytes, a value or one of the below.
+# An edge is a byte, or a tuple of one number for the end of a number with that value.
+Edge: TypeAlias = int | tuple[float]
+# The part of one value that is not yet expanded into nodes, as a linked list. An element is some bytes, a
+# parsed JSON value, or an instance of one of the three classes below.
 Rest: TypeAlias = "tuple[Any, Rest] | None"
 
 
@@ -48,11 +56,13 @@ class _Digits(NamedTuple):
 
 
 class EntryTrie:
-    """A node of the trie. It holds all that `older` does, and the rest of one more value.
+    """A node of the trie. It holds all the values that the node `older` holds, and the rest of one more.
 
     Attributes:
-        edges: Once `children` has been read, a bit for each byte among them; and NUMBER_ENDS for any value.
-        found: What searches have found out about the texts that pass through it.
+        count: How many paths it holds. At a root, that is the number of entries.
+        edges: A bit for each byte that leads to a child, and NUMBER_ENDS if a number can end here. It is
+            valid only once `children` has been read.
+        found: A cache of what searches have found out about the texts that pass through this node.
     """
 
     __slots__ = ("_children", "_older", "_rest", "count", "edges", "found")
@@ -66,7 +76,10 @@ class EntryTrie:
 
     @property
     def children(self) -> dict[Edge, EntryTrie]:
+        """The node's children by their edges, which are built on first use."""
         if self._children is None:
+            # Go back to the newest older node whose children are built, and add each later value to a copy of
+            # them. This is a loop because the chain may be too long for recursion.
             rests, node = [], self
             while node._older is not None and node._older._children is None:
                 rests.append(node._rest)
@@ -81,7 +94,7 @@ class EntryTrie:
         return self._children
 
     def has_path_between(self, lowest: bytes, highest: bytes) -> bool:
-        """Whether a path starts with a text in this range, of which both ends are whole characters."""
+        """Return whether a path from here starts with a character between two, which are given in UTF-8."""
         for edge, child in self.children.items():
             if isinstance(edge, int) and lowest[:1] <= bytes((edge,)) <= (highest[:1] or b"\xff"):
                 low, high = (bound[1:] * (bound[:1] == bytes((edge,))) for bound in (lowest, highest))
@@ -91,7 +104,8 @@ class EntryTrie:
 
     def __reduce__(self) -> tuple[object, ...]:
         rests, node = [self._rest], self
-        while node._older is not None:  # as a list, since pickle would recurse along the chain
+        # The chain is flattened into a list, because pickle would recurse along it.
+        while node._older is not None:
             node = node._older
             rests.append(node._rest)
         return _rebuilt, (rests[::-1],)
@@ -106,25 +120,28 @@ def _rebuilt(rests: list[Rest]) -> EntryTrie | None:
 
 def with_value(trie: EntryTrie | None, text: bytes) -> EntryTrie:
     """Return the trie with one more value, which is given as its text with no whitespace."""
-    # Under a budget, one mask after another tries the same next values. They then share what was found.
+    # Under a budget, one mask after another tries the same next values. Returning the same trie each time
+    # lets them share what searches have found in it.
     tried: dict[bytes, EntryTrie] = {} if trie is None else trie.found.setdefault("with", {})
     if (longer := tried.get(text)) is None:
         if len(tried) >= _MOST_TRIED:
             tried.clear()
         try:
             value = text if text.startswith(b'"') else json.loads(text)
-        except (ValueError, RecursionError):  # free text that began like JSON, or a value too deep to parse
+        except (ValueError, RecursionError):
+            # This is free text that began like JSON, or a value too deep to parse. Its bytes are its path.
             value = text or None
         longer = tried[text] = EntryTrie(trie, (value, None))
     return longer
 
 
 def spelled(text: str) -> bytes:
-    """Return a string's characters as they are on a path."""
+    """Return a string's characters as they are spelled on a path, without the quotation marks."""
     return json.dumps(text, ensure_ascii=False)[1:-1].encode(errors="surrogatepass")
 
 
 def _edges(rest: Rest) -> Iterator[tuple[Edge, Rest]]:
+    """Yield each edge with which the rest of a value can start, and what is left after that edge."""
     if rest is None:
         return
     part, after = rest
@@ -158,7 +175,11 @@ def _edges(rest: Rest) -> Iterator[tuple[Edge, Rest]]:
 
 
 def _paths_of(value: float) -> list[_Digits]:
-    """Return the digits with which a text of this value can start: 1.99999999999999999 is read as 2."""
+    """Return the significant digits with which a text that is read as this number can start.
+
+    Parsing rounds, so the digits of the neighbouring floats count too. For example, 1.99999999999999999 is
+    read as 2.
+    """
     own = significant_digits(repr(value).encode()).rstrip(b"0")
     if not own:
         return [_Digits(b"", 0, 0)]
@@ -171,4 +192,5 @@ def _paths_of(value: float) -> list[_Digits]:
 
 
 def significant_digits(number: bytes) -> bytes:
+    """Return a number's digits without its sign, point, exponent and leading zeros: -0.0120e3 gives 120."""
     return number.lower().partition(b"e")[0].translate(None, b"-.").lstrip(b"0")

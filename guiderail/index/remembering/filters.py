@@ -1,8 +1,12 @@
-"""All of an index's filters on one engine, as a cursor uses them.
+"""Combines all of an index's filters on one engine, and answers a cursor's questions about them.
 
-A cursor takes a token only if its mask has it, so the two cannot disagree. Each mask has a limit on its
-steps. If that is reached, as it can be where an item follows an earlier one for thousands of characters, the
-mask is cut down to one sure way on.
+A mask is made in three stages. The engine gives the state's shared mask, each filter screens it, and then
+`Budget` removes the tokens after which no real completion is known to fit. A cursor takes a token only if
+this mask has it, so masks and moves cannot disagree.
+
+The work for one mask is limited to a number of reader steps. The limit can be reached, for example, where an
+item matches an earlier one for thousands of characters. The mask is then cut down to one token that is sure
+to lead on, which loses choices but keeps the output valid.
 """
 
 from __future__ import annotations
@@ -29,22 +33,29 @@ from guiderail.index.remembering.tokens import as_ids
 from guiderail.index.search import NEVER
 from guiderail.index.tables import NONE, Words
 
-# A reader's step takes as long as a kernel takes to visit some hundreds of positions. These turn
-# `max_step_work` into the steps for one mask, and into those for one whole completion.
+# One step of a reader takes as long as a kernel takes to visit some hundreds of positions. `max_step_work` is
+# divided by these numbers to give the steps for one mask, and the steps for one whole completion.
 _MASK_SHARE, _COMPLETION_SHARE = 1500, 100
 _FEWEST_STEPS = 1000
-_MOST_SCREENINGS, _MOST_COMPLETIONS = 128, 50_000  # that are kept
+# Each cache is emptied when it has this many entries.
+_MOST_SCREENINGS, _MOST_COMPLETIONS = 128, 50_000
 
 
 class Remembered(NamedTuple):
-    """What a cursor keeps beside its state: each filter's memory, and a completion that fits its budget."""
+    """What a cursor keeps beside its state: each filter's memory, and any ending that fits its budget."""
 
     memories: tuple[Any, ...]
     ending: Ending | None = None
 
 
 class Verdict(NamedTuple):
-    """A cursor's mask, whether the budget took anything from it, and the endings after some of its tokens."""
+    """The filters' answer for one step of a cursor.
+
+    Attributes:
+        words: The mask.
+        is_narrowed: Whether the budget removed any token from it.
+        completions: For some of the allowed tokens, the completion that showed that the token fits.
+    """
 
     words: Words
     is_narrowed: bool = False
@@ -52,16 +63,18 @@ class Verdict(NamedTuple):
 
 
 class Filters:
-    """Thread-safe: at worst, two threads work out the same thing.
+    """The filters of one index on one engine. It is thread-safe: at worst, two threads do the same work.
 
     Attributes:
-        start: What a cursor remembers before any text. It is None whenever there is nothing to remember.
-        sole: The only filter, if there is just one. Only then can a cursor take tokens by `pass_token`.
-        surplus: What `obligations` has found, or None if there are none.
+        start: What a cursor remembers before any text. Here and elsewhere, None stands for a `Remembered`
+            with nothing in it.
+        sole: The only filter, if there is just one and the engine cannot dead-end. Only then can a cursor
+            take tokens by `pass_token`.
+        surplus: What `check_obligations` found, or None if the constraint has no obligations.
     """
 
     def __init__(self, engine: Engine, source: Source | None, surplus: Surplus | None) -> None:
-        """With no source, a quote is any string."""
+        """Make a filter for each kind of mark. With no `source`, a quote may be any string."""
         self.engine, self.states, self.surplus = engine, States(engine), surplus
         kinds = {type(name) for name in self.states.names.values()}
         self._has_layout = Layout in kinds
@@ -71,13 +84,15 @@ class Filters:
         if Distinct in kinds:
             quote_room = self.quotes.room if self.quotes else None
             self._filters.append(DistinctEntries(self.states, len(self._filters), quote_room))
+        # The memories when no filter has anything to remember.
         self._resting = (None,) * len(self._filters)
         self.start = self._remembered(tuple([each.start for each in self._filters]), None)
         self.sole = self._filters[0] if len(self._filters) == 1 and not engine.may_dead_end else None
         self._is_quiet = all(each.is_quiet for each in self._filters)
         self._may_dead_end = source is not None and source.may_dead_end
         self._shares_screenings = not any(each.reads_history for each in self._filters)
-        self._screenings: dict[int, Screening] = {}  # of states with nothing to remember
+        # Screened masks by handle, for configurations in which no filter remembers anything.
+        self._screenings: dict[int, Screening] = {}
         self._completions: dict[Hashable, Completion] = {}
 
     @property
@@ -86,7 +101,7 @@ class Filters:
         return self.surplus is None and not self._has_layout
 
     def is_idle(self, remembered: Remembered | None) -> bool:
-        """Whether a cursor that remembers this has the shared mask as it is, unless its budget is tight."""
+        """Return whether a cursor with these memories can use the shared mask, unless its budget is tight."""
         if remembered is None or not self._is_quiet:
             return self._is_quiet
         return (
@@ -107,29 +122,38 @@ class Filters:
         return Configuration(handle, self._resting if remembered is None else remembered.memories, history)
 
     def first_config(self, handle: int) -> Configuration:
+        """Return the configuration of a state with the filters' first memories and no earlier text."""
         return self.config(handle, self.start, partial(iter, b""))
 
     def reader(self, share: int = _MASK_SHARE) -> Reader:
+        """Return a new reader, whose limit on steps is `max_step_work` divided by `share`."""
         return Reader(
             self.states, self._filters, max(self.engine.limits.max_step_work // share, _FEWEST_STEPS)
         )
 
     def complete(self, config: Configuration) -> Completion | None:
-        """Return a real way to finish from a place, to the very end; or None if none is found."""
+        """Return a real completion that runs to the very end of the text, or None if none is found."""
         try:
             return self._completer(self.reader(_COMPLETION_SHARE), NEVER, trusts_plans=False).complete(config)
         except OutOfSteps:
             raise self.engine.limits.exceeded("max_step_work", "the search for a way to finish") from None
 
     def verdict(self, config: Configuration, remaining: int | None, ending: Ending | None) -> Verdict:
-        """Return the mask at a place. `ending` is the completion for which the last token was allowed."""
+        """Return a configuration's mask under a budget.
+
+        `ending` is the completion that the cursor has kept to show that its last token fitted.
+        """
         try:
             verdict = self._verdict(config, remaining)
         except OutOfSteps:
+            # Nothing has been proved, so start from a mask of at most EOS. The code below adds a way on.
             ends = as_ids(self.engine.eos_ids if self.reader().is_complete(config) else ())
             verdict = Verdict(self.states.tokens.mask_of(ends), remaining is not None)
+        # The budget's bounds are cautious, and may have removed the next token of the kept ending. That token
+        # is known to fit, so it is put back.
         if ending is not None and ending.tokens and verdict.is_narrowed and ending.need <= (remaining or 0):
             return self._with(verdict, ending.tokens[0])
+        # An empty mask would strand the output, so it gets the first token of a real completion.
         if remaining == 0 or np.count_nonzero(verdict.words) or (completion := self.complete(config)) is None:
             return verdict
         if completion.token is None or completion.after_token is None:
@@ -141,7 +165,11 @@ class Filters:
     def after(
         self, config: Configuration, token_id: int, verdict: Verdict | None, ending: Ending | None
     ) -> tuple[int, Remembered | None]:
-        """Return the state after a token, or NONE, and what is then remembered."""
+        """Return the handle after a token, or NONE, and what the cursor then remembers.
+
+        The cursor keeps the shorter of two endings: the rest of the old one, if the token follows it, and the
+        one that `verdict` found for this token.
+        """
         if (after := self.reader().read(config, token_id)) is None:
             return NONE, None
         following = (
@@ -153,11 +181,12 @@ class Filters:
         return after.handle, self._remembered(after.memories, following)
 
     def refusal(self, config: Configuration, token_id: int) -> str | None:
-        """Return why a filter refuses a token, or None if it is the automaton that does."""
+        """Return why a filter refuses a token, or None if it is the automaton that refuses it."""
         text, steps = self.states.tokens.text_of(token_id), self.reader().steps
         is_read = self.states.follow(config.handle, text) != NONE
         if not (is_read or (self._has_layout and text[:1].isspace())):
             return None
+        # Filters are added one at a time, and the first with which the token fails is blamed.
         for count, each in enumerate(self._filters, 1):
             partly = Reader(self.states, self._filters[:count], steps)
             if (
@@ -184,11 +213,13 @@ class Filters:
         return None if ending is None and memories == self._resting else Remembered(memories, ending)
 
     def _with(self, verdict: Verdict, token_id: int) -> Verdict:
+        """Return a copy of the verdict that also allows one more token."""
         screening = Screening(verdict.words.copy())
         screening.allow(as_ids([token_id]))
         return verdict._replace(words=screening.words)
 
     def _verdict(self, config: Configuration, remaining: int | None) -> Verdict:
+        """Screen the shared mask and apply the budget. This may raise `OutOfSteps`."""
         reader = self.reader()
         parts = [
             part for each, memory in reader.active(config) for part in each.mask_parts(config.handle, memory)
@@ -201,6 +232,7 @@ class Filters:
             return words
 
         screening = self._screened(reader, config, within)
+        # If the source may dead-end, tokens need real completions even when there is no budget.
         if remaining is None and not self._may_dead_end:
             return Verdict(screening.words)
         budget = Budget(
@@ -224,6 +256,7 @@ class Filters:
     def _screened(
         self, reader: Reader, config: Configuration, within: Callable[[int | None], Words]
     ) -> Screening:
+        """Return the shared mask as the filters narrow it. The result may be cached, so do not change it."""
         is_shared = self._shares_screenings and config.memories == self._resting
         if is_shared and (screening := self._screenings.get(config.handle)) is not None:
             return screening

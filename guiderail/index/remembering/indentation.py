@@ -1,12 +1,15 @@
 """The filter for Lark's _INDENT and _DEDENT, which it reads as Lark's `Indenter` does.
 
-In the automaton, the end of the newline terminal and each of the two is a marked BREAK, which no text reads.
-The memory is the columns of the open blocks, and the column that the last line has reached. At a line's first
-character, the filter takes the automaton past the BREAKs that this column calls for. Brackets need nothing
-here, as the grammar's front end has made a newline inside them plain ignored text.
+In the automaton, each of those two and the end of the newline terminal is a marked BREAK, which no text can
+pass. The memory holds the columns of the open blocks, and the column that the last line has reached. At a
+line's first character, the filter takes the automaton past the BREAKs that this column calls for. For
+example, with blocks at the columns 0, 4 and 8, a line at column 0 passes the newline and two dedents, and a
+line at column 2 is refused. Brackets need nothing here, because the grammar's front end has made a newline
+inside them plain ignored text.
 
-So at the start of a line, a token's blanks decide which state reads the rest of it. The mask is put together
-from the shared masks of those states, one for each run of blanks that tokens start with.
+So at the start of a line, a token's leading blanks decide which state reads the rest of it. The mask is put
+together from the shared masks of those states, one for each run of blanks that tokens start with. Only the
+few tokens that this does not cover, such as those that run from one line into the next, are read one by one.
 """
 
 from __future__ import annotations
@@ -28,22 +31,31 @@ from guiderail.index.tables import NONE, Words
 _NEWLINE = ord("\n")
 _WIDTHS = {ord(" "): 1, ord("\t"): 8}  # as in Lark's `PythonIndenter`
 _BLANKS = bytes(_WIDTHS)
-_FINELY_COUNTED = 16  # tokens
-_WIDEST_BLANKS = 8  # columns that a budget expects one token to add before a line's first character
+# An allowance of fewer tokens than this is exact, and a larger one is rounded down.
+_FINELY_COUNTED = 16
+# A budget expects one token to add at most this many columns before a line's first character.
+_WIDEST_BLANKS = 8
 
 
 class Lines(NamedTuple):
-    """`column` is None unless the text ends with a newline and blanks."""
+    """The filter's memory.
+
+    Attributes:
+        blocks: The column of each open block, with the outermost first.
+        column: The column reached, if the text ends with a newline and any blanks. Otherwise it is None.
+    """
 
     blocks: tuple[int, ...] = (0,)
     column: int | None = None
 
 
 class _Line(NamedTuple):
-    """A line's open blocks, and the state that reads its first character.
+    """The start of a line, once its indents or dedents have been passed.
 
     Attributes:
-        bare: That state less the blanks and other ignored text that it can read first.
+        blocks: The columns of the blocks that are then open.
+        handle: The state that reads the line's first character.
+        bare: That state without the branches that first read blanks or other ignored text.
     """
 
     blocks: tuple[int, ...]
@@ -52,6 +64,8 @@ class _Line(NamedTuple):
 
 
 class Indentation(Filter[Lines]):
+    """Refuses a line whose indentation fits no block, and passes the indents and dedents of the others."""
+
     start = Lines()
     refusal = "the line's indentation would then fit no block"
 
@@ -63,21 +77,26 @@ class Indentation(Filter[Lines]):
         self._line_break, self._step = newline.line_break.encode(), newline.step.encode()
         self._takes_blank_lines = all(name.takes_blank_lines for name in newlines)
         tokens = states.tokens
+        # The longest run of blanks such that it and each shorter run is one token.
         self._longest_run = next(
             count for count in range(1, 999) if self._step[:1] * (count + 1) not in tokens.trie.ids
         )
+        # These tokens go past a newline and into the next line, so no one state's shared mask decides them.
         self._into_a_line = tokens.matching(
             b"\n", rb"\n[ \t]*[^ \t\r\n]" if self._takes_blank_lines else rb"\n."
         )
         self._indenting = tokens.matching(b"\n", rb"\n[ \t]*\Z")
-        self._tokens_in_a_line = 1 if len(tokens.matching(b"\n", rb"\S.*\n")) else 2  # at the least
+        # The fewest tokens that a line can take. It is one only if some token holds both text and a newline.
+        self._tokens_in_a_line = 1 if len(tokens.matching(b"\n", rb"\S.*\n")) else 2
         has_json = len(self._marks) < len(states.names)
+        # These tokens may pass another filter's mark, so at the start of a line they are read one by one.
         self._json = np.concatenate(
             [NO_IDS, *[tokens.matching(bytes((sign,))) for sign in b'"[{:' * has_json]]
         )
 
     def read(self, memory: Lines | None, handle: int, byte: int, history: History) -> tuple[Lines, int]:
         blocks, column = memory = memory or Lines()
+        # A byte that the newline terminal cannot read is the line's first character.
         if self._is_at_line_start(handle, memory) and (
             byte == NONE or self.states.step(handle, byte) == NONE
         ):
@@ -95,6 +114,7 @@ class Indentation(Filter[Lines]):
         return memory if memory.column is None else None
 
     def at_end(self, handle: int, memory: Lines) -> int:
+        """Return the state after the end of the text has closed every open block, or NONE."""
         blocks = memory.blocks
         if self._is_at_line_start(handle, memory):
             blocks, handle = self._indented(handle, blocks, memory.column or 0)
@@ -103,6 +123,7 @@ class Indentation(Filter[Lines]):
         return handle
 
     def mask_parts(self, handle: int, memory: Lines) -> list[tuple[int, Words]]:
+        """At the start of a line, return the state that each run of blanks leads to, with its tokens."""
         parts = []
         if self._to_line_start(handle, memory) is not None:
             for blanks in _by_blanks(self.states.tokens):
@@ -130,12 +151,13 @@ class Indentation(Filter[Lines]):
             ]
             indenting.append(blank)
         reader.judge(config, np.concatenate(judged), screening)
-        # After blanks that fit no block, it takes a new line to go on.
+        # After blanks that fit no block, the only way on is to start a new line, which is a detour.
         screening.add_unproved(
             np.concatenate(indenting),
             1 + self._tokens_to(lines.blocks[-1] + 2 * len(self._step)),
             singly=True,
         )
+        # The shared mask cannot know that the end of the text closes the open blocks, so EOS is decided here.
         if reader.is_complete(config):
             screening.allow(ends)
         elif not any(self.states.is_named(config.handle, each) for each in ends.tolist()):
@@ -147,17 +169,24 @@ class Indentation(Filter[Lines]):
             return self._cheapest_line(handle, memory)
         if states.plan(handle) != BREAK or not self._kinds(handle):
             return ()
-        if states.follow(handle, self._line_break) != NONE:  # the automaton would skip an optional newline
+        # The automaton's plan would pass a marked BREAK without writing the optional newline, which no real
+        # text can do.
+        if states.follow(handle, self._line_break) != NONE:
             return self._line_break
         return None if (bare := self._keeping(handle, "")) == NONE else (states.plan(bare),)
 
     def detour(self, reader: Reader, config: Configuration, memory: Lines) -> int | None:
+        """Return 0, or None at a dead end. `allowance` is what accounts for the length of indentation."""
         if self._to_line_start(config.handle, memory) is None or reader.is_complete(config):
             return 0
         return None if self._cheapest_line(config.handle, memory) is None else 0
 
     def allowance(self, memory: Lines, tokens: int) -> int:
-        """Each line of the automaton's plan but the last needs indentation, and may open a block."""
+        """Return how many tokens the automaton's plan may take, leaving room for the indentation it omits.
+
+        This assumes the worst: the plan's lines are as short as can be, and each but the last needs
+        indentation and opens a block.
+        """
         column = max(memory.blocks[-1], 0 if memory.column is None else memory.column + _WIDEST_BLANKS)
 
         def real(planned: int) -> int:
@@ -165,15 +194,19 @@ class Indentation(Filter[Lines]):
             return planned + lines * (1 + self._tokens_to(column + lines * len(self._step)))
 
         fitting = bisect_left(range(1, tokens + 1), True, key=lambda planned: real(planned) > tokens)
-        # Each allowance has masks of its own, so a large one is rounded down to a power of two.
+        # Each allowance needs masks of its own, so a large one is rounded down to a power of two.
         return min(tokens, fitting) if fitting < _FINELY_COUNTED else 1 << fitting.bit_length() - 1
 
     def _tokens_to(self, column: int) -> int:
-        """Return the tokens that may be needed to start a new line at a column, besides a line feed's."""
+        """Return the most tokens that it takes to start a new line at a column, besides the line feed's."""
         return len(self._line_break) - 1 - (-column // self._longest_run)
 
     def _cheapest_line(self, handle: int, memory: Lines) -> Symbols | None:
-        """Return the blanks and the first symbol of the line after which it is cheapest to finish."""
+        """Return the blanks and the first symbol of the line after which it is cheapest to finish.
+
+        Each open block is tried, and one new block. A column that more blanks cannot reach is tried on a new
+        line. Return None if no line fits.
+        """
         states, blocks, options, width = self.states, memory.blocks, [], _width(self._step)
         rest_of_step = self._to_line_start(handle, memory) or b""
         column = (memory.column or 0) + _width(rest_of_step)
@@ -194,7 +227,10 @@ class Indentation(Filter[Lines]):
         return min(options)[2] if options else None
 
     def _to_line_start(self, handle: int, memory: Lines) -> bytes | None:
-        """Return the blanks that would finish a step of indentation, or None if the text is not in one."""
+        """Return the blanks that finish the current step of indentation, or None outside indentation.
+
+        The result is empty if the newline terminal can end right here.
+        """
         for count in range(len(self._step) if memory.column is not None else 0):
             after = self.states.follow(handle, self._step[:count]) if count else handle
             if after != NONE and "newline" in self._kinds(after):
@@ -202,6 +238,7 @@ class Indentation(Filter[Lines]):
         return None
 
     def _is_at_line_start(self, handle: int, memory: Lines) -> bool:
+        """Return whether the newline terminal can end here, so that a line's first character may be next."""
         return memory.column is not None and "newline" in self._kinds(handle)
 
     def _indented(self, handle: int, blocks: tuple[int, ...], column: int) -> tuple[tuple[int, ...], int]:
@@ -221,7 +258,7 @@ class Indentation(Filter[Lines]):
         return _Line(blocks, self.states.step(self._keeping(handle, "text"), BREAK), bare)
 
     def _newline_bytes(self, handle: int) -> frozenset[int]:
-        """Return the bytes with which the newline terminal goes on, such as a comment's first."""
+        """Return the bytes that can continue the newline terminal, such as the first byte of a comment."""
         moves = self.states.byte_moves
         return self.states.recall(
             ("newline bytes", handle), lambda: frozenset(np.flatnonzero(moves(handle)[0] != NONE).tolist())
@@ -237,7 +274,7 @@ class Indentation(Filter[Lines]):
         return self.states.recall(("kinds", handle), find)
 
     def _keeping(self, handle: int, kind: str) -> int:
-        """Return the state less its marked BREAKs, but for those of one kind."""
+        """Return the state without its marked BREAKs, except those of `kind`. An empty `kind` keeps none."""
 
         def find() -> int:
             items = self.states.items(handle)
@@ -266,7 +303,7 @@ def _width(blanks: bytes) -> int:
 
 @lru_cache(maxsize=8)
 def _by_blanks(tokens: Tokens) -> list[bytes]:
-    """Return each run of blanks that some token starts with, and follows with something else."""
+    """Return the empty run, and each run of blanks that a token starts with and follows with other text."""
     runs, found = [(b"", TRIE_ROOT)], []
     for blanks, node in runs:
         children = tokens.children(node)
@@ -284,9 +321,10 @@ def _blank_tokens(tokens: Tokens) -> TokenIds:
 
 @lru_cache(maxsize=256)
 def _starting_a_line(tokens: Tokens, blanks: bytes, taken: frozenset[int]) -> Words:
-    """Return the tokens that are these blanks and then a line's first character, which is not `taken`.
+    """Return a mask of the tokens that start with these blanks and then a line's first character.
 
-    With no blanks, those that are not text start a line too.
+    `taken` holds the bytes that would continue the newline terminal instead. With no blanks, control tokens
+    start a line too.
     """
     children = tokens.children(tokens.node_of(blanks))
     found = [

@@ -1,8 +1,11 @@
 """Follows a JSON text inside the containers whose *entries* must differ: items, or an object's keys.
 
-The automaton has checked the syntax, so this only finds where strings, numbers and entries end. As an entry
-is written, it is followed down the trie of the container's earlier entries. An entry that is still in the
-trie when it ends is a repeat.
+This is the memory of the `distinct` filter. The automaton has checked the syntax, so this only finds where
+strings, numbers and entries end. As an entry is written, it is followed down the entry trie of its container.
+An entry that is still in the trie when it ends is a repeat.
+
+For example, after `["ab","cd","a` the only candidate is `"ab"`. An `x` leaves the trie, so the entry is new
+however it goes on. Containers can nest, and then one byte belongs to an entry of each of them.
 """
 
 from __future__ import annotations
@@ -26,21 +29,25 @@ from guiderail.index.remembering.entry_trie import (
 QUOTE, BACKSLASH, COMMA, COLON = b'"\\,:'
 WHITESPACE = b" \t\r\n"
 DIGITS = b"0123456789"
+# A number with at most this many significant digits is well short of FLOAT_DIGITS, so `repeats` can follow
+# several more digits as plain edges.
 EARLY_DIGITS = 9
 _NUMBER_STARTS, _NUMBER_PARTS = b"-" + DIGITS, b"-+.eE" + DIGITS
 _OUTSIDE_STRINGS, _SPACE = frozenset(WHITESPACE + _NUMBER_PARTS + b'"[]{},: true false null'), ord(" ")
+# This matches a complete escape. A high surrogate is complete only with the second escape of its pair.
 _WHOLE_ESCAPE = re.compile(rb"\\[^u]|\\u(?:d[89ab].{8}|(?!d[89ab]).{4})", re.DOTALL | re.IGNORECASE)
 _FIRST_ASTRAL = 0x10000
 
 
 class Container(NamedTuple):
-    """An open array or object.
+    """An open array or object whose entries must differ.
 
     Attributes:
-        depth: That of its entries, among all the brackets that are open.
-        earlier: Its finished entries.
-        rivals: Those of them that the entry under way may yet equal.
-        entry: The text of that entry, or None within a member's value.
+        depth: How many brackets are open directly inside it, as `JsonText.depth` counts them.
+        earlier: The entry trie of its finished entries.
+        candidates: The node of that trie that the current entry has reached, or None if the entry can no
+            longer be a repeat.
+        entry: The text of the current entry so far, or None inside the value of an object's member.
         has_endless_keys: Whether it is an object that can always be given a fresh key, and none of whose keys
             fits in one token. Then only the token that closes a repeated key can be refused.
     """
@@ -54,7 +61,13 @@ class Container(NamedTuple):
 
 
 class JsonText(NamedTuple):
-    """`pending` is the escape or the number that is being written. The outermost container is first."""
+    """How far a JSON text has got. It is immutable, so reading a byte returns a new one.
+
+    Attributes:
+        containers: The open containers whose entries must differ, with the outermost first.
+        depth: How many brackets of any container are open, counted from where the memory began.
+        pending: The unfinished escape or number at the end of the text.
+    """
 
     containers: tuple[Container, ...] = ()
     depth: int = 0
@@ -63,6 +76,7 @@ class JsonText(NamedTuple):
 
     @property
     def may_repeat(self) -> bool:
+        """Whether any entry under way may still equal an earlier one."""
         return any(each.candidates for each in self.containers)
 
     @property
@@ -72,13 +86,14 @@ class JsonText(NamedTuple):
         return not self.is_in_string and entry.endswith((b",", b":"))
 
     def past(self, text: bytes) -> JsonText:
-        """Return the text after more of a string, with no quotation mark or backslash."""
+        """Return the memory after more of a string. `text` must have no quotation mark or backslash."""
         return JsonText(_past(self.containers, text), self.depth, True)
 
     def within_value(self, text: bytes) -> tuple[JsonText, bytes]:
-        """As `after`, for as much of a text as stays in a member's value. Return the rest of the text too.
+        """Read as much of `text` as stays inside a member's value. Return the memory and the unread rest.
 
-        This is the quick way for when no container has an entry under way, and nothing is `pending`.
+        This is a quick form of `after`, for when no container has an entry under way and nothing is
+        `pending`. It stops at any byte that needs more care.
         """
         containers, depth, is_in_string, _ = self
         own_depth, count = containers[-1].depth, 0
@@ -97,7 +112,7 @@ class JsonText(NamedTuple):
         return self if is_same else JsonText(containers, depth, is_in_string), text[count:]
 
     def after(self, byte: int) -> tuple[JsonText, bool]:
-        """Return the text after a byte, and whether that ends an entry which is a repeat."""
+        """Return the memory after a byte, and whether that byte ends an entry that is a repeat."""
         containers, depth, is_in_string, pending = self
         written = bytes((byte,))
         if is_in_string and (pending or byte == BACKSLASH):
@@ -106,7 +121,8 @@ class JsonText(NamedTuple):
                 return JsonText(_past(containers, character), depth, True), False
             return JsonText(_within_escape(containers, pending), depth, True, pending), False
         if byte < _SPACE if is_in_string else byte not in _OUTSIDE_STRINGS:
-            return JsonText(), False  # it was free text that began like JSON
+            # No JSON has this byte here, so this was free text that began like JSON. Forget all of it.
+            return JsonText(), False
         if is_in_string:
             return JsonText(_past(containers, written), depth, byte != QUOTE), False
         if byte in (_NUMBER_PARTS if pending else _NUMBER_STARTS):
@@ -120,6 +136,8 @@ class JsonText(NamedTuple):
         if not containers or containers[-1].depth != depth or byte not in b",:]}":
             depth += (byte in b"[{") - (byte in b"]}")
             return JsonText(_past(containers, written), depth, byte == QUOTE), False
+        # The byte is a separator or the closing bracket of the innermost container. To the containers around
+        # that one, it is just more of their entries.
         outer, (is_array, _, earlier, candidates, entry, has_endless_keys) = (
             _past(containers[:-1], written),
             containers[-1],
@@ -132,7 +150,7 @@ class JsonText(NamedTuple):
         return JsonText((*outer, inner), depth), candidates is not None
 
     def has_settled(self, before: JsonText) -> bool:
-        """Whether the last byte ended the entries under way in `before`, or showed that they are new."""
+        """Return whether the last byte ended the entries under way in `before`, or showed them to be new."""
         for was, now in zip(before.containers, self.containers, strict=False):
             if was.candidates is not None and now.earlier is not was.earlier:
                 return True
@@ -141,9 +159,10 @@ class JsonText(NamedTuple):
         return True
 
     def followers(self) -> set[int] | None:
-        """Return the bytes after which an entry may still be a repeat, or None if that could be any.
+        """Return the bytes after which an entry may still be a repeat, or None if that could be any byte.
 
-        In a string, a backslash is among them only if it is an edge itself.
+        Inside a string, a backslash is included only if it is itself an edge of the trie. The caller must
+        allow for escapes that spell other edges.
         """
         if self.is_in_string and self.pending:
             return None
@@ -156,9 +175,10 @@ class JsonText(NamedTuple):
         return found
 
     def findings(self, byte: int) -> tuple[dict[Hashable, Any], Hashable]:
-        """Return where to keep what a search finds after a byte, and a key for what else that depends on.
+        """Return the cache for what a search finds after a byte, and a key for what else that depends on.
 
-        Only a byte that is an edge of the trie has such a place, in the node that it leads to.
+        The cache is in the trie node that the byte leads to. A byte that is not an edge has no such node, and
+        gets a throwaway dict.
         """
         if self.is_in_string:
             is_edge = not self.pending and byte != BACKSLASH
@@ -176,7 +196,7 @@ class JsonText(NamedTuple):
 
     @property
     def is_early_in_number(self) -> bool:
-        """Whether it is in a number's first significant digits, so that each further one is an edge."""
+        """Whether the text ends in a number's first significant digits, so that the next ones are edges."""
         return not self.is_in_exponent and 0 < len(significant_digits(self.pending)) <= EARLY_DIGITS
 
     @property
@@ -185,6 +205,7 @@ class JsonText(NamedTuple):
 
     @property
     def _is_in_digits(self) -> bool:
+        """Whether another digit would still be among those that a number's path holds."""
         return not self.is_in_exponent and len(significant_digits(self.pending)) < FLOAT_DIGITS
 
 
@@ -198,6 +219,7 @@ def character_ranges(escape: bytes) -> list[tuple[int, int]]:
         (first, last), (first_low, last_low) = bounds(escape[2:6]), bounds(escape[8:12])
     except ValueError:
         return []
+    # Surrogates are not characters. A high surrogate instead starts a pair, for a character past U+FFFF.
     ranges = [(first, min(last, 0xD7FF)), (max(first, 0xE000), last)]
     if first <= 0xDBFF and last >= 0xD800:
         pairs = (max(first, 0xD800), max(first_low, 0xDC00)), (min(last, 0xDBFF), min(last_low, 0xDFFF))
@@ -208,16 +230,17 @@ def character_ranges(escape: bytes) -> list[tuple[int, int]]:
 
 @lru_cache(maxsize=4096)
 def _unescaped(escape: bytes) -> bytes:
-    """Return an escape's character as it is on a path, or nothing if the escape is not yet whole."""
+    """Return an escape's character as it is spelled on a path, or no bytes if the escape is unfinished."""
     if not _WHOLE_ESCAPE.fullmatch(escape):
         return b""
     try:
         return spelled(json.loads(b'"%b"' % escape))
-    except ValueError:  # prose that began like JSON
+    except ValueError:  # This is free text that began like JSON.
         return escape
 
 
 def _past(containers: tuple[Container, ...], written: bytes) -> tuple[Container, ...]:
+    """Add bytes to each entry under way, and move its candidates down the trie by those bytes."""
     moved = []
     for each in containers:
         is_array, depth, earlier, candidates, entry, has_endless_keys = each
@@ -230,6 +253,8 @@ def _past(containers: tuple[Container, ...], written: bytes) -> tuple[Container,
 
 
 def _within_escape(containers: tuple[Container, ...], escape: bytes) -> tuple[Container, ...]:
+    """Drop the candidates of each container in which an unfinished escape can match no next character."""
+
     def may_match(candidates: EntryTrie) -> bool:
         return len(escape) <= 2 or any(
             (first <= BACKSLASH and BACKSLASH in candidates.children)
@@ -246,6 +271,10 @@ def _within_escape(containers: tuple[Container, ...], escape: bytes) -> tuple[Co
 
 
 def _within_number(containers: tuple[Container, ...], before: bytes, byte: int) -> tuple[Container, ...]:
+    """Add one more byte of a number to each entry under way. `before` is the number so far.
+
+    Only a significant digit moves down the trie. An exponent can only rule candidates out.
+    """
     number = before + bytes((byte,))
     mantissa, has_exponent, exponent = number.lower().partition(b"e")
     is_edge = not has_exponent and byte in DIGITS and 0 < len(significant_digits(number)) <= FLOAT_DIGITS
@@ -263,7 +292,7 @@ def _within_number(containers: tuple[Container, ...], before: bytes, byte: int) 
 
 
 def _may_reach(candidates: EntryTrie, mantissa: bytes, exponent: bytes) -> bool:
-    """Whether an exponent that starts so could give a mantissa the value of one of its rivals."""
+    """Return whether an exponent with this start could scale the mantissa to a candidate's value."""
     values, scale = [edge[0] for edge in candidates.children if isinstance(edge, tuple)], _value_of(mantissa)
     if not scale:
         return 0 in values
@@ -272,6 +301,7 @@ def _may_reach(candidates: EntryTrie, mantissa: bytes, exponent: bytes) -> bool:
 
 
 def _past_number(containers: tuple[Container, ...], number: bytes) -> tuple[Container, ...]:
+    """Move each container's candidates along the edge for the value of a number that has just ended."""
     if not any(each.candidates for each in containers):
         return containers
     edge = (_value_of(number),)
@@ -286,6 +316,6 @@ def _past_number(containers: tuple[Container, ...], number: bytes) -> tuple[Cont
 def _value_of(number: bytes) -> float:
     try:
         value: float = json.loads(number)
-    except ValueError:  # prose that began like JSON
+    except ValueError:  # This is free text that began like JSON.
         return 0
     return value

@@ -1,8 +1,11 @@
-"""Checks, before any text, the marks whose values a filter may not be able to supply.
+"""Checks, before any text is written, the marks whose values a filter may be unable to supply.
 
-Those are *obligations*: a quote, and a container that must have two or more distinct entries. Each is
-finished once, by itself. One that cannot be is cut out of the automaton, so it is never begun. The others
-show how much longer than the automaton's plan a real completion can be, which a budget must allow for.
+Such a mark is an *obligation*: a quote, or a container that must have two or more distinct entries. For
+example, an array of three unique booleans looks possible to the automaton, but can never be finished.
+
+Each obligation is finished once, by itself. One that cannot be finished is cut out of the automaton, so that
+no output ever begins it. The others show how much longer than the automaton's plan a real completion can be.
+That is the `Surplus`, which a budget must allow for.
 """
 
 from __future__ import annotations
@@ -15,7 +18,11 @@ from guiderail.index.tables import NONE
 
 
 def check_obligations(filters: Filters) -> tuple[list[int], Surplus | None]:
-    """Return the marks to cut out before checking again; or else the surplus, if there are obligations."""
+    """Return the marks that cannot be finished, and the surplus.
+
+    If there are such marks, the caller must cut them out and check again, and the surplus is None. It is also
+    None if there are no obligations.
+    """
     states, quotes = filters.states, filters.quotes
     marks = {}
     for mark, name in states.names.items():
@@ -25,20 +32,27 @@ def check_obligations(filters: Filters) -> tuple[list[int], Surplus | None]:
             if quotes and isinstance(name, Quoted):
                 quotes.source.match(states, mark, name)
     found: dict[int, Surplus | None] = {}
+    # Quotes go first, because a container may hold quotes, and fail only because one of them does.
     for is_quote in (True, False):
         own = [mark for mark in marks if isinstance(states.names[mark], Quoted) == is_quote]
         found |= {mark: _surplus(filters, marks[mark]) for mark in own}
         if dead := [mark for mark in own if found[mark] is None]:
-            # A container may have failed only because its plan holds a smaller one that did.
+            # A container may have failed only because its plan holds a smaller container that failed. So only
+            # the cheapest one is cut out in each round.
             return dead if is_quote else [min(dead, key=lambda mark: states.cost(marks[mark]))], None
         if quotes and is_quote:
             for mark in own:
-                quotes.room(mark)  # the walk at a quote's start is the longest, so it is made now
+                # The walk of the source at a quote's start is the longest one, so it is made and cached now.
+                quotes.room(mark)
     return [], Surplus(*map(max, zip(*filter(None, found.values()), strict=True))) if found else None
 
 
 def _surplus(filters: Filters, handle: int) -> Surplus | None:
-    """Compare a state's real completion with its plan, from here and from each comma that it has."""
+    """Return how far a state's real completion exceeds its plan, or None if it has no completion.
+
+    The two are compared from the start and from each comma, and the worst ratios are kept. Later entries can
+    be longer than earlier ones, since the short values have been used up.
+    """
     states, completions = filters.states, []
     completion = filters.complete(filters.first_config(handle))
     if completion is None:

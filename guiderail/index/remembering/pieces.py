@@ -1,7 +1,13 @@
-"""The starts of quotes: how one grows by a byte, how it can be finished, and which tokens go on with it.
+"""Follows an unfinished quote: how it grows by a byte, how it can end, and which tokens continue it.
 
-The source holds each character as `json.dumps` writes it with `ensure_ascii=False`, and kernels follow that
-spelling. A character past ASCII may also be written as `\\uXXXX`, which is rare, and so is followed here.
+A *piece* is the text of a quote so far. Its occurrences in the source are one range of the suffix array, and
+each further byte narrows that range. In the source "banana", the piece "an" has two occurrences, and only "a"
+can follow it. A piece *fits* if one of its occurrences can be extended to a string that the automaton
+accepts.
+
+The source holds each character as `json.dumps` writes it with `ensure_ascii=False`, and the kernels follow
+that spelling. A wide character may also be written as `\\uXXXX`. That is rare, so it is handled here in
+Python.
 """
 
 from __future__ import annotations
@@ -23,18 +29,20 @@ from guiderail.index.remembering.states import States
 from guiderail.index.remembering.tokens import TokenIds, among, as_ids, set_tokens
 from guiderail.index.tables import NONE, Words
 
-# Occurrences of a piece that are compared to find its nearest end. One is enough to show that it has an end.
+# Values for `tries`, which is how many of a piece's occurrences are compared to find its nearest end. One is
+# enough to show that it has an end.
 ANY_END, NEAR_END = 1, 1024
-_FIRST_ESCAPED = 0x7F  # from here on, `json.dumps` may write a character as \uXXXX
+# From this code point on, `json.dumps` may write a character as \uXXXX.
+_FIRST_ESCAPED = 0x7F
 
 
 class Piece(NamedTuple):
-    """The start of a quote: the `depth` bytes at which the source's suffixes from `low` to `high` start.
+    """A quote's text so far, which is the first `depth` bytes of each suffix in `order[low:high]`.
 
     Attributes:
-        marks: Those of the quotes that the string may be.
-        has_other_branch: Whether the string may also be something that is no quote.
-        escape: The start of the next character's escape.
+        marks: The marks of the quotes that this string may be.
+        has_other_branch: Whether the string may also be something that is not a quote, as in a union.
+        escape: The unfinished escape of the next character, if any. It is not yet counted in `depth`.
     """
 
     marks: tuple[int, ...]
@@ -46,11 +54,14 @@ class Piece(NamedTuple):
 
 
 class Followers(NamedTuple):
-    """The tokens that go on with a piece, and the most bytes that one of them leaves to write.
+    """The tokens that can continue a piece.
 
     Attributes:
-        token_ids: Those of `words`, and perhaps some others that have a backslash.
-        spans: For each of those, the start and end of a part of the source that finishes the piece.
+        words: A mask of those tokens.
+        token_ids: The tokens of `words`, and perhaps some refused ones that have a backslash.
+        spans: For each of `token_ids`, the start and end of a part of the source that then finishes the
+            quote.
+        longest: The most bytes of the quote that any of the tokens leaves to write.
     """
 
     words: Words
@@ -60,10 +71,11 @@ class Followers(NamedTuple):
 
 
 class Pieces:
-    """Thread-safe. Each `handle` is the automaton's state after the piece."""
+    """Follows pieces of one source, thread-safely. A `handle` is the automaton's state after the piece."""
 
     def __init__(self, states: States, source: Source) -> None:
         self._states, self._source = states, source
+        # These tokens may start a \uXXXX escape, which the kernel does not check against the source.
         self._escapers = states.tokens.matching(b"\\", rb"\\(u|\Z)")
         self._first_followers: LRUCache[object, Followers] = LRUCache(64)
         self._lock = threading.Lock()
@@ -76,17 +88,22 @@ class Pieces:
             return self.with_text(piece, bytes((byte,)), handle)
         escape = piece.escape + bytes((byte,))
         piece = piece._replace(escape=escape.lower() if escape.startswith(b"\\u") else escape)
+        # One way to end the escape is enough. If it takes no more bytes, the escape is complete and its
+        # character joins the piece.
         for rest, longer, _ in self._escape_endings(piece, handle):
             return piece if rest else longer
         return None
 
     def with_text(self, piece: Piece, text: bytes, handle: int) -> Piece | None:
-        """As `extended`, for bytes that are spelled as in the source, and the state after them."""
+        """Return the piece with `text` added, or None if no fitting piece starts so.
+
+        `text` must be spelled as in the source. Here, `handle` is the state after `text`.
+        """
         longer, start, _ = self._find(piece, text, handle, ANY_END)
         return None if start == NONE else longer
 
     def rest(self, piece: Piece, handle: int, tries: int) -> bytes | None:
-        """Return a text that finishes a piece, but for its closing mark; or None if there is none."""
+        """Return a text that finishes the quote, without its closing mark, or None if there is none."""
         escape = b""
         if piece.escape:
             if (ending := next(self._escape_endings(piece, handle), None)) is None:
@@ -96,9 +113,11 @@ class Pieces:
         return None if start == NONE else escape + self._source.data[start:end]
 
     def followers(self, piece: Piece, handle: int, lead: bytes, tries: int) -> Followers:
-        """Return the tokens that start with `lead`, which ends with the piece, and go on with that."""
+        """Return the tokens that start with `lead` and continue the piece, which is as it is after `lead`."""
         if piece.escape:
             return self._past_escape(piece, handle, lead)
+        # The empty piece occurs everywhere, so its walk is the longest. It is also the same at the start of
+        # every such quote, so it is the one that is cached.
         if piece.depth or piece.has_other_branch:
             return self._walk(piece, handle, lead, tries)
         with self._lock:
@@ -110,6 +129,7 @@ class Pieces:
         return found
 
     def _walk(self, piece: Piece, handle: int, lead: bytes, tries: int) -> Followers:
+        """Find a piece's followers with the kernel, and then check those that have a `\\u` escape."""
         engine = self._states.engine
         arguments = *self._arrays(piece), as_ids(lead), piece.low, piece.high, piece.depth, handle, tries
         with engine.lock:
@@ -124,6 +144,7 @@ class Pieces:
         return Followers(words, token_ids, spans.reshape(-1, 2), longest)
 
     def _rest_after(self, piece: Piece, handle: int, text: bytes) -> bytes | None:
+        """Return a text that finishes the quote after `text`, or None if `text` cannot continue the piece."""
         for byte in text:
             if byte == QUOTE and not piece.escape:
                 return b""
@@ -133,7 +154,10 @@ class Pieces:
         return self.rest(piece, handle, ANY_END)
 
     def _past_escape(self, piece: Piece, handle: int, lead: bytes) -> Followers:
-        """Walk the vocabulary's trie here, until the escape under way has ended. This gives no spans."""
+        """Find the followers of a piece that ends inside an escape. The result has no spans.
+
+        The vocabulary's trie is walked in Python until the escape has ended, and the kernel does the rest.
+        """
         tokens = self._states.tokens
         node = tokens.node_of(lead)
         found, longest = [as_ids(tokens.at(node))], len(self.rest(piece, handle, ANY_END) or b"")
@@ -151,14 +175,19 @@ class Pieces:
         return self._source.flagged, self._source.order, *self._source.ends(piece.marks)
 
     def _find(self, piece: Piece, text: bytes, handle: int, tries: int) -> tuple[Piece, int, int]:
-        """Add some bytes to a piece. Return it, and a span that then finishes it, or else starts at NONE."""
+        """Add bytes to a piece. Return the new piece, and the start and end of a span that finishes it.
+
+        The start is NONE if the new piece cannot be finished.
+        """
         marks, has_other_branch, low, high, depth, _ = piece
         arguments = *self._arrays(piece), as_ids(text), low, high, depth, handle, tries
         low, high, start, end = self._states.engine.run(filter_entries.extend_piece, *arguments)
         return Piece(marks, has_other_branch, low, high, depth + len(text)), start, end
 
     def _escape_endings(self, piece: Piece, handle: int) -> Iterator[tuple[bytes, Piece, int]]:
-        """Yield each way to end a piece's escape: its bytes, and the piece and the state after them."""
+        """Yield each way to end a piece's escape: the missing bytes, and the piece and state after them."""
+        # The source may hold this very escape, as it does for a newline. Or it may hold a wide character that
+        # the escape can spell.
         ranges = [(piece.escape, piece.escape)]
         for first, last in character_ranges(piece.escape):
             if last >= _FIRST_ESCAPED:

@@ -1,10 +1,13 @@
-"""The filter for strings that must be pieces of a request's source.
+"""The filter for strings that must be quotes, which are substrings of a request's source text.
 
-Its memory is the piece so far. Where a piece leaves the source, the automaton loses the branches that are
-quotes, so in a union the string may go on as another branch.
+Compiling the source into the automaton would make its states and masks useless to other requests. So the
+automaton allows any string, and this filter's memory is the `Piece` that has been written so far. Where a
+piece leaves the source, the automaton loses the branches that are quotes, so in a union the string may go on
+as another branch.
 
-In a quote, one kernel walks the vocabulary's trie and the source together. Outside, the same walk decides
-the tokens that open a quote, from the node of the trie at which they do.
+Inside a quote, one kernel walks the vocabulary's trie and the source together. Outside, only a token that
+opens a quote and goes on in it can be wrong, such as `:"Th`. The same walk decides those, starting from the
+trie node of their lead, which here is `:"`.
 """
 
 from __future__ import annotations
@@ -24,10 +27,13 @@ from guiderail.index.remembering.states import States
 from guiderail.index.remembering.tokens import TokenIds, among
 from guiderail.index.tables import LAST_BIT, LONGEST_CHARACTER, NONE, Words
 
-_CALLS_WITHIN = 110  # a string's own rules nest no deeper than this, under the default `max_nesting`
+# Under the default `max_nesting`, the rules within one string nest no deeper than this.
+_CALLS_WITHIN = 110
 
 
 class Quotes(Filter[Piece]):
+    """Refuses a marked string that is not a piece of the source."""
+
     signs = b'"'
     refusal = "a quote would then be no fitting piece of its source"
 
@@ -36,7 +42,8 @@ class Quotes(Filter[Piece]):
         self.source, self.pieces = source, Pieces(states, source)
         self._marks = {position for position, name in states.names.items() if isinstance(name, Quoted)}
         self._rules = frozenset(map(states.rule_of, self._marks))
-        # The tokens that may open a quote and go on in it: from outside, and from within another.
+        # These tokens may open a quote and go on in it. Openers do so from outside a quote, and reopeners
+        # first close the one that they start in.
         self._openers = states.tokens.matching(b'"', rb'".')
         self._reopeners = states.tokens.matching(b'"', rb'".*".')
         self._rooms: dict[int, tuple[int, int]] = {}
@@ -55,6 +62,7 @@ class Quotes(Filter[Piece]):
         return None if memory.escape else self.pieces.with_text(memory, text, after)
 
     def plan(self, reader: Reader, config: Configuration, memory: Piece) -> Symbols | None:
+        """Finish the quote from the source, unless a branch that is not a quote is at least as cheap."""
         states, rest = self.states, self.pieces.rest(memory, config.handle, NEAR_END)
         other = self._other_branch(memory, config.handle)
         if other != NONE and (rest is None or states.cost(other) <= states.cost(config.handle) + len(rest)):
@@ -88,9 +96,10 @@ class Quotes(Filter[Piece]):
                 screening.refuse(among(~self._allowed(inside, lead, screening), tokens.below(node)))
 
     def room(self, mark: int) -> tuple[int, int]:
-        """Return a number of values that a quote is sure to have, and the most bytes that one of them takes.
+        """Return how many values a quote is sure to have, and the most bytes that one of those takes.
 
-        Tokens of one length that start a quote are the starts of as many different values.
+        Allowed first tokens of the same length start different values. So the count is that of the first
+        tokens of the most common length.
         """
         if mark not in self._rooms:
             tokens, handle = self.states.tokens, self.states.alone(mark)
@@ -102,14 +111,14 @@ class Quotes(Filter[Piece]):
         return self._rooms[mark]
 
     def _opened(self, handle: int) -> Piece | None:
-        """Return the empty piece if the state reads a quotation mark as the start of a quote."""
+        """Return the empty piece if the state reads a quotation mark as a quote's start, or else None."""
         if not (marks := tuple([mark for mark in self.states.marks(handle, QUOTE) if mark in self._marks])):
             return None
         has_other_branch = self.states.without(self.states.step(handle, QUOTE), self._rules, 0) != NONE
         return Piece(marks, has_other_branch, 0, len(self.source.order))
 
     def _leads(self, handle: int, token_ids: TokenIds) -> list[bytes]:
-        """Return the starts of these tokens that end by opening a quote."""
+        """Return each prefix of these tokens that ends by opening a quote, and has more text after it."""
         leads = set()
         marks = self.states.moves(handle, token_ids).marks.tolist()
         for token_id, offsets in zip(token_ids.tolist(), marks, strict=True):
@@ -120,10 +129,16 @@ class Quotes(Filter[Piece]):
         return sorted(leads)
 
     def _allowed(self, config: Configuration, lead: bytes, screening: Screening) -> Words:
-        """Return a mask that is right for the tokens that start with `lead`, which leads to a place."""
+        """Return a mask that says which of the tokens that start with `lead` are allowed.
+
+        `config` is the configuration after `lead`, inside a quote. The bits of other tokens mean nothing.
+        This also records in `screening` what a budget must know about the tokens.
+        """
         piece, handle = config.memories[self.slot], config.handle
         screening.quotes.append((lead, config))
         words, token_ids, _, longest = self.pieces.followers(piece, handle, lead, ANY_END)
+        # If every token leaves at most about a character of the quote to write, a budget can judge together
+        # the tokens that lead to one state.
         is_alike = longest < LONGEST_CHARACTER and not (piece.has_other_branch or piece.escape)
         screening.add_unproved(token_ids, longest, singly=not is_alike)
         if (other := self._other_branch(piece, handle)) == NONE:
@@ -132,4 +147,5 @@ class Quotes(Filter[Piece]):
         return words | self.states.mask(other)
 
     def _other_branch(self, piece: Piece, handle: int) -> int:
+        """Return the state without its branches that are quotes, or NONE if it has no others."""
         return self.states.without(handle, self._rules, _CALLS_WITHIN) if piece.has_other_branch else NONE

@@ -1,6 +1,11 @@
 """Reads text through an automaton and all its filters, a byte at a time.
 
-Every search goes through a reader, and each reader has a number of steps. So that number bounds the work.
+For each byte, every filter that is concerned updates its memory and may remove branches from the state. The
+automaton then reads the byte from what is left. This is the slow, plain definition of what is allowed, and
+all the filters' searches are built on it.
+
+Each reader is given a number of steps, and raises `OutOfSteps` when they are spent. Since every search goes
+through a reader, that one number bounds the work for a mask.
 """
 
 from __future__ import annotations
@@ -16,8 +21,10 @@ from guiderail.index.remembering.states import States
 from guiderail.index.remembering.tokens import TokenIds, as_ids
 from guiderail.index.tables import BYTES, NONE
 
-_BETWEEN_CHECKPOINTS = 32  # steps
-_RUN = re.compile(rb'[^"\\\n\[{:]+|.', re.DOTALL)  # as `Filter.skip` takes them
+# A reader looks at the deadline and calls `checkpoint` once in this many steps.
+_BETWEEN_CHECKPOINTS = 32
+# This splits a text into the plain runs that `Filter.skip` can take, and single other bytes.
+_RUN = re.compile(rb'[^"\\\n\[{:]+|.', re.DOTALL)
 
 
 class OutOfSteps(Exception):
@@ -25,13 +32,13 @@ class OutOfSteps(Exception):
 
 
 class Reader:
-    """For one piece of work, on one thread."""
+    """Reads for one piece of work, such as one mask, on one thread. `steps` is how many steps it has left."""
 
     def __init__(self, states: States, filters: Sequence[Filter[Any]], steps: int) -> None:
         self.states, self.filters, self.steps = states, filters, steps
 
     def step(self, config: Configuration, symbol: int) -> Configuration | None:
-        """Return the place after a symbol, or None if the automaton or a filter refuses it."""
+        """Return the configuration after a symbol, or None if the automaton or a filter refuses it."""
         self._count()
         handle, memories, history = config
         byte = symbol if 0 <= symbol < BYTES else NONE
@@ -47,6 +54,7 @@ class Reader:
         return Configuration(handle, memories, history if byte == NONE else (bytes((byte,)), history))
 
     def follow(self, config: Configuration, symbols: Symbols) -> Configuration | None:
+        """Return the configuration after several symbols, or None if one of them is refused."""
         for run in _RUN.findall(symbols) if isinstance(symbols, bytes) else [symbols]:
             if isinstance(run, bytes) and len(run) > 1 and (after := self._skip(config, run)):
                 config = after
@@ -58,6 +66,7 @@ class Reader:
         return config
 
     def _skip(self, config: Configuration, text: bytes) -> Configuration | None:
+        """Read a run of plain text in one step. None means that it must be read byte by byte instead."""
         self._count()
         handle, memories = self.states.follow(config.handle, text), list(config.memories)
         if handle == NONE:
@@ -70,6 +79,7 @@ class Reader:
         return Configuration(handle, tuple(memories), (text, config.history))
 
     def _count(self) -> None:
+        """Spend one step, and now and then give a service the chance to interrupt the work."""
         self.steps -= 1
         if self.steps % _BETWEEN_CHECKPOINTS == 0:
             self.states.engine.mind_deadline()
@@ -78,18 +88,24 @@ class Reader:
             raise OutOfSteps
 
     def read(self, config: Configuration, token_id: int) -> Configuration | None:
-        """Return the place after a token, or None. It does not ask whether the text can then be finished."""
+        """Return the configuration after a token, or None if the token is refused.
+
+        This does not check that the text can still be finished. `detour` does that.
+        """
         states, engine = self.states, self.states.engine
         text = states.tokens.texts[token_id]
         after = self.follow(config, text) if text else None
         if not engine.reads_tokens:
             return after
+        # The automaton may read this token by its id. If it can read the token's text too, the state comes
+        # from the id and the memories come from the text.
         if not text or states.is_named(config.handle, token_id):
             by_id = self.step(config, BYTES + token_id)
             return by_id._replace(memories=after.memories) if by_id and after else by_id or after
         if after is None or (ended := states.step(after.handle, BREAK)) == after.handle:
             return after
-        # A BREAK that is a mark stands for indentation, and only its filter may pass it.
+        # The end of a token normally passes a BREAK. But a BREAK that is a mark stands for indentation, and
+        # only that filter may pass it.
         if any(position in states.names for _, position, _, _ in states.items(after.handle)):
             return after
         return None if ended == NONE else after._replace(handle=ended)
@@ -101,23 +117,26 @@ class Reader:
                 yield each, memory
 
     def is_complete(self, config: Configuration) -> bool:
+        """Return whether the automaton and all the filters let the text end here."""
         handle = config.handle
         for each, memory in self.active(config):
             handle = each.at_end(handle, memory)
         return handle != NONE and self.states.engine.accepts(handle)
 
     def is_settled(self, config: Configuration) -> bool:
+        """Return whether no filter's memory objects to the automaton's plan."""
         return all(each.is_settled(memory) for each, memory in self.active(config))
 
     def choices(self, config: Configuration) -> Collection[int] | None:
-        """Return the only bytes that a search need try next, or None if it may need any."""
+        """Return the only bytes that a search has to try next, or None if it may have to try any."""
         found = (each.choices(memory) for each, memory in self.active(config))
         return next((choices for choices in found if choices is not None), None)
 
     def plan(self, config: Configuration) -> Symbols | None:
         """Return the next symbols of a real way to finish, or None if there is none.
 
-        A later filter has the first say, as it searches through what the earlier ones allow.
+        Later filters are asked first, because their searches already take account of the earlier ones. If no
+        filter has a plan, the automaton's is used.
         """
         for each, memory in reversed([*self.active(config)]):
             if (symbols := each.plan(self, config, memory)) is None or symbols:
@@ -135,7 +154,10 @@ class Reader:
         return total
 
     def judge(self, config: Configuration, token_ids: TokenIds, screening: Screening) -> None:
-        """Decide some tokens one by one. This is the plain way, which `Filter.screen` avoids where it can."""
+        """Allow or refuse each of `token_ids` in the screening, by reading it and checking for a dead end.
+
+        This is the plain, slow way, which `Filter.screen` avoids where it can.
+        """
         allowed, most = [], 0
         for token_id in token_ids.tolist():
             after = self.read(config, token_id)

@@ -1,7 +1,13 @@
-"""Searches the texts that are still like an earlier entry: for a *way out*, and for tokens that have none.
+"""Searches the texts that may still repeat an earlier entry, to keep an output out of dead ends.
 
-Both searches go only where the trie of earlier entries does, and keep what they find in its nodes. A new
-entry changes the nodes on its own path alone, so the rest is not searched again.
+A *way out* is a text after which the entries under way differ from all earlier ones. If the items must be
+"cat" or "car", and "cat" is taken, the way out from `"c` is `ar`. `way_out` finds the cheapest one by branch
+and bound. `suspects` walks the vocabulary's trie and the entry trie together, to find the tokens that stay in
+the entry trie, and which of them have no way out.
+
+Both searches go only where the entry trie does, and cache what they find in its nodes. A new entry changes
+only the nodes on its own path, so the rest is not searched again. The caches are keyed by a state's shape and
+not its handle, so that they still hold when the array's count of items has gone up.
 """
 
 from __future__ import annotations
@@ -23,20 +29,28 @@ def _bits(members: Iterable[int]) -> int:
 
 
 _IN_STRING, _DIGITS, _AFTER_NUMBER = _bits({*range(0x20, 0x7F)} - {BACKSLASH}), _bits(DIGITS), _bits(b",]}")
-_ESCAPED = _bits([BACKSLASH, ord("/"), *range(0x7F, BYTES)])  # the edges that a short escape can start
+# The edges of the entry trie that a token may be spelling even if it holds only the first bytes of an escape.
+_ESCAPED = _bits([BACKSLASH, ord("/"), *range(0x7F, BYTES)])
 _NUMBER_ENDERS = WHITESPACE + b".eE,]}"
+# The shortcut follows at most this many digits, so that all of them are still within FLOAT_DIGITS.
 _MOST_DIGITS_AHEAD = FLOAT_DIGITS - EARLY_DIGITS - 1
 
 
 class WayOut(NamedTuple):
-    """The bytes after which no repeat is in sight, and how many they add to the automaton's cost."""
+    """The bytes after which no entry under way can be a repeat, and what they add to the automaton's cost."""
 
     text: bytes
     detour: int
 
 
 class Suspects(NamedTuple):
-    """Tokens that keep an entry like an earlier one, as the bytes of int32; and their worst detour."""
+    """The tokens after which an entry may still repeat. Ids are packed as int32 bytes, which join cheaply.
+
+    Attributes:
+        dead: The tokens after which there is no way out.
+        live: The tokens after which there is one.
+        detour: The longest detour after any live token.
+    """
 
     dead: bytes = b""
     live: bytes = b""
@@ -47,7 +61,7 @@ _NONE = Suspects()
 
 
 class _Walk(NamedTuple):
-    """Where a shortcut began, and a key for what it finds."""
+    """The configuration and the memory at which a shortcut began, and the cache key for what it finds."""
 
     config: Configuration
     text: JsonText
@@ -55,7 +69,7 @@ class _Walk(NamedTuple):
 
 
 class Repeats:
-    """For one reader. `slot` is where a place has its `JsonText`."""
+    """Runs both searches with one reader. `slot` is the index of the `JsonText` among the memories."""
 
     def __init__(self, reader: Reader, slot: int) -> None:
         self._reader, self._states, self._slot = reader, reader.states, slot
@@ -76,15 +90,17 @@ class Repeats:
     def _search(
         self, config: Configuration, limit: int
     ) -> Generator[tuple[Configuration, int], WayOut | None, WayOut | None]:
-        """Return the cheapest way out whose detour is below a limit, by branch and bound.
+        """Return the cheapest way out whose detour is below `limit`, by branch and bound.
 
-        It yields each place that must be searched in turn, with a limit, and is sent the result.
+        In place of a recursive call, it yields a configuration and a limit, and `way_out` sends it the
+        result.
         """
         text: JsonText = config.memories[self._slot]
         cost, shape, best = self._states.cost(config.handle), self._states.shape(config.handle), None
         for cost_after, group in self._options(config, text, cost):
             for byte in group if 1 + cost_after - cost < limit else ():
                 findings, key = text.findings(byte)
+                # A cached failure holds only up to the limit under which it was searched.
                 found, searched_to = findings.get((shape, key), (None, -_NO_LIMIT))
                 if found is None and searched_to < limit and (after := self._reader.step(config, byte)):
                     rise = 1 + self._states.cost(after.handle) - cost
@@ -103,29 +119,32 @@ class Repeats:
         return best
 
     def _arrived(self, config: Configuration) -> WayOut | None:
-        """Return an empty way out, with any detour that the other filters still need."""
+        """Return an empty way out with the other filters' detour, or None if they are at a dead end."""
         detour = self._reader.detour(self._without_text(config))
         return None if detour is None else WayOut(b"", detour)
 
     def _without_text(self, config: Configuration) -> Configuration:
+        """Return the configuration without this filter's memory, so that only the other filters are asked."""
         handle, memories, history = config
         return Configuration(handle, (*memories[: self._slot], None, *memories[self._slot + 1 :]), history)
 
     def _options(
         self, config: Configuration, text: JsonText, cost: int
     ) -> Iterator[tuple[int, Iterable[int]]]:
-        """Yield the bytes to try, in groups with the least cost after them. The planned one is first."""
+        """Yield the bytes to try in groups, each with the least cost after it. The planned byte is first."""
         planned = (self._reader.plan(self._without_text(config)) or (NONE,))[0]
         if 0 <= planned < BYTES:
             yield cost - 1, (planned,)
         followers, choices = text.followers() or (), self._reader.choices(config)
         needless = {planned, *(() if text.is_in_string else WHITESPACE)}
-        # A zero in a fraction leaves the value as it is, and can be written a hundred times, so it is last.
+        # A zero in a fraction leaves the value as it is, and can be written a hundred times, so it is tried
+        # last.
         padding = b"0" if not text.is_in_string and b"." in text.pending else b""
 
         def sifted(group: bytes, left_out: bytes) -> Iterator[int]:
             wanted = group if choices is None else [byte for byte in group if byte in choices]
-            for is_follower in (False, True):  # a byte that leaves the trie ends the search
+            # A byte that leaves the trie ends the search at once, so those come first.
+            for is_follower in (False, True):
                 for byte in wanted:
                     if (byte in followers) == is_follower and byte not in needless and byte not in left_out:
                         yield byte
@@ -141,7 +160,7 @@ class Repeats:
         return text is not None and not text.has_settled(before)
 
     def detour(self, config: Configuration) -> int | None:
-        """Return the detour of some way out, or None if there is none."""
+        """Return the detour of some way out, not always the cheapest, or None if there is no way out."""
         text: JsonText = config.memories[self._slot]
         candidates = self._sole_candidates(config) if text.is_in_string or text.pending else None
         if candidates is not None and self._has_exit(text, candidates, config.handle):
@@ -150,7 +169,7 @@ class Repeats:
         return None if way_out is None else max(way_out.detour, 0)
 
     def suspects(self, config: Configuration, node: int) -> Suspects:
-        """Sort the tokens below a node of the vocabulary's trie, whose text has led to this place."""
+        """Return the suspects below a node of the vocabulary's trie. `config` is after the node's text."""
         text: JsonText = config.memories[self._slot]
         children, shape, found = self._states.tokens.children(node), self._states.shape(config.handle), []
         if (followers := text.followers()) is None:
@@ -175,9 +194,11 @@ class Repeats:
         return _joined(found)
 
     def _suspects_at(self, config: Configuration, byte: int, node: int) -> Suspects:
-        """Sort the tokens at and below the node that one more byte leads to."""
+        """Return the suspects at and below `node`, which is reached from `config` by one more byte."""
         tokens, text = self._states.tokens, config.memories[self._slot]
-        is_gap = byte in WHITESPACE and text.awaits_value  # elsewhere, a gap may leave only a closing bracket
+        # Whitespace before a value rules nothing out. Elsewhere it may leave only a closing bracket, and so
+        # it must be searched.
+        is_gap = byte in WHITESPACE and text.awaits_value
         if is_gap and tokens.is_blank_below(node):
             return Suspects(b"", tokens.below(node).tobytes())
         after = self._reader.step(config, byte)
@@ -193,7 +214,10 @@ class Repeats:
         return Suspects(below.dead, below.live + tokens.packed_at(node), max(below.detour, detour))
 
     def _gaps(self, config: Configuration, node: int, detour: int) -> Suspects:
-        """As `suspects`, where the tokens below add only whitespace. `detour` is the place's own."""
+        """Return the suspects below a node whose tokens add only whitespace, trying one text for each shape.
+
+        `detour` is that of `config` itself.
+        """
         found, own_shape = [], self._states.shape(config.handle)
         for shape, (text, token_ids) in self._states.by_shape(config.handle, node).items():
             after = config if shape == own_shape else self._reader.follow(config, text)
@@ -202,17 +226,19 @@ class Repeats:
         return _joined(found)
 
     def _may_escape(self, nodes: list[EntryTrie | None], node: int) -> bool:
-        """Whether a token that goes on from a node with a backslash could spell a rival's next character."""
+        """Return whether a token with a backslash after `node` could spell a candidate's next character."""
         escape = self._states.tokens.children(node).get(BACKSLASH)
         return escape is not None and (
             any(each.children and each.edges & _ESCAPED for each in nodes if each)
             or self._states.tokens.has_long_escape(escape)
         )
 
-    # What follows is a shortcut for the usual case: one container has rivals, no other filter has a memory,
-    # and the bytes are a string's or a number's, and so are edges of the trie as they stand.
+    # The methods below are a shortcut for the usual case. Only one container has candidates, no other filter
+    # has a memory, and the bytes are plain ones of a string or a number, so each is an edge of the trie. The
+    # shortcut steps through the tries and the automaton directly, and builds no configurations.
 
     def _sole_candidates(self, config: Configuration) -> EntryTrie | None:
+        """Return the one container's candidates if the shortcut applies, or else None."""
         text: JsonText = config.memories[self._slot]
         if text.pending and (text.is_in_string or not text.is_early_in_number):
             return None
@@ -220,7 +246,8 @@ class Repeats:
         return candidates[0] if len(candidates) == 1 and sum(map(bool, config.memories)) == 1 else None
 
     def _has_exit(self, text: JsonText, candidates: EntryTrie, handle: int) -> bool:
-        """Whether a byte that costs nothing extra takes the string or the number out of the trie."""
+        """Return whether some byte takes the string or number out of the trie without raising the cost."""
+        # Reading `children` is what fills in `edges`.
         edges = candidates.edges if candidates.children else 0
         exits = (
             _IN_STRING if text.is_in_string else _DIGITS if edges & NUMBER_ENDS else _DIGITS | _AFTER_NUMBER
@@ -230,7 +257,10 @@ class Repeats:
     def _along(
         self, walk: _Walk, written: bytes, candidates: EntryTrie, handle: int, node: int, plain: Iterable[int]
     ) -> Suspects:
-        """As `suspects`, for the `plain` bytes after `written`, where these are the rivals and the state."""
+        """Return the suspects below `node` that go on with one of the `plain` bytes, by the shortcut.
+
+        `written` is the text since the shortcut began. `candidates`, `handle` and `node` are all after it.
+        """
         children, edges, found = self._states.tokens.children(node), candidates.children, []
         for byte in plain:
             findings, key = edges[byte].found, (walk.key, children[byte])
@@ -242,7 +272,10 @@ class Repeats:
     def _along_edge(
         self, walk: _Walk, written: bytes, byte: int, candidates: EntryTrie, handle: int, node: int
     ) -> Suspects:
-        """As `_suspects_at`. `candidates` and `node` are after the byte, and `handle` is before it."""
+        """Do the work of `_suspects_at` by the shortcut, or fall back on it if the case is not the usual one.
+
+        `candidates` and `node` are after the byte, and `handle` is before it.
+        """
         tokens, text = self._states.tokens, walk.text
         if (handle := self._states.step(handle, byte)) == NONE:
             return _NONE
@@ -265,6 +298,7 @@ class Repeats:
 
 
 def _is_plain(text: JsonText, byte: int) -> bool:
+    """Return whether a byte simply continues the current string or number."""
     return byte not in (QUOTE, BACKSLASH) if text.is_in_string else byte in DIGITS
 
 

@@ -1,7 +1,12 @@
 """Finds the tokens that start another entry of a container, and how many values that entry is sure to have.
 
-That number is the entry's *room*. While it is more than the container's entries, some value is unused, and
-the token needs no search. Room depends on the automaton alone, so it is counted once for all requests.
+That number is the entry's *room*. While it exceeds the number of entries so far, some value must be unused,
+so the token cannot be a dead end and needs no search. For example, an item that matches `[a-z]{3}` has room
+for 17,576 values.
+
+Room is a lower bound. It comes from following one text of the entry, and multiplying the numbers of letters
+or digits that are interchangeable at each step. An enum usually gets little room, and so its tokens are
+searched. Room depends on the automaton alone, so it is counted once for all requests.
 """
 
 from __future__ import annotations
@@ -24,17 +29,25 @@ from guiderail.index.tables import BYTES, NONE
 Read = Callable[[JsonText | None, int, int, History], tuple[JsonText | None, int]]
 
 _STRING = re.compile(rb'"(?:[^"\\]|\\.?)*(?:"|\Z)', re.DOTALL)
-# One comma, which ends no number of the token's own, and after which no entry ends.
+# A token is simple if it has one comma outside strings, with no digit before it and no end of an entry after
+# it. Simple tokens can be counted in groups.
 _SIMPLE = re.compile(rb"[^,0-9]*,([^,:\]}]*)")
-_UNKNOWN = b"?"  # stands for the text of any entry that is under way
-_AMPLE_ROOM, _LONGEST_COUNT = 10**6, 200  # values, and the bytes in which they are counted
-_COUNTED_DIGITS = 12  # numbers that differ this early differ as floats too
+# This stands for the text of any entry that is under way, so that an entry without it is a new one.
+_UNKNOWN = b"?"
+# Counting stops at this many values, or after this many bytes.
+_AMPLE_ROOM, _LONGEST_COUNT = 10**6, 200
+# Only this many significant digits are counted. Numbers that differ so early differ as floats too.
+_COUNTED_DIGITS = 12
 
 
 class Room(NamedTuple):
-    """An entry has at least so many `values`, each with at most this `detour`.
+    """A lower bound on the values that an entry can have. The default of no values forces a search.
 
-    If the count ended at a quote, that is the quote's mark, and its own values multiply these.
+    Attributes:
+        values: The entry has at least this many values.
+        detour: None of those values has a longer detour than this.
+        quote: The mark of the quote at which counting stopped, or NONE. The quote's own values multiply
+            these.
     """
 
     values: int = 0
@@ -42,11 +55,16 @@ class Room(NamedTuple):
     quote: int = NONE
 
 
-Opening = tuple[Room, TokenIds]  # tokens that start an entry which has this room
+# A room, and the tokens that start an entry with that room.
+Opening = tuple[Room, TokenIds]
 
 
 def openings(states: States, read: Read, handle: int, text: JsonText) -> list[Opening]:
-    """Return the tokens of a state's shared mask that may start another entry. `read` is the filter's."""
+    """Return the tokens of a state's shared mask that may start another entry, grouped by its room.
+
+    `read` is `DistinctEntries.read`.
+    """
+    # Reduce the memory to an outline with nothing of this request's text, so that the answer can be shared.
     containers = [
         Container(each.is_array, each.depth, None, None, None if each.entry is None else _UNKNOWN)
         for each in text.containers
@@ -58,6 +76,7 @@ def openings(states: States, read: Read, handle: int, text: JsonText) -> list[Op
 
 
 def _openings(states: States, read: Read, handle: int, text: JsonText) -> list[Opening]:
+    """Compute `openings` for an outline. Simple tokens that end alike are counted once for all of them."""
     lead = b"" if not text.is_in_string else b'"\\' if text.pending.endswith(b"\\") else b'"'
     (simple, endings, others), shared = _commas(states.tokens, lead), Screening(states.mask(handle))
     simple = shared.among(simple)
@@ -74,9 +93,10 @@ def _openings(states: States, read: Read, handle: int, text: JsonText) -> list[O
 
 @lru_cache(maxsize=24)
 def _commas(tokens: Tokens, lead: bytes) -> tuple[TokenIds, dict[int, bytes], TokenIds]:
-    """Return the tokens that have a comma outside any string, if they follow `lead`.
+    """Return the tokens that have a comma outside any string, given that they follow `lead`.
 
-    They are the simple ones, the text of each of those from where any open string ends, and the others.
+    `lead` is empty outside a string. Inside one, it is a quotation mark and any pending backslash. The result
+    has the simple tokens, the text of each after any open string has ended, and the other tokens.
     """
     endings, others = {}, []
     for token_id in tokens.matching(b",").tolist():
@@ -95,7 +115,7 @@ def _room_after(states: States, read: Read, handle: int, text: JsonText, token: 
     quote = NONE
     for byte in token:
         if quote != NONE:
-            return Room()  # it goes on inside a quote
+            return Room()  # The token goes on inside a quote, so it must be searched.
         quote = _quote_at(states, handle, byte)
         after, handle = read(after, handle, byte, lambda: iter(b'""'))
         if handle == NONE or (handle := states.step(handle, byte)) == NONE:
@@ -110,7 +130,11 @@ def _room_after(states: States, read: Read, handle: int, text: JsonText, token: 
 
 
 def _room(states: States, handle: int, text: JsonText) -> Room:
-    """Follow one text of the innermost entry, and multiply the letters or digits that could replace each."""
+    """Count the innermost entry's values along one of its texts.
+
+    At each step, the count is multiplied by the number of interchangeable letters or digits. It stops at the
+    entry's end or at a mark.
+    """
     values, length, cost, quote = 1, 0, states.cost(handle), NONE
     count, earlier = len(text.containers), text.containers[-1].earlier
     while values < _AMPLE_ROOM and length < _LONGEST_COUNT:
@@ -132,7 +156,10 @@ def _quote_at(states: States, handle: int, byte: int) -> int:
 
 
 def _interchangeable(states: States, handle: int, text: JsonText) -> bytes:
-    """Return the most letters or digits that lead to one state and make different values, if two do."""
+    """Return the largest set of letters or digits that lead to one state and make different values.
+
+    The result is empty unless there are at least two.
+    """
     if text.is_in_string:
         letters = b"" if text.pending else ascii_letters.encode() + DIGITS
     else:

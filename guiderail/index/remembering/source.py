@@ -1,9 +1,12 @@
-"""A request's text to quote from, with a suffix array. The occurrences of any piece are one range of that.
+"""A request's text to quote from, indexed by a suffix array.
 
-For each kind of quote, one pass finds where a quote that starts at each position can first end, and last
-end. A piece can be finished if one of its occurrences has not passed its last end. So all that depends on
-the source's length is done once, and a step's work depends on the tokens that it allows.
-`kernels/quoting.py` describes the arrays.
+The suffix array lists the offsets at which characters start, sorted by the text that follows. So the
+occurrences of any piece are one range of it, which binary search finds.
+
+A quote may also have to match a pattern or bounds on its length. For each kind of quote, one pass finds where
+a quote that starts at each offset can first end and last end. A piece can be finished if one of its
+occurrences has not passed its last end. So all the work that depends on the source's length is done once, and
+the work of a step depends on the tokens that it allows. `kernels/quoting.py` describes the arrays.
 """
 
 from __future__ import annotations
@@ -28,23 +31,28 @@ from guiderail.index.trie import trie_of
 from guiderail.limits import Limits
 from guiderail.vocabulary.vocabulary import Vocabulary, longest_match
 
-# UTF-8 has no such byte, so no quote crosses one. It ends the text, and hides what no token can spell.
+# UTF-8 never has this byte, so no quote can cross it. It ends the text, and it hides each character that no
+# token can spell.
 _BARRIER = 0xFF
-_WIDTH = 8  # bytes that the suffixes are first sorted by
+# The first round of sorting compares this many bytes of each suffix, as one 64-bit integer.
+_WIDTH = 8
 
 
 class Ends(NamedTuple):
-    """For each position, where a quote that starts there can first end and last end; or NONE."""
+    """For each offset in the source, where a quote that starts there can first end and last end, or NONE."""
 
     first: Words
     last: Words
 
 
 class Source:
-    """Thread-safe once `match` has been called for each kind of quote.
+    """One source text and its arrays. It is thread-safe once `match` has been called for each kind of quote.
 
     Attributes:
-        may_dead_end: Whether the vocabulary has some character of it only within longer tokens.
+        data: The text as JSON spells it inside a string, and then a barrier.
+        flagged: The same bytes as int32, with STARTS_CHARACTER added to each that starts a character.
+        order: The suffix array.
+        may_dead_end: Whether some character of the text occurs only inside longer tokens of the vocabulary.
     """
 
     def __init__(self, text: str, vocabulary: Vocabulary, limits: Limits) -> None:
@@ -64,6 +72,8 @@ class Source:
             np.append(0, np.array([len(each) for each in characters], np.int32)[which]), dtype=np.int32
         )
         data = np.frombuffer(spelled(text) + bytes([_BARRIER]), np.uint8).copy()
+        # A character is lacking if tokens cannot spell it alone, and hidden if no longer token holds it
+        # either.
         lacking = [number for number, each in enumerate(characters) if not _is_spelled(each, vocabulary)]
         hidden = [number for number in lacking if not _is_in_a_token(characters[number], vocabulary)]
         data[starts[:-1][np.isin(which, hidden)]] = _BARRIER
@@ -77,10 +87,10 @@ class Source:
         self._segments: tuple[Words, Words] | None = None
 
     def match(self, states: States, mark: int, name: Quoted) -> None:
-        """Find where the quote that has this mark can end.
+        """Find and store the `Ends` of the quote that has this mark.
 
         Raises:
-            ConstraintError: That takes more than `max_step_work`, over all of the constraint's quotes.
+            ConstraintError: The work for all of the constraint's quotes together exceeds `max_step_work`.
         """
         if (mark,) in self._ends:
             return
@@ -92,17 +102,16 @@ class Source:
         self._ends[(mark,)] = ends
 
     def ends(self, marks: tuple[int, ...]) -> Ends:
-        """Return where a string can end that is any one of some quotes."""
+        """Return the `Ends` of a string that may be any one of the quotes with these marks."""
         if marks not in self._ends:
             first, last = zip(*[self._ends[(mark,)] for mark in marks], strict=True)
-            nearest = np.min(np.array(first).view(np.uint32), axis=0).view(
-                np.int32
-            )  # so NONE is the farthest
+            # Viewed as unsigned, NONE is the largest value, so the minimum ignores it.
+            nearest = np.min(np.array(first).view(np.uint32), axis=0).view(np.int32)
             self._ends[marks] = Ends(nearest, np.max(last, axis=0))
         return self._ends[marks]
 
     def characters(self, low: int, high: int, depth: int, lowest: bytes, highest: bytes) -> Iterator[bytes]:
-        """Yield, in order, each character within a range that follows some occurrence of a piece."""
+        """Yield in order each character from `lowest` to `highest` that follows an occurrence of a piece."""
         data, order, flagged = self.data, self.order.data, self.flagged.data
 
         def following(start: int, length: int) -> bytes:
@@ -125,12 +134,17 @@ class Source:
         return found
 
     def piece(self, occurrence: int, depth: int) -> str:
+        """Return the decoded text of the first `depth` bytes of the suffix at `order[occurrence]`."""
         start = int(self.order[occurrence])
         text: str = json.loads(b'"%b"' % self.data[start : start + depth])
         return text
 
     def token_counts(self, states: States, spans: NDArray[np.int32]) -> NDArray[np.int32]:
-        """Return, for each start and end, a number of tokens in which the text between can be spelled."""
+        """Return for each span of the source an upper bound on the tokens that spell it.
+
+        The whole source is cut into tokens once. A span counts the tokens that lie wholly inside it, and one
+        token for each byte that is left at either end.
+        """
         if self._segments is None:
             counts = np.full(len(self.data), NONE, np.int32)
             states.engine.run(filter_entries.segment_source, self.flagged, counts)
@@ -144,6 +158,7 @@ class Source:
         return bounds
 
     def _match_lengths(self, name: Quoted, ends: Ends) -> None:
+        """Fill in `ends` for a quote that is bounded only in its length, which needs no automaton."""
         starts, count = self._starts, len(self._starts)
         numbers = np.arange(count)
         barriers = np.flatnonzero(self.flagged[starts] == STARTS_CHARACTER + _BARRIER)
@@ -155,9 +170,12 @@ class Source:
         ends.last[starts[fitting]] = starts[farthest[fitting]]
 
     def _match_pattern(self, states: States, handle: int, ends: Ends) -> None:
+        """Fill in `ends` by running the automaton from each start. `handle` is after the opening mark."""
         runs = np.zeros(3 * RUNS_KEPT * (len(self.data) + 1), np.int32)
+        # The kernel works backwards, and keeps here its next start and how many bytes it has read.
         progress = np.array([len(self.data) - 1, 0], np.int32)
-        while handle != NONE and progress[0] >= 0:  # in parts, as other requests may want the engine
+        # The work is done in short calls, because other requests may be waiting for the engine's lock.
+        while handle != NONE and progress[0] >= 0:
             checkpoint()
             progress[1] = 0
             states.engine.run(filter_entries.match_source, handle, self.flagged, *ends, runs, progress)
@@ -167,14 +185,19 @@ class Source:
 
 
 def _suffix_array(data: NDArray[np.uint8]) -> Words:
-    """Sort the suffixes by their first bytes, and then those that still tie by twice as many, and so on."""
+    """Return the suffix array of `data`, by prefix doubling.
+
+    Suffixes are sorted by their first bytes. Those that still tie are then sorted by twice as many, using the
+    ranks from the round before, and so on. `unsorted` holds the indexes in `order` that still tie.
+    """
     count = len(data)
     windows = np.lib.stride_tricks.sliding_window_view(
         np.append(data, np.zeros(_WIDTH - 1, np.uint8)), _WIDTH
     )
     keys = np.ascontiguousarray(windows).view(">u8").ravel().astype(np.uint64)
     order, unsorted, length = np.arange(count), np.arange(count), _WIDTH
-    ranks = np.zeros(count + 1, np.int64)  # from 1, as the end of the text comes before all else
+    # Ranks start from 1, because the end of the text has rank 0 and sorts before all else.
+    ranks = np.zeros(count + 1, np.int64)
     while len(unsorted):
         checkpoint()
         by_key = keys.argsort()
@@ -189,10 +212,12 @@ def _suffix_array(data: NDArray[np.uint8]) -> Words:
 
 @lru_cache(maxsize=16384)
 def _is_spelled(character: bytes, vocabulary: Vocabulary) -> bool:
+    """Return whether the vocabulary can spell a character by itself."""
     trie = trie_of(vocabulary)
     return vocabulary.decode(longest_match(character, trie.ids, trie.longest)) == character
 
 
 @lru_cache(maxsize=16384)
 def _is_in_a_token(character: bytes, vocabulary: Vocabulary) -> bool:
+    """Return whether a character's bytes occur anywhere in the vocabulary's concatenated tokens."""
     return character in trie_of(vocabulary).text.tobytes()

@@ -1,6 +1,8 @@
-"""An engine's states as the filters need them: a byte at a time, with their marks, and with branches cut.
+"""Shows an engine's states as the filters need them: a byte at a time, with their marks and their items.
 
-Nothing here depends on a request, so all the cursors of an engine share what is found.
+A cursor moves by whole tokens, but a filter must see each byte, know which marks read it, and sometimes
+remove branches from a state. `States` wraps the kernels that do this. Nothing here depends on a request, so
+the answers are cached in the engine, where all its cursors share them.
 """
 
 from __future__ import annotations
@@ -42,14 +44,15 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 Answer = TypeVar("Answer")
 Item = tuple[int, int, int, int]  # tag, position, register and stack
 
-# These are sure to be tokens, and to merge with others.
+# Searches try these bytes first, because they are sure to be tokens and to merge into longer ones.
 _FAVOURITES = (ascii_lowercase + digits + ascii_uppercase).encode()
 _BY_RANK = np.array([*dict.fromkeys([*_FAVOURITES, *range(BYTES)])], np.uint8)
-_MOST_KEPT = 50_000  # answers; then all are forgotten
+# When this many answers are cached, all of them are dropped.
+_MOST_KEPT = 50_000
 
 
 def kept(method: Method) -> Method:
-    """Keep what a method of `States` returns for its arguments, as `recall` does."""
+    """Decorate a method of `States` so that `recall` caches its result for each set of arguments."""
     name = method.__name__
 
     @wraps(method)
@@ -60,7 +63,11 @@ def kept(method: Method) -> Method:
 
 
 class Moves(NamedTuple):
-    """For each of some tokens: the state after it, that state's cost and shape, and its `marks_passed`."""
+    """Where some tokens lead, as parallel arrays with one element for each token.
+
+    They give the handle after the token, that state's cost and shape, and a bit for each of the token's bytes
+    that is read at a mark (see `marks_passed`).
+    """
 
     handles: NDArray[np.int64]
     costs: NDArray[np.int64]
@@ -69,7 +76,11 @@ class Moves(NamedTuple):
 
 
 class States:
-    """Thread-safe. A *symbol* is a byte, or BYTES more than a token's id, or BREAK for a token's end."""
+    """A thread-safe view of one engine's states.
+
+    A *symbol* is a byte, or BYTES plus a token's id for a whole token, or BREAK for the end of a token. A
+    *branch* is one of a state's items, which is one way in which the text so far can be parsed.
+    """
 
     def __init__(self, engine: Engine) -> None:
         self.engine, self.answers = engine, engine.answers
@@ -78,7 +89,12 @@ class States:
         self._rules = engine.table("places")["rule"]
 
     def recall(self, key: Hashable, work_out: Callable[[], Answer]) -> Answer:
-        """Return an answer that depends on no request. It is kept with the engine, and counts in its size."""
+        """Return the cached answer for `key`, calling `work_out` if there is none.
+
+        The answer must not depend on any request. It is kept in the engine, and counts towards the engine's
+        size.
+        """
+        # None is a valid answer, so `self` stands for a missing one.
         answer = self.answers.get(key, self)
         if answer is self:
             if len(self.answers) >= _MOST_KEPT:
@@ -96,32 +112,37 @@ class States:
         return after
 
     def follow(self, handle: int, text: bytes) -> int:
+        """Return the state after some bytes, or NONE."""
         return self.engine.run(filter_entries.read_text, handle, as_ids(text))
 
     def plan(self, handle: int) -> int:
-        """Return the first symbol of the automaton's cheapest way to finish, or NONE."""
+        """Return the first symbol of the automaton's plan, or NONE."""
         return self.engine.run(filter_entries.ask, handle, ASK_PLAN, 0)
 
     def cost(self, handle: int) -> int:
-        """Return the length of that way in characters, each counted by the tokens that spell it alone."""
+        """Return the plan's length in characters. A character counts as the tokens that spell it alone."""
         return self.engine.run(filter_entries.ask, handle, ASK_COST, 0)
 
     def shape(self, handle: int) -> int:
-        """Return a number that is the same for states which differ only in their counts."""
+        """Return the state's *shape*, a hash that is equal for states that differ only in their counts."""
         return self.engine.run(filter_entries.ask, handle, ASK_SHAPE, 0)
 
     def is_named(self, handle: int, token_id: int) -> bool:
+        """Return whether the state can read a token by its id, as opposed to by its text."""
         return bool(self.engine.run(filter_entries.ask, handle, ASK_NAMES, token_id))
 
     def byte_moves(self, handle: int) -> NDArray[np.int64]:
-        """Return the state after each byte, or NONE; and then the cost of each of those, or DEAD."""
+        """Return an array of two rows: the state after each byte or NONE, and that state's cost or DEAD."""
         with self.engine.lock:
             self.engine.run(filter_entries.ask, handle, ASK_BYTE_MOVES, 0)
             return self.engine.table("reached")[: 2 * BYTES].reshape(2, BYTES).copy()
 
     @kept
     def by_cost(self, handle: int) -> list[tuple[int, bytes]]:
-        """Return the bytes that the state can read, by the cost after them. Letters and digits come first."""
+        """Return the bytes that the state can read, grouped by the cost after them, cheapest first.
+
+        Within a group, letters and digits come first.
+        """
         costs = self.byte_moves(handle)[1, _BY_RANK]
         return [
             (cost, _BY_RANK[costs == cost].tobytes()) for cost in sorted(set(costs.tolist())) if cost < UNSURE
@@ -129,7 +150,7 @@ class States:
 
     @kept
     def cheap_bytes(self, handle: int) -> int:
-        """Return a bit for each ASCII byte that the state can read, and that does not raise its cost."""
+        """Return a bit set of the ASCII bytes that the state can read without raising its cost."""
         low, high = (
             self.engine.run(filter_entries.ask, handle, ASK_CHEAP, first) % 2**64 for first in (0, 64)
         )
@@ -142,6 +163,7 @@ class States:
         return Moves(*found.reshape(-1, MOVE_FIELDS).T)
 
     def mask(self, handle: int, remaining: int | None = None) -> Words:
+        """Return a new copy of the state's shared mask under a budget, which the caller may change."""
         words = np.empty(self.engine.words, np.int32)
         self.engine.fill(handle, remaining, words)
         return words
@@ -155,9 +177,10 @@ class States:
 
     @kept
     def by_shape(self, handle: int, node: int) -> dict[int, tuple[bytes, bytes]]:
-        """Sort the tokens below a trie node by the shape of the state that the rest of each leads to.
+        """Group the tokens below a node of the vocabulary's trie by the shape of the state that they lead to.
 
-        For each shape, return one such rest, and the tokens as the bytes of int32.
+        `handle` is the state at the node. For each shape, return one text that leads there from the node, and
+        the tokens' ids packed as int32 bytes.
         """
         found: dict[int, tuple[bytes, bytes]] = {}
         waiting = [(b"", handle, node)]
@@ -180,13 +203,14 @@ class States:
             return [item[1:] for item in items.tolist()]
 
     def state_of(self, items: list[Item]) -> int:
+        """Return the number of the item set that has these items, or NONE if there are no items."""
         return self.engine.run(entries.intern_items, np.array(items, np.int32).ravel()) if items else NONE
 
     @kept
     def without(self, handle: int, rules: frozenset[int], depth: int) -> int:
-        """Return the state less its branches that are in these rules, or NONE if it has no other.
+        """Return the state without its branches that are in any of `rules`, or NONE if no branch is left.
 
-        With a `depth`, that includes the branches that such a rule waits for, up to so many calls away.
+        A branch is also removed if one of those rules called it, up to `depth` calls away.
         """
         left = []
         for tag, position, register, stack in self.items(handle):
@@ -196,19 +220,27 @@ class States:
                 is_dropped = stack == NONE
             left += [(tag, position, register, stack)] * (not is_dropped)
         item_set = self.state_of(left)
+        # The new handle keeps the old one's pending bytes.
         return NONE if item_set == NONE else handle - (handle & ITEM_SET_MASK) + item_set
 
     def alone(self, position: int) -> int:
-        """Return the state at a mark, in a text that ends where the mark's rule does. It may be NONE."""
+        """Return a state that is at a mark and accepts where the mark's rule ends, or NONE if it cannot end.
+
+        This lets a quote or a container be tried by itself, without the text around it.
+        """
         if self.engine.table("places")["cost"][position] >= DEAD:
             return NONE
         rule = self.rule_of(position)
+        # The made-up stack returns from the rule straight to the end of the whole match.
         stack = self.state_of([(rule, self._last_position(0), 0, ROOT)]) if rule else ROOT
         return self.state_of([(STATE_TAG, position, 0, stack)])
 
     @kept
     def string_rule(self, handle: int) -> int:
-        """Return the rule of the JSON string that the state is in, or NONE if it has any other branch."""
+        """Return the rule of the JSON string that the state is inside, or NONE unless every branch is in it.
+
+        A rule counts as a string if it starts and ends with a quotation mark.
+        """
         items, code = self.items(handle), self.engine.table("code")
         frames = {(self.rule_of(position), stack) for _, position, _, stack in items}
         (rule, _), is_only = min(frames), len(frames) == 1
@@ -217,9 +249,11 @@ class States:
         return rule if is_string else NONE
 
     def _last_position(self, rule: int) -> int:
+        """Return the position of the RETURN that ends a rule."""
         return int(self._returns[self._returns.searchsorted(rule)])
 
     @cached_property
     def _returns(self) -> NDArray[np.intp]:
+        """The positions of all RETURN instructions, in order. An operand with the same value is not one."""
         is_instruction = self.engine.table("places")["region"] != OPERAND
         return np.flatnonzero((self.engine.table("code") == op.RETURN) & is_instruction)
