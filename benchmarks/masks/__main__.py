@@ -7,6 +7,7 @@ installed into build/peers on first use. Run nothing else on the machine meanwhi
 
 - First is compiling an unseen constraint plus its first mask, after one unrelated compile in that process.
 - Cold is a mask plus an advance on the first pass over a constraint's texts, and warm on a second pass.
+- With a budget, each cursor must be able to finish within 16,384 tokens, the sampler's default limit.
 - Times are mean / p50 / p99 / worst. Ratios divide the engine's median first, mean cold, p99 cold and mean
   warm by guiderail's, on the cases that both finished.
 - Done is the cases that compiled and accepted all their valid texts, of those tried within the time limits.
@@ -28,7 +29,7 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from benchmarks.masks.engines import ENGINES
+from benchmarks.masks.engines import BUDGETED, ENGINES
 from benchmarks.peers import enter_environment
 
 MODELS = {"GPT-2": "openai-community/gpt2", "XLM-R": "FacebookAI/xlm-roberta-base"}
@@ -106,7 +107,7 @@ def run_races(arguments, title):
         else:
             rows, rounds = work.regexes() if kind == "regex" else work.grammars(), arguments.rounds
         peers = [name for name in arguments.peers if (name, kind) != ("outlines-core", "grammar")]
-        races[kind] = run_race(arguments, title, MODELS[title], kind, rows, peers, rounds)
+        races[kind] = run_race(arguments, title, MODELS[title], kind, rows, [BUDGETED, *peers], rounds)
     report.plot_race(races, arguments.out / f"{title}.png")
 
 
@@ -149,7 +150,7 @@ def main():
         show("Bounds and sizes", scaling.growth_table(vocabulary))
         show("Long outputs", scaling.length_table(vocabulary, encoder))
     if "startup" in arguments.parts:
-        show("Start-up", startup.startup_table(MODELS["GPT-2"]))
+        show("Start-up", startup.startup_table(tokenizer))
     if "paper" in arguments.parts:
         from benchmarks.masks.paper import paper_table
 

@@ -47,6 +47,12 @@ class Guiderail(Engine):
         return len(compiled.automaton.to_bytes())
 
 
+class GuiderailWithBudget(Guiderail):
+    def start(self, compiled):
+        cursor = compiled.cursor(16_384)
+        return cursor.fill_mask, (self.out,), cursor.advance
+
+
 class GuiderailLongestMatch(Guiderail):
     def compile(self, kind, source):
         import guiderail
@@ -180,8 +186,10 @@ class OutlinesCore(Engine):
         return len(pickle.dumps(compiled))
 
 
+BUDGETED = "guiderail, with a budget"
 ENGINES = {
     "guiderail": Guiderail,
+    BUDGETED: GuiderailWithBudget,
     "guiderail, longest match": GuiderailLongestMatch,
     "llguidance": Llguidance,
     "xgrammar": Xgrammar,

@@ -54,7 +54,7 @@ def plot_race(races, path):
         names = [name for name in rows if name != FLOOR]
         for (key, statistic, label), axis in zip(panels, axes, strict=True):
             values = np.array([rows[name]["own"][key][statistic] for name in names])
-            colours = ["#d95f02" if name == "guiderail" else "#8d99ae" for name in names]
+            colours = ["#d95f02" if name.startswith("guiderail") else "#8d99ae" for name in names]
             axis.bar_label(axis.barh(names, values, color=colours, log=True), map(number, values), padding=3)
             axis.set(title=f"{title}: {label}", xlim=(values.min() / 3, values.max() * 5))
             axis.spines[["top", "right"]].set_visible(False)
