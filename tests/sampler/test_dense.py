@@ -1,6 +1,8 @@
 """The fast path on a CPU gives transformers' logits, or steps aside and says so."""
 
 import logging
+import platform
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -12,6 +14,7 @@ from sampler_service.backends.builtin.forward.checked import logit_distance
 from sampler_service.backends.builtin.forward.dense import FAMILIES, DenseNetwork
 from sampler_service.backends.builtin.model import load_model
 from sampler_service.backends.builtin.sequence import Feed
+from sampler_service.core.errors import ModelError
 from sampler_service.core.settings import ModelSettings
 from tests.sampler.rig import save_model
 from tests.sampler.test_architectures import SMALL
@@ -37,13 +40,67 @@ OPTIONS = {
     "qwen2": {"tie_word_embeddings": True},
     "qwen3": {"head_dim": 16},
 }
-needs_fbgemm = pytest.mark.skipif(not cpu_narrow.has_kernels(), reason="this torch has no FBGEMM")
+AUTO_WEIGHTS = "float16" if cpu_narrow.has_product("float16") else "float32"
+needs_int8 = pytest.mark.skipif(not cpu_narrow.has_product("int8"), reason="int8 needs x86-64 with AVX2")
+
+# Each machine's architecture, its instructions, torch's quantized engine there, and the products that work.
+MACHINES = {
+    "Haswell": ("x86_64", "AVX2", "x86", {"float16", "int8"}),
+    "Skylake": ("x86_64", "AVX512", "x86", {"float16", "int8"}),
+    "Haswell, with a torch that lacks FBGEMM": ("x86_64", "AVX2", "qnnpack", set()),
+    "Ivy Bridge": ("x86_64", "DEFAULT", "x86", set()),
+    "Graviton2": ("aarch64", "DEFAULT", "x86", set()),
+    "Graviton3": ("aarch64", "FHM", "x86", {"float16"}),
+    "Graviton3, with a torch that lacks FBGEMM": ("aarch64", "FHM", "onednn", set()),
+    "Apple silicon": ("arm64", "FHM", "none", set()),
+}
 
 
-@needs_fbgemm
+def pretend(monkeypatch, machine):
+    architecture, instructions, engine, _ = MACHINES[machine]
+    monkeypatch.setattr(platform, "machine", lambda: architecture)
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: instructions)
+    monkeypatch.setattr(cpu_narrow, "_has_fhm", lambda: instructions == "FHM")
+    monkeypatch.setattr(torch.backends, "quantized", SimpleNamespace(engine=engine))
+
+
+@pytest.mark.parametrize("machine", MACHINES)
+def test_a_narrow_product_is_offered_only_where_it_runs(monkeypatch, machine):
+    pretend(monkeypatch, machine)
+    assert set(filter(cpu_narrow.has_product, ["float16", "int8"])) == MACHINES[machine][-1]
+
+
+def test_an_x86_cpu_that_fbgemm_supports_gets_both_products():
+    """If torch renamed what it reports, the products would go unused and their tests would be skipped."""
+    if platform.machine() != "x86_64" or "fbgemm" not in torch.backends.quantized.supported_engines:
+        pytest.skip("needs FBGEMM on x86-64")
+    assert cpu_narrow.has_product("float16") and cpu_narrow.has_product("int8")
+
+
+@pytest.mark.parametrize("machine", ["Graviton2", "Apple silicon", "Ivy Bridge"])
+def test_without_narrow_products_the_fast_path_holds_float32(monkeypatch, tmp_path, machine):
+    folder = save_tiny_model(tmp_path)
+    AutoModelForCausalLM.from_pretrained(folder).bfloat16().save_pretrained(folder)
+    pretend(monkeypatch, machine)
+    monkeypatch.delattr(cpu_narrow, "half_product")
+    network = load_model(ModelSettings(model=folder, device="cpu")).network
+    assert isinstance(network, DenseNetwork) and network.weights == "float32"
+
+
+@pytest.mark.parametrize("machine", [name for name, row in MACHINES.items() if "int8" not in row[-1]])
+def test_int8_is_refused_before_any_model_is_read_where_it_cannot_run(monkeypatch, tmp_path, machine):
+    pretend(monkeypatch, machine)
+    with pytest.raises(ModelError, match="int8 needs an x86-64 CPU with AVX2"):
+        load_model(ModelSettings(model=str(tmp_path / "none"), device="cpu", dtype="int8"))
+
+
 @pytest.mark.parametrize(
     ("dtype", "weights", "tolerance"),
-    [("float32", "float32", 1e-4), ("auto", "float16", 1e-4), ("int8", "int8", 0.1)],
+    [
+        ("float32", "float32", 1e-4),
+        ("auto", AUTO_WEIGHTS, 1e-4),
+        pytest.param("int8", "int8", 0.1, marks=needs_int8),
+    ],
 )
 @pytest.mark.parametrize("kind", FAMILIES)
 @torch.inference_mode()
@@ -79,7 +136,7 @@ def test_each_family_gives_its_own_logits(kind, dtype, weights, tolerance):
         fed = [span.stop for span in spans]
 
 
-@needs_fbgemm
+@needs_int8
 def test_int8_keeps_small_channels_beside_a_huge_one_and_rows_apart():
     torch.manual_seed(0)
     weight, rows = torch.randn(48, 128), torch.randn(4, 128)
@@ -89,7 +146,7 @@ def test_int8_keeps_small_channels_beside_a_huge_one_and_rows_apart():
     torch.testing.assert_close(product(rows[1:2]), product(rows)[1:2])
 
 
-@needs_fbgemm
+@needs_int8
 def test_a_model_that_the_fast_path_cannot_take_runs_as_before_and_the_log_says_so(tmp_path, caplog):
     folders = {
         "it is a gpt2": save_model(tmp_path / "family", 50_257),

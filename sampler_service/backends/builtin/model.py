@@ -13,6 +13,7 @@ import torch
 import transformers
 
 from guiderail.vocabulary.vocabulary import Vocabulary
+from sampler_service.backends.builtin.forward import cpu_narrow
 from sampler_service.backends.builtin.forward.checked import CheckedNetwork
 from sampler_service.backends.builtin.forward.dense import FAMILIES, DenseNetwork, Unfit
 from sampler_service.backends.builtin.forward.network import Network
@@ -130,6 +131,11 @@ def _choose_dtype(name: str, device: str) -> torch.dtype:
         raise ModelError(f"the dtype must be auto, {', '.join(_DTYPES)} or int8, not {name!r}")
     if name == "int8" and device != "cpu":
         raise ModelError("--dtype int8 is for a CPU: add --device cpu, or leave --dtype out")
+    if name == "int8" and not cpu_narrow.has_product("int8"):
+        raise ModelError(
+            "--dtype int8 needs an x86-64 CPU with AVX2 and a build of torch with FBGEMM; "
+            "on this machine, leave --dtype out"
+        )
     if device.startswith(("cuda", "auto")):
         return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
     return torch.float32

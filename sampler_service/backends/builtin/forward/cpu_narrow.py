@@ -11,7 +11,10 @@ spreads each large channel over its block. Each row has a scale of its own, so n
 
 from __future__ import annotations
 
+import ctypes
 import math
+import platform
+import sys
 import warnings
 from functools import cache
 
@@ -22,10 +25,27 @@ from sampler_service.backends.builtin.forward.cpu_linear import Product
 
 _LARGEST_BLOCK = 64
 _ROW_LEVELS, _WEIGHT_LEVELS = 63, 127  # on each side of zero
+_AT_HWCAP, _HWCAP_ASIMDFHM = 16, 1 << 23  # from the headers of Linux
 
 
-def has_kernels() -> bool:
-    return "fbgemm" in torch.backends.quantized.supported_engines
+def has_product(weights: str) -> bool:
+    """Whether this CPU and this build of torch can multiply by weights of that type, float16 or int8.
+
+    It asks and does not try, because an instruction that the CPU lacks ends the process with SIGILL.
+    """
+    if torch.backends.quantized.engine not in ("fbgemm", "x86"):  # The engine "x86" uses FBGEMM, even on Arm.
+        return False
+    if platform.machine() == "x86_64":
+        return torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    # On Arm, FBGEMM has no int8 product, and its float16 product uses the FHM instructions.
+    return weights == "float16" and _has_fhm()
+
+
+def _has_fhm() -> bool:
+    """Whether this is Linux on an Arm CPU with the FHM instructions. Graviton2 and Ampere Altra lack them."""
+    if (sys.platform, platform.machine()) != ("linux", "aarch64"):
+        return False
+    return bool(ctypes.CDLL(None).getauxval(ctypes.c_ulong(_AT_HWCAP)) & _HWCAP_ASIMDFHM)
 
 
 def half_product(weight: Tensor, bias: Tensor | None) -> Product:

@@ -132,10 +132,8 @@ class DenseNetwork(CheckedNetwork):
 
     @torch.inference_mode()
     def __init__(self, module: PreTrainedModel, probe: list[int], dtype: str) -> None:
-        """`dtype` is auto, float32 or int8. Raises `Unfit`."""
-        if dtype == "int8" and not cpu_narrow.has_kernels():
-            raise Unfit("this build of torch has no FBGEMM, which is for x86-64")
-        is_narrow = dtype == "auto" and module.dtype.itemsize == 2 and cpu_narrow.has_kernels()
+        """`dtype` is auto, float32, or int8 where `cpu_narrow` has that product. Raises `Unfit`."""
+        is_narrow = dtype == "auto" and module.dtype.itemsize == 2 and cpu_narrow.has_product("float16")
         self.weights = "int8" if dtype == "int8" else "float16" if is_narrow else "float32"
         with _widened(module):
             self._watch(module, probe)
