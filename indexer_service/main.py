@@ -54,7 +54,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         ("--compile-workers", whole_number(1), 4, "N", "most compiles at once"),
         ("--max-queued-compiles", whole_number(1), 256, "N", "most compiles waiting or running"),
         ("--max-compile-seconds", seconds, 10.0, "S", "CPU time for one compile"),
-        ("--max-compile-bytes", byte_size, "1GiB", "SIZE", "memory for one compile"),
+        ("--max-compile-bytes", byte_size, "1GiB", "SIZE", "memory for one compile, on Linux"),
         ("--fill-states", whole_number(0, 2**31), DEFAULT_FILL_STATES, "N", FILL_STATES_HELP),
         ("--fill-niceness", whole_number(0, 19), 19, "N", "how filling yields the CPU: 0 (never) to 19"),
     ):

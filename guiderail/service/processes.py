@@ -114,7 +114,8 @@ class ServiceProcess:
 
     def kill(self) -> None:
         if self.is_running:
-            with contextlib.suppress(ProcessLookupError):
+            # macOS raises PermissionError for a group whose processes have all just ended.
+            with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.process.pid, signal.SIGKILL)  # its workers too
         self.process.wait()
 

@@ -105,6 +105,7 @@ class TestWorkers:
         assert is_gone(worker)
         assert_serves(indexer, Regex("after the deadline"))
 
+    @pytest.mark.skipif(sys.platform != "linux", reason="only Linux caps a worker's memory")
     def test_a_greedy_compile_fails_alone(self, indexer):
         """Reported fault: index_build_oom."""
         rng = random.Random(1)
@@ -130,6 +131,7 @@ class TestWorkers:
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can set another process's limits")
 def test_a_full_disk_degrades_service_and_says_so(tmp_path):
     """A limit on the size of the process's files stands for the disk."""
     with Indexer(tmp_path, "--log-level", "error") as indexer:

@@ -2,6 +2,7 @@
 
 import json
 import random
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -205,6 +206,7 @@ def test_logs_are_json_with_the_request_id_and_none_of_the_users_text(indexer):
     assert "private" not in indexer.log()
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a process's memory maps")
 def test_neither_it_nor_its_workers_load_what_they_do_not_need(indexer):
     [worker] = indexer.workers()
 

@@ -183,8 +183,9 @@ def test_replicas_share_the_work_and_either_may_be_lost_or_come_back_empty(index
         wait_until(lambda: walks_a_new_one() and other.listing())
 
 
-def test_with_no_indexer_a_new_constraint_fails_as_unavailable(tmp_path):
-    with over_grpc(f"unix:{tmp_path}/nobody", BYTES, timeout=0.3) as cache:
+def test_with_no_indexer_a_new_constraint_fails_as_unavailable(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # On macOS, its whole path would be too long for a socket.
+    with over_grpc("unix:nobody", BYTES, timeout=0.3) as cache:
         error = refusal(cache, WORDS)
     assert (error.code, "no indexer answered" in str(error)) == ("UNAVAILABLE", True)
 

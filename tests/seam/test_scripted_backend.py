@@ -3,6 +3,7 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import openai
 import pytest
@@ -60,8 +61,12 @@ def test_http(sampler):
         assert texts == ["a b c", "a b c"]
 
 
-def test_only_the_sampler_retries_its_indexer(tmp_path):
-    with start(f"unix:{tmp_path}/nobody", "--indexer-timeout=0.3") as sampler, sampler.client() as client:
+def test_only_the_sampler_retries_its_indexer():
+    with (
+        TemporaryDirectory() as folder,  # On macOS, `tmp_path` would be too long for a socket.
+        start(f"unix:{folder}/nobody", "--indexer-timeout=0.3") as sampler,
+        sampler.client() as client,
+    ):
         with pytest.raises(ServiceError, match="no indexer answered within"):
             client.generate(wanting("a"), Regex("a"))
         with (

@@ -1,6 +1,7 @@
 """The store on a real LMDB file: sharing, eviction, damage, crashes and formats."""
 
 import logging
+import mmap
 import os
 import random
 import signal
@@ -25,6 +26,8 @@ from guiderail.store.store import Store
 from harness.store_size import measure
 from harness.stored import flip, save, stored_masks, true_masks
 from tests.matching import BYTES
+
+PAGE = min(mmap.PAGESIZE, 32 * 1024)  # LMDB takes the size of its pages from the system.
 
 WORDS = Regex("[a-z]{1,20}( [0-9]{1,9})?")
 
@@ -151,7 +154,7 @@ def test_no_flipped_bit_gives_a_wrong_mask_or_a_crash(tmp_path):
         name = save(store, WORDS, BYTES)
         store.database.compact()
     sound, losses = file.read_bytes(), 0
-    in_use = [offset for offset, byte in enumerate(sound) if byte or offset % 4096 < 160]
+    in_use = [offset for offset, byte in enumerate(sound) if byte or offset % PAGE < 160]
     for _ in range(150):
         file.unlink()
         file.write_bytes(sound)
@@ -177,7 +180,7 @@ def test_flips_that_lmdbs_verifier_passes_are_found(tmp_path, where):
     length_at = file.read_bytes().index(key + records.seal(key, b"")) - 8
     flip(
         file,
-        {"free list's flags": 4096 + 44, "main flags": 4096 + 92, "record's length": length_at}[where],
+        {"free list's flags": PAGE + 44, "main flags": PAGE + 92, "record's length": length_at}[where],
         2,
     )
     with closing(Store.open(tmp_path)) as store:
@@ -185,7 +188,7 @@ def test_flips_that_lmdbs_verifier_passes_are_found(tmp_path, where):
         assert stored_masks(store, save(store, WORDS, BYTES), BYTES) == true_masks(WORDS, BYTES)
 
 
-@pytest.mark.parametrize("size", [100, 4096, 8192, 12288, -4096, -100])
+@pytest.mark.parametrize("size", [100, PAGE, 2 * PAGE, 3 * PAGE, -PAGE, -100])
 @pytest.mark.parametrize("verified", [True, False])
 def test_a_cut_file_is_set_aside_and_rebuilt(tmp_path, caplog, monkeypatch, size, verified):
     with closing(Store.open(tmp_path)) as store:
@@ -203,7 +206,7 @@ def test_a_cut_file_is_set_aside_and_rebuilt(tmp_path, caplog, monkeypatch, size
     assert (tmp_path / "store.mdb.damaged").read_bytes() == cut
 
 
-@pytest.mark.parametrize("harm", [lambda file: os.truncate(file, 8192), os.unlink])
+@pytest.mark.parametrize("harm", [lambda file: os.truncate(file, 2 * PAGE), os.unlink])
 def test_a_file_that_is_cut_or_deleted_while_open_is_rebuilt(store, tmp_path, harm):
     name = save(store, WORDS, BYTES)
     harm(tmp_path / "store.mdb")
@@ -211,6 +214,7 @@ def test_a_file_that_is_cut_or_deleted_while_open_is_rebuilt(store, tmp_path, ha
     assert stored_masks(store, save(store, WORDS, BYTES), BYTES) == true_masks(WORDS, BYTES)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only on Linux does LMDB free a dead writer's lock")
 def test_kill_9_loses_nothing_that_was_acknowledged(store, tmp_path):
     """This process keeps the store open throughout, so the locks of the dead are never simply reset."""
     rng = random.Random(3)
