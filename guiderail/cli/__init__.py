@@ -66,6 +66,9 @@ def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if sys.platform == "win32":  # pip refuses to install it there, but a checkout can still be run.
+        print("guiderail does not run on Windows. Use WSL 2.", file=sys.stderr)
+        return Exit.BAD_INPUT
     argv = sys.argv[1:] if argv is None else argv
     args = _parser(argv).parse_args(argv or ["--help"])
     try:

@@ -8,7 +8,6 @@ keeps the file still for the verifier and for whoever replaces it.
 
 from __future__ import annotations
 
-import fcntl
 import logging
 import os
 import re
@@ -20,6 +19,11 @@ from pathlib import Path
 from guiderail.errors import StoreError
 from guiderail.store.pages import page_problems
 from guiderail.store.records import FORMAT_VERSION
+
+try:
+    import fcntl
+except ModuleNotFoundError:
+    raise ImportError("guiderail's store needs Linux or macOS. On Windows, use WSL 2.") from None
 
 log = logging.getLogger(__name__)
 

@@ -46,7 +46,12 @@ def this_target() -> Target:
     if (system, machine) not in TARGETS:
         sys.exit(
             f"guiderail does not support {system} on {machine}. It runs on Linux, on x86-64 or 64-bit Arm, "
-            "and on macOS with Apple silicon. On Windows, use WSL 2."
+            "and on macOS with Apple silicon and an arm64 Python. On Windows, use WSL 2."
+        )
+    if "musl" in (sysconfig.get_config_var("HOST_GNU_TYPE") or ""):
+        sys.exit(
+            "guiderail does not support a Linux with musl, such as Alpine, as llvmlite has no wheel for it. "
+            "Use one with glibc, such as Debian."
         )
     if (
         sys.maxsize < 2**32
