@@ -17,6 +17,7 @@ import llvmlite.binding as llvm
 import numba
 from llvmlite import ir
 from numba.core import callconv, cgutils, codegen, types
+from numba.core.types.containers import BaseTuple, Tuple
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import intrinsic, lower_getattr_generic, lower_setattr_generic, models, register_model
 from numba.np.arrayobj import populate_array
@@ -104,10 +105,10 @@ _TYPES: dict[object, Any] = {
 
 def _numba_type(annotation: object) -> Any:
     if typing.get_origin(annotation) is tuple:
-        return types.Tuple([_numba_type(part) for part in typing.get_args(annotation)])
+        return Tuple([_numba_type(part) for part in typing.get_args(annotation)])
     if isinstance(annotation, type) and issubclass(annotation, tuple):
         fields = typing.get_type_hints(annotation).values()
-        return types.BaseTuple.from_types([_numba_type(field) for field in fields], annotation)
+        return BaseTuple.from_types([_numba_type(field) for field in fields], annotation)
     return _TYPES[annotation]
 
 
