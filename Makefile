@@ -2,8 +2,10 @@
 
 PYTHON ?= python3
 VENV ?= .venv
-# What pip installs for torch. For another build: make run TORCH='torch --index-url URL'
-TORCH ?= torch==2.13.0
+# The release of torch to install. harness/install_torch.py picks its build, or the nearest release with a wheel.
+TORCH_VERSION := 2.13.0
+# pip's arguments for torch, in place of that choice: make run TORCH='torch --index-url URL'
+TORCH ?=
 # The same for `make test-floor`. PyPI's build brings gigabytes of CUDA with it.
 FLOOR_TORCH ?= torch==2.11.0
 # The release for `make test-vllm`.
@@ -27,7 +29,7 @@ EXTENSION := guiderail/index/_kernels.abi3.so
 KERNEL_SOURCES := guiderail/automata/opcodes.py guiderail/index/tables.py \
 	$(wildcard $(addprefix guiderail/index/kernels/,*.py building/*.py building/*.h))
 
-.PHONY: run kernels test test-smoke test-slow test-all test-floor test-vllm setup lint format stubs release-protos check-deploy check-gpu dist
+.PHONY: run kernels test test-smoke test-slow test-all test-floor test-vllm setup lint format stubs release-protos check-deploy check-gpu dist same-python
 
 run: $(VENV)/.has-sampler $(EXTENSION)
 	@$(BIN)/guiderail generate $(if $(MODEL),--model '$(MODEL)') --temperature 0 \
@@ -55,12 +57,15 @@ test-vllm: build/vllm-$(VLLM)/.is-ready
 	$(<D)/bin/python -m pytest -m vllm $(or $(ARGS),tests/backends)
 
 build/vllm-%/.is-ready: pyproject.toml harness/vllm_environment.py
-	$(PYTHON) -m harness.vllm_environment $(@D) $* $(TORCH)
+	$(PYTHON) -m harness.vllm_environment $(@D) $* $(or $(TORCH),torch==$(TORCH_VERSION))
 	@touch $@
 
 setup: $(VENV)/.has-dev $(EXTENSION)
 
-kernels: $(EXTENSION)
+# This goes by the sources' checksum and not by their times, so it mends an extension that only looks new.
+kernels: | $(BIN)/pip
+	$(INSTALL) . --no-deps >&2
+	@touch $(EXTENSION)
 
 lint: setup
 	$(BIN)/ruff check .
@@ -94,14 +99,25 @@ check-gpu: $(VENV)/.has-sampler $(EXTENSION)
 dist: setup
 	$(BIN)/python -m build
 
-$(BIN)/pip:
+# An environment must still run, and if PYTHON is given, it must have been made by that Python.
+IDENTIFY := -c 'import os, sys; print("Python %d.%d" % sys.version_info[:2], "in", os.path.realpath(sys.base_prefix))'
+same-python:
+	@test -e $(VENV)/pyvenv.cfg || exit 0; \
+	cure='Remove that folder, or name another with VENV=.'; \
+	has=$$($(BIN)/python $(IDENTIFY)) || { echo "The Python of $(VENV) no longer runs. $$cure" >&2; exit 1; }; \
+	test '$(origin PYTHON)' != file || exit 0; \
+	wanted=$$($(PYTHON) $(IDENTIFY)) || exit 1; \
+	test "$$has" = "$$wanted" || { echo "$(VENV) was made by $$has, not by $$wanted. $$cure" >&2; exit 1; }
+
+$(BIN)/pip: | same-python
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 		{ echo 'guiderail needs Python 3.11 or later; name one, as in: make PYTHON=python3.12' >&2; exit 1; }
+	@$(PYTHON) -c 'from guiderail.index.kernels.building.targets import this_target; this_target()'
 	$(PYTHON) -m venv $(VENV)
 
 # torch goes first, or the extra would take its newest release.
 $(VENV)/.has-torch: | $(BIN)/pip
-	$(BIN)/python -m pip install $(TORCH) >&2
+	$(BIN)/python -m $(if $(TORCH),pip install $(TORCH),harness.install_torch $(TORCH_VERSION)) >&2
 	@touch $@
 
 # Every install of the package brings the extension up to date.
