@@ -119,6 +119,7 @@ def test_the_nearest_release(offered, taken):
     assert install_torch.nearest("2.13.0", offered.split()) == taken
 
 
+@pytest.mark.slow
 def test_make_takes_the_cpu_build_and_reuses_no_other_pythons_environment(machine, tmp_path):
     require_program("make")
     venv = tmp_path / "venv"
