@@ -15,6 +15,7 @@ from guiderail.errors import BudgetError, ConstraintError
 from guiderail.index.cursor import Cursor
 from guiderail.index.engine import Engine
 from guiderail.index.engines import Engines
+from guiderail.index.extension import entries
 from guiderail.index.mask import Mask, MaskTable
 from guiderail.index.memory import Exhausted
 from guiderail.index.remembering.budget import Surplus
@@ -22,6 +23,7 @@ from guiderail.index.remembering.filters import Filters
 from guiderail.index.remembering.obligations import check_obligations
 from guiderail.index.remembering.source import Source
 from guiderail.index.search import NEVER
+from guiderail.index.tables import QUICK, ROW_MASK, SLOTS
 from guiderail.limits import DEFAULT_LIMITS, Limits
 from guiderail.vocabulary.vocabulary import Vocabulary
 
@@ -140,11 +142,34 @@ class Index:
     def mask_for(self, key: bytes) -> Mask:
         return self.attempt(lambda engine: engine.mask(engine.handle_of(key)))
 
+    def tokens_walked(self, key: bytes) -> int:
+        """Compute a state's mask, and return how many tokens had to be allowed one at a time.
+
+        This measures a mask's work alike on every machine. It is 0 if a like state has made the mask already.
+        """
+
+        def count(engine: Engine) -> int:
+            with engine.lock:
+                handle, numbers = engine.handle_of(key), engine._memory.numbers
+                if engine.is_doubtful:  # Such an engine follows each token to its own state.
+                    return len(engine.successors(handle).handles)
+                numbers[SLOTS["marked_count"]] = 0
+                engine.run(entries.make_mask, handle, QUICK, np.empty(engine.words, np.int32))
+                return numbers[SLOTS["marked_count"]]
+
+        return self.attempt(count)
+
     def adopt(self, key: bytes, mask: Mask) -> None:
         """Take what `mask_for` gave in another process, if there is room. Raises `StoreError`."""
         engine = self._engines.current
-        with suppress(Exhausted):
-            engine.adopt(engine.handle_of(key), mask)
+        with suppress(Exhausted), engine.lock:
+            handle = engine.handle_of(key)
+            engine.adopt(handle, mask)
+            # States that differ only in counts take their stand-in's mask, so give it this one too.
+            if (stand_in := engine.stand_in(handle)) != handle:
+                engine.adopt(stand_in, mask)
+            if stand_in <= ROW_MASK and engine.is_direct:
+                engine.table("rows")["mask"][stand_in] = engine.masks[stand_in]
 
     @property
     def nbytes(self) -> int:
