@@ -3,8 +3,8 @@
     python -m benchmarks.service_path [--model M] [--rounds N]
 
 The work is the regex workload: each text's masks, in order, under a budget, as one stream asks for them. A
-real indexer on loopback compiles and fills them first, and is then restarted. A page of stored masks is
-taken in the background; here it is waited for, and timed apart.
+real indexer on loopback compiles and fills them first, and is then restarted. Any fetch of stored masks is
+waited for before the steps; `benchmarks.stored_masks` times that.
 """
 
 import argparse
@@ -18,7 +18,6 @@ from pathlib import Path
 
 import grpc
 import numpy as np
-from prometheus_client import REGISTRY
 from tokenizers import Tokenizer
 
 import guiderail
@@ -59,25 +58,18 @@ def steps(index, texts, out):
 
 
 def through(source, vocabulary, work, out):
-    """One pass with a new cache: the times of first masks, of paging for each state, and of steps' masks."""
-
-    def fetched():
-        return REGISTRY.get_sample_value("guiderail_sampler_masks_total", {"source": "fetched"}) or 0
-
-    firsts, pages, masks = [], [], []
+    """One pass with a new cache: the times of first masks, and of steps' masks."""
+    firsts, masks = [], []
     with closing(IndexCache(vocabulary, [source])) as cache:
         cache.open(guiderail.Regex("connect"))
         for constraint, texts in work:
-            cache._pager.submit(int).result()
-            before, started = fetched(), time.perf_counter()
+            started = time.perf_counter()
             index = cache.open(constraint)
             index.cursor().fill_mask(out)
             firsts.append(time.perf_counter() - started)
-            cache._pager.submit(int).result()
-            count = int(fetched() - before)
-            pages += [(time.perf_counter() - started) / count] * count
+            cache._fetcher.submit(int).result()
             masks += steps(index, texts, out)
-    return firsts, pages, masks
+    return firsts, masks
 
 
 def measure(model, rounds, folder):
@@ -92,8 +84,8 @@ def measure(model, rounds, folder):
         guiderail.compile(constraint, vocabulary, store=store).cursor().fill_mask(out)
 
     out = np.empty((len(vocabulary) + 31) // 32, np.int32)
-    with start_indexer(folder / "store", "--fill-states=1000") as indexer:
-        firsts["over gRPC, never compiled"], _, _ = over_grpc(indexer)
+    with start_indexer(folder / "store") as indexer:
+        firsts["over gRPC, never compiled"], _ = over_grpc(indexer)
         with grpc.insecure_channel(indexer.address) as channel:
             wait_until(lambda: not IndexerServiceStub(channel).Describe(DescribeRequest()).fills_pending, 600)
         command(["snapshot", "--from-indexer", indexer.address, "--output", str(snapshot)])
@@ -101,15 +93,14 @@ def measure(model, rounds, folder):
         indexer.start()
         indexer.wait_until_serving()
         for _ in range(rounds):
-            for name, (first, page, mask) in {
+            for name, (first, mask) in {
                 "over gRPC": over_grpc(indexer),
                 "from a snapshot": through(SnapshotSource(snapshot, vocabulary), vocabulary, work, out),
             }.items():
                 firsts[f"{name}, stored"] += first
-                masks[f"in a page {name}, in the background"] += page
-                masks["a step's, after the page"] += mask
+                masks["a step's, in a sampler"] += mask
             for constraint, texts in work:
-                masks["a step's, with no page"] += steps(
+                masks["a step's, with no store"] += steps(
                     guiderail.compile(constraint, vocabulary), texts, out
                 )
             for name, store in {

@@ -2,7 +2,7 @@
 
     python -m benchmarks.store_size [--model M] [--fill-states N]
 
-Every regex but `blowup` is filled into one store, as the indexer fills it. The sizes are of real files.
+Every regex but `blowup` is filled into one store, as by `--fill-states`. The sizes are of real files.
 The vocabulary's own record is stored once however many constraints there are, so each size is given with
 it and without it (less the size of a file that holds it alone).
 """
@@ -12,7 +12,6 @@ import tempfile
 from pathlib import Path
 
 import guiderail
-from guiderail.store.fill import DEFAULT_FILL_STATES
 from harness.store_size import measure
 
 
@@ -21,7 +20,7 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--model", default="openai-community/gpt2")
-    parser.add_argument("--fill-states", type=int, default=DEFAULT_FILL_STATES)
+    parser.add_argument("--fill-states", type=int, default=10_000)
     args = parser.parse_args()
     vocabulary = guiderail.Vocabulary.from_pretrained(args.model)
     with tempfile.TemporaryDirectory() as folder:

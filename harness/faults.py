@@ -26,7 +26,7 @@ import psutil
 
 from guiderail import Choice, ConstraintError, Grammar, JsonSchema, Regex, ServiceError
 from harness.services import DISTILGPT2, start_indexer, start_sampler
-from harness.stored import flip
+from harness.stored import SYLLABLES, flip
 
 HANG_SECONDS = 120
 FLIPS_PER_FILE = 8
@@ -46,7 +46,8 @@ BAD_CONSTRAINTS = [
 def good_constraint(number):
     """A constraint that `number` alone gives, and its judge."""
     if number % 4 == 0:
-        pattern = rf"({number}|[a-zé ]{{2,30}})[.!]"
+        words = SYLLABLES.pattern if number % 8 else "[a-zé ]{2,30}"  # Only the first has masks to fetch.
+        pattern = f"({number}|{words})[.!]"
         return Regex(pattern), lambda text: re.fullmatch(pattern, text)
     if number % 4 == 1:
         options = [f"{word} {number}" for word in ("yes", "no", "naïve")]

@@ -1,4 +1,4 @@
-"""Fills a store with the regex workload, as the indexer would, and measures its files."""
+"""Fills a store with the regex workload, as `--fill-states` would, and measures its files."""
 
 import json
 from contextlib import closing
@@ -6,14 +6,14 @@ from pathlib import Path
 
 import guiderail
 from guiderail.store import records
-from guiderail.store.fill import DEFAULT_FILL_STATES, Fill
+from guiderail.store.fill import Fill
 from guiderail.store.snapshot import publish, snapshot_pieces
 from guiderail.store.store import Store
 
 WORKLOAD = Path(__file__).parents[1] / "benchmarks" / "regex_workload.jsonl"
 
 
-def measure(vocabulary, folder, fill_states=DEFAULT_FILL_STATES):
+def measure(vocabulary, folder, fill_states):
     """Return the counts, and each file's bytes with and without the vocabulary."""
     data_file, snapshot = folder / "store.mdb", folder / "all.snapshot"
     states = {}
@@ -33,7 +33,7 @@ def measure(vocabulary, folder, fill_states=DEFAULT_FILL_STATES):
             store.save_index(constraint, index)
             for batch in fill:
                 store.save_states(name, batch)
-            states[row["name"]] = len(store.state_digests(name)), fill.complete
+            states[row["name"]] = len(store.state_digests(name)), fill.result.complete
         masks = sum(1 for _ in store.database.keys(records.MASK))
         publish(snapshot_pieces(store), snapshot)
     store_bytes, snapshot_bytes = data_file.stat().st_size, snapshot.stat().st_size

@@ -4,27 +4,29 @@ from contextlib import closing
 from tempfile import TemporaryDirectory
 
 import guiderail
-from guiderail.store.fill import Fill
+from guiderail.store.fill import Fill, NearestStates
 from guiderail.store.records import decode_words, index_name
 from guiderail.store.snapshot import publish, snapshot_pieces
 from guiderail.store.store import Store
+
+# No slice fits this pattern, so its masks are walked. Many are costly with a vocabulary of GPT-2's size.
+SYLLABLES = guiderail.Regex("( ?[b-df-hj-np-tv-z]*[aeiou]){1,20}")
 
 
 def true_masks(constraint, vocabulary, limit=200):
     """The first states' masks by key, from an index that has seen no store."""
     index = guiderail.compile(constraint, vocabulary)
-    keys = [state.key for batch in Fill(index, limit) for state in batch]
-    return {key: index.mask_for(key).words.tobytes() for key in keys}
+    return {key: index.mask_for(key).words.tobytes() for key in NearestStates(index, limit)}
 
 
 def save(store, constraint, vocabulary, limit=200):
-    """Compile and fill a constraint, and return its index's name."""
+    """Compile and fill a constraint, and return its index's name. With no limit, store only costly masks."""
     index = guiderail.compile(constraint, vocabulary)
     name, fill = index_name(vocabulary.fingerprint, index.automaton.id), Fill(index, limit)
     store.save_index(constraint, index)
     for states in fill:
         store.save_states(name, states)
-    store.mark_filled(name, limit, fill.complete)
+    store.mark_filled(name, limit, fill.result)
     return name
 
 

@@ -38,6 +38,7 @@ class Compiled:
     automaton: bytes
     start: StateMask
     cached: bool
+    is_filling: bool
 
 
 def _not_found(what: str) -> ServiceError:
@@ -150,8 +151,8 @@ class Catalog:
         self, record: IndexRecord, automaton: bytes, vocabulary: Vocabulary, *, cached: bool
     ) -> Compiled:
         [start] = self.masks(record.fingerprint, record.automaton_id, [bytes.fromhex(record.start_key)])
-        self._filler.request(index_name(record.fingerprint, record.automaton_id), record, vocabulary)
-        return Compiled(record, automaton, start, cached)
+        self._filler.request(record.name, record, vocabulary)
+        return Compiled(record, automaton, start, cached, self._filler.is_filling(record.name))
 
     def _open_vocabulary(self, fingerprint: str) -> Vocabulary | None:
         with self._lock:

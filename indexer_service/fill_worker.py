@@ -1,8 +1,8 @@
 """The fill worker: computes an index's masks breadth-first, with what CPU time nobody else wants.
 
-A job is four frames: the limit on states, the vocabulary (empty for the last job's), the automaton, and
-the digests of the states already stored. The answer is a `MaskBatch` a frame, then an empty frame, then
-whether the fill was complete.
+A job is four frames: the limit on states as JSON, the vocabulary (empty for the last job's), the automaton,
+and the digests of the states already stored. The answer is a `MaskBatch` a frame, then an empty frame, then
+the fill's result as JSON.
 """
 
 from __future__ import annotations
@@ -35,14 +35,14 @@ def main() -> None:
                 vocabulary = Vocabulary.from_bytes(new_vocabulary)
             stored = {digests[at : at + DIGEST_BYTES] for at in range(0, len(digests), DIGEST_BYTES)}
             index = Index(Automaton.from_bytes(automaton), vocabulary, limits)
-            fill = Fill(index, int(limit), stored, pacer.rest_if_busy)
+            fill = Fill(index, json.loads(limit), stored, pacer.rest_if_busy)
             for states in fill:
                 while states:
                     batch = batch_to_proto(states)
                     connection.send_bytes(batch.SerializeToString())
                     states = states[len(batch.states) :]
             connection.send_bytes(b"")
-            connection.send_bytes(json.dumps(fill.complete).encode())
+            connection.send_bytes(json.dumps(fill.result).encode())
             del fill, index
 
 

@@ -2,7 +2,7 @@
 
 The work is in a process of low priority, not a thread, because a thread that the system has set aside may
 be holding the GIL. Only the writing is done here. The queue is bounded: a fill that is dropped or cut off
-is asked for again by the constraint's next compile, and then computes only what is missing.
+is asked for again by the constraint's next compile, and then sends only what is missing.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ import threading
 
 from guiderail.limits import Limits
 from guiderail.service.masks import batch_from_proto
-from guiderail.store.fill import fill_limit
+from guiderail.store.fill import Filled, fill_limit, needs_fill
 from guiderail.store.records import IndexRecord
 from guiderail.store.store import Store
 from guiderail.v1.indexer_pb2 import MaskBatch
@@ -29,7 +29,7 @@ _MOST_WAITING = 256
 
 class Filler:
     def __init__(
-        self, store: Store, limits: Limits, tally: Tally, *, fill_states: int, niceness: int
+        self, store: Store, limits: Limits, tally: Tally, *, fill_states: int | None, niceness: int
     ) -> None:
         self._store = store
         self._tally = tally
@@ -47,8 +47,12 @@ class Filler:
     def pending(self) -> int:
         return len(self._jobs)
 
+    def is_filling(self, name: bytes) -> bool:
+        """Return whether the index's fill is waiting or running."""
+        return name in self._jobs
+
     def request(self, name: bytes, record: IndexRecord, vocabulary: Vocabulary) -> None:
-        if record.complete or record.filled_to >= fill_limit(record.kind, self._fill_states):
+        if not needs_fill(record, fill_limit(record.kind, self._fill_states)):
             return
         with self._changed:
             if len(self._jobs) < _MOST_WAITING:
@@ -95,7 +99,8 @@ class Filler:
         worker, limit = self._worker, fill_limit(record.kind, self._fill_states)
         new_vocabulary = b"" if vocabulary.fingerprint == self._worker_vocabulary else vocabulary.to_bytes()
         self._worker_vocabulary = vocabulary.fingerprint
-        worker.send(b"%d" % limit, new_vocabulary, automaton, b"".join(store.state_digests(name)))
+        stored = b"".join(store.state_digests(name))
+        worker.send(json.dumps(limit).encode(), new_vocabulary, automaton, stored)
         while frame := worker.receive():
             states = batch_from_proto(MaskBatch.FromString(frame))
             self._tally.add("masks_filled", len(states))
@@ -103,7 +108,7 @@ class Filler:
             if not states or not store.save_states(name, states):
                 self._end_worker()
                 return
-        store.mark_filled(name, limit, json.loads(worker.receive()))
+        store.mark_filled(name, limit, Filled(*json.loads(worker.receive())))
 
     def _end_worker(self) -> None:
         with self._changed:

@@ -24,7 +24,7 @@ from guiderail.service.flags import (
     seconds,
     whole_number,
 )
-from guiderail.store.fill import DEFAULT_FILL_STATES, FILL_STATES_HELP
+from guiderail.store.fill import FILL_STATES_HELP
 
 if TYPE_CHECKING:
     from guiderail.store.store import Store
@@ -55,12 +55,12 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         ("--max-queued-compiles", whole_number(1), 256, "N", "most compiles waiting or running"),
         ("--max-compile-seconds", seconds, 10.0, "S", "CPU time for one compile"),
         ("--max-compile-bytes", byte_size, "1GiB", "SIZE", "memory for one compile"),
-        ("--fill-states", whole_number(0, 2**31), DEFAULT_FILL_STATES, "N", FILL_STATES_HELP),
         ("--fill-niceness", whole_number(0, 19), 19, "N", "how filling yields the CPU: 0 (never) to 19"),
     ):
         group.add_argument(
             flag, type=kind, default=default, metavar=metavar, help=f"{meaning} (default: %(default)s)"
         )
+    group.add_argument("--fill-states", type=whole_number(0, 2**31), metavar="N", help=FILL_STATES_HELP)
     add_server_flags(parser, DEFAULT_PORT)
     add_limit_flags(parser)
     flags = parse_flags(parser, argv)

@@ -111,6 +111,8 @@ class Servicer(IndexerServiceServicer):
             min_tokens=compiled.record.min_tokens,
             cached=compiled.cached,
             compiler_revision=compiler_revision(constraint),
+            has_costly_masks=bool(compiled.record.costly),
+            is_filling=compiled.is_filling,
         )
 
     async def _compile(self, constraint: Constraint, fingerprint: str) -> Compiled:
@@ -162,11 +164,13 @@ class Servicer(IndexerServiceServicer):
             if self._store.index(name) is None:
                 raise ServiceError("this indexer has not stored that index", code="NOT_FOUND")
             size = min(request.page_size or _DEFAULT_PAGE, _LARGEST_PAGE)
-            states, token = self._store.state_page(name, request.page_token, size)
+            is_filling = self._filler.is_filling(name)  # Ask first, as the fill may end during the read.
+            page = self._store.costly_page if request.costly_only else self._store.state_page
+            states, token = page(name, request.page_token, size)
             batch = batch_to_proto(states)
             if len(batch.states) < len(states):
                 token = records.short_digest(batch.states[-1].state_key)
-            return pb.ListMasksResponse(batch=batch, next_page_token=token)
+            return pb.ListMasksResponse(batch=batch, next_page_token=token, is_filling=is_filling)
 
         return await _run(self._lookups, read)
 

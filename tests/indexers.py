@@ -21,11 +21,11 @@ def health_of(channel, metadata=()):
 
 
 class Indexer(Service):
-    """An indexer that is serving. It has one worker and fills nothing, unless its flags say otherwise."""
+    """An indexer that is serving. It has one worker, and fills only if `fills` or its flags say so."""
 
-    def __init__(self, folder, *flags, access=None, env=None):
+    def __init__(self, folder, *flags, access=None, env=None, fills=False):
         self.data_dir, self.access = folder / "data", access or ClientAccess()
-        quiet = "--fill-states=0", "--fill-niceness=0", "--compile-workers=1"
+        quiet = ["--fill-niceness=0", "--compile-workers=1"] + ([] if fills else ["--fill-states=0"])
         super().__init__("indexer", [f"--data-dir={self.data_dir}", *quiet, *flags], env)
 
     def start(self):

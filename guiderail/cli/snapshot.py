@@ -43,7 +43,7 @@ from guiderail.service.flags import (
     limits_from,
     whole_number,
 )
-from guiderail.store.fill import DEFAULT_FILL_STATES, FILL_STATES_HELP
+from guiderail.store.fill import FILL_STATES_HELP
 
 if TYPE_CHECKING:
     from guiderail.constraints import Constraint
@@ -66,9 +66,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--fill-states",
         type=whole_number(1, 2**31),
-        default=DEFAULT_FILL_STATES,
         metavar="N",
-        help=f"{FILL_STATES_HELP}; the sampler computes the rest (default: %(default)s)",
+        help=FILL_STATES_HELP,
     )
     parser.add_argument("--tool-format", metavar="F", help=TOOL_FORMAT_HELP)
     add_json_flag(parser)
@@ -167,21 +166,21 @@ def _build(args: argparse.Namespace) -> list[str]:
     return refusals
 
 
-def _save(store: Store, constraint: Constraint, index: Index, most_states: int) -> Iterator[int]:
+def _save(store: Store, constraint: Constraint, index: Index, most_states: int | None) -> Iterator[int]:
     """Yield how many states are saved so far."""
-    from guiderail.store.fill import Fill, fill_limit
+    from guiderail.store.fill import Fill, fill_limit, needs_fill
     from guiderail.store.records import index_name
 
     record = store.save_index(constraint, index)
     name = index_name(index.vocabulary.fingerprint, index.automaton.id)
-    if not record.filled_to:
-        limit, count = fill_limit(record.kind, most_states), 0
-        fill = Fill(index, limit)
+    limit = fill_limit(record.kind, most_states)
+    if needs_fill(record, limit):
+        fill, count = Fill(index, limit), 0
         for states in fill:
             store.save_states(name, states)
             count += len(states)
             yield count
-        store.mark_filled(name, limit, fill.complete)
+        store.mark_filled(name, limit, fill.result)
     if store.database.fault:
         raise StoreError(store.database.fault)
 

@@ -42,11 +42,22 @@ def batch_to_proto(states: Iterable[StateMask]) -> indexer_pb2.MaskBatch:
     return batch
 
 
-def batch_from_proto(batch: indexer_pb2.MaskBatch) -> list[StateMask]:
-    """A batch from kernels of another revision is empty."""
-    if (batch.revision or revisions.FIRST_MASK_REVISION) != revisions.MASK_REVISION:
+def is_current(batch: indexer_pb2.MaskBatch) -> bool:
+    """Return whether the sender's kernels are of this process's revision."""
+    return (batch.revision or revisions.FIRST_MASK_REVISION) == revisions.MASK_REVISION
+
+
+def batch_from_proto(batch: indexer_pb2.MaskBatch, *, with_digests: bool = True) -> list[StateMask]:
+    """A batch from kernels of another revision is empty.
+
+    A mask must be inflated to find its digest. Only a store needs digests, so others can leave them empty.
+    """
+    if not is_current(batch):
         return []
-    masks = [(short_digest(inflate(encoded, _MAX_MASK_BYTES)), encoded) for encoded in batch.masks]
+    masks = [
+        (short_digest(inflate(encoded, _MAX_MASK_BYTES)) if with_digests else b"", encoded)
+        for encoded in batch.masks
+    ]
     if any(state.mask_number >= len(masks) for state in batch.states):
         raise StoreError("a state names a mask that is not in its batch")
     return [StateMask(state.state_key, state.horizon, *masks[state.mask_number]) for state in batch.states]

@@ -115,10 +115,12 @@ class IndexRecord:
 
     Attributes:
         start_key: The start state's key, in hex.
-        filled_to: The limit on states that the last finished fill had, or 0.
-        complete: That fill reached every state.
+        filled_to: The limit on states of the last finished fill that had one, or 0.
+        complete: That fill stored every state.
         last_used: Seconds since 1970.
         mask_revision: That of the kernels which made this record and the index's masks.
+        knows_costly: Whether a fill has looked for costly masks, as fill.py defines them.
+        costly: The digests of the keys of their states, sorted, joined and in hex.
     """
 
     fingerprint: str
@@ -131,6 +133,13 @@ class IndexRecord:
     complete: bool
     last_used: float
     mask_revision: int = revisions.FIRST_MASK_REVISION
+    knows_costly: bool = False
+    costly: str = ""
+
+    @property
+    def costly_digests(self) -> list[bytes]:
+        joined = bytes.fromhex(self.costly)
+        return [joined[at : at + DIGEST_BYTES] for at in range(0, len(joined), DIGEST_BYTES)]
 
     @property
     def name(self) -> bytes:
@@ -157,7 +166,7 @@ def decode_fields(shape: type[Described], payload: bytes) -> Described:
         valid = type(value) is _JSON_TYPES[str(field.type)]
         if valid and field.name in ("fingerprint", "automaton_id"):
             valid = is_hex(value)
-        elif valid and field.name == "start_key":
+        elif valid and field.name in ("start_key", "costly"):
             valid = re.fullmatch(r"(?:[0-9a-f]{2})*+", value) is not None
         elif valid and isinstance(value, str):
             valid = not re.search("[\ud800-\udfff]", value)

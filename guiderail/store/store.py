@@ -31,6 +31,7 @@ from guiderail.store.revisions import compiler_revision
 
 if TYPE_CHECKING:
     from guiderail.index.index import Index
+    from guiderail.store.fill import Filled
     from guiderail.vocabulary.vocabulary import Vocabulary
 
 DEFAULT_MAX_BYTES = 2**30
@@ -152,7 +153,7 @@ class Store:
                 if name in listed or self.index(name):
                     continue
                 listed.add(name)
-                record = replace(record, filled_to=0, complete=False)
+                record = replace(record, filled_to=0, complete=False, knows_costly=False, costly="")
             yield name, record
 
     def save_index(self, constraint: Constraint, index: Index) -> IndexRecord:
@@ -195,8 +196,10 @@ class Store:
         """Mark an index as just used, which puts it last in line for eviction."""
         self._amend(name, last_used=time.time())
 
-    def mark_filled(self, name: bytes, limit: int, complete: bool) -> None:
-        self._amend(name, filled_to=limit, complete=complete)
+    def mark_filled(self, name: bytes, limit: int | None, filled: Filled) -> None:
+        """Record a finished fill. One with no limit says nothing about which other states are stored."""
+        extent = {} if limit is None else {"filled_to": limit, "complete": filled.complete}
+        self._amend(name, knows_costly=True, costly=filled.costly, **extent)
 
     def states(self, name: bytes, keys: Sequence[bytes]) -> dict[bytes, StateMask]:
         """Those of the states that are stored."""
@@ -215,6 +218,14 @@ class Store:
             return _read_states(view, keys), keys[-1][len(prefix) :] if len(keys) == most else b""
 
         return self.database.read(read) or ([], b"")
+
+    def costly_page(self, name: bytes, after: bytes, most: int) -> tuple[list[StateMask], bytes]:
+        """As `state_page`, but of only the states whose masks a sampler gains by fetching."""
+        record = self.index(name)
+        rest = [digest for digest in record.costly_digests if digest > after] if record else []
+        keys = [records.STATE + name + digest for digest in rest[:most]]
+        states = self.database.read(lambda view: _read_states(view, keys))
+        return states or [], rest[most - 1] if len(rest) > most else b""
 
     def state_digests(self, name: bytes) -> set[bytes]:
         """The `short_digest` of each stored state's key."""

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from guiderail.v1 import constraint_pb2 as guiderail_dot_v1_dot_constraint__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aguiderail/v1/indexer.proto\x12\x0cguiderail.v1\x1a\x1dguiderail/v1/constraint.proto\"?\n\x07IndexId\x12\x1e\n\x16vocabulary_fingerprint\x18\x01 \x01(\t\x12\x14\n\x0c\x61utomaton_id\x18\x02 \x01(\t\"U\n\tMaskBatch\x12\'\n\x06states\x18\x01 \x03(\x0b\x32\x17.guiderail.v1.StateMask\x12\r\n\x05masks\x18\x02 \x03(\x0c\x12\x10\n\x08revision\x18\x03 \x01(\r\"D\n\tStateMask\x12\x11\n\tstate_key\x18\x01 \x01(\x0c\x12\x13\n\x0bmask_number\x18\x02 \x01(\r\x12\x0f\n\x07horizon\x18\x03 \x01(\x03\")\n\x19RegisterVocabularyRequest\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"<\n\x1aRegisterVocabularyResponse\x12\x1e\n\x16vocabulary_fingerprint\x18\x01 \x01(\t\"^\n\x0e\x43ompileRequest\x12\x1e\n\x16vocabulary_fingerprint\x18\x01 \x01(\t\x12,\n\nconstraint\x18\x02 \x01(\x0b\x32\x18.guiderail.v1.Constraint\"\xb1\x01\n\x0f\x43ompileResponse\x12$\n\x05index\x18\x01 \x01(\x0b\x32\x15.guiderail.v1.IndexId\x12\x11\n\tautomaton\x18\x02 \x01(\x0c\x12&\n\x05start\x18\x03 \x01(\x0b\x32\x17.guiderail.v1.MaskBatch\x12\x12\n\nmin_tokens\x18\x04 \x01(\r\x12\x0e\n\x06\x63\x61\x63hed\x18\x05 \x01(\x08\x12\x19\n\x11\x63ompiler_revision\x18\x06 \x01(\r\"+\n\x13GetAutomatonRequest\x12\x14\n\x0c\x61utomaton_id\x18\x01 \x01(\t\"$\n\x14GetAutomatonResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"K\n\x0fGetMasksRequest\x12$\n\x05index\x18\x01 \x01(\x0b\x32\x15.guiderail.v1.IndexId\x12\x12\n\nstate_keys\x18\x02 \x03(\x0c\":\n\x10GetMasksResponse\x12&\n\x05\x62\x61tch\x18\x01 \x01(\x0b\x32\x17.guiderail.v1.MaskBatch\"_\n\x10ListMasksRequest\x12$\n\x05index\x18\x01 \x01(\x0b\x32\x15.guiderail.v1.IndexId\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\x0c\"T\n\x11ListMasksResponse\x12&\n\x05\x62\x61tch\x18\x01 \x01(\x0b\x32\x17.guiderail.v1.MaskBatch\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\x0c\"\x11\n\x0f\x44\x65scribeRequest\"\xe4\x01\n\x10\x44\x65scribeResponse\x12\x16\n\x0e\x66ormat_version\x18\x01 \x01(\r\x12\x1f\n\x17vocabulary_fingerprints\x18\x02 \x03(\t\x12\x13\n\x0bindex_count\x18\x03 \x01(\x04\x12\x13\n\x0bstore_bytes\x18\x04 \x01(\x04\x12\x17\n\x0fmax_store_bytes\x18\x05 \x01(\x04\x12\x13\n\x0bstore_fault\x18\x06 \x01(\t\x12\x10\n\x08\x63ompiles\x18\x07 \x01(\x04\x12\x16\n\x0emasks_computed\x18\x08 \x01(\x04\x12\x15\n\rfills_pending\x18\t \x01(\r\"4\n\x12ListIndexesRequest\x12\x1e\n\x16vocabulary_fingerprint\x18\x01 \x01(\t\"\x9c\x01\n\x13ListIndexesResponse\x12$\n\x05index\x18\x01 \x01(\x0b\x32\x15.guiderail.v1.IndexId\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0f\n\x07preview\x18\x03 \x01(\t\x12\x13\n\x0bstate_count\x18\x04 \x01(\x04\x12\x10\n\x08\x63omplete\x18\x05 \x01(\x08\x12\x19\n\x11last_used_seconds\x18\x06 \x01(\x01\"7\n\x15\x45xportSnapshotRequest\x12\x1e\n\x16vocabulary_fingerprint\x18\x01 \x01(\t\"&\n\x16\x45xportSnapshotResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x32\xb5\x05\n\x0eIndexerService\x12i\n\x12RegisterVocabulary\x12\'.guiderail.v1.RegisterVocabularyRequest\x1a(.guiderail.v1.RegisterVocabularyResponse(\x01\x12\x46\n\x07\x43ompile\x12\x1c.guiderail.v1.CompileRequest\x1a\x1d.guiderail.v1.CompileResponse\x12W\n\x0cGetAutomaton\x12!.guiderail.v1.GetAutomatonRequest\x1a\".guiderail.v1.GetAutomatonResponse0\x01\x12I\n\x08GetMasks\x12\x1d.guiderail.v1.GetMasksRequest\x1a\x1e.guiderail.v1.GetMasksResponse\x12L\n\tListMasks\x12\x1e.guiderail.v1.ListMasksRequest\x1a\x1f.guiderail.v1.ListMasksResponse\x12I\n\x08\x44\x65scribe\x12\x1d.guiderail.v1.DescribeRequest\x1a\x1e.guiderail.v1.DescribeResponse\x12T\n\x0bListIndexes\x12 .guiderail.v1.ListIndexesRequest\x1a!.guiderail.v1.ListIndexesResponse0\x01\x12]\n\x0e\x45xportSnapshot\x12#.guiderail.v1.ExportSnapshotRequest\x1a$.guiderail.v1.ExportSnapshotResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aguiderail/v1/indexer.proto\x12\x0cguiderail.v1\x1a\x1dguiderail/v1/constraint.proto\"?\n\x07IndexId\x12\x1e\n\x16vocabulary_fingerprint\x18\x01 \x01(\t\x12\x14\n\x0c\x61utomaton_id\x18\x02 \x01(\t\"U\n\tMaskBatch\x12\'\n\x06states\x18\x01 \x03(\x0b\x32\x17.guiderail.v1.StateMask\x12\r\n\x05masks\x18\x02 \x03(\x0c\x12\x10\n\x08revision\x18\x03 \x01(\r\"D\n\tStateMask\x12\x11\n\tstate_key\x18\x01 \x01(\x0c\x12\x13\n\x0bmask_number\x18\x02 \x01(\r\x12\x0f\n\x07horizon\x18\x03 \x01(\x03\")\n\x19RegisterVocabularyRequest\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"<\n\x1aRegisterVocabularyResponse\x12\x1e\n\x16vocabulary_fingerprint\x18\x01 \x01(\t\"^\n\x0e\x43ompileRequest\x12\x1e\n\x16vocabulary_fingerprint\x18\x01 \x01(\t\x12,\n\nconstraint\x18\x02 \x01(\x0b\x32\x18.guiderail.v1.Constraint\"\xdf\x01\n\x0f\x43ompileResponse\x12$\n\x05index\x18\x01 \x01(\x0b\x32\x15.guiderail.v1.IndexId\x12\x11\n\tautomaton\x18\x02 \x01(\x0c\x12&\n\x05start\x18\x03 \x01(\x0b\x32\x17.guiderail.v1.MaskBatch\x12\x12\n\nmin_tokens\x18\x04 \x01(\r\x12\x0e\n\x06\x63\x61\x63hed\x18\x05 \x01(\x08\x12\x19\n\x11\x63ompiler_revision\x18\x06 \x01(\r\x12\x18\n\x10has_costly_masks\x18\x07 \x01(\x08\x12\x12\n\nis_filling\x18\x08 \x01(\x08\"+\n\x13GetAutomatonRequest\x12\x14\n\x0c\x61utomaton_id\x18\x01 \x01(\t\"$\n\x14GetAutomatonResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"K\n\x0fGetMasksRequest\x12$\n\x05index\x18\x01 \x01(\x0b\x32\x15.guiderail.v1.IndexId\x12\x12\n\nstate_keys\x18\x02 \x03(\x0c\":\n\x10GetMasksResponse\x12&\n\x05\x62\x61tch\x18\x01 \x01(\x0b\x32\x17.guiderail.v1.MaskBatch\"t\n\x10ListMasksRequest\x12$\n\x05index\x18\x01 \x01(\x0b\x32\x15.guiderail.v1.IndexId\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\x0c\x12\x13\n\x0b\x63ostly_only\x18\x04 \x01(\x08\"h\n\x11ListMasksResponse\x12&\n\x05\x62\x61tch\x18\x01 \x01(\x0b\x32\x17.guiderail.v1.MaskBatch\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\x0c\x12\x12\n\nis_filling\x18\x03 \x01(\x08\"\x11\n\x0f\x44\x65scribeRequest\"\xe4\x01\n\x10\x44\x65scribeResponse\x12\x16\n\x0e\x66ormat_version\x18\x01 \x01(\r\x12\x1f\n\x17vocabulary_fingerprints\x18\x02 \x03(\t\x12\x13\n\x0bindex_count\x18\x03 \x01(\x04\x12\x13\n\x0bstore_bytes\x18\x04 \x01(\x04\x12\x17\n\x0fmax_store_bytes\x18\x05 \x01(\x04\x12\x13\n\x0bstore_fault\x18\x06 \x01(\t\x12\x10\n\x08\x63ompiles\x18\x07 \x01(\x04\x12\x16\n\x0emasks_computed\x18\x08 \x01(\x04\x12\x15\n\rfills_pending\x18\t \x01(\r\"4\n\x12ListIndexesRequest\x12\x1e\n\x16vocabulary_fingerprint\x18\x01 \x01(\t\"\x9c\x01\n\x13ListIndexesResponse\x12$\n\x05index\x18\x01 \x01(\x0b\x32\x15.guiderail.v1.IndexId\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0f\n\x07preview\x18\x03 \x01(\t\x12\x13\n\x0bstate_count\x18\x04 \x01(\x04\x12\x10\n\x08\x63omplete\x18\x05 \x01(\x08\x12\x19\n\x11last_used_seconds\x18\x06 \x01(\x01\"7\n\x15\x45xportSnapshotRequest\x12\x1e\n\x16vocabulary_fingerprint\x18\x01 \x01(\t\"&\n\x16\x45xportSnapshotResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x32\xb5\x05\n\x0eIndexerService\x12i\n\x12RegisterVocabulary\x12\'.guiderail.v1.RegisterVocabularyRequest\x1a(.guiderail.v1.RegisterVocabularyResponse(\x01\x12\x46\n\x07\x43ompile\x12\x1c.guiderail.v1.CompileRequest\x1a\x1d.guiderail.v1.CompileResponse\x12W\n\x0cGetAutomaton\x12!.guiderail.v1.GetAutomatonRequest\x1a\".guiderail.v1.GetAutomatonResponse0\x01\x12I\n\x08GetMasks\x12\x1d.guiderail.v1.GetMasksRequest\x1a\x1e.guiderail.v1.GetMasksResponse\x12L\n\tListMasks\x12\x1e.guiderail.v1.ListMasksRequest\x1a\x1f.guiderail.v1.ListMasksResponse\x12I\n\x08\x44\x65scribe\x12\x1d.guiderail.v1.DescribeRequest\x1a\x1e.guiderail.v1.DescribeResponse\x12T\n\x0bListIndexes\x12 .guiderail.v1.ListIndexesRequest\x1a!.guiderail.v1.ListIndexesResponse0\x01\x12]\n\x0e\x45xportSnapshot\x12#.guiderail.v1.ExportSnapshotRequest\x1a$.guiderail.v1.ExportSnapshotResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -45,31 +45,31 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_COMPILEREQUEST']._serialized_start=402
   _globals['_COMPILEREQUEST']._serialized_end=496
   _globals['_COMPILERESPONSE']._serialized_start=499
-  _globals['_COMPILERESPONSE']._serialized_end=676
-  _globals['_GETAUTOMATONREQUEST']._serialized_start=678
-  _globals['_GETAUTOMATONREQUEST']._serialized_end=721
-  _globals['_GETAUTOMATONRESPONSE']._serialized_start=723
-  _globals['_GETAUTOMATONRESPONSE']._serialized_end=759
-  _globals['_GETMASKSREQUEST']._serialized_start=761
-  _globals['_GETMASKSREQUEST']._serialized_end=836
-  _globals['_GETMASKSRESPONSE']._serialized_start=838
-  _globals['_GETMASKSRESPONSE']._serialized_end=896
-  _globals['_LISTMASKSREQUEST']._serialized_start=898
-  _globals['_LISTMASKSREQUEST']._serialized_end=993
-  _globals['_LISTMASKSRESPONSE']._serialized_start=995
-  _globals['_LISTMASKSRESPONSE']._serialized_end=1079
-  _globals['_DESCRIBEREQUEST']._serialized_start=1081
-  _globals['_DESCRIBEREQUEST']._serialized_end=1098
-  _globals['_DESCRIBERESPONSE']._serialized_start=1101
-  _globals['_DESCRIBERESPONSE']._serialized_end=1329
-  _globals['_LISTINDEXESREQUEST']._serialized_start=1331
-  _globals['_LISTINDEXESREQUEST']._serialized_end=1383
-  _globals['_LISTINDEXESRESPONSE']._serialized_start=1386
-  _globals['_LISTINDEXESRESPONSE']._serialized_end=1542
-  _globals['_EXPORTSNAPSHOTREQUEST']._serialized_start=1544
-  _globals['_EXPORTSNAPSHOTREQUEST']._serialized_end=1599
-  _globals['_EXPORTSNAPSHOTRESPONSE']._serialized_start=1601
-  _globals['_EXPORTSNAPSHOTRESPONSE']._serialized_end=1639
-  _globals['_INDEXERSERVICE']._serialized_start=1642
-  _globals['_INDEXERSERVICE']._serialized_end=2335
+  _globals['_COMPILERESPONSE']._serialized_end=722
+  _globals['_GETAUTOMATONREQUEST']._serialized_start=724
+  _globals['_GETAUTOMATONREQUEST']._serialized_end=767
+  _globals['_GETAUTOMATONRESPONSE']._serialized_start=769
+  _globals['_GETAUTOMATONRESPONSE']._serialized_end=805
+  _globals['_GETMASKSREQUEST']._serialized_start=807
+  _globals['_GETMASKSREQUEST']._serialized_end=882
+  _globals['_GETMASKSRESPONSE']._serialized_start=884
+  _globals['_GETMASKSRESPONSE']._serialized_end=942
+  _globals['_LISTMASKSREQUEST']._serialized_start=944
+  _globals['_LISTMASKSREQUEST']._serialized_end=1060
+  _globals['_LISTMASKSRESPONSE']._serialized_start=1062
+  _globals['_LISTMASKSRESPONSE']._serialized_end=1166
+  _globals['_DESCRIBEREQUEST']._serialized_start=1168
+  _globals['_DESCRIBEREQUEST']._serialized_end=1185
+  _globals['_DESCRIBERESPONSE']._serialized_start=1188
+  _globals['_DESCRIBERESPONSE']._serialized_end=1416
+  _globals['_LISTINDEXESREQUEST']._serialized_start=1418
+  _globals['_LISTINDEXESREQUEST']._serialized_end=1470
+  _globals['_LISTINDEXESRESPONSE']._serialized_start=1473
+  _globals['_LISTINDEXESRESPONSE']._serialized_end=1629
+  _globals['_EXPORTSNAPSHOTREQUEST']._serialized_start=1631
+  _globals['_EXPORTSNAPSHOTREQUEST']._serialized_end=1686
+  _globals['_EXPORTSNAPSHOTRESPONSE']._serialized_start=1688
+  _globals['_EXPORTSNAPSHOTRESPONSE']._serialized_end=1726
+  _globals['_INDEXERSERVICE']._serialized_start=1729
+  _globals['_INDEXERSERVICE']._serialized_end=2422
 # @@protoc_insertion_point(module_scope)

@@ -195,6 +195,8 @@ class CompileResponse(_message.Message):
     MIN_TOKENS_FIELD_NUMBER: _builtins.int
     CACHED_FIELD_NUMBER: _builtins.int
     COMPILER_REVISION_FIELD_NUMBER: _builtins.int
+    HAS_COSTLY_MASKS_FIELD_NUMBER: _builtins.int
+    IS_FILLING_FIELD_NUMBER: _builtins.int
     automaton: _builtins.bytes
     """The automaton's bytes, if they are under 1 MiB. Otherwise empty: call GetAutomaton."""
     min_tokens: _builtins.int
@@ -205,6 +207,10 @@ class CompileResponse(_message.Message):
     """The revision of the compiler for this kind of constraint; 0 means 1. Another revision may give the
     constraint another meaning, so a sampler refuses it.
     """
+    has_costly_masks: _builtins.bool
+    """Whether ListMasks has any masks for `costly_only`."""
+    is_filling: _builtins.bool
+    """Whether the index's background fill is waiting or running, and so may yet find costly masks."""
     @_builtins.property
     def index(self) -> Global___IndexId:
         """The index to ask for masks."""
@@ -222,10 +228,12 @@ class CompileResponse(_message.Message):
         min_tokens: _builtins.int = ...,
         cached: _builtins.bool = ...,
         compiler_revision: _builtins.int = ...,
+        has_costly_masks: _builtins.bool = ...,
+        is_filling: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["index", b"index", "start", b"start"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["automaton", b"automaton", "cached", b"cached", "compiler_revision", b"compiler_revision", "index", b"index", "min_tokens", b"min_tokens", "start", b"start"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["automaton", b"automaton", "cached", b"cached", "compiler_revision", b"compiler_revision", "has_costly_masks", b"has_costly_masks", "index", b"index", "is_filling", b"is_filling", "min_tokens", b"min_tokens", "start", b"start"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -340,10 +348,13 @@ class ListMasksRequest(_message.Message):
     INDEX_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    COSTLY_ONLY_FIELD_NUMBER: _builtins.int
     page_size: _builtins.int
     """The most states to return. 0 means 256."""
     page_token: _builtins.bytes
     """Empty for the first page, then the last answer's `next_page_token`."""
+    costly_only: _builtins.bool
+    """Return only the masks that a caller is expected to fetch more quickly than it could compute them."""
     @_builtins.property
     def index(self) -> Global___IndexId:
         """The index."""
@@ -354,10 +365,11 @@ class ListMasksRequest(_message.Message):
         index: Global___IndexId | None = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.bytes = ...,
+        costly_only: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["index", b"index"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["index", b"index", "page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["costly_only", b"costly_only", "index", b"index", "page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -371,8 +383,11 @@ class ListMasksResponse(_message.Message):
 
     BATCH_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    IS_FILLING_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.bytes
     """Empty on the last page."""
+    is_filling: _builtins.bool
+    """Whether the index's background fill is waiting or running. Its costly masks are listed once it ends."""
     @_builtins.property
     def batch(self) -> Global___MaskBatch:
         """The states, in no useful order."""
@@ -382,10 +397,11 @@ class ListMasksResponse(_message.Message):
         *,
         batch: Global___MaskBatch | None = ...,
         next_page_token: _builtins.bytes = ...,
+        is_filling: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "next_page_token", b"next_page_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "is_filling", b"is_filling", "next_page_token", b"next_page_token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

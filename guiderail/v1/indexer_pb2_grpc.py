@@ -100,8 +100,8 @@ class IndexerServiceServicer:
 
     def Compile(self, request, context):
         """Compiles a constraint, unless it is stored already. Answers once the automaton is stored; masks
-        are then filled in the background. A refused constraint gives INVALID_ARGUMENT with a
-        ConstraintErrorDetail.
+        that are costly to compute are then filled in the background. A refused constraint gives
+        INVALID_ARGUMENT with a ConstraintErrorDetail.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

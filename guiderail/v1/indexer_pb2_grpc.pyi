@@ -43,8 +43,8 @@ class IndexerServiceStub:
     """Stores a vocabulary, sent in pieces, and returns its fingerprint."""
     Compile: _grpc.UnaryUnaryMultiCallable[_indexer_pb2.CompileRequest, _indexer_pb2.CompileResponse]
     """Compiles a constraint, unless it is stored already. Answers once the automaton is stored; masks
-    are then filled in the background. A refused constraint gives INVALID_ARGUMENT with a
-    ConstraintErrorDetail.
+    that are costly to compute are then filled in the background. A refused constraint gives
+    INVALID_ARGUMENT with a ConstraintErrorDetail.
     """
     GetAutomaton: _grpc.UnaryStreamMultiCallable[_indexer_pb2.GetAutomatonRequest, _indexer_pb2.GetAutomatonResponse]
     """Returns an automaton in pieces."""
@@ -74,8 +74,8 @@ class IndexerServiceAsyncStub(IndexerServiceStub):
     """Stores a vocabulary, sent in pieces, and returns its fingerprint."""
     Compile: _aio.UnaryUnaryMultiCallable[_indexer_pb2.CompileRequest, _indexer_pb2.CompileResponse]  # type: ignore[assignment]
     """Compiles a constraint, unless it is stored already. Answers once the automaton is stored; masks
-    are then filled in the background. A refused constraint gives INVALID_ARGUMENT with a
-    ConstraintErrorDetail.
+    that are costly to compute are then filled in the background. A refused constraint gives
+    INVALID_ARGUMENT with a ConstraintErrorDetail.
     """
     GetAutomaton: _aio.UnaryStreamMultiCallable[_indexer_pb2.GetAutomatonRequest, _indexer_pb2.GetAutomatonResponse]  # type: ignore[assignment]
     """Returns an automaton in pieces."""
@@ -114,8 +114,8 @@ class IndexerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_indexer_pb2.CompileResponse, _abc.Awaitable[_indexer_pb2.CompileResponse]]:
         """Compiles a constraint, unless it is stored already. Answers once the automaton is stored; masks
-        are then filled in the background. A refused constraint gives INVALID_ARGUMENT with a
-        ConstraintErrorDetail.
+        that are costly to compute are then filled in the background. A refused constraint gives
+        INVALID_ARGUMENT with a ConstraintErrorDetail.
         """
 
     @_abc_1.abstractmethod

@@ -1,8 +1,8 @@
 """The open indexes, bounded by the memory that they hold. Each keeps its own masks.
 
-Computing a mask costs a few hundredths of what a call for one does. So no step waits for a source: σ is taken
-a page at a time, in the background, and a step computes what has not come. Each use of an index earns it a
-page, so paging costs in step with use.
+Most masks are quicker to compute than to fetch. So a source offers only the few that are not (see
+guiderail/store/fill.py), and most constraints have none. Those are fetched once, in the background. No step
+waits for them: it computes what has not come.
 """
 
 from __future__ import annotations
@@ -28,24 +28,21 @@ from guiderail.store.records import StateMask, decode_words
 from guiderail.vocabulary.vocabulary import Vocabulary
 from sampler_service.core.metrics import INDEX_BYTES, INDEX_OPENS, MASKS
 from sampler_service.core.turns import Abandoned
-from sampler_service.masks.source import MaskSource, Page
+from sampler_service.masks.source import Fetch, MaskSource
 
 log = logging.getLogger(__name__)
 
 DEFAULT_CACHE_BYTES = 512 * 2**20
 DEFAULT_OPEN_INDEXES = 256
 
-_MOST_PAGES = 4
-
 
 @dataclass
 class _Entry:
     index: Index
-    page: Page | None = None  # while its source may have more of σ
-    is_new: bool = False
-    is_paging: bool = False
-    pages: int = 0
-    after: bytes = b""
+    fetch: Fetch | None = None  # It is None once there is nothing left to fetch.
+    is_fetching: bool = False
+    uses: int = 0
+    fetch_at_use: int = 1
 
 
 class IndexCache:
@@ -65,7 +62,7 @@ class IndexCache:
         self._lock = threading.Lock()
         self._open: OrderedDict[Hashable, _Entry] = OrderedDict()  # the least recently used first
         self._opening: dict[Hashable, Future[_Entry]] = {}
-        self._pager = ThreadPoolExecutor(1, "page-masks")
+        self._fetcher = ThreadPoolExecutor(1, "fetch-masks")
         INDEX_BYTES.set_function(lambda: self.nbytes)
 
     @property
@@ -78,10 +75,11 @@ class IndexCache:
         constraint = as_text(constraint)
         entry = self._get(constraint, lambda: self._load(constraint))
         with self._lock, suppress(RuntimeError):  # the cache is closed
-            if entry.page is not None and not (entry.is_new or entry.is_paging):
-                entry.is_paging = True
-                self._pager.submit(self._page, entry, entry.page)
-            entry.is_new = False
+            entry.uses += 1
+            if entry.fetch is not None and entry.uses >= entry.fetch_at_use and not entry.is_fetching:
+                # A fill can take long on a busy machine, so each try waits for twice as many uses.
+                entry.is_fetching, entry.fetch_at_use = True, 2 * entry.uses
+                self._fetcher.submit(self._fetch, entry, entry.fetch)
         return entry.index
 
     def framed(self, answer: Index | None, frame: Frame) -> Index:
@@ -99,7 +97,7 @@ class IndexCache:
         return self._get(automaton.id, lambda: _Entry(Index(automaton, self._vocabulary, limits))).index
 
     def close(self) -> None:
-        self._pager.shutdown(wait=False, cancel_futures=True)
+        self._fetcher.shutdown(wait=False, cancel_futures=True)
         for source in self._sources:
             source.close()
 
@@ -152,21 +150,20 @@ class IndexCache:
             else:
                 break
         index = Index(compiled.automaton, self._vocabulary, self._limits)
-        self._adopt(index, compiled.masks)
-        return _Entry(index, compiled.page, compiled.is_new)
+        if compiled.min_tokens is not None:
+            # Finding it means following every token from the start, which takes longer than most masks.
+            index.min_tokens = compiled.min_tokens
+        return _Entry(index, compiled.fetch, fetch_at_use=2 if compiled.is_filling else 1)
 
-    def _page(self, entry: _Entry, page: Page) -> None:
+    def _fetch(self, entry: _Entry, fetch: Fetch) -> None:
         try:
-            states, entry.after = page(entry.after)
-            entry.pages += 1
-            # The first page may have been read before the indexer had filled it.
-            if entry.pages == _MOST_PAGES or not (entry.after or len(states) <= 1):
-                entry.page = None
-            self._adopt(entry.index, states)
+            if (states := fetch()) is not None:
+                entry.fetch = None
+                self._adopt(entry.index, states)
         except GuiderailError as error:
             log.warning("no stored masks came, so they are computed here", extra={"reason": str(error)})
         finally:
-            entry.is_paging = False
+            entry.is_fetching = False
 
     def _adopt(self, index: Index, states: Sequence[StateMask]) -> None:
         decode = cache(lambda encoded: decode_words(encoded, len(self._vocabulary)))

@@ -1,7 +1,7 @@
 """Automata and masks from indexer replicas, over gRPC.
 
-Opening a constraint needs an indexer, so `open` retries, until one deadline. Nothing else retries: a page
-that does not come is asked for at the index's next use. The channel, not the caller, picks each call's
+Opening a constraint needs an indexer, so `open` retries, until one deadline. Nothing else retries: masks
+that do not come are asked for at a later use of the index. The channel, not the caller, picks each call's
 replica, so what must reach a particular one is sent several times in a row.
 """
 
@@ -10,7 +10,6 @@ from __future__ import annotations
 import random
 import threading
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -23,7 +22,7 @@ from guiderail.errors import ServiceError, StoreError
 from guiderail.service.access import ClientAccess
 from guiderail.service.channels import open_channel
 from guiderail.service.logs import request_id
-from guiderail.service.masks import batch_from_proto, in_pieces
+from guiderail.service.masks import batch_from_proto, in_pieces, is_current
 from guiderail.service.messages import constraint_from_proto, constraint_to_proto
 from guiderail.service.status import from_rpc_error
 from guiderail.store.records import StateMask
@@ -37,6 +36,7 @@ from sampler_service.masks.source import PAGE_STATES, Compiled
 DEFAULT_TIMEOUT_SECONDS = 30.0
 
 _PAGE_SECONDS = 2.0
+_MOST_PAGES = 8  # A page ends at about 1 MiB.
 _SHARE_PER_CALL = 0.4  # of the timeout, so that a replica that hangs leaves time for another
 _MOST_REPEATS = 16
 # How the loss of a replica shows, by the moment at which it comes.
@@ -95,15 +95,23 @@ class IndexerSource:
         self._closed.set()
         self._channel.close()
 
-    def _page(self, index: wire.IndexId, after: bytes) -> tuple[Sequence[StateMask], bytes]:
-        request = wire.ListMasksRequest(index=index, page_token=after, page_size=PAGE_STATES)
-        try:
-            reply = self._stub.ListMasks(request, **self._options(time.monotonic() + _PAGE_SECONDS))
-        except grpc.RpcError as failure:
-            if failure.code() == grpc.StatusCode.NOT_FOUND:  # another replica compiled it
-                return (), after
-            raise from_rpc_error(failure) from None
-        return batch_from_proto(reply.batch), reply.next_page_token
+    def _fetch(self, index: wire.IndexId) -> list[StateMask] | None:
+        request = wire.ListMasksRequest(index=index, page_size=PAGE_STATES, costly_only=True)
+        states: list[StateMask] = []
+        for _ in range(_MOST_PAGES):
+            try:
+                reply = self._stub.ListMasks(request, **self._options(time.monotonic() + _PAGE_SECONDS))
+            except grpc.RpcError as failure:
+                if failure.code() == grpc.StatusCode.NOT_FOUND:  # This replica did not compile the index.
+                    return states or None
+                raise from_rpc_error(failure) from None
+            if reply.is_filling:
+                return states or None
+            states += batch_from_proto(reply.batch, with_digests=False)
+            request.page_token = reply.next_page_token
+            if not request.page_token:
+                break
+        return states
 
     def _options(self, deadline: float) -> dict[str, Any]:
         traced = (("x-request-id", request_id.get()),) if request_id.get() else ()
@@ -120,9 +128,9 @@ class IndexerSource:
         if automaton.id != automaton_id:
             raise StoreError("the automaton from the indexer does not match its id")
         index = wire.IndexId.FromString(reply.index.SerializeToString())  # a part would keep all the reply
-        return Compiled(
-            automaton, partial(self._page, index), batch_from_proto(reply.start), is_new=not reply.cached
-        )
+        fetch = partial(self._fetch, index) if reply.has_costly_masks or reply.is_filling else None
+        min_tokens = reply.min_tokens if is_current(reply.start) else None
+        return Compiled(automaton, fetch, reply.is_filling, min_tokens)
 
     def _register(self, repeats: int, lacked_at: float, deadline: float) -> None:
         if not repeats or not self._registering.acquire(timeout=max(deadline - time.monotonic(), 0)):

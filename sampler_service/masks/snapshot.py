@@ -9,12 +9,13 @@ from __future__ import annotations
 import logging
 import os
 import threading
+from functools import partial
 
 from guiderail.automata.automaton import Automaton
 from guiderail.constraints import Constraint
 from guiderail.errors import ServiceError, StoreError
 from guiderail.store.migration import migration_command
-from guiderail.store.records import index_name
+from guiderail.store.records import StateMask, index_name
 from guiderail.store.snapshot import file_version, open_snapshot, require_vocabulary
 from guiderail.store.store import Store
 from guiderail.vocabulary.vocabulary import Vocabulary
@@ -40,7 +41,10 @@ class SnapshotSource:
         if data is not None:
             automaton = Automaton.from_bytes(data)
             name = index_name(self.vocabulary.fingerprint, automaton.id)
-            return Compiled(automaton, lambda after: self.snapshot.state_page(name, after, PAGE_STATES))
+            if (record := self.snapshot.index(name)) is None:  # Other kernels made the snapshot.
+                return Compiled(automaton)
+            fetch = partial(self._fetch, name) if record.costly else None
+            return Compiled(automaton, fetch, min_tokens=record.min_tokens)
         reason = "the sampler's snapshot lacks this constraint"
         remedy = "build the snapshot again with it"
         if self._is_outdated:
@@ -51,6 +55,9 @@ class SnapshotSource:
 
     def close(self) -> None:
         self.snapshot.close()
+
+    def _fetch(self, name: bytes) -> list[StateMask]:
+        return self.snapshot.costly_page(name, b"", PAGE_STATES)[0]
 
     def _automaton(self, constraint: Constraint) -> bytes | None:
         snapshot = self.snapshot

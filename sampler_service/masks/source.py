@@ -9,18 +9,25 @@ from guiderail.automata.automaton import Automaton
 from guiderail.constraints import Constraint
 from guiderail.store.records import StateMask
 
-PAGE_STATES = 1024  # all that is stored for a schema or a grammar, by default
+PAGE_STATES = 1024  # A fill finds fewer costly masks than this by default.
 
-
-# Takes "" or what it last returned, and returns some stored masks and where to go on, or "" at their end.
-Page: TypeAlias = Callable[[bytes], tuple[Sequence[StateMask], bytes]]
+# Returns the masks that are quicker to fetch than to compute, or None if the source does not know them yet.
+Fetch: TypeAlias = Callable[[], Sequence[StateMask] | None]
 
 
 class Compiled(NamedTuple):
+    """A constraint's automaton, and what its source knows about its index.
+
+    Attributes:
+        fetch: None if the source has no costly masks, and is not looking for any.
+        is_filling: Whether the source is still looking for costly masks, so that it is too early to fetch.
+        min_tokens: The index's `min_tokens`, if the source has it.
+    """
+
     automaton: Automaton
-    page: Page | None = None
-    masks: Sequence[StateMask] = ()  # any that came with it
-    is_new: bool = False  # compiled just now, so no more of σ is stored yet
+    fetch: Fetch | None = None
+    is_filling: bool = False
+    min_tokens: int | None = None
 
 
 class MaskSource(Protocol):

@@ -59,6 +59,7 @@ def test_a_released_file_opens_whole(tmp_path, fixture, kind):
             if mask_revision != MASK_REVISION:
                 continue
             assert store.index(name).start_key == index.start_key.hex()
+            assert store.index(name).min_tokens == index.min_tokens
             for key, state in states.items():
                 assert (
                     decode_words(state.encoded, len(vocabulary)).tolist()

@@ -12,11 +12,13 @@ from prometheus_client import REGISTRY
 import guiderail
 from guiderail import Choice, ConstraintError, JsonSchema, Limits, Regex, StoreError
 from guiderail.errors import ServiceError
+from guiderail.index.index import Index
 from guiderail.service.access import ClientAccess
 from guiderail.store import revisions
+from guiderail.store.fill import Fill
 from guiderail.store.records import encode_mask
 from harness.services import wait_until
-from harness.stored import true_masks, write_snapshot
+from harness.stored import SYLLABLES, true_masks, write_snapshot
 from sampler_service.masks.cache import IndexCache
 from sampler_service.masks.indexer import IndexerSource
 from sampler_service.masks.snapshot import SnapshotSource
@@ -31,15 +33,23 @@ def fetched():
     return REGISTRY.get_sample_value("guiderail_sampler_masks_total", {"source": "fetched"}) or 0
 
 
-def paged(cache, constraint):
-    """Open it, and wait for the page that this earns."""
+def opened(cache, constraint):
+    """Open it, and wait for any fetch that this starts."""
     index = cache.open(constraint)
-    cache._pager.submit(int).result(120)
+    cache._fetcher.submit(int).result(120)
     return index
 
 
 def served(index, keys):
     return {key: index.mask_for(key).words.tobytes() for key in keys}
+
+
+def costly_keys(constraint, vocabulary):
+    return [state.key for batch in Fill(guiderail.compile(constraint, vocabulary)) for state in batch]
+
+
+def list_calls(indexer):
+    return indexer.metric("guiderail_rpc_calls_total", method="ListMasks")
 
 
 def refusal(cache, constraint):
@@ -51,7 +61,7 @@ def refusal(cache, constraint):
 def assert_walks_truly(cache, constraint, vocabulary, seed=0):
     """Take random tokens under a budget, and compare each mask with a plain index's."""
     rng = random.Random(seed)
-    cursor, plain = paged(cache, constraint).cursor(30), guiderail.compile(constraint, vocabulary).cursor(30)
+    cursor, plain = opened(cache, constraint).cursor(30), guiderail.compile(constraint, vocabulary).cursor(30)
     for _ in range(25):
         assert cursor.allowed_ids() == plain.allowed_ids()
         token = rng.choice(cursor.allowed_ids())
@@ -69,16 +79,35 @@ def over_snapshot(path, vocabulary):
 
 @pytest.fixture(scope="module")
 def indexer(tmp_path_factory):
-    with Indexer(tmp_path_factory.mktemp("indexer"), "--fill-states=101") as running:
+    with Indexer(tmp_path_factory.mktemp("indexer"), fills=True) as running:
         yield running
 
 
-def test_a_snapshot_gives_what_it_has_and_the_rest_is_computed(tmp_path, gpt2):
-    truth, before = true_masks(WORDS, gpt2, 30), fetched()
-    with over_snapshot(write_snapshot(tmp_path / "s", [WORDS], gpt2, 10), gpt2) as cache:
-        index = paged(cache, WORDS)
-        assert served(index, truth) == served(paged(cache, WORDS), truth) == truth
-        assert (fetched() - before, index.masks_computed) == (10, 20)
+@pytest.mark.parametrize("limit", [None, 300])
+def test_a_snapshot_gives_its_costly_masks_once_and_the_rest_are_computed(tmp_path, gpt2, limit):
+    truth, costly, before = true_masks(SYLLABLES, gpt2, 50), costly_keys(SYLLABLES, gpt2), fetched()
+    with over_snapshot(write_snapshot(tmp_path / "s", [SYLLABLES, WORDS], gpt2, limit), gpt2) as cache:
+        index = opened(cache, SYLLABLES)
+        served(index, costly)
+        assert index.masks_computed == 0
+        assert served(opened(cache, SYLLABLES), truth) == truth
+        assert_walks_truly(cache, WORDS, gpt2)
+    assert fetched() - before == len(costly) > 0
+
+
+def test_a_sources_min_tokens_is_not_worked_out_again(tmp_path, indexer, monkeypatch):
+    path, expected = (
+        write_snapshot(tmp_path / "s", [WORDS], BYTES),
+        guiderail.compile(WORDS, BYTES).min_tokens,
+    )
+    monkeypatch.setattr(Index, "attempt", lambda *_: pytest.fail("the index did some work"))
+    for source in (over_snapshot(path, BYTES), over_grpc(indexer.address, BYTES)):
+        with source as cache:
+            assert cache.open(WORDS).min_tokens == expected
+    monkeypatch.setattr(revisions, "MASK_REVISION", revisions.MASK_REVISION + 1)
+    for source in (SnapshotSource(path, BYTES), IndexerSource(indexer.address, BYTES, ClientAccess())):
+        with closing(source):
+            assert source.open(WORDS).min_tokens is None
 
 
 def test_a_snapshot_for_another_tokenizer_is_refused(tmp_path, gpt2):
@@ -119,33 +148,41 @@ def test_a_snapshot_can_be_replaced_under_a_running_cache(tmp_path, caplog):
         assert served(running, truth) == truth
 
 
-def test_masks_over_grpc_are_true(indexer, gpt2):
+def test_masks_over_grpc_are_true_and_only_costly_ones_are_called_for(indexer, gpt2):
+    cheap = [WORDS, JsonSchema({"type": "array"}), Choice(["a b", "a c"])]
     with over_grpc(indexer.address, gpt2) as cache:
-        for constraint in (WORDS, JsonSchema({"type": "array"}), Choice(["a b", "a c"])):
+        for constraint in [SYLLABLES, *cheap]:
             cache.open(constraint)
-            indexer.wait_for_fills()
-            before = fetched()
-            assert_walks_truly(cache, constraint, gpt2)
-            assert fetched() > before + 1
         error = refusal(cache, Regex("a("))
         assert (type(error), error.position) == (ConstraintError, 1)
-
-
-def test_all_that_is_stored_comes_in_one_call_ahead_of_need(indexer):
-    def calls():
-        return [
-            indexer.metric("guiderail_rpc_calls_total", method=name) for name in ("ListMasks", "GetMasks")
-        ]
-
-    constraint = Regex("[a-z]{100}")
-    truth, (pages, singles) = true_masks(constraint, BYTES), calls()
-    with over_grpc(indexer.address, BYTES) as cache:
-        paged(cache, constraint)  # nothing is stored yet
     indexer.wait_for_fills()
-    with over_grpc(indexer.address, BYTES) as cache:
-        index = paged(cache, constraint)
-        assert served(index, truth) == served(paged(cache, constraint), truth) == truth
-    assert (index.masks_computed, calls()) == (0, [pages + 1, singles])
+    calls, before = list_calls(indexer), fetched()
+    with over_grpc(indexer.address, gpt2) as cache:
+        for constraint in cheap * 2:
+            assert_walks_truly(cache, constraint, gpt2)
+        assert (list_calls(indexer), fetched()) == (calls, before)
+        for seed in range(3):
+            assert_walks_truly(cache, SYLLABLES, gpt2, seed)
+    assert (list_calls(indexer), fetched()) == (calls + 1, before + len(costly_keys(SYLLABLES, gpt2)))
+
+
+def test_a_fill_that_takes_long_is_asked_about_less_and_less_often(indexer, gpt2):
+    constraint = Regex(SYLLABLES.pattern + "!")
+    with over_grpc(indexer.address, gpt2) as cache:
+        cache.open(Regex("starts the fill worker"))
+        indexer.wait_for_fills()
+        [worker], calls, before = indexer.workers("fill"), list_calls(indexer), fetched()
+        worker.suspend()
+        try:
+            for _ in range(15):
+                opened(cache, constraint)
+        finally:
+            worker.resume()
+        assert (list_calls(indexer), fetched()) == (calls + 3, before)  # These were at uses 2, 4 and 8.
+        indexer.wait_for_fills()
+        for _ in range(20):
+            opened(cache, constraint)
+    assert (list_calls(indexer), fetched()) == (calls + 4, before + len(costly_keys(constraint, gpt2)))
 
 
 def test_a_hung_indexer_holds_up_only_new_constraints(indexer):
@@ -238,10 +275,10 @@ def test_a_refusal_or_a_damaged_mask_harms_nothing_else(caplog):
     class Damaged(CompilingSource):
         def open(self, constraint):
             masks = [good._replace(key=b"not a key"), good._replace(encoded=b"not zlib"), good]
-            return super().open(constraint)._replace(masks=masks)
+            return super().open(constraint)._replace(fetch=lambda: masks)
 
     with closing(IndexCache(BYTES, [Damaged()], Limits(max_constraint_size=30))) as cache:
         assert refusal(cache, Regex("a" * 31)).limit == "max_constraint_size"
-        index = cache.open(WORDS)
+        index = opened(cache, WORDS)
         assert (index.cursor().allowed_ids(), index.masks_computed) == (plain.cursor().allowed_ids(), 0)
     assert caplog.text.count("a stored mask is ignored") == 2

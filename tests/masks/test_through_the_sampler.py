@@ -8,8 +8,8 @@ import pytest
 from guiderail import ConstraintError, JsonSchema, Regex, ServiceError, StructuralTag
 from guiderail.cli import main
 from harness.faults import fault_run
-from harness.services import start_indexer, start_sampler
-from harness.stored import write_snapshot
+from harness.services import start_indexer, start_sampler, wait_until
+from harness.stored import SYLLABLES, write_snapshot
 
 WORDS = Regex(r"( [a-zé]{2,12}){3,6}\.")
 SCHEMA = {"properties": {"city": {"type": "string", "maxLength": 12}}, "required": ["city"], "type": "object"}
@@ -37,11 +37,20 @@ def replies(client):
     return [result.text or result.tool_calls[0].arguments for result in results]
 
 
+def syllables(client):
+    return client.generate("Tell me about", SYLLABLES, seed=0, max_tokens=4).text
+
+
+def has_fetched(sampler, client):
+    syllables(client)
+    return sampler.metric("guiderail_sampler_masks_total", source="fetched")
+
+
 def test_a_snapshot_alone_gives_the_indexers_text(tmp_path, tiny_model, tiny_sampler, tiny_client):
     rows = [{"regex": WORDS.pattern}, {"json_schema": SCHEMA}, {"structural_tag": TAG}, REQUIRED]
-    rows.append(TOOLS | rows[0])
+    rows += [TOOLS | rows[0], {"regex": SYLLABLES.pattern}]
     (tmp_path / "list").write_text("\n".join(map(json.dumps, rows)))
-    flags = ["--model", tiny_model, "--fill-states", "40", "--output", str(tmp_path / "s")]
+    flags = ["--model", tiny_model, "--output", str(tmp_path / "s")]
     assert main(["snapshot", str(tmp_path / "list"), *flags]) == 0
     with (
         start_sampler(f"--snapshot={tmp_path / 's'}", model=tiny_model) as sampler,
@@ -51,8 +60,9 @@ def test_a_snapshot_alone_gives_the_indexers_text(tmp_path, tiny_model, tiny_sam
         assert found == texts(tiny_client) + replies(tiny_client)
         assert len(set(found)) == 8
         assert re.fullmatch(WORDS.pattern, found[0])
-        for each in (sampler, tiny_sampler):
-            assert each.metric("guiderail_sampler_masks_total", source="fetched")
+        wait_until(lambda: has_fetched(sampler, client))
+        wait_until(lambda: has_fetched(tiny_sampler, tiny_client))
+        assert syllables(client) == syllables(tiny_client)
         with pytest.raises(ServiceError, match="lacks this constraint") as caught:
             client.generate("Tell me about", Regex("other"))
         assert caught.value.code == "FAILED_PRECONDITION"

@@ -39,7 +39,7 @@ class GatedSource(CompilingSource):
     def open(self, constraint):
         if "slow" in constraint.pattern and self.stage == "compile":
             self.gate.wait(60)
-        return super().open(constraint)._replace(page=lambda after: self.gate.wait(60) and ((), b""))
+        return super().open(constraint)._replace(fetch=lambda: self.gate.wait(60) and ())
 
 
 @pytest.fixture(scope="module")

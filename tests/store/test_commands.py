@@ -87,7 +87,9 @@ def test_snapshot_precompiles_a_list_and_compiles_an_old_snapshot_afresh(tmp_pat
     status, out, err = run(capsys, "snapshot", tmp_path / "list", *GPT2, "-o", tmp_path / "s")
     assert (status, out, "4/4" in err) == (0, "", True)
     monkeypatch.setitem(revisions.COMPILER_REVISIONS, "regex", 1000)
-    status, out, _ = run(capsys, "snapshot", tmp_path / "s", *GPT2, "-o", tmp_path / "s", "--json")
+    status, out, _ = run(
+        capsys, "snapshot", tmp_path / "s", *GPT2, "-o", tmp_path / "s", "--fill-states=10000", "--json"
+    )
     assert (status, json.loads(out)["complete"]) == (0, 4)
     with closing(open_snapshot(tmp_path / "s")) as snapshot:
         for constraint in CONSTRAINTS:

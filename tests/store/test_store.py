@@ -13,13 +13,11 @@ from pathlib import Path
 import lmdb
 import pytest
 
-import guiderail
 from guiderail import Choice, JsonSchema, Regex, StoreError
 from guiderail.constraints.serialization import digest_of
 from guiderail.store import database, records, revisions
 from guiderail.store.audit import audit
 from guiderail.store.eviction import evict
-from guiderail.store.fill import Fill
 from guiderail.store.folder import refuse_remote
 from guiderail.store.store import Store
 from harness.store_size import measure
@@ -309,20 +307,3 @@ def test_only_a_schemas_layout_is_left_out_of_its_digest():
     constraints = [*map(JsonSchema, texts), Regex(texts[0]), Choice(["a", "b"]), Choice(["ab"])]
     constraints += [JsonSchema(texts[0], any_order=True), JsonSchema(texts[0], compact=True)]
     assert len(set(map(digest_of, constraints))) == len(constraints)
-
-
-def test_a_fill_that_is_cut_off_has_every_state_between_characters(gpt2):
-    index = guiderail.compile(Regex("[^\n]{1,100}"), gpt2)
-    fill = Fill(index, 150)
-    keys = [state.key for batch in fill for state in batch]
-    assert (len(set(keys)), fill.complete) == (150, False)
-    cursor = index.cursor()
-    for _ in range(100):
-        cursor.advance(gpt2.tokens.index(b"a"))
-        assert cursor.state_key in keys
-
-
-@pytest.mark.parametrize(("limit", "complete"), [(4, False), (5, True), (6, True)])
-def test_a_fill_knows_whether_it_is_complete(limit, complete):
-    fill = Fill(guiderail.compile(Regex("abcd"), BYTES), limit)
-    assert (sum(map(len, fill)), fill.complete) == (min(limit, 5), complete)
