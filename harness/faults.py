@@ -195,7 +195,7 @@ def fault_run(requests, streams, kills, model=DISTILGPT2):
     with ExitStack() as stack:
         root = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         folders = [root / "first", root / "second"]
-        flags = "--max-store-bytes=2MiB", "--fill-states=200", "--compile-workers=1"
+        flags = "--max-store-bytes=2MiB", "--fill-states=200", "--fill-niceness=0", "--compile-workers=1"
         indexers = [stack.enter_context(start_indexer(folder, *flags)) for folder in folders]
         addresses = ",".join(indexer.address for indexer in indexers)
         sampler = stack.enter_context(start_sampler(f"--indexer={addresses}", model=model))

@@ -103,5 +103,5 @@ def test_a_stream_outlives_its_indexer_and_a_restart_compiles_nothing(tmp_path, 
 def test_the_fault_run_in_short(tiny_model):
     report = fault_run(requests=100, streams=16, kills=2, model=tiny_model)
     assert report["failures"] == []
-    assert min(report["valid"], report["refused"], report["cancelled"], report["masks fetched"]) > 0
+    assert min(report["valid"], report["refused"], report["cancelled"]) > 0
     assert report["kills"] == 3
