@@ -26,7 +26,7 @@ import psutil
 
 from guiderail import Choice, ConstraintError, Grammar, JsonSchema, Regex, ServiceError
 from harness.services import DISTILGPT2, start_indexer, start_sampler
-from harness.stored import flip
+from harness.stored import SYLLABLES, flip
 
 HANG_SECONDS = 120
 FLIPS_PER_FILE = 8
@@ -46,7 +46,8 @@ BAD_CONSTRAINTS = [
 def good_constraint(number):
     """A constraint that `number` alone gives, and its judge."""
     if number % 4 == 0:
-        pattern = rf"({number}|[a-zé ]{{2,30}})[.!]"
+        words = SYLLABLES.pattern if number % 8 else "[a-zé ]{2,30}"  # Only the first has masks to fetch.
+        pattern = f"({number}|{words})[.!]"
         return Regex(pattern), lambda text: re.fullmatch(pattern, text)
     if number % 4 == 1:
         options = [f"{word} {number}" for word in ("yes", "no", "naïve")]
@@ -194,7 +195,7 @@ def fault_run(requests, streams, kills, model=DISTILGPT2):
     with ExitStack() as stack:
         root = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         folders = [root / "first", root / "second"]
-        flags = "--max-store-bytes=2MiB", "--fill-states=200", "--compile-workers=1"
+        flags = "--max-store-bytes=2MiB", "--fill-states=200", "--fill-niceness=0", "--compile-workers=1"
         indexers = [stack.enter_context(start_indexer(folder, *flags)) for folder in folders]
         addresses = ",".join(indexer.address for indexer in indexers)
         sampler = stack.enter_context(start_sampler(f"--indexer={addresses}", model=model))

@@ -44,6 +44,7 @@ from guiderail.index.search import NEVER, Search, Successors
 from guiderail.index.tables import (
     DEAD,
     ITEM_SET_MASK,
+    MASK_ONLY,
     NAMES,
     NO_WIDE,
     NONE,
@@ -309,8 +310,22 @@ class Engine:
         if mask.words.shape != (self.words,):
             raise StoreError(f"a stored mask has {mask.words.size} words, and not {self.words}")
         with self.lock:
-            if handle not in self._cost_horizons:
-                self._keep(handle, self._memory.run(entries.adopt_mask, mask.words.copy()), mask.horizon)
+            # States that differ only in counts take their representative's mask, so it gets this one too.
+            representative = self.representative(handle)
+            for each in {handle, representative}:
+                if each not in self._cost_horizons:
+                    self._keep(each, self._memory.run(entries.adopt_mask, mask.words.copy()), mask.horizon)
+            if representative <= ITEM_SET_MASK and self.is_direct:
+                self.table("item_sets")["mask"][representative] = self.masks[representative]
+
+    def tokens_walked(self, handle: int) -> int:
+        """Compute a state's mask, and return how many tokens had to be allowed one at a time."""
+        with self.lock:
+            if self.may_dead_end:  # Such an engine follows each token to its own state.
+                return len(self.successors(handle).handles)
+            self._memory.numbers[SLOTS["allowed_count"]] = 0
+            self._memory.run(entries.make_mask, handle, MASK_ONLY, np.empty(self.words, np.int32))
+            return self._memory.numbers[SLOTS["allowed_count"]]
 
     def _learn(self, handle: int) -> None:
         """Get a state's ordinary mask from its representative or the shared table, or else compute it."""

@@ -140,6 +140,13 @@ class Index:
     def mask_for(self, key: bytes) -> Mask:
         return self.attempt(lambda engine: engine.mask(engine.handle_of(key)))
 
+    def tokens_walked(self, key: bytes) -> int:
+        """Compute a state's mask, and return how many tokens had to be allowed one at a time.
+
+        This measures a mask's work alike on every machine. It is 0 if the mask was already known.
+        """
+        return self.attempt(lambda engine: engine.tokens_walked(engine.handle_of(key)))
+
     def adopt(self, key: bytes, mask: Mask) -> None:
         """Take what `mask_for` gave in another process, if there is room. Raises `StoreError`."""
         engine = self._engines.current
