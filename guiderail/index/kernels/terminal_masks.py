@@ -129,19 +129,32 @@ def _is_listed(t: Tables, count: int) -> bool:
     return count < t.words // 4
 
 
+@inlined
+def _worth(t: Tables, slot: int) -> int:
+    """Return a measure of the work that it would take to compute a slot's mask again."""
+    cached = t.terminal_masks[slot]
+    return 0 if cached.node == NONE else 1 + cached.count + cached.tokens - cached.exits
+
+
 @kernel
 def find_terminal_mask(t: Tables, node_id: int, lexer: int, slack: int) -> int:
     """Return the slot of the lexer's terminal mask below a node, computing the mask if it is not cached.
 
-    The mask goes through no state that costs more than `slack`. The cache is direct-mapped, so the slot is
-    valid only until the next call.
+    The mask goes through no state that costs more than `slack`. The slot is valid only until the next call,
+    which may replace it.
     """
     slot = mix(node_id << 32 ^ lexer, slack) & (len(t.terminal_masks) - 1)
-    cached = t.terminal_masks[slot]
-    if cached.node == node_id and cached.lexer == lexer and cached.slack == slack:
-        return slot
+    # Each key may use either of two slots.
+    for each in (slot, slot ^ 1):
+        cached = t.terminal_masks[each]
+        if cached.node == node_id and cached.lexer == lexer and cached.slack == slack:
+            return each
     if t.terminal_pool_count > _MOST_MASKS * t.words:
         forget_terminal_masks(t)
+    # The smaller mask is replaced, so that a mask of the whole vocabulary is not lost to a trivial one.
+    if _worth(t, slot ^ 1) < _worth(t, slot):
+        slot ^= 1
+    cached = t.terminal_masks[slot]
     # The slot is marked empty until it is complete, because a full table may raise in between.
     cached.node, cached.exits = NONE, t.terminal_pool_count
     cached.count, cached.max_cost = _explore(t, node_id, lexer, slack)
