@@ -10,6 +10,7 @@ header of addresses and lengths that `tables` describes. A table that grows move
 
 from __future__ import annotations
 
+import mmap
 import time
 from collections.abc import Callable
 from functools import lru_cache
@@ -49,6 +50,7 @@ _GROWTH = 4
 # A programming language's grammar makes thousands of states in one text. Growing a table in the middle of a
 # text takes longer than the slowest mask does, so these tables start larger for such a grammar.
 _LANGUAGE_CODE_SIZE, _LANGUAGE_SCALE = 1024, 16
+_LARGE_BLOCK = 2**22  # numpy uses huge pages from this many bytes on.
 _SCALED_TABLES = {
     "item_sets",
     "terminal_info",
@@ -135,6 +137,16 @@ def _layout(
     return offsets, is_address, size
 
 
+def _allocate(size: int) -> NDArray[np.uint8]:
+    """Return a block of memory. A large one is mostly never touched, so it is mapped in small pages.
+
+    numpy would ask for huge pages, and the first write to one of those can take milliseconds.
+    """
+    if size < _LARGE_BLOCK:
+        return np.empty(size, np.uint8)
+    return np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), np.uint8)
+
+
 def _address(array: NDArray[Any]) -> int:
     address: int = array.__array_interface__["data"][0]
     return address
@@ -180,7 +192,7 @@ class Memory:
 
         # The block holds the header, padding for alignment, the tables of `_layout`, and then the tables
         # whose sizes depend on the automaton.
-        block = np.empty(header_size + _ALIGNMENT + program_at + len(data), np.uint8)
+        block = _allocate(header_size + _ALIGNMENT + program_at + len(data))
         self.address = _address(block)
         skip = header_size + -(self.address + header_size) % _ALIGNMENT
         base = self.address + skip

@@ -185,7 +185,7 @@ def describe_stack(t: Tables, number: int) -> None:
     item_set = t.item_sets[number]
     for index in range(item_set.start, item_set.start + item_set.count):
         _put(t.stack_first_sets, index, EMPTY_FIRST_SET)
-    is_cyclic = has_changed = True
+    is_first_pass = is_cyclic = has_changed = True
     while is_cyclic and has_changed:
         is_cyclic = has_changed = False
         first = int(item_set.start)
@@ -194,11 +194,13 @@ def describe_stack(t: Tables, number: int) -> None:
             item = t.items[index]
             first = first if item.tag == t.items[first].tag else index
             is_cyclic |= item.stack == FRESH
-            below = number if item.stack == FRESH else item.stack
-            known = _get(t.stack_first_sets, first)
-            first_set = union(t, known, item_first_set(t, item.position, item.register, below))
-            has_changed |= first_set != known
-            _put(t.stack_first_sets, first, first_set)
+            if is_first_pass or item.stack == FRESH:  # The other items' FIRST sets cannot change.
+                below = number if item.stack == FRESH else item.stack
+                known = _get(t.stack_first_sets, first)
+                first_set = union(t, known, item_first_set(t, item.position, item.register, below))
+                has_changed |= first_set != known
+                _put(t.stack_first_sets, first, first_set)
+        is_first_pass = False
 
 
 @inlined

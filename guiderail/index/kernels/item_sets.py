@@ -278,16 +278,19 @@ def _set_stack_costs(t: Tables, number: int) -> None:
     items = t.items[item_set.start : item_set.start + item_set.count]
     for item in items:
         item.cost = DEAD
-    is_cyclic = has_changed = True
+    is_first_pass = is_cyclic = has_changed = True
     while is_cyclic and has_changed:
         is_cyclic = has_changed = False
         first = 0
         for index, item in enumerate(items):
             first = first if item.tag == items[first].tag else index
             is_cyclic |= item.stack == FRESH
-            cost = item_cost(t, item.position, item.register, number if item.stack == FRESH else item.stack)
-            if cost < items[first].cost:
-                items[first].cost, has_changed = cost, True
+            if is_first_pass or item.stack == FRESH:  # The other items' costs cannot change.
+                below = number if item.stack == FRESH else item.stack
+                cost = item_cost(t, item.position, item.register, below)
+                if cost < items[first].cost:
+                    items[first].cost, has_changed = cost, True
+        is_first_pass = False
 
 
 @kernel
