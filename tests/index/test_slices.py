@@ -91,6 +91,33 @@ def test_slices_change_no_mask_and_horizons_cover_every_successor(name, request)
                 cursor.advance(rng.choice(plain.token_ids[plain.needs == rng.choice(kinds)]))
 
 
+def counted_loop(rng):
+    """Return a pattern whose states have items at several places in a loop's body, or in several loops."""
+
+    def part(depth):
+        if depth == 0 or rng.random() < 0.3:
+            return rng.choice(["[a-z]", "[a-z]", ".", r"\w", "[^/]", " ", r"\."])
+        inner = rng.choice(["", "|"]).join(part(depth - 1) for _ in range(rng.randint(1, 3)))
+        return f"(?:{inner})" + rng.choice(["", "", "?", "*", "{1,2}", "{2}", "{0,9}"])
+
+    least = rng.choice([0, 0, 1, 5, 9])
+    return f"{part(1) * rng.randint(0, 1)}(?:{part(2)}){{{least},{least + rng.randint(0, 14)}}}(?:{part(1)})?"
+
+
+def test_proofs_hold_for_random_counted_loops():
+    rng = random.Random(0)
+    pieces = {"".join(rng.choices("abcdefgh" * 8 + " ./", k=rng.randint(2, 30))) for _ in range(3000)}
+    tokens = [bytes([byte]) for byte in range(256)] + sorted(piece.encode() for piece in pieces)
+    vocabulary = guiderail.Vocabulary.from_tokens([*tokens, None], eos_ids=[len(tokens)])
+    for pattern in ["([a-z][a-z]?){0,6}", "(?:..|...){0,8}", *(counted_loop(rng) for _ in range(600))]:
+        cursor = guiderail.compile(Regex(pattern), vocabulary).cursor()
+        for _ in range(3):
+            plain = cursor._engine.successors(cursor._handle).token_ids.tolist()
+            assert cursor.allowed_ids() == sorted([*plain, *vocabulary.eos_ids * cursor.is_complete]), pattern
+            if plain:
+                cursor.advance(rng.choice([each for each in plain if each < 256]))
+
+
 FAR_FROM_BOUNDS = [
     *map(
         Regex, [r"[^\n]{1,160}", r"[^\n]{30,200}\.", r"(\w+ ){3,150}!", r"(?:[a-zé]{2}|[a-m]|){2,140}\d{3}"]
@@ -100,7 +127,7 @@ FAR_FROM_BOUNDS = [
 
 
 @pytest.mark.parametrize("constraint", FAR_FROM_BOUNDS, ids=range(len(FAR_FROM_BOUNDS)))
-def test_a_stand_in_has_the_same_masks_under_any_budget(gpt2, constraint):
+def test_a_representative_has_the_same_masks_under_any_budget(gpt2, constraint):
     rng, index = random.Random(0), guiderail.compile(constraint, gpt2)
     blank, cursor, keys = guiderail.compile(constraint, gpt2), index.cursor(), {}
     for _ in range(60):
@@ -119,7 +146,7 @@ def test_a_stand_in_has_the_same_masks_under_any_budget(gpt2, constraint):
     assert any(state != key for state, key in keys.items())
 
 
-def test_a_stand_in_allows_for_a_long_token_that_starts_inside_a_character():
+def test_a_representative_allows_for_a_long_token_that_starts_inside_a_character():
     pieces = [bytes([byte]) for byte in range(256)] + [b"\xa9" + b"a" * 12]
     vocabulary = guiderail.Vocabulary.from_tokens([*pieces, None], eos_ids=[len(pieces)])
     index = guiderail.compile(Regex("[aé]{1,40}"), vocabulary)

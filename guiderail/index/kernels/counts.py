@@ -13,7 +13,11 @@ from guiderail.index.kernels.costs import least_iterations
 from guiderail.index.kernels.decorators import kernel
 from guiderail.index.kernels.item_sets import Item, get, intern, normalize, put, span_of
 from guiderail.index.kernels.tokens import is_far_from_end
+from guiderail.index.kernels.validation import width
 from guiderail.index.tables import NONE, Tables
+
+# These bound the work of checking a jump. `draft` always has room for that many items.
+_MOST_JUMPED_ITEMS, _LONGEST_BODY = 32, 128
 
 
 @kernel
@@ -44,15 +48,36 @@ def representative(t: Tables, state_id: int) -> int:
 
 
 @kernel
+def _advances_together(t: Tables, before: int, after: int, loop: int) -> bool:
+    """Return whether every item in a loop gained one iteration in a step, and the loop calls no rule.
+
+    A call would hide some of the loop's counts in a stack.
+    """
+    old, new = t.item_sets[before], t.item_sets[after]
+    for index in range(new.count):
+        was, item = t.items[old.start + index], t.items[new.start + index]
+        if t.positions[item.position].region == loop and item.register != was.register + 1:
+            return False
+    position, stop = loop + op.LOOP_WIDTH, t.code[loop + op.EXIT]
+    if stop - position > _LONGEST_BODY:
+        return False
+    while position < stop and t.code[position] != op.CALL:
+        position += width(t.code[position])
+    return bool(position >= stop)
+
+
+@kernel
 def jump_ahead(t: Tables, before: int, after: int, most: int) -> tuple[int, int]:
     """Given that some character leads from `before` to `after`, repeat that step up to `most` more times.
 
     Return the state reached and the number of steps. That number is 0 unless the step did nothing but add one
-    to the registers of some loops. The jump stops short of each loop's next bound, so every state on the way
-    has the same positions.
+    to all the counts of some loops. Away from its bounds, a loop treats every count alike, so the same
+    character then does the same again. The jump therefore stops short of each loop's next bound.
+
+    It is not enough that some of a loop's counts rose. In `(aa?){9}`, two items take turns to advance.
     """
     old, new = t.item_sets[before], t.item_sets[after]
-    if old.count != new.count or new.count > len(t.draft) or t.end_kinds:
+    if old.count != new.count or new.count > _MOST_JUMPED_ITEMS or t.end_kinds:
         return after, 0
     steps = most
     for index in range(new.count):
@@ -63,6 +88,7 @@ def jump_ahead(t: Tables, before: int, after: int, most: int) -> tuple[int, int]
                 loop == NONE
                 or t.code[loop] != op.LOOP
                 or item != Item(was.tag, was.position, was.register + 1, was.stack)
+                or not _advances_together(t, before, after, loop)
             ):
                 return after, 0
             # The next bound is the loop's minimum if that is still ahead, and otherwise its maximum.

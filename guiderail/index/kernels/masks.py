@@ -82,7 +82,7 @@ def _first_wide(t: Tables, state_id: int) -> int:
     """Return a wide kind whose characters all lead from the state along one edge, or else NO_WIDE.
 
     If the state treats all its wide characters alike, the kind has them all. Otherwise the kind of the
-    state's widest class is tried, or the one that `treatment` suggests in its place.
+    state's broadest class is tried, or the one that `treatment` suggests in its place.
     """
     state = t.item_sets[state_id]
     if state.wide != MIXED_WIDE or state.broadest_class == NONE:

@@ -13,8 +13,8 @@ A plan is stored as a linked list in `plans`, with a record for each byte, and p
 remainder. A plan may also step by a whole token or by a token's end, and no longer token reaches across such
 a step.
 
-This builds a state for each character, so an automaton with long completions uses `long_plans` instead. If it
-cannot, a state that is past the limits of `long_plans` has its cost as its need.
+This builds a state for each character, so an automaton with long completions uses `long_plans` instead. Some
+automata cannot use that module, and a very costly state of theirs simply has its cost as its need.
 """
 
 from __future__ import annotations
@@ -148,12 +148,15 @@ def state_need(t: Tables, handle: int) -> int:
         need = 0 if accepts(t, handle) else min(long_need(t, handle), state_cost(t, handle))
         t.plans[_plan_of(t, handle)].need = need
         return need
+    # Inside a character, `state_cost` counts each missing byte. `total` is the cost of the state that the
+    # character began in, so it keeps both on the same side of the limit. Past the limit, no plan is made.
     cost = state_cost(t, handle) if handle <= ITEM_SET_MASK else best_character(t, handle).total
     if cost > MOST_CHARACTERS:
         return state_cost(t, handle)
     first = number = _plan_of(t, handle)
     length = 0
-    # Each character lowers the cost and has at most four bytes, which bounds the length of a plan.
+    # Each character lowers the cost and has at most four bytes, which bounds the length of a plan. Only
+    # with unsure costs can a plan go on for longer. It is then given up, and its states' needs are UNSURE.
     while t.plans[number].need == NONE and length <= 4 * cost:
         if length == len(t.path):
             raise TableFull("path")

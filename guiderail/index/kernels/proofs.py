@@ -9,7 +9,7 @@ A *proof* about a state has three main parts:
 
 For the start of `[a-z]{0,20};`, the run is `[a-z]`, the length is 20 and the only exit is `;`.
 
-A short breadth-first search finds the proof by following the characters of the state's widest class. The
+A short breadth-first search finds the proof by following the characters of the state's broadest class. The
 class is the constraint's own, so `\\w`, hex digits and JSON strings all gain, with no fixed list of slices.
 
 Rare characters that behave unlike the rest of the class, as `.` does in `[^/]+\\.\\w+`, are dropped from the
@@ -57,10 +57,11 @@ from guiderail.index.tables import (
 
 ANY_LENGTH = SLICE_DEPTH + 1  # As a proof's length, this means that no token is too long.
 _MOST_LAYERS = 32  # A search stops after this many layers, because each one may make new states.
-_FEW_EXITS = 8  # This many characters outside the widest class may simply be exits (see `_broadest_run`).
+_FEW_EXITS = 8  # This many characters outside the broadest class may simply be exits (see `_broadest_run`).
 _IDEOGRAPH = 0x4E00  # A class that holds this, the first CJK ideograph, is taken to hold most scripts.
 _MOST_SPLITS = 4  # After this many wide kinds have failed, the run is left with no wide characters.
 # Characters are rare if the number of tails that hold them is at most the words in a mask divided by this.
+# Running that many tokens singly takes about as long as the few passes over a mask that a slice takes anyway.
 _RARE_SHARE = 8
 
 
@@ -69,7 +70,7 @@ class Proof(NamedTuple):
 
     run: Characters
     length: int
-    is_cut: bool  # Whether the state is also known to read no longer text from `run`.
+    is_cut: bool  # Whether the state reads no longer text from `run`, or no token is longer.
     no_exits: Characters  # Every character that is not an exit.
     is_admitted: bool  # Whether the budget admits all the states on the way. If not, it admits none of them.
 
@@ -89,7 +90,7 @@ class _Outcome(NamedTuple):
     length: int
     is_cut: bool
     no_exits: Characters
-    item_set_count: int  # The run leads to the states in `frontier[:item_set_count]`.
+    item_set_count: int  # The search has checked the states in `frontier[:item_set_count]`.
     is_split: bool  # Whether some state treats the run's wide characters in more than one way.
     wide_to_try: int  # If so, the wide kind for the next search.
 
@@ -208,7 +209,8 @@ def _search(t: Tables, start: int, run: Characters, most_singles: int, may_jump:
             low, high, all_allow = all_low, all_high, True
         if not all_allow or depth == SLICE_DEPTH or layer_count == _MOST_LAYERS:
             # The proof ends at this depth. It is also cut if no state here reads any more of the run. Rare
-            # characters that some state does still read are made exits, so that this becomes true.
+            # characters that some state does still read are made exits, so that this becomes true. If a state
+            # could occur at two depths, this layer may lack some, so a longer text may yet be read.
             is_stopped, is_cut = True, is_layered and not any_reads_wide
             is_cut = is_cut and _is_rare(t, low & any_low, high & any_high, most_singles)
             low, high = (low & ~any_low, high & ~any_high) if is_cut else (low, high)
@@ -226,11 +228,12 @@ def _search(t: Tables, start: int, run: Characters, most_singles: int, may_jump:
                     edge_low, edge_high, target = left_low & edge.low, left_high & edge.high, int(edge.target)
                     left_low, left_high = left_low & ~edge_low, left_high & ~edge_high
                     stamp = NONE if target == NONE else t.item_sets[target].search_stamp
-                    # Following the edge is free if its target is already in the next layer. A target in an
-                    # earlier layer is free only once `is_layered` has been lost anyway.
+                    # A known target adds no state and does not lose `is_layered`. Either it is already in
+                    # the next layer, or it is in an earlier one and `is_layered` has been lost anyway.
                     is_known = stamp == base + depth + 1 or (stamp >= base and not is_layered)
                     is_part = edge_low != low or edge_high != high
                     # Rare characters that go their own way become exits, unless they are the whole run.
+                    # States that they queued earlier stay. Those can only shorten the proof or add exits.
                     if is_part and not is_known and _is_rare(t, edge_low, edge_high, most_singles):
                         low, high = low & ~edge_low, high & ~edge_high
                         continue
@@ -249,7 +252,8 @@ def _search(t: Tables, start: int, run: Characters, most_singles: int, may_jump:
         depth, layer_count = depth + (not is_stopped), layer_count + 1
         # If this layer and the next have one state each, the step between them may only have advanced a
         # counted loop. The next layer's state is then replaced by one many iterations later.
-        if may_jump and is_layered and not is_stopped and layer_start + 1 == layer_stop == count - 1:
+        layer_size, next_size = layer_stop - layer_start, count - layer_stop
+        if may_jump and is_layered and not is_stopped and layer_size == next_size == 1:
             target, steps = jump_ahead(t, frontier[layer_start], frontier[layer_stop], SLICE_DEPTH - depth)
             depth += steps
             t.item_sets[target].search_stamp, frontier[layer_stop] = base + depth, target
@@ -278,7 +282,7 @@ def _promised(t: Tables, state_id: int, mode: int) -> Proof:
 
 @kernel
 def _broadest_run(t: Tables, state_id: int) -> Characters:
-    """Return the run to try first: the state's widest class, and other characters that behave like it.
+    """Return the run to try first: the state's broadest class, and other characters that behave like it.
 
     Another character is added if the state after it allows every ASCII character that this state does. An
     intersection or a complement cuts one class into many, each of which would make a poor slice alone.
@@ -300,10 +304,10 @@ def _broadest_run(t: Tables, state_id: int) -> Characters:
 
 @kernel
 def ascii_run(t: Tables, state_id: int) -> tuple[int, int, int, int]:
-    """Return a proof about ASCII texts only, as `subtrees` needs it. The state must have a widest class.
+    """Return a proof about ASCII texts only, as `subtrees` needs it. The state must have a broadest class.
 
     The result is the run's `low` and `high`, the proof's length, and how many states at the start of
-    `frontier` such texts may lead to.
+    `frontier` the search has checked. No such text leads to a state that costs more than they do.
     """
     low, high, _ = characters_of(t, t.item_sets[state_id].broadest_class)
     found = _search(t, state_id, Characters(low, high, NO_WIDE), t.words // _RARE_SHARE, True)
@@ -325,7 +329,7 @@ def prove(t: Tables, state_id: int, mode: int, by_promise_only: bool) -> Proof:
     broadest_class, run = characters_of(t, t.item_sets[state_id].broadest_class), _broadest_run(t, state_id)
     splits, most_singles = 0, t.words // _RARE_SHARE
     # Ask for less until a search gives a proof that is long or cut. First settle the wide kind, then fall
-    # back to the widest class alone, and last let more characters count as rare.
+    # back to the broadest class alone, and last let more characters count as rare.
     while True:
         # A budget must be checked against every state on the way, so then the search may not jump.
         found = _search(t, state_id, run, most_singles, mode != WITHIN_BUDGET)

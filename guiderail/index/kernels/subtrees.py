@@ -2,7 +2,7 @@
 
 Each large subtree records which characters occur in it, and how deep it is. If the state at its node is
 proved to read every text of those characters up to that length, then it reads all of those tokens. For
-example, once `[a-z]+` has read `inter`, a subtree that holds only `est`, `nal` and `view` needs no walk.
+example, once `[a-z]+` has read `inter`, a subtree whose tokens have only letters needs no walk.
 
 This helps where no slice applies, such as below the trie's first level. It uses ASCII runs only (see
 `proofs`), so a subtree with a wide character is always walked. Recent proofs are cached in `runs`.

@@ -79,7 +79,7 @@ def step_past_ends(t: Tables, number: int, character: int) -> int:
     state = t.item_sets[number]
     t.work_count = 0
     t.alike_low = t.alike_high = -1
-    # If the automaton has no terminal end of the kind GREEDY or above, it needs no generations.
+    # `end_kinds` has a bit for each kind. With none of the kind GREEDY or above, no generations are needed.
     if t.end_kinds >> op.GREEDY == 0:
         _push_resumed(t, number, character, False)
         for item in t.items[state.start : state.start + state.count]:
@@ -95,6 +95,9 @@ def step_past_ends(t: Tables, number: int, character: int) -> int:
             count, is_taken = _add_generation(t, count)
             if is_taken:
                 break  # This is a longer match, so the younger generations are dropped.
+    # What starts past the old state's ends is the youngest generation. After a longer match, `resume` skips
+    # every GREEDY end, so those of the dropped generations add nothing. It need not skip the higher kinds: a
+    # COMMITTING end leaves no terminal that could match more, and the others only come at the grammar's exit.
     _push_resumed(t, number, character, is_taken)
     count, _ = _add_generation(t, count)
     if count > len(t.found):

@@ -141,7 +141,7 @@ class DistinctEntries(Filter[JsonText]):
         for each in memory.containers:
             if not each.has_endless_keys:
                 return False
-        candidates, entry = each.candidates, each.entry
+        candidates, entry = memory.containers[-1].candidates, memory.containers[-1].entry
         if candidates is None or not entry:
             return not memory.pending
         return memory.is_in_string and not memory.pending and not self._closers.can_finish(candidates)
@@ -269,7 +269,10 @@ def _judge_layouts_together(
 
 
 def _last_string(history: History) -> bytes:
-    """Return the JSON string at the end of the history, spelled as on a path of an `EntryTrie`."""
+    """Return the JSON string at the end of the history, spelled as on a path of an `EntryTrie`.
+
+    The history ends just before a key's colon, and the automaton allows no whitespace there.
+    """
     text = bytearray()
     for byte in backwards(history):
         if len(text) > 1 and text[-1] == QUOTE and byte != BACKSLASH:
