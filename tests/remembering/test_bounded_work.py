@@ -36,9 +36,10 @@ def test_a_mask_that_runs_out_of_steps_still_has_a_way_on(monkeypatch):
     assert len(set(json.loads(text))) == 3
 
 
-def test_more_required_items_than_the_work_limit_covers_are_refused_at_once():
+def test_more_required_items_than_the_work_limit_covers_are_refused():
+    sets = SET | {"items": SET | {"minItems": 30}, "minItems": 30}
     with pytest.raises(ConstraintError, match="a way to finish is past the limit max_step_work"):
-        guiderail.compile(JsonSchema(SET | {"minItems": 5000}), BYTES, limits=Limits(max_step_work=200_000))
+        guiderail.compile(JsonSchema(sets), BYTES, limits=Limits(max_step_work=200_000))
 
 
 def test_long_work_can_be_stopped_at_a_checkpoint_and_leaves_the_cursor_as_it_was():
@@ -72,3 +73,11 @@ def test_a_checkpoint_holds_no_lock():
     with at_checkpoints(from_another_thread):
         index.quoting("a" * 150_000 + "b")
     assert len(were_free) > 3 and all(were_free)
+
+
+@pytest.mark.parametrize("schema", [SET | {"minItems": 5001}, {"type": "object", "minProperties": 9000}])
+def test_a_huge_minimum_is_refused_before_any_search(schema):
+    checkpoints = []
+    with at_checkpoints(lambda: checkpoints.append(1)), pytest.raises(ConstraintError) as refusal:
+        guiderail.compile(JsonSchema(schema), BYTES)
+    assert (refusal.value.limit, checkpoints) == ("max_step_work", [])

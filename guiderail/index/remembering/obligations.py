@@ -16,6 +16,10 @@ from guiderail.index.remembering.filters import Filters
 from guiderail.index.remembering.json_text import COMMA, QUOTE
 from guiderail.index.tables import NONE
 
+# Finding one more distinct entry counts as this much of `max_step_work`. A larger minimum than that allows is
+# refused at once, as the search for its entries would take many seconds.
+_WORK_AN_ENTRY = 6000
+
 
 def check_obligations(filters: Filters) -> tuple[list[int], Surplus | None]:
     """Return the marks that cannot be finished, and the surplus.
@@ -23,12 +27,14 @@ def check_obligations(filters: Filters) -> tuple[list[int], Surplus | None]:
     If there are such marks, the caller must cut them out and check again, and the surplus is None. It is also
     None if there are no obligations.
     """
-    states, quotes = filters.states, filters.quotes
+    states, quotes, limits = filters.states, filters.quotes, filters.engine.limits
     marks = {}
     for mark, name in states.names.items():
         is_obligation = name.least > 1 if isinstance(name, Distinct) else quotes and isinstance(name, Quoted)
         if is_obligation and (handle := states.alone(mark)) != NONE:
             marks[mark] = handle
+            if isinstance(name, Distinct) and name.least * _WORK_AN_ENTRY > limits.max_step_work:
+                raise limits.exceeded("max_step_work", f"finding {name.least} entries that all differ")
             if quotes and isinstance(name, Quoted):
                 quotes.source.match(states, mark, name)
     found: dict[int, Surplus | None] = {}
