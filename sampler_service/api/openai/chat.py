@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from starlette.responses import Response
 
+from sampler_service.api.http.sending import Json
 from sampler_service.api.openai.bodies import ChatBody, ChatMessage
 from sampler_service.api.openai.replies import Reply, chat_request, logprob_entries
-from sampler_service.api.openai.sending import Json
 from sampler_service.core.errors import RequestError
 from sampler_service.core.events import CallPiece, Chunk, Result, TokenScore
 from sampler_service.core.request import Message, Request, ToolCall

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from starlette.responses import Response
 
+from sampler_service.api.http.sending import Json
 from sampler_service.api.openai.bodies import CompletionBody
 from sampler_service.api.openai.replies import Reply, finite, request_for
-from sampler_service.api.openai.sending import Json
 from sampler_service.core.events import Chunk, TokenScore
 from sampler_service.core.sampler import Sampler
 

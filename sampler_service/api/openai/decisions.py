@@ -9,10 +9,11 @@ from pydantic import Field, StrictBool, StrictStr
 from starlette.responses import Response
 
 from guiderail.service.logs import request_id
-from sampler_service.api.openai.bodies import CallerBody, Fields
+from sampler_service.api.http.body import Fields
+from sampler_service.api.http.sending import GeneratedResponse, Json, SendEvent
+from sampler_service.api.openai.bodies import CallerBody
 from sampler_service.api.openai.items import Items, Parts, messages_of, text_of
 from sampler_service.api.openai.responses import usage_of
-from sampler_service.api.openai.sending import GeneratedResponse, Json, SendEvent
 from sampler_service.core.questions import Option, Question
 from sampler_service.core.request import Request
 from sampler_service.core.sampler import Sampler

@@ -9,7 +9,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from sampler_service.api.openai.bodies import Echoed, as_parts
+from sampler_service.api.http.body import Echoed
+from sampler_service.api.openai.bodies import as_parts
 from sampler_service.core.request import Message, ToolCall
 
 

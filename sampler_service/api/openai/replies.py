@@ -13,9 +13,9 @@ from typing import Any
 from guiderail.errors import ConstraintError
 from guiderail.replies.tools import Offer, read_offer
 from guiderail.service.logs import request_id
+from sampler_service.api.http.sending import GeneratedResponse, Json, SendEvent
 from sampler_service.api.openai.bodies import Body, ChattingBody
 from sampler_service.api.openai.constraints import constraint_of
-from sampler_service.api.openai.sending import GeneratedResponse, Json, SendEvent
 from sampler_service.core.errors import RequestError
 from sampler_service.core.events import Alternative, Chunk, Finish, FinishReason, TokenScore
 from sampler_service.core.request import Reasoning, Request, Sampling

@@ -10,9 +10,9 @@ from secrets import token_hex
 
 from starlette.responses import Response
 
+from sampler_service.api.http.sending import GeneratedResponse, Json, SendEvent
 from sampler_service.api.openai.replies import chat_request, logprob_entries, own_fields
 from sampler_service.api.openai.responses_body import LOGPROBS, ResponsesBody
-from sampler_service.api.openai.sending import GeneratedResponse, Json, SendEvent
 from sampler_service.core.events import Chunk, Finish, FinishReason
 from sampler_service.core.sampler import Sampler
 

@@ -6,7 +6,8 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field, model_validator
 
-from sampler_service.api.openai.bodies import ChattingBody, Effort, Fields
+from sampler_service.api.http.body import Fields
+from sampler_service.api.openai.bodies import ChattingBody, Effort
 from sampler_service.api.openai.items import Items, messages_of
 from sampler_service.core.errors import RequestError
 from sampler_service.core.request import Message

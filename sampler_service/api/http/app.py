@@ -16,14 +16,15 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from guiderail.service.server import Server
-from sampler_service.api.openai.bodies import CallerBody, ChatBody, CompletionBody, read_body
+from sampler_service.api.http.body import read_body
+from sampler_service.api.http.guard import HEALTH_PATH, Guard
+from sampler_service.api.http.sending import Json, json_response
+from sampler_service.api.openai.bodies import CallerBody, ChatBody, CompletionBody
 from sampler_service.api.openai.chat import chat
 from sampler_service.api.openai.completions import complete
 from sampler_service.api.openai.decisions import DecisionsBody, decide
-from sampler_service.api.openai.guard import HEALTH_PATH, Guard
 from sampler_service.api.openai.responses import respond
 from sampler_service.api.openai.responses_body import ResponsesBody
-from sampler_service.api.openai.sending import Json, json_response
 from sampler_service.core.sampler import Sampler
 
 _STARTED = int(time.time())

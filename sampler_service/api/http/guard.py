@@ -14,8 +14,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from guiderail.errors import GuiderailError, ServiceError
 from guiderail.service.logs import begin_request
 from guiderail.service.server import Server
-from sampler_service.api.openai.errors import describe
-from sampler_service.api.openai.sending import event, json_response
+from sampler_service.api.http.errors import describe
+from sampler_service.api.http.sending import event, json_response
 from sampler_service.core.errors import NoIndexerError
 
 log = logging.getLogger(__name__)
