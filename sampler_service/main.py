@@ -59,7 +59,7 @@ def _load(flags: argparse.Namespace, load_backend: LoadBackend, parts: ExitStack
     preparer = Preparer(backend.model, indexes, limits, settings.tool_format)
     gc.collect()
     gc.freeze()  # all that has loaded lives for ever, and looking through it would pause a step
-    return Sampler(preparer.prepare, backend, limits, metrics), backend
+    return Sampler(preparer.prepare, backend, limits, metrics, preparer.render), backend
 
 
 async def _serve(flags: argparse.Namespace, load_backend: LoadBackend) -> None:

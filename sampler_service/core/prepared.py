@@ -32,6 +32,18 @@ class Budget:
     is_given: bool  # whether the caller chose `answer`
 
 
+@dataclass(frozen=True)
+class Rendered:
+    """A request's prompt as the model would read it, with its control tokens spelt out."""
+
+    text: str
+    token_ids: tuple[int, ...]
+
+    @property
+    def token_count(self) -> int:
+        return len(self.token_ids)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Prepared:
     """What all of a request's samples share."""

@@ -7,6 +7,7 @@ up any other. It counts toward `max_queue` until that thread is done, even if it
 from __future__ import annotations
 
 import asyncio
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +18,7 @@ from sampler_service.core.backend import Backend
 from sampler_service.core.decisions import Decider
 from sampler_service.core.errors import DrainingError, QueueFullError
 from sampler_service.core.metrics import Metrics
-from sampler_service.core.prepared import Prepared
+from sampler_service.core.prepared import Prepared, Rendered
 from sampler_service.core.request import Request
 from sampler_service.core.settings import SamplerLimits
 from sampler_service.core.stream import Stream
@@ -27,7 +28,7 @@ _USUAL_SECONDS = 0.03  # in which a request is prepared
 
 
 class Sampler:
-    """Use it from one event loop."""
+    """Use it from one event loop, except for `render`, which is for other threads."""
 
     def __init__(
         self,
@@ -35,9 +36,12 @@ class Sampler:
         backend: Backend,
         limits: SamplerLimits,
         metrics: Metrics,
+        render: Callable[[Request], Rendered] | None = None,
     ) -> None:
+        """A sampler that only generates, as in a benchmark, needs no `render`."""
         self.model, self.limits = backend.model, limits
         self._prepare, self._backend, self._metrics = prepare, backend, metrics
+        self._render, self._render_places = render, threading.Semaphore(limits.max_queue)
         self._threads = ThreadPoolExecutor(limits.max_queue, "prepare")  # made as needed
         self._preparing = 0  # samples
         self._streams: set[Stream] = set()
@@ -61,6 +65,24 @@ class Sampler:
             stream.close("refused" if isinstance(error, Exception) else "cancelled")
             raise
         return stream
+
+    def render(self, request: Request) -> Rendered:
+        """Return the prompt that `submit` would give the model, and generate nothing.
+
+        This blocks, and may wait for a compile. A prompt that is too long for the context is not refused,
+        as a caller counts tokens in order to find that out.
+        """
+        assert self._render is not None
+        self.limits.require("max_prompt_size", request.prompt_size, "the prompt's size", "prompt")
+        if not self._render_places.acquire(blocking=False):
+            raise QueueFullError(self.limits.max_queue)
+        try:
+            with self._turns.taking(lambda: self._is_draining, _USUAL_SECONDS):
+                return self._render(request)
+        except Abandoned:
+            raise DrainingError from None
+        finally:
+            self._render_places.release()
 
     async def drain(self, timeout_s: float) -> None:
         """Refuse new requests, and fail those that last longer than `timeout_s`, or than the back end."""

@@ -14,7 +14,7 @@ from guiderail.index.mask import pack
 from guiderail.replies.format import ReplyFormat
 from sampler_service.core.backend import Model
 from sampler_service.core.errors import RequestError
-from sampler_service.core.prepared import Budget, Healing, Prepared
+from sampler_service.core.prepared import Budget, Healing, Prepared, Rendered
 from sampler_service.core.request import MAX_OPTION_TOKENS, Request
 from sampler_service.core.settings import SamplerLimits
 from sampler_service.masks.cache import IndexCache
@@ -59,15 +59,7 @@ class Preparer:
     def prepare(self, request: Request) -> Prepared:
         """It tokenizes, and may wait for a compile. Every refusal is raised."""
         vocabulary = self._model.vocabulary
-        self._check_ids(request)
-        index = None if request.constraint is None else self._indexes.open(request.constraint)
-        shaper = Shaper(self.chat, self.tokenizer, request, index)
-        answer_starts = shaper.answer_starts()
-        if shaper.has_calls:
-            index = self._indexes.open(shaper.calls())
-        text = self.chat.render(request, shaper.shown_tools) if request.messages else request.prompt
-        shaped = shaper.around(text if isinstance(text, str) else "")
-        prompt = list(text) if isinstance(text, tuple) else self._encode_prompt(request, shaped.prompt)
+        prompt, shaped, index, answer_starts = self._write_prompt(request)
         index, needed = self._framed(request, shaped, index)
         budget = self._budget(request, shaped, needed, len(prompt))
         healing = self._heal(request, prompt, index, budget.answer)
@@ -94,6 +86,24 @@ class Preparer:
             vocabulary=vocabulary,
             encode=self.tokenizer.encode,
         )
+
+    def render(self, request: Request) -> Rendered:
+        """Return the prompt that `prepare` gives the model, even if the context has no room for it."""
+        prompt, *_ = self._write_prompt(request)
+        return Rendered(self._model.tokenizer.backend_tokenizer.decode(prompt, False), tuple(prompt))
+
+    def _write_prompt(self, request: Request) -> tuple[list[int], Shaped, Index | None, MaskWords | None]:
+        """Return the prompt's tokens, the reply's shape, its index, and `Prepared.answer_starts`."""
+        self._check_ids(request)
+        index = None if request.constraint is None else self._indexes.open(request.constraint)
+        shaper = Shaper(self.chat, self.tokenizer, request, index)
+        answer_starts = shaper.answer_starts()
+        if shaper.has_calls:
+            index = self._indexes.open(shaper.calls())
+        text = self.chat.render(request, shaper.shown_tools) if request.messages else request.prompt
+        shaped = shaper.around(text if isinstance(text, str) else "")
+        prompt = list(text) if isinstance(text, tuple) else self._encode_prompt(request, shaped.prompt)
+        return prompt, shaped, index, answer_starts
 
     def _check_ids(self, request: Request) -> None:
         vocabulary = self._model.vocabulary

@@ -52,7 +52,7 @@ class Rig:
         self.backend = BuiltinBackend(model, limits, metrics)
         self.indexes = IndexCache(model.vocabulary, [source or CompilingSource()])
         self.preparer = Preparer(self.backend.model, self.indexes, limits)
-        self.sampler = Sampler(self.preparer.prepare, self.backend, limits, metrics)
+        self.sampler = Sampler(self.preparer.prepare, self.backend, limits, metrics, self.preparer.render)
 
     async def results(self, request):
         return await (await self.sampler.submit(request)).results()
