@@ -81,7 +81,7 @@ def _message(message: ChatMessage) -> Message:
     )
 
 
-def _request(body: ChatBody) -> Request:
+def request_of(body: ChatBody) -> Request:
     budgets = {body.max_tokens, body.max_completion_tokens} - {None}
     if len(budgets) > 1:
         raise RequestError("max_tokens and max_completion_tokens differ", field="max_completion_tokens")
@@ -101,4 +101,4 @@ def _request(body: ChatBody) -> Request:
 
 
 def chat(sampler: Sampler, body: ChatBody) -> Response:
-    return _ChatReply(body, sampler.model.name).response(sampler, [_request(body)])
+    return _ChatReply(body, sampler.model.name).response(sampler, [request_of(body)])

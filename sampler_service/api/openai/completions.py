@@ -11,6 +11,7 @@ from sampler_service.api.http.sending import Json
 from sampler_service.api.openai.bodies import CompletionBody
 from sampler_service.api.openai.replies import Reply, finite, request_for
 from sampler_service.core.events import Chunk, TokenScore
+from sampler_service.core.request import Request
 from sampler_service.core.sampler import Sampler
 
 
@@ -48,8 +49,12 @@ class _CompletionReply(Reply):
         }
 
 
+def requests_of(body: CompletionBody) -> list[Request]:
+    """Return a request for each prompt."""
+    scoring = {"logprobs": body.logprobs is not None, "top_logprobs": body.logprobs or 0}
+    return [request_for(body, prompt=text, max_tokens=body.max_tokens, **scoring) for text in body.prompt]
+
+
 def complete(sampler: Sampler, body: CompletionBody) -> Response:
     sampler.limits.require("max_samples", len(body.prompt) * max(body.n, 1), "n for all the prompts", "n")
-    scoring = {"logprobs": body.logprobs is not None, "top_logprobs": body.logprobs or 0}
-    requests = [request_for(body, prompt=text, max_tokens=body.max_tokens, **scoring) for text in body.prompt]
-    return _CompletionReply(body, sampler.model.name).response(sampler, requests)
+    return _CompletionReply(body, sampler.model.name).response(sampler, requests_of(body))

@@ -14,6 +14,7 @@ from sampler_service.api.http.sending import GeneratedResponse, Json, SendEvent
 from sampler_service.api.openai.replies import chat_request, logprob_entries, own_fields
 from sampler_service.api.openai.responses_body import LOGPROBS, ResponsesBody
 from sampler_service.core.events import Chunk, Finish, FinishReason
+from sampler_service.core.request import Request
 from sampler_service.core.sampler import Sampler
 
 # For each type of item: its id's prefix, the stem of its events, and what they call its text.
@@ -159,7 +160,7 @@ class _Output:
         yield {"type": f"response.{status}", "response": self.response}
 
 
-def respond(sampler: Sampler, body: ResponsesBody) -> Response:
+def request_of(body: ResponsesBody) -> Request:
     request = chat_request(
         body,
         body.reasoning.effort,
@@ -168,7 +169,11 @@ def respond(sampler: Sampler, body: ResponsesBody) -> Response:
         max_tokens=body.max_output_tokens,
         logprobs=LOGPROBS in body.include,
     )
-    request = replace(request, offer=replace(request.offer, most=request.offer.most or body.max_tool_calls))
+    return replace(request, offer=replace(request.offer, most=request.offer.most or body.max_tool_calls))
+
+
+def respond(sampler: Sampler, body: ResponsesBody) -> Response:
+    request = request_of(body)
     output, numbers = _Output(body, sampler.model.name), count()
 
     async def produce(send_event: SendEvent) -> Json | None:
