@@ -5,26 +5,23 @@ The body extends that of a chat, so guiderail's own fields mean here what they m
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Literal, Self
+import json
+from dataclasses import replace
+from typing import Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, field_validator
 
-from sampler_service.api.anthropic.history import Texts, Turn, messages_of
-from sampler_service.api.anthropic.tools import Tool, ToolChoice, as_chat_fields
-from sampler_service.api.http.body import Fields
-from sampler_service.api.openai.bodies import ChattingBody, Effort, NamedSchema, ResponseFormat
+from sampler_service.api.anthropic.history import Texts, Turn, messages_of, tool_changes
+from sampler_service.api.anthropic.tools import Tool, ToolChoice, offer_for
+from sampler_service.api.http.body import Fields, Unsupported
+from sampler_service.api.openai.bodies import ChattingBody, Effort, ResponseFormat
 from sampler_service.api.openai.replies import chat_request
 from sampler_service.core.errors import RequestError
 from sampler_service.core.request import Request
 
 
-class OutputFormat(Fields):
-    type: Literal["json_schema"]
-    definition: dict[str, Any] = Field(alias="schema")
-
-
 class OutputConfig(Fields):
-    format: OutputFormat | None = None
+    format: ResponseFormat | None = None
     effort: Effort | None = None
 
 
@@ -35,50 +32,86 @@ class Thinking(Fields):
 
 
 class MessagesBody(ChattingBody):
-    neutral: ClassVar[dict[str, Any]] = ChattingBody.neutral | {"n": 1, "top_logprobs": 0, "logprobs": False}
+    unsupported = {
+        **ChattingBody.unsupported,
+        "thread": Unsupported("this server keeps no state, so leave it unset, and send the whole history"),
+        "compaction": Unsupported("this server does not support it: ask for a summary in a message"),
+        # A chat completion has these, and passing them over would change the reply.
+        "logprobs": Unsupported("it needs /v1/chat/completions"),
+        "documents": Unsupported("give them as document blocks"),
+        "max_completion_tokens": Unsupported("this route calls it max_tokens"),
+        "reasoning_effort": Unsupported("this route calls it output_config.effort"),
+        **dict.fromkeys(["functions", "function_call"], Unsupported("give tools and tool_choice")),
+    }
 
     messages: list[Turn] = Field(min_length=1)
     system: Texts = []
-    tools: list[Tool] = []
-    tool_choice: ToolChoice = ToolChoice(type="auto")
+    tools: list[Tool] = []  # type: ignore[assignment]
+    tool_choice: ToolChoice = ToolChoice(type="auto")  # type: ignore[assignment]
     stop_sequences: list[str] = []
     thinking: Thinking | None = None
     output_config: OutputConfig = OutputConfig()
-    output_format: OutputFormat | None = None  # the older spelling of `output_config.format`
-    cache_control: Any = None
+    output_format: ResponseFormat | None = None  # the older spelling of `output_config.format`
+    metadata: dict[str, Any] = {}
+    continue_final_message: bool | None = None  # None: if the last message is the assistant's
+    add_generation_prompt: bool | None = None
 
-    @model_validator(mode="after")
-    def _refuse_two_answers(self) -> Self:
-        return self
+    @property
+    def salt(self) -> str:
+        user = self.metadata.get("user_id")
+        return json.dumps([super().salt, user]) if user else super().salt
 
-    def request(self) -> Request:
-        messages = messages_of(self.system, self.messages)
-        is_prefilled = bool(messages) and messages[-1].role == "assistant"
-        effort, variables = self.output_config.effort, {}
-        if self.thinking is not None and self.thinking.type == "disabled":
-            effort = "none"
-        elif self.thinking is not None:
-            variables = {"enable_thinking": True}
-        return chat_request(
-            self._as_chat(),
-            effort,
-            variables,
-            messages=messages,
-            max_tokens=self.max_tokens,
-            add_generation_prompt=not is_prefilled,
-            continue_final_message=is_prefilled,
-        )
+    @property
+    def only_fills_cache(self) -> bool:
+        return self.max_tokens == 0
 
-    def _as_chat(self) -> ChattingBody:
-        fields = as_chat_fields(self.tools, self.tool_choice)
-        fields["stop"] = [*self.stop_sequences, *self.stop]
-        if self.tool_choice.disable_parallel_tool_use:
-            fields["parallel_tool_calls"] = False
-        if self.thinking is not None and self.thinking.budget_tokens is not None:
-            fields["thinking_token_budget"] = self.thinking.budget_tokens
-        if form := self.output_config.format or self.output_format:
-            if self.response_format.type != "text" or (self.output_config.format and self.output_format):
-                raise RequestError("give one constraint", field="output_config.format")
-            schema = NamedSchema(schema=form.definition)
-            fields["response_format"] = ResponseFormat(type="json_schema", json_schema=schema)
-        return self.model_copy(update=fields)
+    def formats(self) -> dict[str, ResponseFormat]:
+        given = {"output_config.format": self.output_config.format, "output_format": self.output_format}
+        return {place: form for place, form in given.items() if form is not None} | super().formats()
+
+    @field_validator("n", "top_logprobs")
+    @classmethod
+    def _refuse_more(cls, value: int, info: ValidationInfo) -> int:
+        """A message has no place for a second reply, or for log probabilities."""
+        if value != cls.model_fields[info.field_name or ""].default:
+            raise ValueError("it needs /v1/chat/completions")
+        return value
+
+
+def request_of(body: MessagesBody) -> Request:
+    messages = messages_of(body.system, body.messages)
+    if not messages:
+        raise RequestError("messages: none of them has any text", field="messages")
+    continues = body.continue_final_message
+    if continues is None:
+        continues = messages[-1].role == "assistant" and not body.add_generation_prompt
+    effort, variables = body.output_config.effort, {}
+    if body.thinking is not None and body.thinking.type == "disabled":
+        effort = "none"
+    elif body.thinking is not None:
+        variables = {"enable_thinking": True}
+    request = chat_request(
+        body,
+        effort,
+        variables,
+        messages=messages,
+        offer=offer_for(body.tools, tool_changes(body.messages), body.tool_choice, body.parallel_tool_calls),
+        max_tokens=None if body.only_fills_cache else body.max_tokens,
+        add_generation_prompt=not continues
+        if body.add_generation_prompt is None
+        else body.add_generation_prompt,
+        continue_final_message=continues,
+    )
+    request = replace(
+        request, stop=(*body.stop_sequences, *body.stop), thinking_token_budget=_thinking_budget(body)
+    )
+    if body.only_fills_cache:  # the sampler writes one token at least, which the caller is not given
+        return replace(request, max_tokens=1, min_tokens=0, finish_in_budget=False)
+    return request
+
+
+def _thinking_budget(body: MessagesBody) -> int | None:
+    budgets = {body.thinking_token_budget, body.thinking.budget_tokens if body.thinking else None} - {None}
+    if len(budgets) > 1:
+        raise RequestError("thinking.budget_tokens and thinking_token_budget differ", field="thinking")
+    return next(iter(budgets), None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from sampler_service.api.http import errors
@@ -17,6 +18,7 @@ _TYPES = {
 }
 # The sampler's own names for the fields that this API spells differently.
 _FIELDS = {"prompt": "messages", "stop": "stop_sequences", "thinking_token_budget": "thinking"}
+_TOOL_SCHEMA = re.compile(r"(/tools/\d+|/messages/\d+/content/\d+/tool/definition)/parameters(?=/|$)")
 
 
 def describe(error: Exception, request_id: str) -> tuple[int, dict[str, Any]]:
@@ -25,6 +27,9 @@ def describe(error: Exception, request_id: str) -> tuple[int, dict[str, Any]]:
     fields = body["error"]
     fields["type"] = _TYPES.get(status, "invalid_request_error" if status < 500 else "api_error")
     fields["param"] = _FIELDS.get(fields["param"], fields["param"])
+    if found := _TOOL_SCHEMA.match(fields.get("pointer", "")):
+        for name in ("pointer", "message"):
+            fields[name] = fields[name].replace(found[0], f"{found[1]}/input_schema", 1)
     if fields["code"] == "context_length_exceeded":
         # Anthropic's errors have no code, so its clients look for these words before they shorten a chat.
         fields["message"] = f"prompt is too long: {fields['message']}"

@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from sampler_service.api.anthropic.signatures import omitted_thought
+from sampler_service.api.anthropic.tools import ToolChange
 from sampler_service.api.http.body import Echoed
 from sampler_service.core.errors import RequestError
 from sampler_service.core.request import Message, ToolCall
@@ -25,19 +26,10 @@ _BILLING_LINE = "x-anthropic-billing-header:"
 
 
 def _as_blocks(content: Any) -> Any:
-    """Spell all that is only text as text blocks, leave out what cannot be read, and refuse media."""
+    """Spell all that is only text as text blocks, and refuse media."""
     if isinstance(content, str):
         return [{"type": "text", "text": content}]
-    if not isinstance(content, list):
-        return content
-    return [_as_text_block(block) for block in content if not _is_unreadable(block)]
-
-
-def _is_unreadable(block: Any) -> bool:
-    match block:
-        case {"type": str(kind)}:
-            return kind in _UNREADABLE or kind.endswith("_tool_result")
-    return False
+    return [*map(_as_text_block, content)] if isinstance(content, list) else content
 
 
 def _as_text_block(block: Any) -> Any:
@@ -57,11 +49,15 @@ def _as_text_block(block: Any) -> Any:
             parts = [block.get("content")]
         case {"type": "tool_reference", "tool_name": name}:
             parts = [name]
+        case {"type": str(kind)} if kind in _UNREADABLE or kind.endswith("_tool_result"):
+            # As an unknown field, the block's type is named among those that were passed over.
+            return {"type": "text", "text": "", kind: True}
         case {"type": kind} if kind in _MEDIA:
             raise ValueError(f"this server reads only text, not {kind} blocks")
         case _:
             return block
-    return {"type": "text", "text": "\n".join(_plain_text(part) for part in parts if part)}
+    text = "\n".join(_plain_text(part) for part in parts if part)
+    return {"type": "text", "text": text, "citations": block.get("citations")}
 
 
 def _plain_text(part: Any) -> str:
@@ -105,8 +101,16 @@ class ToolResultBlock(Echoed):
     status: str = "completed"
 
 
-Block = Annotated[TextBlock | ThinkingBlock | ToolUseBlock | ToolResultBlock, Field(discriminator="type")]
-_ROLE_OF_BLOCK = {"thinking": "assistant", "tool_use": "assistant", "tool_result": "user"}
+Block = Annotated[
+    TextBlock | ThinkingBlock | ToolUseBlock | ToolResultBlock | ToolChange, Field(discriminator="type")
+]
+_ROLE_OF_BLOCK = {
+    "thinking": "assistant",
+    "tool_use": "assistant",
+    "tool_result": "user",
+    "tool_addition": "system",
+    "tool_removal": "system",
+}
 
 
 class Turn(Echoed):
@@ -139,6 +143,16 @@ def messages_of(system: Sequence[TextBlock], turns: Sequence[Turn]) -> tuple[Mes
         if not messages[-1].content:  # there is no text to continue, so the reply starts afresh
             messages.pop()
     return tuple(messages)
+
+
+def tool_changes(turns: Sequence[Turn]) -> dict[str, ToolChange]:
+    """Return the blocks that change the tools, in order, each under its JSON pointer."""
+    return {
+        f"/messages/{number}/content/{at}": block
+        for number, turn in enumerate(turns)
+        for at, block in enumerate(turn.content)
+        if isinstance(block, ToolChange)
+    }
 
 
 def _check_roles(turns: Sequence[Turn]) -> None:

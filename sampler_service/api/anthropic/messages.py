@@ -3,27 +3,25 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Sequence
 from secrets import token_hex
 
 from starlette.responses import Response
 
-from sampler_service.api.anthropic.body import MessagesBody
+from sampler_service.api.anthropic.body import MessagesBody, request_of
 from sampler_service.api.anthropic.content import Content
 from sampler_service.api.anthropic.ending import stop_fields, usage_of
-from sampler_service.api.anthropic.tools import pointing_into
 from sampler_service.api.http.sending import GeneratedResponse, Json, SendEvent, json_response
-from sampler_service.core.events import Result
+from sampler_service.core.events import Chunk, Finish, FinishReason, Result
 from sampler_service.core.sampler import Sampler
 
 _PING_SECONDS = 5  # of silence while a call or a thought is held back, which a proxy could take for a hang
 
 
 def create_message(sampler: Sampler, body: MessagesBody) -> Response:
-    with pointing_into(body.tools):
-        request = body.request()
-        # A stream's first event has the prompt's length, which the sampler reports only with its last chunk.
-        prompt_tokens = sampler.render(request).token_count if body.stream else 0
+    request = request_of(body)
+    # A stream's first event has the prompt's length, which the sampler reports only with its last chunk.
+    prompt_tokens = sampler.render(request).token_count if body.stream else 0
     omits_thought = body.thinking is not None and body.thinking.display == "omitted"
     content = Content(has_thinking=body.include_reasoning, omits_thought=omits_thought)
     message: Json = {
@@ -46,11 +44,9 @@ def create_message(sampler: Sampler, body: MessagesBody) -> Response:
             if body.stream:
                 await send_event(event)
 
-        with pointing_into(body.tools):
-            stream = await sampler.submit(request)
-        with stream:
+        with await sampler.submit(request) as stream:
             await send({"type": "message_start", "message": message})
-            async for chunk in stream:
+            async for chunk in _without_output(stream) if body.only_fills_cache else stream:
                 chunks.append(chunk)
                 for event in content.events(chunk):
                     await send(event)
@@ -68,9 +64,21 @@ def create_message(sampler: Sampler, body: MessagesBody) -> Response:
     return GeneratedResponse(produce, ending=b"")
 
 
+async def _without_output(chunks: AsyncIterable[Chunk]) -> AsyncIterator[Chunk]:
+    """Yield the one chunk of a reply that was cut off before its first token."""
+    async for chunk in chunks:
+        if (finish := chunk.finish) is not None:
+            cut = Finish(
+                reason=FinishReason.LENGTH,
+                cut_by="max_tokens",
+                prompt_tokens=finish.prompt_tokens,
+                reused_tokens=finish.reused_tokens,
+            )
+            yield Chunk(finish=cut)
+
+
 def count_tokens(sampler: Sampler, body: MessagesBody) -> Response:
-    with pointing_into(body.tools):
-        return json_response({"input_tokens": sampler.render(body.request()).token_count})
+    return json_response({"input_tokens": sampler.render(request_of(body)).token_count})
 
 
 ROUTES: Sequence[tuple[str, type[MessagesBody], Callable[[Sampler, MessagesBody], Response]]] = (

@@ -1,64 +1,75 @@
-"""A body's `tools` and `tool_choice`, spelt as the library's `read_offer` takes them."""
+"""A body's tools and its choice among them, brought to the form that the other routes' `ToolSet` takes."""
 
 from __future__ import annotations
 
 import json
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
-from guiderail.errors import ConstraintError
+from guiderail.replies.tools import Offer
 from sampler_service.api.http.body import Fields
-from sampler_service.api.http.sending import Json
+from sampler_service.api.openai import tools as openai
 from sampler_service.core.errors import RequestError
 
-_FUNCTION_POINTER = re.compile(r"/tools/(\d+)(/parameters)?")
+_OWN_TYPE = "custom"  # that of a caller's own tool, which at OpenAI is a function
 
 
 class Tool(Fields):
-    """A tool with any `type` but "custom" is hosted: Anthropic runs it, or only its models know the schema."""
+    """A tool of any other `type` is hosted: Anthropic runs it, or only Anthropic's models know its schema."""
 
-    type: str = "custom"
+    type: str = _OWN_TYPE
     name: str = ""
     description: str = ""
     input_schema: Any = None
     input_examples: list[Any] = []
-    allowed_callers: list[str] = ["direct"]
-    # These change nothing. Every tool is strict and in the prompt, and every call is sent once it is whole.
-    strict: bool = True
-    defer_loading: bool = False
-    eager_input_streaming: bool = False
-    cache_control: Any = None
+    allowed_callers: list[str] = ["direct"]  # any other caller is a program inside a hosted tool
+    strict: bool = True  # every schema is held strictly
+
+    @property
+    def is_hosted(self) -> bool:
+        return self.type != _OWN_TYPE or "direct" not in self.allowed_callers
+
+    def as_offered(self) -> openai.OfferedTool:
+        if self.is_hosted:
+            return openai.OfferedTool(type="hosted")
+        examples = [f"Example input: {json.dumps(each, ensure_ascii=False)}" for each in self.input_examples]
+        description = "\n".join(filter(None, [self.description, *examples]))
+        return openai.OfferedTool(name=self.name, description=description, parameters=self.input_schema)
 
     @model_validator(mode="before")
     @classmethod
-    def _drop_hosted_settings(cls, data: Any) -> Any:
-        if isinstance(data, dict) and data.get("type") not in (None, "custom"):
-            if "function" in data or "input_schema" in data or "parameters" in data:
-                raise ValueError(
-                    'a tool of your own has a name and an input_schema, and no type but "custom"'
-                )
-            return {key: data[key] for key in ("type", "name") if key in data}
-        return data
+    def _drop_hosted_settings(cls, tool: Any) -> Any:
+        match tool:
+            case {"type": str(kind)} if kind != _OWN_TYPE:
+                if tool.keys() & {"input_schema", "function", "parameters"}:
+                    raise ValueError("a tool of your own has a name and an input_schema, and needs no type")
+                return {"type": kind, "name": tool.get("name")}
+        return tool
 
     @model_validator(mode="after")
-    def _require_schema(self) -> Self:
-        if self.type == "custom" and self.input_schema is None:
+    def _check(self) -> Self:
+        if self.is_hosted:
+            self.passed_over = (self.type if self.type != _OWN_TYPE else "allowed_callers",)
+        elif self.input_schema is None:
             raise ValueError("a tool needs an input_schema")
         return self
 
-    @property
-    def is_offered(self) -> bool:
-        """Whether the model may call it. Other callers than "direct" are programs in a hosted tool."""
-        return self.type == "custom" and "direct" in self.allowed_callers
 
-    def as_function(self) -> Json:
-        examples = [f"Example input: {json.dumps(each, ensure_ascii=False)}" for each in self.input_examples]
-        description = "\n".join(filter(None, [self.description, *examples]))
-        return {"name": self.name, "description": description, "parameters": self.input_schema}
+class ChangedTool(Fields):
+    """The tool in a `tool_addition` or `tool_removal` block. References to MCP's tools are to hosted ones."""
+
+    type: Literal["tool_reference", "tool_definition", "mcp_tool_reference", "mcp_toolset_reference"]
+    name: str = ""
+    definition: Tool | None = None
+
+
+class ToolChange(Fields):
+    """A block of a system turn, which offers or withdraws a tool from there on."""
+
+    type: Literal["tool_addition", "tool_removal"]
+    tool: ChangedTool
 
 
 class ToolChoice(Fields):
@@ -73,29 +84,23 @@ class ToolChoice(Fields):
         return self
 
 
-def as_chat_fields(tools: Sequence[Tool], choice: ToolChoice) -> Json:
-    """Return `tools` and `tool_choice` as OpenAI spells them. Hosted tools are left out, unless required."""
+def offer_for(
+    tools: Sequence[Tool], changes: Mapping[str, ToolChange], choice: ToolChoice, is_parallel: bool
+) -> Offer:
+    """Return what the model may call. `changes` are in the history's order, each under its JSON pointer."""
     wanted = [tool for tool in tools if choice.type == "any" or tool.name == choice.name]
-    if wanted and not any(tool.is_offered for tool in wanted):
+    if wanted and all(tool.is_hosted for tool in wanted) and not changes:
         name = (wanted[0].name or wanted[0].type)[:64]
-        message = f"tool_choice: it requires {name}, which is a hosted tool, and this server has none"
-        raise RequestError(message, field="tool_choice")
-    choices = {"any": "required", "tool": {"type": "function", "name": choice.name}}
-    return {
-        "tools": [tool.as_function() for tool in tools if tool.is_offered],
-        "tool_choice": choices.get(choice.type, choice.type),
-    }
-
-
-@contextmanager
-def pointing_into(tools: Sequence[Tool]) -> Iterator[None]:
-    """Make a refusal's JSON pointer name the place in the caller's own tools, not in those made of them."""
-    numbers = [number for number, tool in enumerate(tools) if tool.is_offered]
-    try:
-        yield
-    except (ConstraintError, RequestError) as error:
-        if (found := _FUNCTION_POINTER.match(error.pointer or "")) and int(found[1]) < len(numbers):
-            place = f"/tools/{numbers[int(found[1])]}{'/input_schema' if found[2] else ''}"
-            error.pointer = found.string.replace(found[0], place, 1)
-            error.args = (str(error).replace(found[0], place),)
-        raise
+        message = f"tool_choice requires {name}, which is a hosted tool, and this server has none"
+        raise RequestError(message, field="tool_choice", pointer="/tool_choice")
+    offered = openai.ToolSet()
+    offered.add([tool.as_offered() for tool in tools], "/tools")
+    for pointer, change in changes.items():
+        if change.tool.definition is not None and change.type == "tool_addition":
+            offered.put(change.tool.definition.as_offered(), f"{pointer}/tool/definition")
+        elif change.tool.type == "tool_reference":
+            apply = offered.restore if change.type == "tool_addition" else offered.remove
+            apply(openai.ToolChoice(name=change.tool.name))
+    kind = {"any": "required", "tool": "function"}.get(choice.type, choice.type)
+    is_parallel &= not choice.disable_parallel_tool_use
+    return offered.offer(openai.ToolChoice(type=kind, name=choice.name or ""), is_parallel)
