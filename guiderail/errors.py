@@ -2,6 +2,19 @@
 
 from __future__ import annotations
 
+from enum import StrEnum
+
+
+class Reason(StrEnum):
+    """Why a service failed a call, where the status code alone does not tell a caller what to do next."""
+
+    BUDGET_TOO_SMALL = "BUDGET_TOO_SMALL"
+    CONSTRAINT_REFUSED = "CONSTRAINT_REFUSED"
+    INVALID_QUESTION = "INVALID_QUESTION"  # a decision's question is at fault, whatever the input is
+    NO_INDEXER = "NO_INDEXER"  # the sampler has already retried its indexer, so its caller should not
+    NOT_SERVING = "NOT_SERVING"  # this replica is loading or shutting down, and another may serve the call
+    QUEUE_FULL = "QUEUE_FULL"  # the same call may succeed after a pause
+
 
 class GuiderailError(Exception):
     """The base of guiderail's errors."""
@@ -69,10 +82,30 @@ class StoreError(GuiderailError):
 class ServiceError(GuiderailError):
     """A service refused or failed a call, or could not be reached.
 
+    The message is for people, and its wording may change. Programs read the attributes.
+
     Attributes:
         code: The gRPC status code's name, such as "UNAVAILABLE" or "RESOURCE_EXHAUSTED".
+        reason: One of `Reason`, or else the code's name. None if no service gave the error, as when
+            none could be reached.
+        field: The request's field at fault, such as "top_p".
+        limit: Name of the service's limit that was exceeded, such as "max_context".
+        request_id: What the call is named in the service's log.
     """
 
-    def __init__(self, message: str, *, code: str = "INTERNAL") -> None:
+    def __init__(
+        self,
+        message: str,
+        *,
+        code: str = "INTERNAL",
+        reason: str | None = None,
+        field: str | None = None,
+        limit: str | None = None,
+        request_id: str | None = None,
+    ) -> None:
         super().__init__(message)
         self.code = code
+        self.reason = reason
+        self.field = field
+        self.limit = limit
+        self.request_id = request_id

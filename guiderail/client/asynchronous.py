@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 from asyncio import Event
-from collections.abc import Awaitable, Callable, Iterable
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
@@ -12,13 +13,15 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 import grpc
 
 from guiderail.client.asking.decision import question_for
-from guiderail.client.asking.question import (
+from guiderail.client.asking.items import (
     DEFAULT_CONCURRENCY,
-    Question,
-    Value,
-    at_least_one,
-    items_of,
+    Prompts,
+    SourceReader,
+    Sources,
+    each_of,
+    window_for,
 )
+from guiderail.client.asking.question import Question, Value
 from guiderail.client.attempts import Attempts
 from guiderail.client.connection import Connection
 from guiderail.client.requests import ConstraintLike, Prompt, Settings, as_constraint, build_request
@@ -135,34 +138,59 @@ class AsyncClient(Connection):
 
     async def ask_many(
         self,
-        prompts: Iterable[Prompt],
+        prompts: Prompts | AsyncIterable[Prompt | GuiderailError],
         wanted: Any,
         *,
-        quote_from: str | Iterable[str] | None = None,
+        quote_from: Sources = None,
         confidence: bool = False,
         concurrency: int = DEFAULT_CONCURRENCY,
         **settings: Any,
     ) -> list[Any]:
         """`ask` each prompt, `concurrency` at a time: see `Client.ask_many`."""
+        settings |= {"quote_from": quote_from, "confidence": confidence, "concurrency": concurrency}
+        return [outcome async for outcome in self.ask_each(prompts, wanted, **settings)]
+
+    def ask_each(
+        self,
+        prompts: Prompts | AsyncIterable[Prompt | GuiderailError],
+        wanted: Any,
+        *,
+        quote_from: Sources = None,
+        confidence: bool = False,
+        concurrency: int = DEFAULT_CONCURRENCY,
+        **settings: Any,
+    ) -> AsyncGenerator[Any, None]:
+        """The lazy form of `ask_many`, for `async for`: see `Client.ask_each`."""
         question = question_for(wanted, settings, is_scored=confidence, has_source=quote_from is not None)
-        outcomes: list[Any] = items_of(prompts, quote_from)
-        pending = enumerate(outcomes)
+        sources, window = SourceReader(prompts, quote_from), window_for(concurrency)
+        places = asyncio.Semaphore(concurrency)
 
-        async def work() -> None:
-            for place, item in pending:
-                try:
-                    outcomes[place] = await self._answer(question, *item)
-                except (GuiderailError, TypeError) as error:
-                    outcomes[place] = question.outcome(error)
+        async def answer(prompt: Prompt | GuiderailError, source: str | None) -> Any:
+            if isinstance(prompt, GuiderailError):
+                return prompt
+            try:
+                async with places:
+                    return await self._answer(question, prompt, source)
+            except (GuiderailError, TypeError) as error:
+                return question.outcome(error)
 
-        await self.model(timeout=question.timeout)
-        workers = [asyncio.create_task(work()) for _ in range(at_least_one(concurrency))]
-        try:
-            await asyncio.gather(*workers)
-        finally:
-            for worker in workers:
-                worker.cancel()
-        return outcomes
+        async def outcomes() -> AsyncGenerator[Any, None]:
+            await self.model(timeout=question.timeout)  # so that a sampler that is not there fails once
+            pending: deque[asyncio.Task[Any]] = deque()
+            try:
+                async for prompt in each_of(prompts):
+                    pending.append(asyncio.create_task(answer(prompt, sources.take())))
+                    while pending and (len(pending) >= window or pending[0].done()):
+                        yield await pending.popleft()
+                sources.require_none_left()
+                while pending:
+                    yield await pending.popleft()
+            finally:
+                for task in pending:
+                    task.cancel()
+                await asyncio.gather(*pending, return_exceptions=True)
+
+        return outcomes()
 
     async def _answer(self, question: Question, prompt: Prompt, source: str | None) -> Any:
         request, attempts = question.request(prompt, source), self._attempts(Event(), question.timeout)

@@ -12,7 +12,6 @@ from __future__ import annotations
 
 import math
 import random
-import re
 import time
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -20,7 +19,7 @@ from typing import Any, Generic, TypeVar
 import grpc
 
 from guiderail.client.throttle import Throttle, Wakeup
-from guiderail.errors import ServiceError
+from guiderail.errors import Reason, ServiceError
 from guiderail.service.access import ClientAccess
 from guiderail.service.channels import replica_count
 from guiderail.service.status import from_rpc_error
@@ -30,10 +29,9 @@ DEFAULT_RETRIES = 2
 _FIRST_PAUSE_SECONDS = 1.0  # a channel may take this long to connect again
 _LONGEST_PAUSE_SECONDS = 2.0
 _LONGEST_WAIT_SECONDS = 3600.0  # a thread cannot be told to wait for infinity
-# Only their words tell these from other errors of the same code, in every release.
-_QUEUE_FULL = re.compile(r"\bmax_queue(d_compiles)? = ")  # the sampler's queue, or its indexer's
-_HAS_RETRIED = "no indexer answered"  # the sampler owns those retries, and its deadline has passed
-_NOT_SERVING = "the service is loading or shutting down"
+# An older service gives only the code's name as the reason for a full queue. gRPC's own refusal of a large
+# message has the same code, but no reason at all.
+_FULL_QUEUE_REASONS = (Reason.QUEUE_FULL, "RESOURCE_EXHAUSTED")
 # Other calls move the channel's turn too, so a call may meet the one replica that is loading time and again.
 _SPARE_TRIES = 8
 
@@ -119,17 +117,16 @@ class Attempts(Generic[_Event]):
         failure = from_rpc_error(error)
         if not isinstance(failure, ServiceError):
             raise failure from None
-        is_full = failure.code == "RESOURCE_EXHAUSTED" and _QUEUE_FULL.search(str(failure))
-        if is_full and may_retry and self._throttle is not None:
+        if failure.reason in _FULL_QUEUE_REASONS and may_retry and self._throttle is not None:
             self._refusal = failure
             self._throttle.refused(self.wakeup)
-        elif failure.code != "UNAVAILABLE" or str(failure).startswith(_HAS_RETRIED):
+        elif failure.code != "UNAVAILABLE" or failure.reason == Reason.NO_INDEXER:
             raise failure from None
         elif may_retry and self._move_on(failure):
             self.__exit__()
         else:
             message = f"the {self._peer.role} at {self._peer.address} is unavailable: {failure}"
-            raise ServiceError(message, code=failure.code) from None
+            raise ServiceError(message, **vars(failure)) from None
 
     def cancel(self) -> None:
         """Make `delay` raise, and wake whoever waits for it."""
@@ -137,8 +134,11 @@ class Attempts(Generic[_Event]):
         self.wakeup.set()
 
     def _move_on(self, failure: ServiceError) -> bool:
-        """Spend a try on an unavailable replica. False if it was the last that there is time or leave for."""
-        if self._spare_tries and str(failure) == _NOT_SERVING:
+        """Spend a try on an unavailable replica.
+
+        Return False if no retry is left, or if the deadline would pass before the next one.
+        """
+        if self._spare_tries and failure.reason == Reason.NOT_SERVING:
             self._spare_tries -= 1
             return True
         self._tries_left -= 1

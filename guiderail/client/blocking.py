@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from threading import Event
@@ -12,14 +12,8 @@ from typing import Any, Literal, Self, TypeVar, Unpack, overload
 import grpc
 
 from guiderail.client.asking.decision import question_for
-from guiderail.client.asking.question import (
-    DEFAULT_CONCURRENCY,
-    Item,
-    Question,
-    Value,
-    at_least_one,
-    items_of,
-)
+from guiderail.client.asking.items import DEFAULT_CONCURRENCY, Prompts, SourceReader, Sources, window_for
+from guiderail.client.asking.question import Value
 from guiderail.client.attempts import Attempts
 from guiderail.client.connection import Connection
 from guiderail.client.requests import ConstraintLike, Prompt, Settings, as_constraint, build_request
@@ -30,7 +24,6 @@ from guiderail.v1.sampler_pb2 import GetModelRequest
 from guiderail.v1.sampler_pb2_grpc import SamplerServiceStub
 
 _Response = TypeVar("_Response")
-_AHEAD = 4  # items for each thread, so that a slow one leaves none idle
 
 
 def _wait_for_turn(attempts: Attempts[Event]) -> None:
@@ -152,8 +145,9 @@ class Client(Connection):
             prompt: The user's message, or a whole chat.
             confidence: Return an `Answer`, with the value's probability and each field's.
             settings: Those of `generate`; `reason=True`, to let the model answer in its own words first;
-                `min_confidence`, under which an optional field is left out; and `question`, to have a label
-                decided for the prompt, which is then only the text that the question is about.
+                `min_confidence`, under which an optional field is left out; `detailed=True`, for an `Answer`
+                without the cost of probabilities; and `question`, to have a label decided for the prompt,
+                which is then only the text that the question is about.
 
         Raises:
             AnswerError: The reply was cut off, or one of the type's own validators refused it.
@@ -167,10 +161,10 @@ class Client(Connection):
 
     def ask_many(
         self,
-        prompts: Iterable[Prompt],
+        prompts: Prompts,
         wanted: Any,
         *,
-        quote_from: str | Iterable[str] | None = None,
+        quote_from: Sources = None,
         confidence: bool = False,
         concurrency: int = DEFAULT_CONCURRENCY,
         **settings: Any,
@@ -179,45 +173,57 @@ class Client(Connection):
 
         `quote_from` is one source for all, or one for each. `timeout` is for each.
         """
-        question = question_for(wanted, settings, is_scored=confidence, has_source=quote_from is not None)
-        items = items_of(prompts, quote_from)
-        self.model(timeout=question.timeout)  # so that a sampler that is not there fails once
-        return [*self._answers(question, items, concurrency, question.read)]
+        settings |= {"quote_from": quote_from, "confidence": confidence, "concurrency": concurrency}
+        return [*self.ask_each(prompts, wanted, **settings)]
 
-    def _answers(
+    def ask_each(
         self,
-        question: Question,
-        items: Iterable[Item | GuiderailError],
-        concurrency: int,
-        read: Callable[..., Any],
+        prompts: Prompts,
+        wanted: Any,
+        *,
+        quote_from: Sources = None,
+        confidence: bool = False,
+        concurrency: int = DEFAULT_CONCURRENCY,
+        **settings: Any,
     ) -> Generator[Any, None, None]:
-        """Yield each item's outcome in order, reading only a little ahead. Closing it cancels the rest."""
-        pending: deque[tuple[Future[Any], _Call]] = deque()
+        """The lazy form of `ask_many`: yield each prompt's value or `GuiderailError`, in order.
+
+        It reads at most four times `concurrency` prompts ahead, so they may be endless. Nothing is sent
+        before the first value is asked for, and closing the generator cancels the requests that are running.
+        """
+        question = question_for(wanted, settings, is_scored=confidence, has_source=quote_from is not None)
+        sources, window = SourceReader(prompts, quote_from), window_for(concurrency)
         method = getattr(self._stub, question.method)
 
-        def answer(item: Item | GuiderailError, call: _Call) -> Any:
-            if isinstance(item, GuiderailError):
-                return item
+        def answer(prompt: Prompt | GuiderailError, source: str | None, call: _Call) -> Any:
+            if isinstance(prompt, GuiderailError):
+                return prompt
             try:
-                return read(call(question.request(*item)))
+                return question.read(call(question.request(prompt, source)))
             except (GuiderailError, TypeError) as error:
                 return question.outcome(error)
 
-        with ThreadPoolExecutor(at_least_one(concurrency), "ask") as threads:
-            try:
-                for item in items:
-                    call = _Call(method, partial(self._attempts, Event(), question.timeout))
-                    pending.append((threads.submit(answer, item, call), call))
-                    while pending and (len(pending) >= _AHEAD * concurrency or pending[0][0].done()):
+        def outcomes() -> Generator[Any, None, None]:
+            self.model(timeout=question.timeout)  # so that a sampler that is not there fails once
+            pending: deque[tuple[Future[Any], _Call]] = deque()
+            with ThreadPoolExecutor(concurrency, "ask") as threads:
+                try:
+                    for prompt in prompts:
+                        call = _Call(method, partial(self._attempts, Event(), question.timeout))
+                        pending.append((threads.submit(answer, prompt, sources.take(), call), call))
+                        while pending and (len(pending) >= window or pending[0][0].done()):
+                            yield pending[0][0].result()
+                            pending.popleft()
+                    sources.require_none_left()
+                    while pending:
                         yield pending[0][0].result()
                         pending.popleft()
-                while pending:
-                    yield pending[0][0].result()
-                    pending.popleft()
-            finally:
-                threads.shutdown(wait=False, cancel_futures=True)
-                for _, call in pending:
-                    call.cancel()
+                finally:
+                    threads.shutdown(wait=False, cancel_futures=True)
+                    for _, call in pending:
+                        call.cancel()
+
+        return outcomes()
 
     def generate(
         self, prompt: Prompt, constraint: ConstraintLike = None, **settings: Unpack[Settings]

@@ -123,7 +123,8 @@ def build_request(
                 _set(request, name, value)
         except UnicodeEncodeError as error:
             message = f"{name} has a lone surrogate at position {error.start}, which UTF-8 cannot spell"
-            raise ServiceError(message, code="INVALID_ARGUMENT") from None
+            raise ServiceError(message, code="INVALID_ARGUMENT", field=name) from None
         except (TypeError, ValueError, OverflowError) as error:
-            raise ServiceError(f"{name} cannot be sent: {error}", code="INVALID_ARGUMENT") from None
+            message = f"{name} cannot be sent: {error}"
+            raise ServiceError(message, code="INVALID_ARGUMENT", field=name) from None
     return request

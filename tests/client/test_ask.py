@@ -262,16 +262,14 @@ def test_a_fault_of_every_item_is_raised_once(tiny_sampler):
 
 
 def test_leaving_a_batch_cancels_what_is_running(tiny_sampler, tiny_client):
-    question = Question(Regex("[ab]{6000}"), {"max_tokens": 6100}, is_scored=False, has_source=False)
-
-    def items():
-        yield from [("Go", None)] * 3
+    def prompts():
+        yield from ["Go"] * 3
         wait_until(lambda: tiny_sampler.metric("guiderail_sampler_running") == 3)
         raise KeyboardInterrupt
 
     before = tiny_sampler.metric("guiderail_sampler_requests_total", outcome="cancelled")
     with pytest.raises(KeyboardInterrupt):
-        next(tiny_client._answers(question, items(), 3, question.read))
+        next(tiny_client.ask_each(prompts(), Regex("[ab]{6000}"), concurrency=3, max_tokens=6100))
     wait_until(
         lambda: tiny_sampler.metric("guiderail_sampler_requests_total", outcome="cancelled") == before + 3
     )

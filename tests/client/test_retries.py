@@ -10,6 +10,7 @@ import pytest
 
 from guiderail import AsyncClient, Client, ServiceError
 from guiderail.cli import main
+from guiderail.errors import Reason
 from guiderail.service.access import ServerAccess
 from guiderail.service.interceptor import CallInterceptor
 from guiderail.v1 import sampler_pb2 as pb
@@ -17,7 +18,7 @@ from guiderail.v1.indexer_pb2 import ExportSnapshotResponse
 from guiderail.v1.indexer_pb2_grpc import IndexerServiceServicer, add_IndexerServiceServicer_to_server
 from guiderail.v1.sampler_pb2_grpc import SamplerServiceServicer, add_SamplerServiceServicer_to_server
 from harness.services import wait_until
-from sampler_service.core.errors import QueueFullError
+from sampler_service.core.errors import NoIndexerError, QueueFullError
 
 UNAVAILABLE = ServiceError("it cannot serve", code="UNAVAILABLE")
 WAYS = ["threads", "threads, streams", "tasks", "tasks, streams"]
@@ -152,6 +153,29 @@ def test_calls_pass_over_a_replica_that_is_loading(start, ask):
     loading, serving = start(is_serving=False), start()
     assert ask([loading.address, serving.address], PROMPTS[:100]) == PROMPTS[:100]
     assert serving.calls == 100
+
+
+@pytest.mark.parametrize("ask", ["threads", "tasks, streams"], indirect=True)
+@pytest.mark.parametrize(
+    ("code", "reason", "words", "is_retried"),
+    [
+        ("RESOURCE_EXHAUSTED", Reason.QUEUE_FULL, "la file est pleine", True),
+        ("RESOURCE_EXHAUSTED", None, "an older service's queue is full", True),
+        ("RESOURCE_EXHAUSTED", "SOME_OTHER_REASON", str(QueueFullError(1)), False),
+        ("UNAVAILABLE", Reason.NO_INDEXER, "pas d'indexeur", False),
+        ("UNAVAILABLE", None, str(NoIndexerError(1, "")), True),
+    ],
+)
+def test_a_retry_follows_the_reason_and_not_the_words(start, ask, code, reason, words, is_retried):
+    replica = start(errors=[ServiceError(words, code=code, reason=reason)])
+    [outcome] = ask(replica.address, ["p"])
+    assert (outcome == "p", replica.calls) == (is_retried, 1 + is_retried)
+    assert is_retried or outcome.reason == reason
+
+
+def test_the_last_failure_keeps_its_reason_and_its_request_id(start, ask):
+    [error] = ask(start(is_serving=False).address, ["p"], retries=0)
+    assert (error.code, error.reason, bool(error.request_id)) == ("UNAVAILABLE", Reason.NOT_SERVING, True)
 
 
 def test_a_stream_that_has_begun_is_not_repeated(start):

@@ -35,7 +35,7 @@ from guiderail.service.flags import FlagParser, whole_number
 
 if TYPE_CHECKING:
     from guiderail.client import Answer, Client
-    from guiderail.client.asking.question import Item, Question
+    from guiderail.client.requests import Prompt
 
 _PLACE = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
 _SETTINGS = (*local_services.SAMPLING_FLAGS, "tools", "tool_choice", "reason", "min_confidence", "question")
@@ -96,19 +96,20 @@ def _columns_in(template: str | None) -> list[str]:
     return [found[1] for found in _PLACE.finditer(template or "") if found[1] is not None]
 
 
-def _item(row: Row, args: argparse.Namespace, columns: dict[str, str]) -> Item | GuiderailError:
-    """`columns` are by their names in the templates."""
-    texts = {name: as_text(row.get(column)) for name, column in columns.items()}
+def _filled(template: str, texts: dict[str, str]) -> str:
+    return _PLACE.sub(lambda found: found[0][0] if found[1] is None else texts[found[1]], template)
+
+
+def _prompt(texts: dict[str, str], args: argparse.Namespace, columns: dict[str, str]) -> Prompt | InputError:
+    """A row's `texts` and the input's `columns` are both keyed by their names in the templates."""
     if not any(texts[name].strip() for name in _columns_in(args.prompt)):
         return InputError(f"the row has nothing in {' or '.join(dict.fromkeys(columns.values()))}")
-
-    def fill(template: str) -> str:
-        return _PLACE.sub(lambda found: found[0][0] if found[1] is None else texts[found[1]], template)
-
     messages = [{"role": "system", "content": args.system}] * bool(args.system)
-    return [*messages, {"role": "user", "content": fill(args.prompt)}], args.quote_from and fill(
-        args.quote_from
-    )
+    return [*messages, {"role": "user", "content": _filled(args.prompt, texts)}]
+
+
+def _settings(args: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in _SETTINGS}
 
 
 def _added(answer: Answer[Any] | GuiderailError) -> Row:
@@ -133,14 +134,28 @@ def _added(answer: Answer[Any] | GuiderailError) -> Row:
     } | ({"overruled": overruled} if overruled else {})
 
 
-def _answer(client: Client, question: Question, rows: Rows, output: Output, args: argparse.Namespace) -> None:
+def _answer(client: Client, wanted: Any, rows: Rows, output: Output, args: argparse.Namespace) -> None:
     from tqdm import tqdm
 
     named = _columns_in(args.prompt) + _columns_in(args.quote_from)
     columns = {name: matching(name, rows.columns)[0] for name in named}
+
+    def texts_of(row: Row) -> dict[str, str]:
+        return {name: as_text(row.get(column)) for name, column in columns.items()}
+
     asked, written = tee(islice(rows, output.done, None))
-    answers = client._answers(
-        question, (_item(row, args, columns) for row in asked), args.concurrency, question.answer
+    sources = None
+    if args.quote_from is not None:  # only now, as a copy that nothing reads would keep every row in memory
+        asked, quoted = tee(asked)
+        sources = (_filled(args.quote_from, texts_of(row)) for row in quoted)
+    answers = client.ask_each(
+        (_prompt(texts_of(row), args, columns) for row in asked),
+        wanted,
+        quote_from=sources,
+        confidence=args.confidence,
+        concurrency=args.concurrency,
+        detailed=True,
+        **_settings(args),
     )
     pause = 0.2 if sys.stderr.isatty() else 10
     with closing(answers), tqdm(total=rows.total, initial=output.done, unit="row", mininterval=pause) as bar:
@@ -159,10 +174,9 @@ def run(args: argparse.Namespace) -> Exit:
         raise InputError("--quote-from names no column: write it as {name}")
     if args.reason and not (constraint or args.tools):
         raise InputError("--reason goes with a constraint")
-    settings = {name: getattr(args, name) for name in _SETTINGS}
-    question = question_for(
-        constraint or str, settings, is_scored=args.confidence, has_source=args.quote_from is not None
-    )
+    # This refuses settings that do not go together, before a model is loaded or the output is touched.
+    wanted = constraint or str
+    question_for(wanted, _settings(args), is_scored=args.confidence, has_source=args.quote_from is not None)
     rows = Rows(args.input, args.encoding, _columns_in(args.prompt) + _columns_in(args.quote_from))
     with args.input.open("rb") as file:
         job = {"input": hashlib.file_digest(file, "sha256").hexdigest()}
@@ -188,7 +202,7 @@ def run(args: argparse.Namespace) -> Exit:
         if output.done < rows.total:
             with local_services.sampler_client(args, constraint) as (client, model):
                 output.job.require_same({"model": model.name, "dtype": model.dtype})
-                _answer(client, question, rows, output, args)
+                _answer(client, wanted, rows, output, args)
         output.begin()
     note(f"{args.output} has all {output.done:,} rows, {output.failed:,} of them with an error.")
     return Exit.NO if output.failed else Exit.OK

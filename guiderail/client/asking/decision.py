@@ -11,11 +11,11 @@ from guiderail.client.requests import Prompt
 from guiderail.client.results import read_result
 from guiderail.constraints import JsonSchema
 from guiderail.constraints.labels import Label, listed_labels
-from guiderail.errors import AnswerError, ConstraintError, GuiderailError, ServiceError
+from guiderail.errors import AnswerError, ConstraintError, GuiderailError, Reason, ServiceError
 from guiderail.v1 import sampler_pb2 as wire
 
 # A decision takes these settings, and these others only at values that ask for nothing.
-_SETTINGS = {"question", "cache_salt", "timeout"}
+_SETTINGS = {"question", "cache_salt", "timeout", "detailed"}
 _DEFAULTS = {"temperature": 0, "reason": False, "min_confidence": 0, "tools": [], "tool_choice": "auto"}
 
 
@@ -34,6 +34,7 @@ class Decision(Question):
         self._labels: list[Label] = []
         self._question = wire.Question(instructions=instructions)
         super().__init__(wanted, given, is_scored=is_scored, has_source=False)
+        self._is_scored = True  # the sampler always gives a decision's probabilities
         if not self._labels:
             raise ConstraintError(
                 "a question needs a Literal, an enum, bool or a Choice, to pick its answer from"
@@ -67,7 +68,7 @@ class Decision(Question):
             raise AnswerError(f"the answer {value!r} is refused: {error}", text=result.text) from error
 
     def outcome(self, error: Exception) -> GuiderailError:
-        if isinstance(error, ServiceError) and str(error).startswith("questions.0: the question"):
+        if isinstance(error, ServiceError) and error.reason == Reason.INVALID_QUESTION:
             raise error
         return super().outcome(error)
 

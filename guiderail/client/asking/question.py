@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar, cast
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 from guiderail.client.asking.fields import ALTERNATIVES, Chances, Field, Path
 from guiderail.client.asking.leaving_out import may_leave_out, without
@@ -22,9 +22,10 @@ from guiderail.errors import AnswerError, BudgetError, ConstraintError, Guiderai
 from guiderail.limits import DEFAULT_LIMITS
 
 Value = TypeVar("Value")
-Item: TypeAlias = tuple[Prompt, str | None]  # with its source
 
-DEFAULT_CONCURRENCY = 64
+# The fields of a request that all the prompts of a question share. The service calls the settings
+# `reasoning_marker` and `reasoning_tokens` parts of its field `reasoning`.
+_SHARED_FIELDS = Settings.__optional_keys__ - {"quote_from"} | {"reasoning"}
 
 
 class LeftOut(NamedTuple):
@@ -39,7 +40,7 @@ class Answer(Generic[Value]):
     """A value, and how likely the model found it.
 
     Attributes:
-        confidence: The probability of the whole value.
+        confidence: The probability of the whole value. NaN if only `detailed` was asked for.
         field_confidence: That of each field that the model wrote, by its path: "city", or "items.0.price".
         left_out: The fields that were under `min_confidence`, by their paths.
         overruled: The values in which the mask overruled the model, by the same paths.
@@ -65,6 +66,7 @@ class Question:
         given: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
         self.timeout: float | None = given.get("timeout")
         reasons, self._least = given.pop("reason", False), given.pop("min_confidence", 0)
+        is_detailed = given.pop("detailed", False)
         if "choice_probabilities" in given:
             raise TypeError("choice_probabilities is for generate: ask takes confidence=True")
         self._constraint: Constraint | None = wanted if isinstance(wanted, Constraint) else None
@@ -92,7 +94,7 @@ class Question:
         elif reasons:
             raise ValueError("reason=True needs a type other than str, whose reply is free text already")
         self._check_least()
-        self._gives_answer, self._is_scored = is_scored, is_scored or self._least > 0
+        self._gives_answer, self._is_scored = is_scored or is_detailed, is_scored or self._least > 0
         if self._is_scored:
             given["top_logprobs"] = max(given.get("top_logprobs", 0), ALTERNATIVES)
         self._settings = cast(Settings, defaults | given)
@@ -107,9 +109,11 @@ class Question:
         return build_request(prompt, self._constraint, 1, self._settings | {"quote_from": source})
 
     def read(self, response: Any) -> Any:
-        """Return the value, or if it `is_scored` the `Answer`. Raises `AnswerError`."""
+        """Return the value, or the whole `Answer` if that was asked for. Raises `AnswerError`."""
         answer = self.answer(response)
-        return answer if self._gives_answer else answer.value
+        if not self._gives_answer:
+            return answer.value
+        return answer if self._is_scored else replace(answer, confidence=math.nan)
 
     def answer(self, response: Any) -> Answer[Any]:
         result = read_result(response.samples[0], self._constraint)
@@ -131,11 +135,10 @@ class Question:
 
     def outcome(self, error: Exception) -> GuiderailError:
         """Return one item's failure. Raise it if it is the constraint's or a setting's, and so all items'."""
-        subject = str(error).partition(" ")[0]
         if (
             (isinstance(error, BudgetError) and not self._has_quotes)
             or (isinstance(error, ConstraintError) and (error.pointer, error.position) != (None, None))
-            or (isinstance(error, ServiceError) and subject in Settings.__optional_keys__ - {"quote_from"})
+            or (isinstance(error, ServiceError) and self._is_about_a_setting(error))
         ):
             raise error
         if isinstance(error, GuiderailError):
@@ -143,6 +146,14 @@ class Question:
         failure = GuiderailError(f"the prompt cannot be sent: {error}")
         failure.__cause__ = error
         return failure
+
+    def _is_about_a_setting(self, error: ServiceError) -> bool:
+        """Whether the service would refuse any other prompt in the same way."""
+        if error.limit == "max_context":  # a shorter prompt may leave room for the same `max_tokens`
+            return False
+        if error.field == "max_tokens" and self._has_quotes and "max_tokens" not in self._settings:
+            return False  # the shortest match is too long, and that depends on the item's source
+        return (error.field or "").partition(".")[0] in _SHARED_FIELDS
 
     def _read_schema(self, wanted: JsonSchema) -> Any:
         """Return the schema as a value, and take note of how a reply becomes a value of its type."""
@@ -216,19 +227,3 @@ class Question:
             return answer({})
         except Exception as error:  # a validator may raise anything
             raise AnswerError(f"the reply {text[:300]!r} is refused: {error}", text=text) from error
-
-
-def items_of(prompts: Iterable[Prompt], sources: str | Iterable[str] | None) -> list[Item]:
-    if isinstance(prompts, str):
-        raise TypeError("ask_many takes a list of prompts; for one, call ask")
-    prompts = [*prompts]
-    own = [sources] * len(prompts) if sources is None or isinstance(sources, str) else [*sources]
-    if len(own) != len(prompts):
-        raise ValueError(f"quote_from has {len(own)} sources for {len(prompts)} prompts")
-    return [*zip(prompts, own, strict=True)]
-
-
-def at_least_one(concurrency: int) -> int:
-    if concurrency < 1:
-        raise ValueError(f"concurrency must be at least 1, not {concurrency}")
-    return concurrency

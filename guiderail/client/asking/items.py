@@ -1,0 +1,64 @@
+"""The items of `ask_each` and `ask_many`: each prompt with its source, read only as it is needed."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Sized
+from itertools import repeat
+from typing import Any, TypeAlias
+
+from guiderail.client.requests import Prompt
+from guiderail.errors import GuiderailError
+
+Prompts: TypeAlias = Iterable[Prompt | GuiderailError]
+"""An error in place of a prompt is not sent. It becomes that item's outcome."""
+
+Sources: TypeAlias = str | Iterable[str | None] | None
+"""One text to quote from for all the prompts, or one for each."""
+
+DEFAULT_CONCURRENCY = 64
+
+_AHEAD = 4  # items read for each request that may run, so that one slow item leaves no place idle
+_NO_MORE: Any = object()
+
+
+def window_for(concurrency: int) -> int:
+    """Return the most items that may have been read and not yet yielded."""
+    if concurrency < 1:
+        raise ValueError(f"concurrency must be at least 1, not {concurrency}")
+    return _AHEAD * concurrency
+
+
+class SourceReader:
+    """Gives each prompt its source in turn. If both have a length, a mismatch is refused before any work."""
+
+    def __init__(self, prompts: object, sources: Sources) -> None:
+        if isinstance(prompts, str):
+            raise TypeError("give a list of prompts; for one, call ask")
+        self._sources: Iterator[str | None]
+        if sources is None or isinstance(sources, str):
+            self._sources, self._is_one_each = repeat(sources), False
+            return
+        if isinstance(prompts, Sized) and isinstance(sources, Sized) and len(prompts) != len(sources):
+            raise ValueError(f"quote_from has {len(sources)} sources for {len(prompts)} prompts")
+        self._sources, self._is_one_each = iter(sources), True
+
+    def take(self) -> str | None:
+        if (source := next(self._sources, _NO_MORE)) is _NO_MORE:
+            raise ValueError("quote_from has fewer sources than there are prompts")
+        return source
+
+    def require_none_left(self) -> None:
+        if self._is_one_each and next(self._sources, _NO_MORE) is not _NO_MORE:
+            raise ValueError("quote_from has more sources than there are prompts")
+
+
+async def each_of(
+    prompts: Prompts | AsyncIterable[Prompt | GuiderailError],
+) -> AsyncIterator[Prompt | GuiderailError]:
+    """Read a plain or an asynchronous iterable in the same way."""
+    if isinstance(prompts, AsyncIterable):
+        async for prompt in prompts:
+            yield prompt
+    else:
+        for prompt in prompts:
+            yield prompt
