@@ -17,7 +17,7 @@ from prometheus_client import REGISTRY
 from guiderail.errors import GuiderailError, ServiceError, StoreError
 from guiderail.service.exits import Exit, InputError, exit_for
 from guiderail.service.extras import require_sampler_extra
-from guiderail.service.flags import limits_from, parse_flags
+from guiderail.service.flags import limits_from, parse_flags, settings_from
 from guiderail.service.server import Server
 from guiderail.v1.sampler_pb2_grpc import add_SamplerServiceServicer_to_server
 from sampler_service.api.grpc.servicer import SERVICE_NAME, SamplerServicer
@@ -26,7 +26,7 @@ from sampler_service.core.errors import ModelError
 from sampler_service.core.metrics import Metrics
 from sampler_service.core.sampler import Sampler
 from sampler_service.core.settings import ModelSettings, SamplerLimits
-from sampler_service.flags import build_parser, settings_from
+from sampler_service.flags import build_parser
 from sampler_service.masks.flags import open_index_cache
 
 log = logging.getLogger("sampler_service.main")  # __name__ is "__main__" under `python -m`

@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from typing import TYPE_CHECKING
 
 from guiderail.cli.terminal import note
 from guiderail.constraints import Constraint
-from guiderail.replies.known import TOOL_FORMAT_HELP
 from guiderail.service.exits import InputError
 from guiderail.service.extras import require_sampler_extra
 from guiderail.service.flags import (
     FlagParser,
     add_client_flags,
     add_limit_flags,
+    add_setting_flags,
     client_access_from,
     limits_from,
     whole_number,
 )
-from guiderail.service.processes import spell_flags
+from guiderail.service.sampler_settings import ModelSettings
 
 if TYPE_CHECKING:
     from guiderail.client import Client, Model
@@ -30,29 +30,20 @@ SAMPLING_FLAGS = (
     *("max_tokens", "finish_in_budget", "stop_loops", "search", "schema_in_prompt"),
     *("seed", "temperature", "top_k", "top_p"),
 )
-MODEL_FLAGS = ("model", "revision", "device", "dtype", "tool_format", "backend", "backend_options")
+_MODEL_FLAGS = tuple(setting.name for setting in fields(ModelSettings))
 
 
-def add_model_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("model").add_argument
-    add("--model", metavar="M", help="hub id or folder (default: HuggingFaceTB/SmolLM2-360M-Instruct)")
-    add("--revision", metavar="REV", help="branch, tag or commit on the hub")
-    add("--device", help="cpu, cuda or cuda:N (default: auto, which is all GPUs or else the CPU)")
-    add("--dtype", help="float32, bfloat16, float16, or on a CPU int8 (default: the best for the device)")
-    add("--tool-format", metavar="F", help=TOOL_FORMAT_HELP)
-    add("--backend", metavar="B", help="what runs the model: builtin (the default) or vllm")
-    add(
-        "--backend-options",
-        metavar="JSON",
-        help='for vllm, its engine\'s arguments: {"tensor_parallel_size": 2}',
-    )
-    add("--data-dir", metavar="D", help="where compiled constraints are kept (default: your cache folder)")
+def add_data_dir_flag(parser: argparse.ArgumentParser) -> None:
+    meaning = "where compiled constraints are kept (default: your cache folder)"
+    parser.add_argument("--data-dir", metavar="D", help=meaning)
 
 
 def add_sampler_flags(parser: FlagParser) -> None:
     """Add these first: they alone, which say where the model is, can be set by variables."""
     parser.add_argument("--address", metavar="A", help="use the sampler at this host:port, and start none")
-    add_model_flags(parser)
+    add_setting_flags(parser, "model", ModelSettings)
+    parser.set_defaults(**dict.fromkeys(_MODEL_FLAGS))  # a running sampler or a begun batch may have others
+    add_data_dir_flag(parser)
     add_client_flags(parser)
     parser.apply_variables()
 
@@ -84,11 +75,6 @@ def add_sampling_flags(parser: argparse.ArgumentParser, *, temperature: int) -> 
     add("--top-p", type=float, metavar="P", help="sample from the likeliest tokens that reach probability P")
 
 
-def pass_on(args: argparse.Namespace, names: Iterable[str]) -> list[str]:
-    """Spell those of the parent's flags that are set, for a child."""
-    return spell_flags({name: getattr(args, name) for name in names})
-
-
 def _refuse_early(constraint: Constraint | None) -> None:
     """Find a faulty constraint in milliseconds, where loading the model first could take minutes."""
     from guiderail.compiler import build_automaton
@@ -112,7 +98,7 @@ def sampler_client(args: argparse.Namespace, constraint: Constraint | None) -> I
         require_sampler_extra()
         _refuse_early(constraint)
         note(f"Loading {args.model or 'the default model'}...")
-        client = local(**{name: getattr(args, name) for name in (*MODEL_FLAGS, "data_dir")})
+        client = local(**{name: getattr(args, name) for name in (*_MODEL_FLAGS, "data_dir")})
     with client:
         model = client.model()
         if args.address and args.model not in (None, model.name):

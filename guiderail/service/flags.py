@@ -12,13 +12,16 @@ import math
 import os
 import re
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from guiderail.limits import Limits
 
 if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
     from guiderail.service.access import ClientAccess, ServerAccess
 
+_Settings = TypeVar("_Settings", bound="DataclassInstance")
 _TRUTH = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("0", "false", "no", "off"), False)
 
 
@@ -119,21 +122,32 @@ def parse_flags(parser: FlagParser, argv: Sequence[str] | None = None) -> argpar
     return parser.parse_args(argv)
 
 
-def add_limit_flags(parser: argparse.ArgumentParser) -> None:
-    """One flag for each field of `Limits`."""
-    group = parser.add_argument_group("limits on a constraint")
-    for limit in dataclasses.fields(Limits):
+def add_setting_flags(parser: argparse.ArgumentParser, title: str, kind: type[DataclassInstance]) -> None:
+    """Add a flag for each field of a dataclass whose fields are texts and counts made with `setting`."""
+    group = parser.add_argument_group(title)
+    for setting in dataclasses.fields(kind):
+        is_text = isinstance(setting.default, str)
         group.add_argument(
-            "--" + limit.name.replace("_", "-"),
-            type=whole_number(1),
-            default=limit.default,
-            metavar="N",
-            help=f"{limit.metadata['help']} (default: %(default)s)",
+            "--" + setting.name.replace("_", "-"),
+            type=str if is_text else whole_number(1 if setting.default else 0),
+            default=setting.default,
+            metavar=None if is_text else "N",
+            # The default is spelt out, so that the help stays true if a command makes the default None.
+            help=setting.metadata["help"]
+            + (f" (default: {setting.default})" if setting.default != "" else ""),
         )
 
 
+def settings_from(flags: argparse.Namespace, kind: type[_Settings]) -> _Settings:
+    return kind(**{setting.name: getattr(flags, setting.name) for setting in dataclasses.fields(kind)})
+
+
+def add_limit_flags(parser: argparse.ArgumentParser) -> None:
+    add_setting_flags(parser, "limits on a constraint", Limits)
+
+
 def limits_from(flags: argparse.Namespace) -> Limits:
-    return Limits(**{limit.name: getattr(flags, limit.name) for limit in dataclasses.fields(Limits)})
+    return settings_from(flags, Limits)
 
 
 def add_server_flags(parser: argparse.ArgumentParser, default_port: int) -> None:
@@ -215,10 +229,3 @@ def client_access_from(flags: argparse.Namespace, prefix: str = "") -> ClientAcc
     token = read_token(getattr(flags, f"{stem}token_file"), f"GUIDERAIL_{stem.upper()}TOKEN")
     token = token or read_token(getattr(flags, "token_file", None))
     return ClientAccess(token=token, **{name: getattr(flags, stem + name) for name in names})
-
-
-def add_cors_flag(parser: argparse.ArgumentParser) -> None:
-    meaning = (
-        "origins whose pages may call the HTTP port, with commas between them, or * for all (default: none)"
-    )
-    parser.add_argument("--cors-origins", metavar="LIST", help=meaning)

@@ -30,7 +30,7 @@ _STDERR = 2
 # Children read GUIDERAIL_* variables, which is how any of their other settings is given. These would
 # make two of them bind one port, or look for each other elsewhere, so the parent passes them as flags.
 _NOT_INHERITED = re.compile(
-    r"GUIDERAIL_(HOST|(HEALTH_|METRICS_|HTTP_)?PORT|INDEXER|(INDEXER_)?(TLS|TOKEN)(_\w+)?)"
+    r"GUIDERAIL_((HTTP_)?HOST|(HEALTH_|METRICS_|HTTP_)?PORT|INDEXER|(INDEXER_)?(TLS|TOKEN)(_\w+)?)"
 )
 
 
@@ -131,11 +131,12 @@ def child_environment(**tokens: str | None) -> dict[str, str]:
 
 
 def spell_flags(flags: Mapping[str, object]) -> list[str]:
-    """Return a child's arguments for those that are not None."""
+    """Return a child's arguments. True turns a switch on, and None and False leave a flag out."""
     return [
-        f"--{name.replace('_', '-')}={json.dumps(value) if isinstance(value, dict) else value}"
+        f"--{name.replace('_', '-')}"
+        + ("" if value is True else f"={json.dumps(value) if isinstance(value, dict) else value}")
         for name, value in flags.items()
-        if value is not None
+        if value is not None and value is not False
     ]
 
 
@@ -144,17 +145,21 @@ def start_indexer(flags: Iterable[str], token: str | None) -> ServiceProcess:
 
 
 def load_sampler(
-    flags: Iterable[str], token: str | None, indexer: ServiceProcess, indexer_token: str | None
+    flags: Iterable[str], token: str | None, indexer: ServiceProcess | None, indexer_token: str | None
 ) -> ServiceProcess:
-    """Return once it is serving. It says so down a pipe, as this process may lack a client certificate."""
+    """Return once it is serving. It says so down a pipe, as this process may lack a client certificate.
+
+    If `indexer` is None, `flags` must say where the masks come from.
+    """
     environment = child_environment(GUIDERAIL_TOKEN=token, GUIDERAIL_INDEXER_TOKEN=indexer_token)
     reading, writing = os.pipe()
-    flags = [*flags, f"--indexer={indexer.address}", f"--ready-fd={writing}"]
+    flags = [*flags, *spell_flags({"indexer": indexer and indexer.address, "ready_fd": writing})]
     with contextlib.ExitStack() as on_failure, open(reading, "rb") as ready, open(writing, "wb"):
         sampler = ServiceProcess("sampler", flags, environment, pass_fds=[writing])
         on_failure.callback(sampler.kill)
         while not select.select([ready], [], [], POLL_SECONDS)[0]:
-            indexer.require_running()
+            if indexer is not None:
+                indexer.require_running()
             sampler.require_running()
         on_failure.pop_all()
     return sampler

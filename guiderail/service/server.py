@@ -100,9 +100,13 @@ class Server:
         await self.grpc.start()
         if self._health_server is not None:
             await self._health_server.start()
-        if self.access.is_open and not _is_loopback(self.host):
-            log.warning("listening beyond loopback with no TLS and no token", extra={"host": self.host})
+        self.warn_if_open(self.host)
         log.info("listening", extra={"host": self.host, **self.ports})
+
+    def warn_if_open(self, host: str) -> None:
+        """Log a warning if anyone on the network could call a port that is bound to `host`."""
+        if self.access.is_open and not _is_loopback(host):
+            log.warning("listening beyond loopback with no TLS and no token", extra={"host": host})
 
     async def serve(self) -> None:
         """Serve until SIGTERM, SIGINT or `draining.set()`; then refuse new calls and let running ones end."""

@@ -14,6 +14,8 @@ from datetime import date
 
 from cachetools import LRUCache
 
+from guiderail.errors import Reason
+from guiderail.service.summary import current_summary
 from sampler_service.core.errors import RequestError
 from sampler_service.core.events import Finish
 from sampler_service.core.questions import Question, Wording
@@ -51,9 +53,7 @@ class Decider:
 
     async def decide(self, subject: Request, questions: Sequence[Question]) -> Decisions:
         """Answer each question about the `messages` of `subject`."""
-        if not 1 <= len(questions) <= MAX_QUESTIONS:
-            message = f"there must be 1 to {MAX_QUESTIONS} questions, not {len(questions)}"
-            raise RequestError(message, field="questions")
+        check_question_count(len(questions))
         wordings = await asyncio.to_thread(_wordings, questions)
         subject = replace(subject, template_variables={"enable_thinking": False})
         turns = asyncio.Semaphore(_AT_ONCE)
@@ -85,7 +85,7 @@ class Decider:
         priors = dict(zip(asked, await run_together(map(prior_of, asked)), strict=True))
         finishes = await run_together(map(after_input, asked))
         scores = dict(zip(asked, map(_logprobs, finishes), strict=True))
-        return Decisions(
+        found = Decisions(
             [
                 question.probabilities([scores[each] for each in own], [priors[each] for each in own])
                 for question, own in zip(questions, wordings, strict=True)
@@ -93,6 +93,10 @@ class Decider:
             input_tokens + sum(each.prompt_tokens - input_tokens for each in finishes),
             min(each.cached_tokens for each in finishes),
         )
+        current_summary().count(
+            questions=len(questions), prompt_tokens=found.prompt_tokens, cached_tokens=found.cached_tokens
+        )
+        return found
 
     async def _score(
         self, subject: Request, messages: tuple[Message, ...], replies: tuple[str, ...]
@@ -102,17 +106,23 @@ class Decider:
         return result.finish
 
 
+def check_question_count(count: int) -> None:
+    if not 1 <= count <= MAX_QUESTIONS:
+        raise RequestError(f"there must be 1 to {MAX_QUESTIONS} questions, not {count}", field="questions")
+
+
 def _wordings(questions: Sequence[Question]) -> list[list[Wording]]:
     for number, question in enumerate(questions):
         try:
             question.check()
         except RequestError as error:
-            raise _of_question(number, error) from None
+            raise _of_question(number, error, Reason.INVALID_QUESTION) from None
     return [question.wordings() for question in questions]
 
 
-def _of_question(number: int, error: RequestError) -> RequestError:
-    return RequestError(f"questions.{number}: {error}", field=f"questions.{number}", limit=error.limit)
+def _of_question(number: int, error: RequestError, reason: Reason | None = None) -> RequestError:
+    field = f"questions.{number}"
+    return RequestError(f"{field}: {error}", field=field, limit=error.limit, reason=reason)
 
 
 def _asking(messages: tuple[Message, ...], text: str) -> tuple[Message, ...]:

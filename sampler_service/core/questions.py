@@ -57,7 +57,10 @@ class Question:
         if not self.instructions.strip():
             raise RequestError("the question is empty", field="questions")
         if not 2 <= count <= MAX_OPTIONS:
-            message = f"the question must have 2 to {MAX_OPTIONS} options, not {count}"
+            # A port may stop reading options once there are too many, so their number is not known here.
+            message = (
+                f"the question must have 2 to {MAX_OPTIONS} options, not {'more' if count > 1 else count}"
+            )
             raise RequestError(message, field="questions")
         for value, _ in self.options:
             if isinstance(value, dict | list) or (isinstance(value, float) and not math.isfinite(value)):

@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
 
+from guiderail.service.summary import Summary, current_summary
 from sampler_service.core.backend import Backend
 from sampler_service.core.decisions import Decider
 from sampler_service.core.errors import DrainingError, QueueFullError
@@ -52,7 +53,9 @@ class Sampler:
 
     async def submit(self, request: Request) -> Stream:
         """Return once the request is accepted. Every refusal is raised here, before any chunk."""
-        stream = Stream(request.n, self._metrics, self._turns)
+        # A decision is many requests that only score, and the decider logs their totals itself.
+        summary = Summary() if request.scored_replies else current_summary()
+        stream = Stream(request.n, self._metrics, self._turns, summary)
         try:
             self._admit(request, stream)
             started = asyncio.get_running_loop().run_in_executor(
@@ -78,11 +81,13 @@ class Sampler:
             raise QueueFullError(self.limits.max_queue)
         try:
             with self._turns.taking(lambda: self._is_draining, _USUAL_SECONDS):
-                return self._render(request)
+                rendered = self._render(request)
         except Abandoned:
             raise DrainingError from None
         finally:
             self._render_places.release()
+        current_summary().count(rendered_tokens=rendered.token_count)
+        return rendered
 
     async def drain(self, timeout_s: float) -> None:
         """Refuse new requests, and fail those that last longer than `timeout_s`, or than the back end."""

@@ -13,7 +13,8 @@ from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, suppress
 from typing import Self
 
-from sampler_service.core.events import Chunk, Result
+from guiderail.service.summary import Summary
+from sampler_service.core.events import Chunk, Finish, Result
 from sampler_service.core.metrics import Metrics
 from sampler_service.core.turns import Turns
 
@@ -26,12 +27,13 @@ class Stream:
         on_close: Each is called on the event loop when that happens.
     """
 
-    def __init__(self, samples: int, metrics: Metrics, turns: Turns) -> None:
+    def __init__(self, samples: int, metrics: Metrics, turns: Turns, summary: Summary) -> None:
+        """The counts for the request's log line go to `summary`."""
         self.is_closed = False
         self.on_close: list[Callable[[], object]] = []
         self._loop = asyncio.get_running_loop()
         self._samples = self._unfinished = samples
-        self._metrics, self._turns = metrics, turns
+        self._metrics, self._turns, self._summary = metrics, turns, summary
         self._arrived = time.perf_counter()
         self._last_sent: float | None = None
         self._is_cancelled = False
@@ -97,14 +99,26 @@ class Stream:
             self._last_sent = now
             for chunk in news:
                 self._events.put_nowait(chunk)
+                # Tokens are counted as they come, so that a cancelled request shows how far it got.
+                self._summary.count(completion_tokens=len(chunk.token_ids))
                 if chunk.finish is not None:
-                    self._unfinished -= 1
-                    metrics.tokens.labels("cached").inc(chunk.finish.reused_tokens)
-                    metrics.tokens.labels("forced").inc(chunk.finish.forced_tokens)
-                    metrics.overruled.inc(len(chunk.finish.overruled))
+                    self._count_finished(chunk.finish)
             if not self._unfinished:
                 metrics.request_seconds.observe(now - self._arrived)
                 self.close("ok")
+
+    def _count_finished(self, finish: Finish) -> None:
+        metrics, summary = self._metrics, self._summary
+        metrics.tokens.labels("cached").inc(finish.reused_tokens)
+        metrics.tokens.labels("forced").inc(finish.forced_tokens)
+        metrics.overruled.inc(len(finish.overruled))
+        if self._unfinished == self._samples:  # the samples share one prompt
+            summary.count(prompt_tokens=finish.prompt_tokens, cached_tokens=finish.cached_tokens)
+        summary.count(reasoning_tokens=finish.reasoning_tokens, overruled=len(finish.overruled))
+        summary.mention("finish_reason", finish.reason.value)
+        if finish.cut_by:
+            summary.mention("cut_by", finish.cut_by)
+        self._unfinished -= 1
 
     def __aiter__(self) -> Self:
         return self

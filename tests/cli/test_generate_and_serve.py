@@ -1,5 +1,6 @@
 """`guiderail generate` and `guiderail serve`, as real processes."""
 
+import argparse
 import json
 import os
 import pty
@@ -14,9 +15,13 @@ from contextlib import contextmanager, suppress
 import psutil
 import pytest
 
-from guiderail import Client, Regex, ServiceError
+from guiderail import Client, ConstraintError, Regex, ServiceError
 from guiderail.cli import main
+from guiderail.cli import serve as serving
+from guiderail.service.flags import FlagParser
+from guiderail.service.processes import spell_flags
 from harness.services import clean_environment, wait_until
+from sampler_service.flags import build_parser
 
 COMMAND = [sys.executable, "-m", "guiderail.cli"]
 
@@ -69,7 +74,9 @@ def test_a_model_that_cannot_load_gets_a_clear_message(tmp_path):
 
 
 def test_children_end_when_their_parent_is_killed(tiny_model, tmp_path):
-    with started("serve", f"--model={tiny_model}", f"--data-dir={tmp_path}", "--port=0") as serve:
+    with started(
+        "serve", f"--model={tiny_model}", f"--data-dir={tmp_path}", "--port=0", "--no-http"
+    ) as serve:
         wait_until(lambda: child_named(serve, "sampler_service.main"))
         children = psutil.Process(serve.pid).children(recursive=True)
         serve.kill()
@@ -79,12 +86,17 @@ def test_children_end_when_their_parent_is_killed(tiny_model, tmp_path):
 
 def test_serve_answers_restarts_its_indexer_and_stops_cleanly(tiny_model, tmp_path):
     flags = [f"--model={tiny_model}", f"--data-dir={tmp_path}", "--port=0", "--http-port=0", "--json"]
+    flags += ["--threads=1", "--max-samples=2", "--max-regex-size=20"]
     with started("serve", *flags) as serve:
         announced = json.loads(serve.stdout.readline())
         with urllib.request.urlopen(announced["http_url"] + "/models") as response:
             assert json.load(response)["data"][0]["id"] == tiny_model
         with Client(announced["address"]) as client:
             assert client.generate("Count: ", Regex("[0-9]{2}")).text.isdigit()
+            with pytest.raises(ServiceError, match="max_samples = 2"):
+                client.generate_many("Count: ", n=3)
+            with pytest.raises(ConstraintError, match="max_regex_size"):  # so the indexer has the flag too
+                client.generate("Count: ", Regex("a" * 21))
             child_named(serve, "indexer_service.main").kill()
             assert client.generate("Name: ", Regex("[a-z]{3}")).text.isalpha()
         children = psutil.Process(serve.pid).children(recursive=True)
@@ -93,6 +105,57 @@ def test_serve_answers_restarts_its_indexer_and_stops_cleanly(tiny_model, tmp_pa
     wait_until(lambda: all(map(is_gone, children)))
     with pytest.raises(ServiceError, match="unavailable"), Client(announced["address"], retries=0) as client:
         client.model()
+
+
+def serve_parser():
+    parser = FlagParser()
+    serving.add_arguments(parser)
+    return parser
+
+
+def test_serve_takes_every_flag_of_the_sampler():
+    public = {name for name, flag in build_parser("").flags.items() if flag.help != argparse.SUPPRESS}
+    assert "--threads" in public
+    assert public <= serve_parser().flags.keys()
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ([], {"http_port": 8000, "http_host": "127.0.0.1", "http_port_may_move": True}),
+        (["--host=0.0.0.0"], {"host": "0.0.0.0", "http_host": "127.0.0.1"}),
+        (["--host=0.0.0.0", "--http-port=81"], {"http_host": None, "http_port_may_move": False}),
+        (["--http-host=::"], {"http_port": 8000, "http_host": "::"}),
+        (["--no-http"], {"http_port": None}),
+        (["--indexer-tls"], {"indexer_tls": False}),
+        (["--indexer=a:1", "--indexer-tls"], {"indexer": "a:1", "indexer_tls": True}),
+        (["--mask-cache-bytes=1KiB", "--token-file=t"], {"mask_cache_bytes": 1024, "token_file": None}),
+    ],
+)
+def test_what_serve_tells_its_sampler(given, expected):
+    """This only reads flags, and opens no port."""
+    passed = spell_flags(serving._sampler_flags(serve_parser().parse_args(["--port=0", *given])))
+    assert expected.items() <= vars(build_parser("").parse_args(passed)).items()
+
+
+def test_serve_moves_from_a_usual_port_that_is_taken_and_prints_a_base_url(tiny_model, shared_indexer):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        script = f"from guiderail.cli import main, serve; serve._USUAL_HTTP_PORT = {port}; main()"
+        flags = [f"--model={tiny_model}", "--port=0", f"--indexer={shared_indexer.address}"]
+        command = [sys.executable, "-c", script, "serve", *flags]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        with subprocess.Popen(command, env=clean_environment(), **pipes) as serve:
+            try:
+                _, base_url, root = (serve.stdout.readline().split()[-1] for _ in range(3))
+                body = json.dumps({"prompt": "Well?", "guided_choice": ["yes"]}).encode()
+                with urllib.request.urlopen(f"{base_url}/completions", body) as response:
+                    assert json.load(response)["choices"][0]["text"] == "yes"
+                assert child_named(serve, "indexer_service.main") is None
+            finally:
+                serve.kill()
+            assert base_url == f"{root}/v1"
+            assert f"Port {port} is taken" in serve.stderr.read()
 
 
 def test_serve_names_a_port_that_is_taken(tmp_path):

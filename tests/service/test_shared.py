@@ -141,12 +141,15 @@ def error_at_the_client(error):
         ConstraintError("at 0", position=0, line=1, column=1),
         ConstraintError("é at the root", pointer="", limit="max_nesting"),
         BudgetError("too few", needed=9),
-        ServiceError("full", code="RESOURCE_EXHAUSTED"),
+        ServiceError("full", code="RESOURCE_EXHAUSTED", reason="QUEUE_FULL", field="n", limit="max_queue"),
     ],
     ids=str,
 )
 def test_an_error_reaches_the_client_as_itself(error):
     found = error_at_the_client(error)
+    if isinstance(error, ServiceError):
+        assert found.request_id
+        found.request_id = None
     assert (type(found), str(found), vars(found)) == (type(error), str(error), vars(error))
 
 
@@ -158,11 +161,14 @@ def test_a_huge_message_is_shortened_and_keeps_its_code():
     assert (str(found)[:5], str(found)[-3:]) == ("start", "end")
 
 
-def test_an_unexpected_error_stays_in_the_log(capsys):
-    found = error_at_the_client(KeyError("inner workings"))
-    assert (found.code, "inner" in str(found)) == ("INTERNAL", False)
-    [line] = [row for row in map(json.loads, capsys.readouterr().err.splitlines()) if "traceback" in row]
-    assert "inner workings" in line["traceback"]
+def test_an_unexpected_error_is_logged_with_its_place_and_without_its_message(capsys):
+    error = KeyError("a user's text")
+    error.__cause__, error.field = ValueError("a user's text"), "a user's text"
+    found, logged = error_at_the_client(error), capsys.readouterr().err
+    assert (found.code, "user" in str(found), "a user's" in logged) == ("INTERNAL", False, False)
+    [line] = [row for row in map(json.loads, logged.splitlines()) if "request_id" in row]
+    assert (line["message"], line["level"], line["code"]) == ("call", "error", "INTERNAL")
+    assert all(word in line["traceback"] for word in ("in handler", "KeyError", "ValueError"))
     assert line["request_id"] in str(found)
 
 

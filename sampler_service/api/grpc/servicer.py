@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Sequence, Sized
 from contextlib import suppress
 from typing import Any
 
@@ -15,14 +15,17 @@ from guiderail.service.messages import constraint_from_proto
 from guiderail.service.tools import TOOL_FIELDS, offer_from_proto
 from guiderail.v1 import sampler_pb2 as wire
 from guiderail.v1.sampler_pb2_grpc import SamplerServiceServicer
+from sampler_service.api.http.body import MAX_LISTED_OBJECTS
+from sampler_service.core.decisions import check_question_count
 from sampler_service.core.errors import RequestError
 from sampler_service.core.events import CallPiece, Chunk, Finish, FinishReason, Result, TokenScore
-from sampler_service.core.questions import Option, Question
-from sampler_service.core.request import Message, Reasoning, Request, Sampling, ToolCall
+from sampler_service.core.questions import MAX_OPTIONS, Option, Question
+from sampler_service.core.request import MAX_STOP_STRINGS, Message, Reasoning, Request, Sampling, ToolCall
 from sampler_service.core.sampler import Sampler
 
 SERVICE_NAME = wire.DESCRIPTOR.services_by_name["SamplerService"].full_name
 
+_SMALL_BYTES = 4096  # a request of this size is read in less time than a thread takes to start on it
 _REASONS = {
     FinishReason.STOP: wire.FINISH_REASON_STOP,
     FinishReason.STOP_STRING: wire.FINISH_REASON_STOP_STRING,
@@ -61,21 +64,33 @@ def _refuse_unknown_fields(message: Proto) -> None:
         raise RequestError(text, field="request")
 
 
+def _refuse_too_many(*lists: Sized, messages: Sequence[wire.ChatMessage]) -> None:
+    """Count a request's parts before any becomes an object. An empty one takes only two bytes to send."""
+    count = len(messages) + sum(map(len, lists))
+    if count <= MAX_LISTED_OBJECTS:
+        count += sum(len(turn.tool_calls) for turn in messages)
+    if count > MAX_LISTED_OBJECTS:
+        text = f"the request is too large: it has more than {MAX_LISTED_OBJECTS} messages, calls and tools"
+        raise RequestError(text, field="request")
+
+
 def _read_question(message: wire.Question) -> Question:
+    listed = message.options[: MAX_OPTIONS + 1]  # one too many is enough to have the question refused
     try:
-        options = [Option(json.loads(each.value), each.description) for each in message.options]
+        options = [Option(json.loads(each.value), each.description) for each in listed]
     except (ValueError, RecursionError):
         raise RequestError("an option's value must be JSON text", field="questions") from None
     return Question(message.instructions, tuple(options), message.is_scale)
 
 
 def _read_request(message: wire.GenerateRequest) -> Request:
+    _refuse_too_many(message.tools, message.tool_choice.names, messages=message.messages)
     _refuse_unknown_fields(message)
     fields: dict[str, Any] = _set_fields(message) | {
         "messages": tuple(map(_read_message, message.messages)),
         "offer": offer_from_proto(message),
         "sampling": Sampling(**_set_fields(message.sampling)),
-        "stop": tuple(message.stop),
+        "stop": tuple(message.stop[: MAX_STOP_STRINGS + 1]),  # one too many is enough to have it refused
     }
     if "constraint" in fields:
         fields["constraint"] = constraint_from_proto(message.constraint)
@@ -86,6 +101,21 @@ def _read_request(message: wire.GenerateRequest) -> Request:
     return Request(
         **{name: value for name, value in fields.items() if name not in TOOL_FIELDS}, id=request_id.get()
     )
+
+
+async def _request_of(message: wire.GenerateRequest) -> Request:
+    """Reading a large request must not hold up the streams on this loop."""
+    is_small = message.ByteSize() < _SMALL_BYTES
+    return _read_request(message) if is_small else await asyncio.to_thread(_read_request, message)
+
+
+def _read_decision(message: wire.DecideRequest) -> tuple[Request, list[Question]]:
+    check_question_count(len(message.questions))
+    _refuse_too_many(messages=message.messages)
+    _refuse_unknown_fields(message)
+    messages = tuple(map(_read_message, message.messages))
+    subject = Request(messages=messages, cache_salt=message.cache_salt, id=request_id.get())
+    return subject, [*map(_read_question, message.questions)]
 
 
 def _scores(scores: Iterable[TokenScore]) -> list[wire.TokenScore]:
@@ -168,23 +198,19 @@ class SamplerServicer(SamplerServiceServicer):
     sampler: Sampler  # set once the model has loaded; until then the interceptor lets no call in
 
     async def Generate(self, request: wire.GenerateRequest, context: object) -> wire.GenerateResponse:
-        with await self.sampler.submit(_read_request(request)) as stream:
+        with await self.sampler.submit(await _request_of(request)) as stream:
             results = await stream.results()
         return wire.GenerateResponse(samples=[_whole(index, result) for index, result in enumerate(results)])
 
     async def GenerateStream(
         self, request: wire.GenerateRequest, context: object
     ) -> AsyncIterator[wire.GenerateStreamResponse]:
-        with await self.sampler.submit(_read_request(request)) as stream:
+        with await self.sampler.submit(await _request_of(request)) as stream:
             async for chunk in stream:
                 yield wire.GenerateStreamResponse(chunk=_piece(chunk))
 
     async def Decide(self, request: wire.DecideRequest, context: object) -> wire.DecideResponse:
-        _refuse_unknown_fields(request)
-        messages = tuple(map(_read_message, request.messages))
-        subject = Request(messages=messages, cache_salt=request.cache_salt, id=request_id.get())
-        questions = await asyncio.to_thread(lambda: [*map(_read_question, request.questions)])
-        found = await self.sampler.decide(subject, questions)
+        found = await self.sampler.decide(*await asyncio.to_thread(_read_decision, request))
         return wire.DecideResponse(
             decisions=[wire.Decision(probabilities=each) for each in found.probabilities],
             prompt_tokens=found.prompt_tokens,

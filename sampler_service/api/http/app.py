@@ -1,11 +1,12 @@
-"""The routes."""
+"""The routes, and the layers around them: `Observer`, then CORS, then `Guard`."""
 
 from __future__ import annotations
 
+import argparse
 import asyncio
 import time
-from collections.abc import Callable
-from typing import Any
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextvars import copy_context
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -16,18 +17,18 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from guiderail.service.server import Server
-from sampler_service.api.http.body import read_body
+from guiderail.service.summary import current_summary
+from sampler_service.api.http.body import Fields, read_body
+from sampler_service.api.http.errors import NoSuchRoute
 from sampler_service.api.http.guard import HEALTH_PATH, Guard
+from sampler_service.api.http.observer import IGNORED_HEADER, Observer
+from sampler_service.api.http.origins import Origins
 from sampler_service.api.http.sending import Json, json_response
-from sampler_service.api.openai.bodies import CallerBody, ChatBody, CompletionBody
-from sampler_service.api.openai.chat import chat
-from sampler_service.api.openai.completions import complete
-from sampler_service.api.openai.decisions import DecisionsBody, decide
-from sampler_service.api.openai.responses import respond
-from sampler_service.api.openai.responses_body import ResponsesBody
+from sampler_service.api.http.wire_forms import WIRE_FORMS, Answer
 from sampler_service.core.sampler import Sampler
 
 _STARTED = int(time.time())
+_SPARE_THREADS = 4
 
 
 def _describe(sampler: Sampler) -> Json:
@@ -56,18 +57,24 @@ async def _health(request: Request) -> Response:
     return json_response({"status": "ok"})
 
 
-def _generating_route(
-    path: str, kind: type[CallerBody], answer: Callable[[Sampler, Any], Response], most: int
-) -> Route:
+def _posted_route(path: str, kind: type[Fields], answer: Answer, most_bytes: int, threads: Executor) -> Route:
+    def read(data: bytes) -> Fields:
+        body = read_body(data, kind)
+        if ignored := body.ignored_fields:
+            current_summary().fields["ignored"] = ignored
+        return body
+
     async def endpoint(request: Request) -> Response:
         data = bytearray()
         async for piece in request.stream():
             data += piece
-            if len(data) > most:
-                raise HTTPException(413, f"the body is past the limit max_message_bytes = {most}")
-        # Checking a large body must not hold up the streams on this loop.
-        return await asyncio.to_thread(
-            lambda: answer(request.app.state.sampler, read_body(bytes(data), kind))
+            if len(data) > most_bytes:
+                raise HTTPException(413, f"the body is past the limit max_message_bytes = {most_bytes}")
+        # Checking a large body must not hold up the streams on this loop. The loop's own few threads do
+        # that, which bounds its memory. An answer may wait for a compile, so it must not hold one of those.
+        body = await asyncio.to_thread(read, bytes(data))
+        return await asyncio.get_running_loop().run_in_executor(
+            threads, copy_context().run, answer, request.app.state.sampler, body
         )
 
     return Route(path, endpoint, methods=["POST"])
@@ -77,27 +84,39 @@ async def _leave_to_guard(request: Request, error: Exception) -> Response:
     raise error
 
 
-def build_app(server: Server, max_body_bytes: int, cors_origins: str | None) -> Starlette:
-    """Set the app's `state.sampler` before the server is serving."""
-    middleware = [Middleware(Guard, server)]
-    if cors_origins:  # outermost, as a browser's preflight has no token, and it must be able to read errors
-        origins = [origin.strip().rstrip("/") for origin in cors_origins.split(",")]
-        allowed: dict[str, Any] = {
-            "allow_methods": ["GET", "POST"],
-            "allow_headers": ["*"],
-            "expose_headers": ["x-request-id"],
-        }
-        middleware.insert(0, Middleware(CORSMiddleware, allow_origins=origins, **allowed))
-    return Starlette(
-        routes=[
-            _generating_route("/v1/chat/completions", ChatBody, chat, max_body_bytes),
-            _generating_route("/v1/completions", CompletionBody, complete, max_body_bytes),
-            _generating_route("/v1/responses", ResponsesBody, respond, max_body_bytes),
-            _generating_route("/v1/decisions", DecisionsBody, decide, max_body_bytes),
-            Route(HEALTH_PATH, _health),
-            Route("/v1/models", _list_models),
-            Route("/v1/models/{name:path}", _get_model),
-        ],
-        middleware=middleware,
-        exception_handlers={HTTPException: _leave_to_guard},
-    )
+def build_app(server: Server, host: str, flags: argparse.Namespace) -> Starlette:
+    """Set the app's `state.sampler` before the server is serving. `host` is where the port is bound."""
+    origins = Origins(flags.cors_origins, host, has_token=server.access.token is not None)
+    middleware = [Middleware(Observer), Middleware(Guard, server, origins)]
+    if (
+        origins.listed
+    ):  # outside the guard, as a preflight has no token, and a page must be able to read errors
+        exposed = {IGNORED_HEADER, "retry-after", "x-should-retry"}.union(*(f.id_headers for f in WIRE_FORMS))
+        cors = Middleware(
+            CORSMiddleware,
+            allow_origins=origins.listed,
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],
+            expose_headers=sorted(exposed),
+        )
+        middleware.insert(1, cors)
+    # They are made as needed. At most `max_queue` of them wait for a prompt, so some are always free.
+    threads = ThreadPoolExecutor(flags.max_queue + _SPARE_THREADS, "answer")
+    routes = [
+        *(
+            _posted_route(*each, flags.max_message_bytes, threads)
+            for form in WIRE_FORMS
+            for each in form.routes
+        ),
+        Route("/v1/models", _list_models),
+        Route("/v1/models/{name:path}", _get_model),
+        Route(HEALTH_PATH, _health),
+    ]
+    listed = [f"{min(route.methods or ())} {route.path_format}" for route in routes]  # GET, and not HEAD
+
+    async def no_such_route(*_: object) -> None:
+        raise NoSuchRoute(listed)
+
+    app = Starlette(routes=routes, middleware=middleware, exception_handlers={HTTPException: _leave_to_guard})
+    app.router.default = no_such_route
+    return app

@@ -1,9 +1,10 @@
-"""The HTTP port: uvicorn on the gRPC server's event loop, with the same host, TLS and drain."""
+"""The HTTP port: uvicorn on the gRPC server's event loop, with the same TLS and drain."""
 
 from __future__ import annotations
 
 import argparse
 import asyncio
+import errno
 import math
 import socket
 from contextlib import AbstractContextManager, nullcontext
@@ -22,22 +23,30 @@ class _Uvicorn(uvicorn.Server):
         return nullcontext()
 
 
+def _listen(host: str, port: int, may_move: bool) -> socket.socket:
+    """If the port is taken and it `may_move`, listen on a free one."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, dualstack_ipv6=host == "::")
+    except OSError as error:
+        if may_move and error.errno == errno.EADDRINUSE:
+            return _listen(host, 0, may_move=False)
+        message = f"cannot listen on {host}:{port}: {error.strerror}; choose another with --http-port"
+        raise ServiceError(message, code="UNAVAILABLE") from None
+
+
 class HttpPort:
     """Bound when made, and answering inside `async with`: with 503 unless the gRPC server is serving."""
 
     def __init__(self, server: Server, flags: argparse.Namespace) -> None:
-        family = socket.AF_INET6 if ":" in server.host else socket.AF_INET
-        try:
-            self._socket = socket.create_server(
-                (server.host, flags.http_port), family=family, dualstack_ipv6=server.host == "::"
-            )
-        except OSError as error:
-            message = f"cannot listen on {server.host}:{flags.http_port}: {error.strerror}"
-            raise ServiceError(message, code="UNAVAILABLE") from None
+        host = (flags.http_host or server.host).strip("[]")
+        self._socket = _listen(host, flags.http_port, flags.http_port_may_move)
+        if host != server.host:
+            server.warn_if_open(host)
         # Accepted sockets inherit this. Without it, a small event can wait 40 ms for an acknowledgement.
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.port: int = self._socket.getsockname()[1]
-        self._app = build_app(server, flags.max_message_bytes, flags.cors_origins)
+        self._app = build_app(server, host, flags)
         tls = server.access.ssl_context()
         config = uvicorn.Config(
             self._app,

@@ -17,7 +17,9 @@ Json = dict[str, Any]
 SendEvent = Callable[[Json], Awaitable[None]]
 
 
-def json_response(body: Json, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+def json_response(
+    body: Json | list[Json], status: int = 200, headers: Mapping[str, str] | None = None
+) -> Response:
     # ASCII, so that a lone surrogate echoed in an error can be sent.
     return Response(json.dumps(body), status, headers, "application/json")
 
