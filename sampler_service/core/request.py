@@ -20,6 +20,7 @@ MAX_STOP_STRINGS = 16
 MAX_OPTION_TOKENS = 1024  # in an option whose probability is asked for
 MAX_MARKER_SIZE = 256  # characters in a marker or a stop string
 GREEDY_BELOW = 1e-5  # dividing by a smaller temperature could overflow
+UNSET = -1  # how the clients of llama.cpp, Ollama and vLLM ask for no limit
 ROLES = ("system", "developer", "user", "assistant", "tool")
 
 
@@ -142,13 +143,13 @@ class Request:
     constraint: Constraint | None = field(default=None, repr=False)
     sampling: Sampling = Sampling()
     n: int = 1
-    max_tokens: int | None = None  # None: the rest of the context
+    max_tokens: int | None = None  # lowered to what the context and the limits leave; None: all of that
     default_max_tokens: int | None = None  # in place of an unset `max_tokens`, if the context has room for it
     min_tokens: int = 0  # before free text may end
     finish_in_budget: bool | None = None  # None: as False, but a limit in which no match fits is refused
     stop_loops: bool = True  # end a reply that only repeats itself
     search: bool | None = None  # for a value that the mask overruled; None: if the back end can
-    stop: tuple[str, ...] = field(default=(), repr=False)
+    stop: tuple[str, ...] = field(default=(), repr=False)  # this and the next end only free text
     stop_token_ids: tuple[int, ...] = ()
     skip_special_tokens: bool = True  # those that no constraint names
     reasoning: Reasoning | None = None
@@ -166,6 +167,9 @@ class Request:
     id: str = ""  # for logs; requests that share one also share a turn in the batch
 
     def __post_init__(self) -> None:
+        for name in ("max_tokens", "thinking_token_budget"):
+            if getattr(self, name) == UNSET:
+                object.__setattr__(self, name, None)
         self._check_prompt()
         _require_text("an option", *self.scored_replies)
         _require_range("n", self.n, 1)
@@ -229,7 +233,6 @@ class Request:
                 continues and self.add_generation_prompt,
                 "needs add_generation_prompt false",
             ),
-            ("stop", self.stop and guided, "would cut a match short: it is for free text"),
             ("min_tokens", self.min_tokens and (guided or offered or thinks), "is for unguided text"),
             (
                 "thinking_token_budget",

@@ -1,4 +1,8 @@
-"""How many tokens a reply may take. A request with room for no match at all is refused."""
+"""How many tokens a reply may take.
+
+A `max_tokens` past the context or the operator's limit means all that they leave, because frameworks send one
+large number to every model. A request with room for no match at all is refused.
+"""
 
 from __future__ import annotations
 
@@ -26,14 +30,13 @@ def budget_for(
         reserved = (thought.most_tokens or 0) + len(markers.encode())  # the model may spell them out
         unbounded = limits.max_output_tokens if thought.most_tokens is None else 0
     left = context - prompt
-    if (wanted := answer or least) > left - reserved:
+    if least > left - reserved:
         reasoning = f", {reserved} for reasoning" if reserved else ""
         message = (
-            f"{prompt} tokens of prompt{reasoning} and {wanted} of output are past "
+            f"{prompt} tokens of prompt{reasoning} and {least} of output are past "
             f"the limit max_context = {context}"
         )
-        field = "prompt" if left - reserved < least else "max_tokens"
-        raise RequestError(message, field=field, limit="max_context")
+        raise RequestError(message, field="prompt", limit="max_context")
 
     given = answer or (request.default_max_tokens and max(request.default_max_tokens, least))
     answer = min(given or left, left, limits.max_output_tokens)

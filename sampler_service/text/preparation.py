@@ -10,7 +10,7 @@ import numpy as np
 
 from guiderail.errors import ConstraintError
 from guiderail.index.index import NO_SOURCE, Index
-from guiderail.index.mask import pack
+from guiderail.index.mask import MaskWords, pack
 from guiderail.replies.format import ReplyFormat
 from sampler_service.core.backend import Model
 from sampler_service.core.errors import RequestError
@@ -117,10 +117,6 @@ class Preparer:
                 raise RequestError(
                     f"{name} has the token {token}, and this model's go from 0 to {size - 1}", field=name
                 )
-        if request.constraint is not None and set(request.stop_token_ids) - set(vocabulary.eos_ids):
-            raise RequestError(
-                "stop_token_ids would cut a match short: it is for free text", field="stop_token_ids"
-            )
 
     def _framed(self, request: Request, shaped: Shaped, answer: Index | None) -> tuple[Index | None, int]:
         """Return the index of the whole reply, and the tokens that the budget must have room for."""

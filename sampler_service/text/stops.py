@@ -1,16 +1,25 @@
-"""Text that is safe to send: none of it is part of a stop string."""
+"""Stop strings, which end only free text: never a match, a thought or a call."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from guiderail.errors import TokenError
+from sampler_service.core.prepared import Prepared
+
+_FREE_SHARE = 0.9  # of the vocabulary; free text leaves out only a few tokens, such as those of its triggers
 
 
 class StopFilter:
-    """While `is_on` is false, stop strings are ordinary text."""
+    """Gives out the text that is safe to send. While `is_on` is false, stop strings are ordinary text."""
 
-    def __init__(self, stops: Iterable[str] = ()) -> None:
+    def __init__(self, stops: Iterable[str] = (), may_drop: Callable[[str], bool] = lambda end: True) -> None:
+        """`may_drop` is given the end of the text, from a stop string on, and says if it may stop there."""
         self.is_on, self.has_stopped = True, False
-        self._stops = list(stops)
+        self._stops, self._may_drop = list(stops), may_drop
         self._held = ""  # could be the start of a stop string
 
     def is_stop(self, text: str) -> bool:
@@ -21,7 +30,13 @@ class StopFilter:
         if self.has_stopped or not (self._stops and self.is_on):
             return "" if self.has_stopped else text
         text = self._held + text
-        if found := [(start + len(stop), start) for stop in self._stops if (start := text.find(stop)) >= 0]:
+        found = [
+            (start + len(stop), start)
+            for start in range(len(text))
+            for stop in self._stops
+            if text.startswith(stop, start) and self._may_drop(text[start:])
+        ]
+        if found:
             self.has_stopped, self._held = True, ""
             return text[: min(found)[1]]
         free = next(
@@ -34,3 +49,47 @@ class StopFilter:
         """Return what was held back."""
         held, self._held = self._held, ""
         return held
+
+
+class TaggedText:
+    """Finds the free text in a reply whose constraint describes all of it, as a structural tag does.
+
+    No reader knows the parts of such a reply. So a place counts as free text if the reply up to there is a
+    whole match, and nearly any token may follow. This has a cursor of its own, which moves only when asked.
+    """
+
+    def __init__(self, prepared: Prepared) -> None:
+        assert prepared.index is not None
+        self._prepared, self._cursor = prepared, prepared.index.start()
+        self._ahead: deque[tuple[int, bytes]] = deque()  # the tokens that the cursor has yet to take
+        self._size = 0  # their bytes
+
+    def add(self, token: int) -> None:
+        self._ahead.append((token, data := self._prepared.vocabulary.spelling(token)))
+        self._size += len(data)
+
+    def is_free_before(self, dropped: int) -> bool:
+        """Whether the reply is in free text `dropped` bytes before its end."""
+        prepared = self._prepared
+        # A later question may be about a place as far back as the longest stop string, so stay behind that.
+        reach = dropped + max((len(stop.encode()) for stop in prepared.request.stop), default=0)
+        while self._ahead and self._size - len(self._ahead[0][1]) > reach:
+            token, data = self._ahead.popleft()
+            self._cursor.follow(token)
+            self._size -= len(data)
+        cursor, left = self._cursor.copy(), self._size - dropped
+        try:
+            for token, data in self._ahead:
+                if left <= 0:
+                    break
+                for piece in [token] if len(data) <= left else prepared.encode(data[:left]):
+                    cursor.follow(piece)
+                left -= len(data)
+        except TokenError:  # the place is inside a control token
+            return False
+        if not cursor.is_complete:
+            return False
+        mask = np.empty_like(prepared.free_mask)
+        cursor.fill_mask(mask)
+        allowed, known = (np.unpackbits(each.view(np.uint8)).sum() for each in (mask, prepared.free_mask))
+        return bool(allowed >= _FREE_SHARE * known)

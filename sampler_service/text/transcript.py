@@ -10,6 +10,7 @@ from collections import deque
 from dataclasses import replace
 from enum import Enum, auto
 
+from guiderail.constraints import ShapedReply, StructuralTag
 from guiderail.replies.arguments import Opening
 from guiderail.replies.reader import Part, Piece, Reader
 from sampler_service.core.events import (
@@ -24,7 +25,7 @@ from sampler_service.core.events import (
 )
 from sampler_service.core.prepared import Prepared
 from sampler_service.text.calls import Calls
-from sampler_service.text.stops import StopFilter
+from sampler_service.text.stops import StopFilter, TaggedText
 
 _RECENT = 512  # characters, which is more than a reader needs to see that a value has begun
 
@@ -43,7 +44,13 @@ class Transcript:
         self._prepared, self._number = prepared, number
         self._reader = Reader(prepared.shape)
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")  # only free text can be invalid
-        self._stops = StopFilter(prepared.request.stop)
+        request, shape = prepared.request, prepared.shape
+        self._has_free_text = shape.answer is None and not shape.offer.is_required
+        is_tagged = isinstance(request.constraint, StructuralTag | ShapedReply)
+        self._tagged = (
+            TaggedText(prepared) if is_tagged and (request.stop or request.stop_token_ids) else None
+        )
+        self._stops = StopFilter(request.stop if self._has_free_text or self._tagged else (), self._may_drop)
         thought = prepared.shape.thought
         self._is_apart = thought is not None and thought.is_apart  # `max_tokens` does not count the thought
         self._thought_limit = thought.most_tokens if thought else None
@@ -114,16 +121,19 @@ class Transcript:
         """Add a token, and return whether the model is to read it."""
         prepared, reader = self._prepared, self._reader
         vocabulary = prepared.vocabulary
+        self._stops.is_on = self.length >= prepared.request.min_tokens
+        is_stop_token = token in prepared.request.stop_token_ids
+        if token in vocabulary.controls:
+            is_stop_token |= self._stops.is_stop(vocabulary.spelling(token).decode())
+        is_stopping = is_stop_token and self._is_in_free_text()
+        if self._tagged is not None:
+            self._tagged.add(token)
         if self._is_apart and reader.answer_start is None and token in vocabulary.eos_ids:
             self._end_thought()
             return False
         data = vocabulary.spelling(token)
-        self._stops.is_on = self.length >= prepared.request.min_tokens
         is_control = token in vocabulary.controls
-        is_free = reader.in_free_text or prepared.index is None
-        if is_free and (
-            token in prepared.request.stop_token_ids or (is_control and self._stops.is_stop(data.decode()))
-        ):
+        if is_stopping:
             self.has_stopped, data = True, b""
         text = self._decoder.decode(data if vocabulary.tokens[token] or token in prepared.shown_ids else b"")
         self._undecided.append((token, self._characters, self._characters + len(text)))
@@ -206,6 +216,18 @@ class Transcript:
             last = chunks.pop() if chunks and not chunks[-1].is_reasoning else Chunk(sample=self._number)
             chunks.append(replace(last, finish=counted))
         return chunks
+
+    def _is_in_free_text(self) -> bool:
+        if self._reader.in_thought:
+            return False
+        if self._tagged is not None:
+            return self._tagged.is_free_before(0)
+        return self._has_free_text and (self._reader.in_free_text or self._prepared.index is None)
+
+    def _may_drop(self, end: str) -> bool:
+        """Whether a stop string that starts this end of the text is in free text."""
+        dropped = len(end.encode()) + len(self._decoder.getstate()[0])
+        return self._tagged is None or self._tagged.is_free_before(dropped)
 
     def _end_thought(self) -> None:
         self._is_closing = True

@@ -170,7 +170,6 @@ def test_what_is_no_constraint_is_never_ignored(tiny_client, mistaken):
         ("p", {"top_p": 1.5}, "top_p"),
         ("p", {"max_tokens": 0}, "max_tokens"),
         ("p", {"max_tokens": -1}, "max_tokens"),
-        ("p", {"max_tokens": 10**6}, "max_output_tokens"),
         ("p", {"seed": "one"}, "seed"),
         ("word " * 9000, {}, "max_context"),
         ("x" * 2_000_000, {}, "max_prompt_size"),

@@ -427,10 +427,9 @@ def test_a_bad_constraint_fails_alone(rig):
         ("max_prompt_size", {"prompt": "a" * 1_000_001}),
         ("max_prompt_size", {"messages": (Message("user"),) * 300_000}),
         ("max_context", {"prompt": "a " * 1024}),
-        ("max_context", {"prompt": "a", "max_tokens": 1024}),
         ("max_context", {"prompt": "a", "reasoning": Reasoning(max_tokens=1023)}),
         ("max_context", {"prompt": "a " * 1000, "constraint": Regex("🦀{40}")}),
-        ("max_output_tokens", {"prompt": "a", "max_tokens": 10**12}),
+        ("max_output_tokens", {"prompt": "a", "reasoning": Reasoning(max_tokens=10**12)}),
         ("max_samples", {"prompt": "a", "n": 257}),
         (
             "max_scored_options",
@@ -448,6 +447,14 @@ def test_output_may_fill_the_context_to_its_last_place(random_model):
     with Rig(random_model, max_context=12) as rig:
         assert len(rig.one("1, 2, 3, 4,", temperature=0).token_ids) == 4
         assert len(rig.one("1, 2, 3, 4,", temperature=0, default_max_tokens=10**6).token_ids) == 4
+
+
+@pytest.mark.parametrize("max_tokens", [-1, 5, 10**12])
+def test_a_max_tokens_past_a_limit_means_all_that_it_leaves(random_model, max_tokens):
+    for limit, value, count in [("max_context", 12, 4), ("max_output_tokens", 3, 3)]:
+        with Rig(random_model, **{limit: value}) as rig:
+            result = rig.one("1, 2, 3, 4,", temperature=0, max_tokens=max_tokens)
+        assert (len(result.token_ids), result.finish.cut_by) == (count, limit)
 
 
 @pytest.mark.parametrize(
@@ -469,7 +476,6 @@ def test_output_may_fill_the_context_to_its_last_place(random_model):
         ("prompt", {"prompt": "a\ud800"}),
         ("prompt", {"messages": CHAT}),
         ("stop", {"stop": ("",)}),
-        ("stop", {"stop": ("a",), "constraint": Regex("a+")}),
         ("logit_bias", {"logit_bias": ((1, 101),)}),
         ("min_tokens", {"min_tokens": 1, "constraint": Regex("a+")}),
         ("chat_template_kwargs", {"template_variables": {"a": 1}}),

@@ -214,3 +214,40 @@ def test_an_overruled_argument_is_listed_in_any_style_of_call(scripted, family):
     result = scripted(family).wanting(wanted, None, tools)
     place = result.finish.overruled[0]
     assert (place.path, place.text, place.wanted) == ("calls.0.city", "Osl", "Oslo")
+
+
+@pytest.mark.parametrize("family", THINKERS)
+def test_a_stop_ends_free_text_and_never_a_thought_a_call_or_a_match(scripted, family):
+    rig = scripted(family)
+    letter = rig.tokenizer.convert_tokens_to_ids("O")
+    for stops in ({"stop": ("Os",)}, {"stop_token_ids": (letter,)}):
+        for tools in ((), WEATHER):
+            free = rig.wanting(written(family, [], "In Oslo.", "Oslo is wet."), None, tools, **stops)
+            assert (free.reasoning, free.text.strip()) == ("Oslo is wet.", "In")
+            assert free.finish.reason is FinishReason.STOP_STRING
+            match = rig.wanting(
+                written(family, [], "In Oslo.", "Oslo."), Regex("In [A-Za-z.]+"), tools, **stops
+            )
+            assert (match.text, match.finish.reason) == ("In Oslo.", FinishReason.STOP)
+        for constraint, choice in [(None, "auto"), (None, "required"), (JsonSchema(RAIN), "auto")]:
+            called = rig.wanting(
+                written(family, [OSLO], thought="Oslo."), constraint, WEATHER, choice, **stops
+            )
+            assert (called.reasoning, calls_of(called)) == ("Oslo.", [OSLO])
+
+
+@pytest.mark.parametrize(
+    ("stop", "wanted", "text"),
+    [
+        ("End", "a <f>End</f> é End b", "a <f>End</f> é "),
+        ("</f>", "a <f>b</f> c", "a <f>b</f> c"),
+        ("é!", "<f>é!</f>éé!", "<f>é!</f>é"),
+        ("aa", "<f>aaa</f>baaa", "<f>aaa</f>b"),
+    ],
+)
+def test_a_stop_ends_only_the_free_text_of_a_structural_tag(scripted, stop, wanted, text):
+    tag = {"type": "tag", "begin": "<f>", "content": {"type": "any_text"}, "end": "</f>"}
+    tagged = StructuralTag({"type": "triggered_tags", "triggers": ["<f>"], "tags": [tag]})
+    assert scripted("qwen3").wanting(wanted, tagged, stop=(stop,)).text == text
+    pattern = StructuralTag({"type": "regex", "pattern": "[a-z ]+"})
+    assert scripted("qwen3").wanting("a b", pattern, stop=(" ",)).text == "a b"

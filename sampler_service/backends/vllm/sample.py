@@ -124,9 +124,11 @@ class Sample:
             start = Start.of(prepared.index, self._taken, room if self._guide.is_narrowed else None)
             limits["extra_args"] = {KEY: start._asdict()}
         else:
-            limits["min_tokens"] = max(request.min_tokens - self._transcript.length, 0)
+            limits["min_tokens"] = min(max(request.min_tokens - self._transcript.length, 0), room)
         if "extra_args" in limits:
             limits["structured_outputs"] = vllm.StructuredOutputsParams(regex="")  # those stand in for it
+        # Under a mask, the engine would keep a stop token out of a match. The guide ends free text at it.
+        stop_ids = request.stop_token_ids if prepared.index is None else ()
         seed = None
         if sampling.seed is not None:
             parts = [sampling.seed % 2**64, self._number, len(self._taken)]
@@ -142,7 +144,7 @@ class Sample:
             logit_bias=dict(sampling.logit_bias) or None,
             seed=seed,
             logprobs=self._alternatives,
-            stop_token_ids=[*prepared.vocabulary.eos_ids, *request.stop_token_ids],
+            stop_token_ids=[*prepared.vocabulary.eos_ids, *stop_ids],
             detokenize=False,
             output_kind=vllm.RequestOutputKind.DELTA,
             **limits,
