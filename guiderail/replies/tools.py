@@ -170,15 +170,20 @@ def read_offer(tools: object, choice: object = "auto", parallel: bool = True) ->
     """Raises `ConstraintError`, with a pointer that starts at /tools or /tool_choice."""
     if not isinstance(tools, list | tuple):
         raise _fault("/tools", f"expected a list of tools, not {describe(tools)}")
+    return offer_of({f"/tools/{number}": value for number, value in enumerate(tools)}, choice, parallel)
+
+
+def offer_of(tools: Mapping[str, object], choice: object, parallel: bool) -> Offer:
+    """As `read_offer`, for tools gathered from several places. Each one's key is its JSON pointer."""
     by_name: dict[str, Tool] = {}
     size = _FRAME_SIZE * len(tools)  # counted first, so that a huge list is refused without being read
-    for number, value in enumerate(tools):
-        tool = _read_tool(value, f"/tools/{number}")
+    for pointer, value in tools.items():
+        tool = _read_tool(value, pointer)
         size += tool.size
         if size > DEFAULT_LIMITS.max_constraint_size:
             raise DEFAULT_LIMITS.exceeded("max_constraint_size", "the size of the tools", pointer="/tools")
         if by_name.setdefault(tool.name, tool) is not tool:
-            raise _fault(f"/tools/{number}", f"two tools have the same name, {tool.name!r}")
+            raise _fault(pointer, f"two tools have the same name, {tool.name!r}")
     if isinstance(choice, Mapping) and choice.get("type") in _MODES and len(choice) == 1:
         choice = choice["type"]
     mode, names = (choice, list(by_name)) if choice in _MODES else _read_choice(choice)

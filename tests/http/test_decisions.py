@@ -118,7 +118,11 @@ def test_every_part_of_the_input_is_read(api):
         ({"questions": [DAMAGED, DAMAGED | {"instructions": "Why? " * 9000}]}, "questions.1", "max_context"),
         ({"input": "Why? " * 9000}, "prompt", "max_context"),
         ({"input": []}, "input", "at least 1"),
-        ({"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "input.0.content", "only text"),
+        (
+            {"input": [{"role": "user", "content": [{"type": "input_image"}]}]},
+            "input.0.content.0",
+            "only text",
+        ),
     ],
 )
 def test_a_bad_request_is_told_the_cause_and_the_place(api, fields, param, cause):

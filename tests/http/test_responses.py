@@ -15,6 +15,7 @@ STAMP = {
     "name": "stamp",
     "format": {"type": "grammar", "syntax": "regex", "definition": r'[0-9]{2}\n"[a-c]\\'},
 }
+BROKEN = {"type": "function", "name": "f", "parameters": {"properties": {"a": {"type": "datetime"}}}}
 
 
 @pytest.mark.parametrize(
@@ -69,8 +70,17 @@ def test_events_have_the_packages_types_and_add_up_to_the_items(api, fields, kin
     [
         ({"previous_response_id": "resp_1"}, "previous_response_id: this server keeps no state"),
         ({"background": True}, "background"),
-        ({"input": [{"type": "item_reference", "id": "msg_1"}]}, "input.0.type"),
-        ({"tools": [{"type": "web_search"}]}, "/tools/0/type"),
+        ({"input": [{"type": "item_reference", "id": "msg_1"}]}, "store: false"),
+        ({"input": [{"id": "msg_1"}]}, "store: false"),
+        ({"input": [{}]}, "an item needs a type"),
+        ({"conversation": {"id": "conv_1"}}, "leave conversation unset"),
+        ({"tools": [{"type": "web_search"}], "tool_choice": "required"}, "requires a hosted tool"),
+        ({"tools": [{"type": "web_search"}, STAMP], "tool_choice": {"type": "web_search"}}, "hosted tool"),
+        ({"tools": [{"type": "functon", "name": "f"}]}, "tools.0: the type functon"),
+        (
+            {"tools": [{"type": "shell"}, {"type": "namespace", "name": "n", "tools": [BROKEN]}]},
+            "/tools/1/tools/0/parameters/properties/a/type",
+        ),
         (
             {"tools": [STAMP | {"format": STAMP["format"] | {"definition": "a("}}]},
             "/tools/0/format/definition",
@@ -93,3 +103,20 @@ def test_a_calls_result_is_taken_back(api):
     result = {"type": "function_call_output", "call_id": call.call_id, "output": "12:00"}
     second = api.responses.create(**asked | {"input": [*QUESTION, call, result]}, tool_choice="required")
     assert second.status == "completed" and second.usage.input_tokens > first.usage.total_tokens
+
+
+def test_a_namespaces_tool_is_called_by_its_own_name_and_hosted_tools_are_passed_over(api):
+    now = {"type": "function", "name": "now", "defer_loading": True}
+    spaces = [{"type": "namespace", "name": name, "description": "Clocks.", "tools": [now]} for name in "ab"]
+    asked = ASKED | {"input": QUESTION, "tools": [{"type": "web_search"}, *spaces], "max_tool_calls": 1}
+    only_b = {"type": "allowed_tools", "mode": "required", "tools": [{"type": "namespace", "name": "b"}]}
+    raw = api.responses.with_raw_response.create(**asked, tool_choice=only_b)
+    assert "tools.0.web_search" in raw.headers["x-guiderail-ignored"]
+    first = Response.model_validate(raw.parse().to_dict())
+    [call] = first.output
+    assert (call.namespace, call.name, call.arguments.replace(" ", "")) == ("b", "now", "{}")
+    result = {"type": "function_call_output", "call_id": call.call_id, "output": "12:00"}
+    later = asked | {"input": [*QUESTION, call, result], "tool_choice": {"type": "function", "name": "a.now"}}
+    with api.responses.stream(**later) as stream:
+        [call] = stream.get_final_response().output
+    assert (call.namespace, call.name) == ("a", "now")

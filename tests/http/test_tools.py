@@ -202,7 +202,8 @@ def test_hundreds_of_tools_with_slips_are_served_over_http_and_grpc(api, tiny_cl
         ({"tools": [{"function": {"name": "f", "parameters": {"required": 1}}}]}, "tool 'f': "),
         ({"tools": TOOLS * 2}, "same name"),
         ({"tools": [{"name": f"t{number}"} for number in range(20_000)]}, "the size of the tools"),
-        ({"tools": [{"type": "web_search"}]}, "/tools/0/type"),
+        ({"tools": [{"type": "web_search"}], "tool_choice": "required"}, "hosted tool"),
+        ({"functions": [{"name": "f"}]}, "not both"),
         ({"tools": [*TOOLS, {"function": {"name": "bad", "parameters": {"type": "text"}}}]}, "tool 'bad'"),
     ],
 )
@@ -210,3 +211,22 @@ def test_tools_that_cannot_be_honoured_are_errors(api, fields, cause):
     with pytest.raises(openai.BadRequestError) as refusal:
         ask(api, **fields)
     assert cause in refusal.value.body["message"]
+
+
+def test_legacy_functions_get_the_legacy_reply(api):
+    asked = {"model": MODEL, "messages": [said("Roll.")], "functions": [TOOLS[1]["function"]], "seed": 0}
+    asked |= {"function_call": {"name": "Dice"}, "max_tokens": 40, "extra_body": {"finish_in_budget": True}}
+    answer = api.chat.completions.create(**asked)
+    type(answer).model_validate(answer.to_dict())
+    choice, call = answer.choices[0], answer.choices[0].message.function_call
+    assert (choice.finish_reason, choice.message.tool_calls, call.name) == ("function_call", None, "Dice")
+    Dice.model_validate_json(call.arguments)
+
+    streamed = [chunk.choices[0] for chunk in api.chat.completions.create(**asked, stream=True)]
+    pieces = [each.delta.function_call for each in streamed if each.delta.function_call]
+    assert (pieces[0].name, "".join(piece.arguments for piece in pieces)) == ("Dice", call.arguments)
+    assert streamed[-1].finish_reason == "function_call"
+
+    history = [said("Roll."), choice.message, {"role": "function", "name": "Dice", "content": "4"}]
+    later = api.chat.completions.create(**asked | {"messages": history, "function_call": "none"})
+    assert later.choices[0].message.function_call is None

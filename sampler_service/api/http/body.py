@@ -30,11 +30,12 @@ from sampler_service.api.http.field_names import (
 )
 from sampler_service.core.errors import RequestError
 
-MAX_LISTED_OBJECTS = 40_000  # messages, their parts and calls, and tools, all together
+MAX_MESSAGES = 40_000
 MAX_CONTAINERS = 1_000_000  # JSON objects and arrays, including those of schemas
 MAX_UNKNOWN_NAMES = 1_000  # different ones, as each is compared with all the known names
 MAX_NAMED = 32  # fields in `ignored_fields`, or in a refusal
 _LONGEST_PATH = 100
+_MOST_FAULTS = 100_000
 
 _Path = tuple[str | int, ...]
 
@@ -65,12 +66,14 @@ class Fields(BaseModel):
     Attributes:
         unsupported: Known fields that are refused if they ask for anything.
         harmless: Fields that hold the caller's own data. They are passed over without a look inside.
+        most_objects: For a whole body, how many messages, parts, calls and tools it may have in all.
         passed_over: The names of this object's own fields that were not read.
     """
 
     model_config = ConfigDict(extra="forbid")
     unsupported: ClassVar[Mapping[str, Unsupported]] = {}
     harmless: ClassVar[frozenset[str]] = frozenset()
+    most_objects: ClassVar[int] = MAX_MESSAGES
 
     passed_over: tuple[Any, ...] = Field((), exclude=True, repr=False)
 
@@ -152,7 +155,7 @@ class _Judge:
         if meant in _declared(kind):
             if fields.get(meant) != value:  # some clients send one value under two spellings
                 yield _Fault((name,), f"there is no such field; did you mean {meant}?")
-        elif meant in kind.unsupported:
+        elif meant is not None and meant in kind.unsupported:
             if kind.unsupported[meant].refuses(value):
                 yield _Fault((name,), kind.unsupported[meant].reason)
         elif not issubclass(kind, Echoed):
@@ -209,6 +212,8 @@ def _parse(data: bytes) -> Any:
     # only a text far past any context has so many.
     if data.count(b"{") + data.count(b"[") > MAX_CONTAINERS:
         raise _TooLarge(f"more than {MAX_CONTAINERS} objects and arrays")
+    if data.count(b'"role"') > MAX_MESSAGES:  # a string cannot hold these bytes, as its quotes are escaped
+        raise _TooLarge(f"more than {MAX_MESSAGES} messages")
     try:
         return json.loads(data, parse_constant=_refuse_constant, object_pairs_hook=_refuse_repeats)
     except RequestError:
@@ -244,14 +249,14 @@ def _check_size(body: Any, kind: type[Fields]) -> None:
             waiting += [value[name] for name in names if name in value]
         elif isinstance(value, list):
             count += len(value)
-            if count > MAX_LISTED_OBJECTS:
-                raise _TooLarge(f"more than {MAX_LISTED_OBJECTS} messages, parts, calls and tools")
+            if count > kind.most_objects:
+                raise _TooLarge(f"more than {kind.most_objects} messages, parts, calls and tools")
             waiting += value
 
 
 def _refusal(error: ValidationError) -> RequestError:
     """Return one error for all the faults. Its `field` is the first, and names come before values."""
-    if error.error_count() > MAX_LISTED_OBJECTS:  # listing them would take seconds
+    if error.error_count() > _MOST_FAULTS:  # listing them would take seconds
         return RequestError(f"the body has {error.error_count()} values of the wrong type", field="body")
     faults: list[_Fault] = []
     for each in sorted(error.errors(include_url=False), key=lambda each: each["type"] != "extra_forbidden"):

@@ -1,36 +1,34 @@
-"""The request bodies. As in OpenAI's API, null means unset and an unknown field is an error."""
+"""The request bodies. `api/http/body.py` has the rule for the fields that are not declared here."""
 
 from __future__ import annotations
 
 import json
-from typing import Annotated, Any, ClassVar, Literal
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    StrictInt,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, StrictInt, ValidationInfo, field_validator, model_validator
 
-from sampler_service.api.http.body import Echoed, Fields
+from sampler_service.api.http.body import Fields, Unsupported
+from sampler_service.api.openai.chat_messages import ChatMessage
+from sampler_service.api.openai.tools import Function, OfferedTool, ToolChoice
 from sampler_service.core.errors import RequestError
+from sampler_service.core.request import UNSET
 
-# Fields that cannot change the text.
-_WITHOUT_EFFECT = {
-    *("metadata", "store", "service_tier", "prediction"),
-    *("prompt_cache_options", "prompt_cache_retention", "guided_decoding_backend"),
-    *("request_id", "session_id", "stream_interval"),
-}
-_MEDIA = "image_url", "image", "input_image", "input_audio", "audio_url", "video_url", "file", "input_file"
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
-
-def as_parts(value: Any) -> Any:
-    for part in value if isinstance(value, list) else ():
-        if isinstance(part, dict) and (kind := part.get("type")) in _MEDIA:
-            raise ValueError(f"this server reads only text, not {kind} parts")
-    return [{"type": "text", "text": value}] if isinstance(value, str) else value
+_NO_STATE = "this server keeps no state, so "
+_WHOLE_HISTORY = _NO_STATE + "send the whole history each time: "
+NEEDS_STATE = {
+    "previous_response_id": Unsupported(
+        _WHOLE_HISTORY + "leave previous_response_id unset, and set store: false (in openai-agents, use a "
+        "Session or result.to_input_list(); in LangChain, use_previous_response_id=False)"
+    ),
+    "conversation": Unsupported(
+        _WHOLE_HISTORY + "leave conversation unset, and set store: false (in openai-agents, use a local "
+        "Session in place of conversation_id)"
+    ),
+    "background": Unsupported(_NO_STATE + "a reply cannot be fetched later: set background: false"),
+}
 
 
 class NamedSchema(Fields):
@@ -41,8 +39,17 @@ class NamedSchema(Fields):
 
 
 class ResponseFormat(Fields):
-    type: Literal["text", "json_object", "json_schema", "structural_tag"]
-    json_schema: NamedSchema | None = None
+    """Servers agree on `type`, but each has its own field for the schema, the pattern or the grammar."""
+
+    type: Literal["text", "json_object", "json", "json_schema", "regex", "grammar", "structural_tag"]
+    json_schema: NamedSchema | None = None  # OpenAI's chat
+    definition: Any = Field(None, alias="schema")  # OpenAI's responses, and llama.cpp
+    value: Any = None  # TGI
+    pattern: str | None = None  # Together
+    grammar: str | None = None  # Fireworks
+    name: str = ""
+    description: str = ""
+    strict: bool = True
     # A structural tag's, which its compiler checks.
     format: Any = None
     structures: Any = None
@@ -67,8 +74,6 @@ class StructuredOutputs(Fields):
 
 class StreamOptions(Fields):
     include_usage: bool = False
-    include_obfuscation: bool = False
-    continuous_usage_stats: Literal[False] = False
 
 
 class CallerBody(Fields):
@@ -87,26 +92,35 @@ class CallerBody(Fields):
 
 
 class Body(CallerBody):
-    """What the routes that generate take. The `neutral` fields are accepted only if they ask for nothing."""
+    """What the routes that generate take."""
 
-    neutral: ClassVar[dict[str, Any]] = {
+    # These ask for another text, or for more in the reply than the text.
+    unsupported: ClassVar[Mapping[str, Unsupported]] = {
         **dict.fromkeys(
-            ["echo", "use_beam_search", "include_stop_str_in_output", "ignore_eos", "watermarking"], False
+            [
+                *(
+                    "echo",
+                    "suffix",
+                    "include_stop_str_in_output",
+                    "no_stop_trim",
+                    "ignore_eos",
+                    "ban_eos_token",
+                ),
+                *("use_beam_search", "watermarking", "lora", "lora_path", "chat_template", "prompt_embeds"),
+                *("return_tokens_as_token_ids", "return_token_ids", "return_token_offsets", "return_tokens"),
+                *("return_prompt_text", "return_hidden_states", "prompt_logprobs", "logprob_token_ids"),
+            ],
+            Unsupported(),
         ),
-        **dict.fromkeys(["return_tokens_as_token_ids", "return_token_ids", "return_token_offsets"], False),
-        **dict.fromkeys(["return_weight_versions", "return_prompt_text", "return_mm_kwargs"], False),
-        **{name: {} for name in ("media_io_kwargs", "mm_processor_kwargs", "vllm_xargs")},
-        **{name: [] for name in ("bad_words", "logprob_token_ids")},
-        "best_of": 1,
-        "length_penalty": 1,
-        "priority": 0,
-        "routed_experts_prompt_start": 0,
-        "suffix": "",
-        "modalities": ["text"],
-        "mm_payload": "tensors",
-        "spaces_between_special_tokens": True,
-        "verbosity": "medium",
+        "best_of": Unsupported("this server does not support it: ask for n samples, and choose", (1,)),
+        "n_cmpl": Unsupported("this server calls it n", (1,)),
+        "n_probs": Unsupported("this server calls it logprobs", (0,)),
+        "modalities": Unsupported("this server writes only text", (["text"],)),
+        "audio": Unsupported("this server writes only text"),
+        **dict.fromkeys(["images", "image_data"], Unsupported("this server reads only text")),
+        **NEEDS_STATE,
     }
+    harmless = frozenset({"prediction"})
 
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
@@ -134,24 +148,25 @@ class Body(CallerBody):
     guided_grammar: str | None = None
     structural_tag: Any = None
     guided_whitespace_pattern: str | None = None
+    json_schema: Any = None  # llama.cpp and SGLang
+    grammar: str | None = None  # llama.cpp
+    regex: str | None = None  # SGLang
+    ebnf: str | None = None  # SGLang
+    format: Any = None  # Ollama: "json", or a schema
     finish_in_budget: bool | None = None
     stop_loops: bool = True
     search: bool | None = None
     quote_from: str | None = None
     choice_probabilities: bool = False
 
-    @model_validator(mode="before")
+    def formats(self) -> dict[str, ResponseFormat]:
+        """Return each format that the body gives, by its place."""
+        return {"response_format": self.response_format}
+
+    @field_validator("json_schema", "grammar", "ebnf", "format", mode="before")
     @classmethod
-    def _drop_harmless(cls, data: Any) -> Any:
-        if not isinstance(data, dict):
-            return data
-        for name in cls.neutral.keys() & data.keys():
-            if data[name] not in (None, cls.neutral[name]):
-                message = (
-                    f"{name}: this server does not support it, and takes only {json.dumps(cls.neutral[name])}"
-                )
-                raise RequestError(message, field=name)
-        return {k: v for k, v in data.items() if k not in _WITHOUT_EFFECT and k not in cls.neutral}
+    def _empty_as_unset(cls, value: Any, info: ValidationInfo) -> Any:
+        return None if value == "" or (info.field_name, value) == ("format", "text") else value
 
     @field_validator("stop", mode="before")
     @classmethod
@@ -160,6 +175,11 @@ class Body(CallerBody):
 
 
 class CompletionBody(Body):
+    unsupported = {
+        **Body.unsupported,
+        **dict.fromkeys(["messages", "tools", "functions"], Unsupported("it needs /v1/chat/completions")),
+    }
+
     prompt: list[str | tuple[StrictInt, ...]] = Field(min_length=1)
     logprobs: int | None = None
 
@@ -170,41 +190,11 @@ class CompletionBody(Body):
         return [value] if is_one else value
 
 
-class TextPart(Echoed):
-    type: Literal["text"]
-    text: str
-
-
-class CalledFunction(Echoed):
-    name: str
-    arguments: str = "{}"
-
-
-class CalledCustom(Echoed):
-    name: str
-    input: str = ""
-
-
-class MadeCall(Echoed):
-    id: str = ""
-    function: CalledFunction | None = None
-    custom: CalledCustom | None = None
-
-
-class ChatMessage(Echoed):
-    role: str
-    content: Annotated[list[TextPart], BeforeValidator(as_parts)] = []
-    tool_calls: list[MadeCall] = []
-    tool_call_id: str = ""
-    reasoning: str = ""
-    reasoning_content: str = ""
-
-
 class ChattingBody(Body):
-    """What chat completions and responses both take. `read_offer` checks the tools."""
+    """What chat completions and responses both take."""
 
-    tools: list[Any] = []
-    tool_choice: Any = "auto"
+    tools: list[OfferedTool] = []
+    tool_choice: ToolChoice = ToolChoice(type="auto")
     parallel_tool_calls: bool = True
     top_logprobs: int = 0
     schema_in_prompt: bool | None = None
@@ -214,9 +204,35 @@ class ChattingBody(Body):
     reasoning_marker: str | None = None
     reasoning_tokens: int | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_blocking(cls, data: Any) -> Any:
+        """Moderation is hosted, and so is passed over, unless the caller relies on it to block text."""
+        match data:
+            case {"moderation": {"policy": {"input": {"mode": "block"}} | {"output": {"mode": "block"}}}}:
+                raise RequestError("moderation: this server has none, so it cannot block", field="moderation")
+        return data
+
+    def token_limit(self, name: str) -> int | None:
+        """Return the limit that is given as `max_tokens`, or under the route's own name for it."""
+        limits = {self.max_tokens, getattr(self, name)} - {None, UNSET}
+        if len(limits) > 1:
+            raise RequestError(f"max_tokens and {name} differ", field=name)
+        return next(iter(limits), None)
+
 
 class ChatBody(ChattingBody):
+    unsupported = {
+        **Body.unsupported,
+        **dict.fromkeys(
+            ["system", "system_prompt", "instructions"],
+            Unsupported("give it as a message with the role system"),
+        ),
+    }
+
     messages: list[ChatMessage] = Field(min_length=1)
+    functions: list[Function] = []  # this and the next are the legacy forms of `tools` and `tool_choice`
+    function_call: ToolChoice | None = None
     max_completion_tokens: int | None = None
     logprobs: bool = False
     reasoning_effort: Effort | None = None

@@ -6,12 +6,15 @@ from collections.abc import Sequence
 
 from starlette.responses import Response
 
+from guiderail.replies.tools import Offer
 from sampler_service.api.http.sending import Json
-from sampler_service.api.openai.bodies import ChatBody, ChatMessage
+from sampler_service.api.openai.bodies import ChatBody
+from sampler_service.api.openai.chat_messages import messages_of
 from sampler_service.api.openai.replies import Reply, chat_request, logprob_entries
+from sampler_service.api.openai.tools import ToolSet
 from sampler_service.core.errors import RequestError
 from sampler_service.core.events import CallPiece, Chunk, Result, TokenScore
-from sampler_service.core.request import Message, Request, ToolCall
+from sampler_service.core.request import Request
 from sampler_service.core.sampler import Sampler
 
 
@@ -32,6 +35,9 @@ class _ChatReply(Reply):
         self._wants_logprobs = body.logprobs or body.top_logprobs > 0
         self._wants_reasoning = body.include_reasoning
         self._begun: set[int] = set()
+        self._is_legacy = bool(body.functions)
+        if self._is_legacy:
+            self.call_reason = "function_call"
 
     def piece(self, chunk: Chunk) -> Json:
         fields: Json = {} if chunk.sample in self._begun else {"role": "assistant", "content": ""}
@@ -40,7 +46,9 @@ class _ChatReply(Reply):
             return {"delta": fields | self._reasoning(chunk.text), "logprobs": self._logprobs(())}
         if chunk.text:
             fields["content"] = chunk.text
-        if chunk.call is not None:
+        if chunk.call is not None and self._is_legacy:
+            fields["function_call"] = _call(chunk.call)["function"]
+        elif chunk.call is not None:
             fields["tool_calls"] = [{"index": chunk.call.index, **_call(chunk.call)}]
         return {"delta": fields, "logprobs": self._logprobs(chunk.scores)}
 
@@ -50,10 +58,9 @@ class _ChatReply(Reply):
             result.reasoning
         )
         if result.calls:
-            message |= {
-                "content": result.text if result.text.strip() else None,
-                "tool_calls": [*map(_call, result.calls)],
-            }
+            calls = [*map(_call, result.calls)]
+            message["content"] = result.text if result.text.strip() else None
+            message |= {"function_call": calls[0]["function"]} if self._is_legacy else {"tool_calls": calls}
         return {"message": message, "logprobs": self._logprobs(result.scores)}
 
     def _reasoning(self, text: str) -> Json:
@@ -64,34 +71,27 @@ class _ChatReply(Reply):
         return {"content": logprob_entries(scores), "refusal": None} if self._wants_logprobs else None
 
 
-def _message(message: ChatMessage) -> Message:
-    calls = []
-    for call in message.tool_calls:
-        if call.custom is not None:
-            calls.append(ToolCall.custom(call.custom.name, call.custom.input, call.id))
-        elif call.function is not None:
-            calls.append(ToolCall(call.function.name, call.function.arguments, call.id))
-        else:
-            raise RequestError(
-                "each of a message's tool_calls has a function, or else is custom", field="messages"
-            )
-    text = "\n".join(part.text for part in message.content)
-    return Message(
-        message.role, text, tuple(calls), message.tool_call_id, message.reasoning or message.reasoning_content
-    )
+def _offer(body: ChatBody) -> Offer:
+    if body.functions and body.tools:
+        raise RequestError("give tools or the legacy functions, not both", field="functions")
+    if body.function_call is not None and "tool_choice" in body.model_fields_set:
+        raise RequestError("give tool_choice or the legacy function_call, not both", field="function_call")
+    tools = ToolSet()
+    tools.add(body.functions or body.tools, "/functions" if body.functions else "/tools")
+    choice = body.function_call or body.tool_choice
+    # A reply in the legacy shape has room for one call.
+    return tools.offer(choice, body.parallel_tool_calls and not body.functions)
 
 
 def request_of(body: ChatBody) -> Request:
-    budgets = {body.max_tokens, body.max_completion_tokens} - {None}
-    if len(budgets) > 1:
-        raise RequestError("max_tokens and max_completion_tokens differ", field="max_completion_tokens")
     documents = {} if body.documents is None else {"documents": body.documents}
     return chat_request(
         body,
         body.reasoning_effort,
         documents,
-        messages=tuple(map(_message, body.messages)),
-        max_tokens=next(iter(budgets), None),
+        messages=messages_of(body.messages),
+        offer=_offer(body),
+        max_tokens=body.token_limit("max_completion_tokens"),
         logprobs=body.logprobs,
         add_generation_prompt=not body.continue_final_message
         if body.add_generation_prompt is None

@@ -1,4 +1,4 @@
-"""The one constraint that a body asks for, in OpenAI's fields or vLLM's. None is ever ignored."""
+"""The one constraint that a body asks for, in the fields of any server. None is ever ignored."""
 
 from __future__ import annotations
 
@@ -9,27 +9,44 @@ from sampler_service.api.openai.bodies import Body, ResponseFormat, StructuredOu
 from sampler_service.core.errors import RequestError
 
 _ANY_OBJECT = {"type": "object"}
+# For each type of format: its kind of constraint, and the fields of which one holds the source.
+_FORMATS: dict[str, tuple[Any, tuple[str, ...]]] = {
+    "text": (None, ()),
+    "json_object": (JsonSchema, ("schema", "value")),
+    "json": (JsonSchema, ("schema", "value")),
+    "json_schema": (JsonSchema, ("json_schema", "schema", "value")),
+    "regex": (Regex, ("pattern", "value")),
+    "grammar": (Grammar, ("grammar", "value")),
+    "structural_tag": (StructuralTag, ("format", "structures", "triggers")),
+}
 
 
-def _format_schema(form: ResponseFormat) -> Any:
-    if (form.type == "json_schema") != (form.json_schema is not None):
-        message = "response_format has json_schema if, and only if, its type is json_schema"
-        raise RequestError(message, field="response_format")
-    if form.json_schema is not None:
-        return form.json_schema.definition
-    return _ANY_OBJECT if form.type == "json_object" else None
-
-
-def _format_tag(form: ResponseFormat) -> Any:
-    fields = {
-        name: value
-        for name in ("format", "structures", "triggers")
-        if (value := getattr(form, name)) is not None
+def _read_format(form: ResponseFormat, name: str) -> tuple[Any, Any]:
+    """Return the kind of constraint and its source. `name` is where the body has the format."""
+    kind, holders = _FORMATS[form.type]
+    sources = {
+        "json_schema": form.json_schema and form.json_schema.definition,
+        "schema": form.definition,
+        **{
+            key: getattr(form, key)
+            for key in ("value", "pattern", "grammar", "format", "structures", "triggers")
+        },
     }
-    if fields and form.type != "structural_tag":
-        message = f"response_format has {min(fields)} only if its type is structural_tag"
-        raise RequestError(message, field="response_format")
-    return {"type": form.type, **fields} if form.type == "structural_tag" else None
+    given = {key: source for key, source in sources.items() if source is not None}
+    if stray := [key for key in given if key not in holders]:
+        raise RequestError(f"{name} cannot have {stray[0]} if its type is {form.type}", field=name)
+    if kind is None:
+        return None, None
+    if kind is StructuralTag:
+        return kind, {"type": form.type, **given}
+    if not given and form.type in ("json_object", "json"):
+        return kind, _ANY_OBJECT
+    if len(given) != 1:
+        raise RequestError(f"{name} of the type {form.type} needs one of {', '.join(holders)}", field=name)
+    [(key, source)] = given.items()
+    if kind is not JsonSchema and not isinstance(source, str):
+        raise RequestError(f"{name}.{key} must be a string", field=f"{name}.{key}")
+    return kind, source
 
 
 def _is_compact(body: Body, options: StructuredOutputs) -> bool:
@@ -46,9 +63,8 @@ def _is_compact(body: Body, options: StructuredOutputs) -> bool:
 
 def constraint_of(body: Body) -> Constraint | None:
     options = body.structured_outputs or StructuredOutputs.model_validate({})
-    schema, tag = _format_schema(body.response_format), _format_tag(body.response_format)
     fields: dict[str, tuple[Any, Any]] = {
-        "response_format": (JsonSchema, schema) if tag is None else (StructuralTag, tag),
+        **{name: _read_format(form, name) for name, form in body.formats().items()},
         "structured_outputs.json": (JsonSchema, options.json_schema),
         "structured_outputs.json_object": (JsonSchema, _ANY_OBJECT if options.json_object else None),
         "structured_outputs.regex": (Regex, options.regex),
@@ -60,6 +76,11 @@ def constraint_of(body: Body) -> Constraint | None:
         "guided_regex": (Regex, body.guided_regex),
         "guided_choice": (Choice, body.guided_choice),
         "guided_grammar": (Grammar, body.guided_grammar),
+        "json_schema": (JsonSchema, body.json_schema),
+        "grammar": (Grammar, body.grammar),
+        "regex": (Regex, body.regex),
+        "ebnf": (Grammar, body.ebnf),
+        "format": (JsonSchema, _ANY_OBJECT if body.format == "json" else body.format),
     }
     given = [name for name, (_, source) in fields.items() if source is not None]
     if len(given) > 1:

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, StrictBool, StrictStr
 from starlette.responses import Response
 
 from guiderail.service.logs import request_id
-from sampler_service.api.http.body import Fields
+from sampler_service.api.http.body import Fields, Unsupported
 from sampler_service.api.http.sending import GeneratedResponse, Json, SendEvent
-from sampler_service.api.openai.bodies import CallerBody
-from sampler_service.api.openai.items import Items, Parts, messages_of, text_of
+from sampler_service.api.openai.bodies import NEEDS_STATE, CallerBody
+from sampler_service.api.openai.items import Items, messages_of
+from sampler_service.api.openai.parts import Parts, text_of
 from sampler_service.api.openai.responses import usage_of
-from sampler_service.core.questions import Option, Question
+from sampler_service.core.decisions import MAX_QUESTIONS
+from sampler_service.core.questions import MAX_OPTIONS, Option, Question
 from sampler_service.core.request import Request
 from sampler_service.core.sampler import Sampler
 
@@ -85,9 +87,15 @@ class Score(_Asked):
 
 
 class DecisionsBody(CallerBody):
+    unsupported = {
+        "stream": Unsupported("decisions are not streamed"),
+        "instructions": Unsupported("give it in each question, or as a system message in input"),
+        **NEEDS_STATE,
+    }
+    most_objects = CallerBody.most_objects + MAX_QUESTIONS * MAX_OPTIONS
+
     input: Items
     questions: list[Annotated[Predicate | Choice | Score, Field(discriminator="type")]]
-    prompt_cache_options: Any = None  # every prompt is cached, at no charge
 
 
 def decide(sampler: Sampler, body: DecisionsBody) -> Response:

@@ -10,25 +10,21 @@ from dataclasses import replace
 from secrets import token_hex
 from typing import Any
 
-from guiderail.errors import ConstraintError
-from guiderail.replies.tools import Offer, read_offer
 from guiderail.service.logs import request_id
 from sampler_service.api.http.sending import GeneratedResponse, Json, SendEvent
 from sampler_service.api.openai.bodies import Body, ChattingBody
 from sampler_service.api.openai.constraints import constraint_of
-from sampler_service.core.errors import RequestError
 from sampler_service.core.events import Alternative, Chunk, Finish, FinishReason, TokenScore
-from sampler_service.core.request import Reasoning, Request, Sampling
+from sampler_service.core.request import UNSET, Reasoning, Request, Sampling
 from sampler_service.core.sampler import Sampler
 from sampler_service.core.tasks import run_together
 
 _LEAST_LOGPROB = -9999.0  # OpenAI's stand-in for minus infinity, which JSON cannot spell
-_REASONS = {FinishReason.LENGTH: "length", FinishReason.TOOL_CALLS: "tool_calls"}
 
 
 def request_for(body: Body, **fields: Any) -> Request:
     settings = {name: getattr(body, name) for name in Sampling.__dataclass_fields__}
-    settings |= {"top_k": 0 if body.top_k == -1 else body.top_k}  # vLLM's "off"
+    settings |= {"top_k": 0 if body.top_k == UNSET else body.top_k}
     settings["logit_bias"] = tuple(body.logit_bias.items())
     return Request(
         constraint=constraint_of(body),
@@ -57,26 +53,17 @@ def chat_request(body: ChattingBody, effort: str | None, variables: Json, **fiel
     reasoning = None
     if body.reasoning_marker is not None or body.reasoning_tokens is not None:
         reasoning = Reasoning(body.reasoning_marker, body.reasoning_tokens)
-    named_schema = body.response_format.json_schema
+    descriptions = [(form.json_schema or form).description for form in body.formats().values()]
     return request_for(
         body,
-        offer=_offer(body),
         template_variables=variables | body.chat_template_kwargs,
         reasoning=reasoning,
         thinking_token_budget=body.thinking_token_budget,
         schema_in_prompt=body.schema_in_prompt,
-        schema_description=named_schema.description if named_schema else "",
+        schema_description="".join(descriptions),
         top_logprobs=body.top_logprobs,
         **fields,
     )
-
-
-def _offer(body: ChattingBody) -> Offer:
-    try:
-        return read_offer(body.tools, body.tool_choice, body.parallel_tool_calls)
-    except ConstraintError as error:
-        field = "tool_choice" if (error.pointer or "").startswith("/tool_choice") else "tools"
-        raise RequestError(str(error), field=field, limit=error.limit, pointer=error.pointer) from None
 
 
 def finite(logprob: float) -> float:
@@ -97,6 +84,7 @@ class Reply(ABC):
     id_prefix: str
     whole_object: str
     piece_object: str
+    call_reason = "tool_calls"  # the `finish_reason` of a choice that has calls
 
     def __init__(self, body: Body, model: str) -> None:
         self._body = body
@@ -127,25 +115,25 @@ class Reply(ABC):
                     if chunk.finish is not None:
                         finishes[chunk.sample] = chunk.finish
                     if self._body.stream:
-                        await send_event(piece_head | {"choices": [_choice(chunk, self.piece(chunk))]})
+                        await send_event(piece_head | {"choices": [self._choice(chunk, self.piece(chunk))]})
                     else:
                         chunks[chunk.sample].append(chunk)
 
         await run_together(run(request, at * self._body.n) for at, request in enumerate(requests))
         usage = _usage(finishes, self._body.n)
         if not self._body.stream:
-            choices = [_choice(chunks[index][-1], self.whole(chunks[index])) for index in sorted(chunks)]
+            choices = [self._choice(chunks[index][-1], self.whole(chunks[index])) for index in sorted(chunks)]
             return self._head | {"object": self.whole_object, "choices": choices, "usage": usage}
         if self._body.stream_options.include_usage:
             await send_event(piece_head | {"choices": [], "usage": usage})
         return None
 
-
-def _choice(last: Chunk, fields: Json) -> Json:
-    if last.finish is None:
-        return {"index": last.sample, **fields, "finish_reason": None}
-    reason = _REASONS.get(last.finish.reason, "stop")
-    return {"index": last.sample, **fields, "finish_reason": reason, **own_fields(last.finish)}
+    def _choice(self, last: Chunk, fields: Json) -> Json:
+        if last.finish is None:
+            return {"index": last.sample, **fields, "finish_reason": None}
+        reasons = {FinishReason.LENGTH: "length", FinishReason.TOOL_CALLS: self.call_reason}
+        reason = reasons.get(last.finish.reason, "stop")
+        return {"index": last.sample, **fields, "finish_reason": reason, **own_fields(last.finish)}
 
 
 def own_fields(finish: Finish) -> Json:

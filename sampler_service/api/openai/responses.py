@@ -10,9 +10,11 @@ from secrets import token_hex
 
 from starlette.responses import Response
 
+from sampler_service.api.http.body import Fields
 from sampler_service.api.http.sending import GeneratedResponse, Json, SendEvent
 from sampler_service.api.openai.replies import chat_request, logprob_entries, own_fields
 from sampler_service.api.openai.responses_body import LOGPROBS, ResponsesBody
+from sampler_service.api.openai.tools import ToolSet
 from sampler_service.core.events import Chunk, Finish, FinishReason
 from sampler_service.core.request import Request
 from sampler_service.core.sampler import Sampler
@@ -37,14 +39,18 @@ def usage_of(prompt: int, cached: int, output: int = 0, reasoning: int = 0) -> J
     }
 
 
+def _as_sent(fields: Fields) -> Json:
+    return fields.model_dump(by_alias=True, exclude_unset=True)
+
+
 class _Item:
-    def __init__(self, kind: str, index: int, chunk: Chunk) -> None:
+    def __init__(self, kind: str, index: int, chunk: Chunk, tools: ToolSet) -> None:
         prefix, self._stem, self._key = _KINDS[kind]
         self.kind, self._index = kind, index
         self._fields: Json = {"id": f"{prefix}_{token_hex(12)}", "type": kind}
         self._place: Json = {"item_id": self._fields["id"], "output_index": index}
         if chunk.call is not None:
-            self._fields |= {"call_id": chunk.call.id, "name": chunk.call.name}
+            self._fields |= {"call_id": chunk.call.id, **tools.callers_name(chunk.call.name)}
         else:
             own: Json = {"summary": []} if kind == "reasoning" else {"role": "assistant"}
             self._fields |= own
@@ -94,7 +100,7 @@ class _Item:
 
 class _Output:
     def __init__(self, body: ResponsesBody, model: str) -> None:
-        self._body = body
+        self._body, self._tools = body, body.tool_set()
         self._items: list[_Item] = []
         self._logprobs: list[Json] = []  # of tokens whose text has yet to come
         echoed = (
@@ -103,8 +109,6 @@ class _Output:
             "max_tool_calls",
             "parallel_tool_calls",
             "temperature",
-            "tool_choice",
-            "tools",
             "top_logprobs",
             "top_p",
         )
@@ -115,7 +119,9 @@ class _Output:
             "model": model,
             "status": "in_progress",
             "output": [],
-            "text": body.text.model_dump(),
+            "text": {"format": {"type": "text"}} | _as_sent(body.text),
+            "tools": [_as_sent(tool) for tool in body.tools if not tool.is_hosted],
+            "tool_choice": body.tool_choice.type if body.tool_choice.is_mode else _as_sent(body.tool_choice),
             "store": False,
             **dict.fromkeys(["error", "incomplete_details", "previous_response_id", "usage"]),
             **{name: getattr(body, name) for name in echoed},
@@ -142,7 +148,7 @@ class _Output:
     def _begin(self, kind: str, chunk: Chunk) -> Iterator[Json]:
         if self._items:
             yield from self._items[-1].closing("completed")
-        self._items.append(_Item(kind, len(self._items), chunk))
+        self._items.append(_Item(kind, len(self._items), chunk, self._tools))
         yield from self._items[-1].opening()
 
     def _end(self, status: str, finish: Finish) -> Iterator[Json]:
@@ -163,10 +169,11 @@ class _Output:
 def request_of(body: ResponsesBody) -> Request:
     request = chat_request(
         body,
-        body.reasoning.effort,
+        body.effort(),
         {},
         messages=body.messages(),
-        max_tokens=body.max_output_tokens,
+        offer=body.tool_set().offer(body.tool_choice, body.parallel_tool_calls),
+        max_tokens=body.token_limit("max_output_tokens"),
         logprobs=LOGPROBS in body.include,
     )
     return replace(request, offer=replace(request.offer, most=request.offer.most or body.max_tool_calls))

@@ -1,72 +1,71 @@
-"""The body of `/v1/responses`."""
+"""The body of `/v1/responses`. Items of its input may change the tools, the format and the effort."""
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Literal
+from pydantic import Field
 
-from pydantic import Field, model_validator
-
-from sampler_service.api.http.body import Fields
-from sampler_service.api.openai.bodies import ChattingBody, Effort
-from sampler_service.api.openai.items import Items, messages_of
+from sampler_service.api.http.body import Unsupported
+from sampler_service.api.openai.bodies import ChattingBody, Effort, ResponseFormat
+from sampler_service.api.openai.items import Items, Text, Thinking, ToolUpdate, messages_of
+from sampler_service.api.openai.tools import ToolSet
 from sampler_service.core.errors import RequestError
 from sampler_service.core.request import Message
 
 LOGPROBS = "message.output_text.logprobs"
-_STATEFUL = ("previous_response_id", "conversation", "prompt")
-
-
-class Text(Fields):
-    format: dict[str, Any] = {"type": "text"}
-    verbosity: Literal["medium"] = "medium"
-
-
-class Thinking(Fields):
-    effort: Effort | None = None
-    # The whole thought comes back, so no summary is made.
-    summary: str = ""
-    generate_summary: str = ""
 
 
 class ResponsesBody(ChattingBody):
-    neutral: ClassVar[dict[str, Any]] = ChattingBody.neutral | {
-        "n": 1,
-        "max_tokens": None,
-        "background": False,
-        "truncation": "disabled",
-        "enable_response_messages": False,
+    unsupported = {
+        **ChattingBody.unsupported,
+        "prompt": Unsupported("this server keeps no state, so give the prompt's text as instructions"),
+        "messages": Unsupported("this route takes them as input"),
+        "functions": Unsupported("this route takes them as tools"),
+        "enable_response_messages": Unsupported(),
+        **dict.fromkeys(["system", "system_prompt"], Unsupported("this route takes it as instructions")),
     }
 
     input: Items
     instructions: str | None = None
+    n: int = Field(1, ge=1, le=1)
     max_output_tokens: int | None = None
     max_tool_calls: int | None = Field(None, ge=1)
     text: Text = Text()
     reasoning: Thinking = Thinking()
-    include: list[Literal["message.output_text.logprobs", "reasoning.encrypted_content"]] = []
-
-    @model_validator(mode="before")
-    @classmethod
-    def _as_chat(cls, data: Any) -> Any:
-        """Refuse what needs a memory, and spell the format as a chat does."""
-        if not isinstance(data, dict):
-            return data
-        for name in _STATEFUL:
-            if data.get(name) is not None:
-                raise RequestError(
-                    f"{name}: this server keeps no state, so send the whole conversation as input", field=name
-                )
-        form = data["text"].get("format") if isinstance(data.get("text"), dict) else None
-        if not isinstance(form, dict) or form == {"type": "text"}:
-            return data
-        if data.get("response_format") is not None:
-            raise RequestError(
-                "give one constraint, not text.format and response_format", field="response_format"
-            )
-        if form.get("type") == "json_schema":
-            form = {"type": "json_schema", "json_schema": {key: form[key] for key in form.keys() - {"type"}}}
-        return data | {"response_format": form}
+    include: list[str] = []  # all but `LOGPROBS` are parts of items that this server never writes
 
     def messages(self) -> tuple[Message, ...]:
         system = (Message("system", self.instructions),) if self.instructions else ()
-        return system + messages_of(self.input)
+        if not (messages := system + messages_of(self.input)):
+            raise RequestError("input has no message", field="input")
+        return messages
+
+    def formats(self) -> dict[str, ResponseFormat]:
+        texts = {"text": self.text} | {f"input.{at}.text": item.text for at, item in enumerate(self.input)}
+        given = [(f"{place}.format", text.format) for place, text in texts.items() if text and text.format]
+        return dict(given[-1:]) | super().formats()
+
+    def effort(self) -> Effort | None:
+        given = [self.reasoning, *(item.reasoning for item in self.input)]
+        return next((each.effort for each in reversed(given) if each and each.effort), None)
+
+    def tool_set(self) -> ToolSet:
+        tools = ToolSet()
+        tools.add(self.tools, "/tools")
+        for at, item in enumerate(self.input):
+            tools.add(item.tools, f"/input/{at}/tools")
+            if item.tool_update is not None:
+                _update(tools, item.tool_update, f"/input/{at}/tools")
+        return tools
+
+
+def _update(tools: ToolSet, update: ToolUpdate, pointer: str) -> None:
+    if update.replace is not None:
+        tools.remove()
+    for reference in update.remove:
+        tools.remove(reference)
+    for name, entries in {"replace": update.replace or [], "add": update.add}.items():
+        for at, entry in enumerate(entries):
+            if entry.definition is not None:
+                tools.put(entry.definition, f"{pointer}/{name}/{at}/definition")
+            elif entry.reference is not None:
+                tools.restore(entry.reference)
