@@ -30,7 +30,7 @@ from sampler_service.api.http.field_names import (
 )
 from sampler_service.core.errors import RequestError
 
-MAX_MESSAGES = 40_000
+MAX_LISTED_OBJECTS = 40_000  # messages, their parts and calls, and tools, all together
 MAX_CONTAINERS = 1_000_000  # JSON objects and arrays, including those of schemas
 MAX_UNKNOWN_NAMES = 1_000  # different ones, as each is compared with all the known names
 MAX_NAMED = 32  # fields in `ignored_fields`, or in a refusal
@@ -73,7 +73,7 @@ class Fields(BaseModel):
     model_config = ConfigDict(extra="forbid")
     unsupported: ClassVar[Mapping[str, Unsupported]] = {}
     harmless: ClassVar[frozenset[str]] = frozenset()
-    most_objects: ClassVar[int] = MAX_MESSAGES
+    most_objects: ClassVar[int] = MAX_LISTED_OBJECTS
 
     passed_over: tuple[Any, ...] = Field((), exclude=True, repr=False)
 
@@ -212,8 +212,8 @@ def _parse(data: bytes) -> Any:
     # only a text far past any context has so many.
     if data.count(b"{") + data.count(b"[") > MAX_CONTAINERS:
         raise _TooLarge(f"more than {MAX_CONTAINERS} objects and arrays")
-    if data.count(b'"role"') > MAX_MESSAGES:  # a string cannot hold these bytes, as its quotes are escaped
-        raise _TooLarge(f"more than {MAX_MESSAGES} messages")
+    if data.count(b'"role"') > MAX_LISTED_OBJECTS:  # inside a string, the quotes would be escaped
+        raise _TooLarge(f"more than {MAX_LISTED_OBJECTS} messages")
     try:
         return json.loads(data, parse_constant=_refuse_constant, object_pairs_hook=_refuse_repeats)
     except RequestError:
