@@ -1,5 +1,6 @@
 # One machine: docker compose -f deploy/compose.yaml up --build
-# gRPC is then at 127.0.0.1:50051, and OpenAI's API at http://127.0.0.1:8000/v1. For a GPU, see compose.gpu.yaml.
+# gRPC is then at 127.0.0.1:50051, OpenAI's API at http://127.0.0.1:8000/v1, and Anthropic's at
+# http://127.0.0.1:8000. For a GPU, see compose.gpu.yaml.
 name: guiderail
 
 x-service: &service
