@@ -17,9 +17,11 @@ from guiderail import JsonSchema
 from guiderail.errors import ServiceError
 from harness import services
 from sampler_service.api.anthropic import body as bodies
+from sampler_service.api.anthropic.content import Content
 from sampler_service.api.anthropic.errors import describe
 from sampler_service.api.http.observer import IGNORED_HEADER
 from sampler_service.core.errors import DrainingError, QueueFullError
+from sampler_service.core.events import CallPiece, Chunk, Finish, FinishReason
 from sampler_service.core.request import Message, ToolCall
 from tests.replies.families import written
 from tests.sampler.scripted import save_scripted
@@ -288,14 +290,41 @@ def test_each_tool_choice_is_obeyed(client):
     assert not calls_of(choosing(CALL, type="none"))
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_clients_tool_runner_goes_on_without_the_thread_that_it_asks_for(client, stream):
+    rolls = []
+
+    @anthropic.beta_tool
+    def roll(sides: Literal[6, 20]) -> str:
+        """Roll a die."""
+        rolls.append(sides)
+        return "4"
+
+    options = {"tools": [roll], "tool_choice": {"type": "tool", "name": "roll"}, "max_iterations": 2}
+    runner = client.beta.messages.tool_runner(**asking(CHAT * 5, **AT_ONCE), **options, stream=stream)
+    assert runner.until_done().stop_reason == "tool_use" and rolls
+
+
 def test_a_call_that_is_cut_is_never_sent(client):
     whole = client.messages.create(**asking(CALL, tools=TOOLS)).usage.output_tokens
     counts = []
-    for fewer in (50, 8, 4, 1):  # from inside the first call to the last token of the second
+    for fewer in (70, 50, 4, 1):  # from inside the first call to just after the second
         reply = ask(client, CALL, tools=TOOLS, max_tokens=whole - fewer)
         assert reply.stop_reason == "max_tokens" and calls_of(reply) == [OSLO, ROME][: len(calls_of(reply))]
         counts.append(len(calls_of(reply)))
-    assert counts == sorted(counts) and {0, 1} <= set(counts)
+    assert counts == [0, 1, 1, 2]
+
+
+def test_whitespace_around_calls_is_no_block_and_a_huge_number_stays_json():
+    content = Content(has_thinking=True, omits_thought=False)
+    chunks = [
+        Chunk(text="\n"),
+        Chunk(call=CallPiece(0, False, "a", "scale", '{"by": 99')),
+        Chunk(call=CallPiece(0, False, arguments="e307}")),
+        Chunk(text="\n", finish=Finish(reason=FinishReason.TOOL_CALLS, prompt_tokens=1)),
+    ]
+    assert len([event for chunk in chunks for event in content.events(chunk)]) == 3
+    assert content.blocks == [{"type": "tool_use", "id": "a", "name": "scale", "input": {"by": 99 * 10**307}}]
 
 
 def test_hosted_tools_are_passed_over_unless_required(client):
@@ -309,7 +338,7 @@ def test_hosted_tools_are_passed_over_unless_required(client):
         ([SEARCH, *TOOLS], {"type": "tool", "name": "web_search"}),
     ]:
         error = refusal(client, tools=tools, tool_choice=choice)
-        assert error["param"] == "tool_choice" and "web_search, which is a hosted tool" in error["message"]
+        assert error["param"] == "tool_choice" and "a hosted tool" in error["message"]
 
 
 @pytest.mark.parametrize(
@@ -553,3 +582,27 @@ def test_each_failure_has_anthropics_type(error, status, kind):
     given, body = describe(error, "abc")
     assert (given, anthropic.types.ErrorResponse.model_validate(body).error.type) == (status, kind)
     assert body["request_id"] == "abc" and "secret" not in json.dumps(body)
+
+
+# A model that was trained to call tools
+
+
+class Product(BaseModel):
+    product: int
+
+
+@pytest.mark.slow
+def test_a_real_model_finishes_a_tool_loop_with_a_typed_answer(shared_indexer):
+    @anthropic.beta_tool
+    def multiply(a: int, b: int) -> str:
+        """Multiply two integers."""
+        return str(a * b)
+
+    with (
+        services.start_sampler(f"--indexer={shared_indexer.address}", model=services.GRANITE) as sampler,
+        client_of(sampler) as client,
+    ):
+        options = {"tools": [multiply], "output_format": Product, "max_iterations": 3}
+        called, answered = client.beta.messages.tool_runner(**asking("What is 37 times 21?"), **options)
+    assert calls_of(called) == [("multiply", {"a": 37, "b": 21})]
+    assert answered.parsed_output == Product(product=777)

@@ -34,7 +34,10 @@ class Thinking(Fields):
 class MessagesBody(ChattingBody):
     unsupported = {
         **ChattingBody.unsupported,
-        "thread": Unsupported("this server keeps no state, so leave it unset, and send the whole history"),
+        "thread": Unsupported(
+            "this server keeps no state, so send the whole history each time: leave thread unset (in the "
+            'anthropic package, give thread() unsupported_request_behavior="continue_unthreaded")'
+        ),
         "compaction": Unsupported("this server does not support it: ask for a summary in a message"),
         # A chat completion has these, and passing them over would change the reply.
         "logprobs": Unsupported("it needs /v1/chat/completions"),

@@ -8,7 +8,9 @@ off is never sent: a call's input is an object here, and Anthropic's clients com
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Iterator
+from decimal import Decimal
 
 from sampler_service.api.anthropic.signatures import sign
 from sampler_service.api.http.sending import Json
@@ -83,7 +85,7 @@ class Content:
             block: Json = {"type": "tool_use", "id": call.id, "name": call.name, "input": {}}
             yield self._start(block)
             yield self._delta({"type": "input_json_delta", "partial_json": text})
-            yield self._stop(block | {"input": json.loads(text)})
+            yield self._stop(block | {"input": json.loads(text, parse_float=_finite)})
         elif kind == "thinking":
             shown, signature = ("", sign(text)) if self._omits_thought else (text, sign())
             yield self._delta({"type": "signature_delta", "signature": signature})
@@ -100,6 +102,11 @@ class Content:
     def _stop(self, whole_block: Json) -> Json:
         self.blocks.append(whole_block)
         return {"type": "content_block_stop", "index": len(self.blocks) - 1}
+
+
+def _finite(number: str) -> float | int:
+    """Read a number such as 99e307 as an integer. As a float it is infinite, which JSON cannot spell."""
+    return value if math.isfinite(value := float(number)) else int(Decimal(number))
 
 
 def _is_json(arguments: str) -> bool:

@@ -33,4 +33,7 @@ def describe(error: Exception, request_id: str) -> tuple[int, dict[str, Any]]:
     if fields["code"] == "context_length_exceeded":
         # Anthropic's errors have no code, so its clients look for these words before they shorten a chat.
         fields["message"] = f"prompt is too long: {fields['message']}"
+    if fields["param"] == "thread":
+        # The client's tool runner asks for a thread by default. On this code, it goes on without one.
+        fields["details"] = {"error_code": "thread_unsupported_request", "unsupported": []}
     return status, {"type": "error", "error": fields, "request_id": request_id}

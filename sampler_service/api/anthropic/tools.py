@@ -88,10 +88,9 @@ def offer_for(
     tools: Sequence[Tool], changes: Mapping[str, ToolChange], choice: ToolChoice, is_parallel: bool
 ) -> Offer:
     """Return what the model may call. `changes` are in the history's order, each under its JSON pointer."""
-    wanted = [tool for tool in tools if choice.type == "any" or tool.name == choice.name]
-    if wanted and all(tool.is_hosted for tool in wanted) and not changes:
-        name = (wanted[0].name or wanted[0].type)[:64]
-        message = f"tool_choice requires {name}, which is a hosted tool, and this server has none"
+    named = [tool for tool in tools if tool.name == choice.name]
+    if named and all(tool.is_hosted for tool in named):
+        message = f"tool_choice requires {named[0].name[:64]!r}, a hosted tool, and this server has none"
         raise RequestError(message, field="tool_choice", pointer="/tool_choice")
     offered = openai.ToolSet()
     offered.add([tool.as_offered() for tool in tools], "/tools")
