@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterable
 
-import numpy as np
-
 from guiderail.errors import TokenError
 from sampler_service.core.prepared import Prepared
 
-_FREE_SHARE = 0.9  # of the vocabulary; free text leaves out only a few tokens, such as those of its triggers
+_PRINTABLE = range(0x20, 0x7F)
+_MOST_REFUSED = 8  # of those characters in free text, which may refuse a few, such as the ends of triggers
 
 
 class StopFilter:
@@ -55,7 +54,7 @@ class TaggedText:
     """Finds the free text in a reply whose constraint describes all of it, as a structural tag does.
 
     No reader knows the parts of such a reply. So a place counts as free text if the reply up to there is a
-    whole match, and nearly any token may follow. This has a cursor of its own, which moves only when asked.
+    whole match, and nearly any character may follow. The cursor here moves only when a stop is found.
     """
 
     def __init__(self, prepared: Prepared) -> None:
@@ -89,7 +88,5 @@ class TaggedText:
             return False
         if not cursor.is_complete:
             return False
-        mask = np.empty_like(prepared.free_mask)
-        cursor.fill_mask(mask)
-        allowed, known = (np.unpackbits(each.view(np.uint8)).sum() for each in (mask, prepared.free_mask))
-        return bool(allowed >= _FREE_SHARE * known)
+        spellings = (prepared.encode(bytes([letter])) for letter in _PRINTABLE)
+        return sum(not (tokens and cursor.allows(tokens[0])) for tokens in spellings) <= _MOST_REFUSED
