@@ -183,6 +183,7 @@ def test_a_constraint_that_would_not_be_enforced_is_refused_at_any_depth(kind):
         ({"response_format": SCHEMA | {"type": "json_object"}}, "response_format.properties"),
         ({"structured_outputs": {"json_object": True, "lark": "a"}}, "structured_outputs.lark"),
         ({"text": {"format": {"type": "json_object"}}}, "text.format"),
+        ({"tools": [{"type": "func", "name": "f", "parameters": SCHEMA}]}, "tools.0"),
         ({"temprature": 0}, "temprature"),
         ({"maxTokens": 3}, "maxTokens"),
         ({"echo": True}, "echo"),
@@ -199,6 +200,7 @@ def test_what_would_give_a_wrong_reply_is_refused(fields, field):
 
 def test_a_value_that_asks_for_nothing_is_not_refused():
     read({"echo": False, "best_of": 1, "suffix": "", "modalities": ["text"], "n_probs": 0, "lora": []})
+    assert read({"logit_bias": [[5, False], [6, 1.5]]}).logit_bias == {5: -100, 6: 1.5}
     read({"reasoning_effort": "low", "reasoningEffort": "low"})
 
 

@@ -43,7 +43,10 @@ _DEFAULTS: dict[str, tuple[Any, ...]] = {
     "response_mime_type": ("text/plain",),
 }
 # Real clients send these on purpose, though each is close to a name that we know.
-_LOOKALIKES = {"models", "mode", "speed", "context", "reasoning_context", "chat_template_args", "stop_tokens"}
+_LOOKALIKES = {
+    *("models", "mode", "speed", "context", "image", "audit"),
+    *("reasoning_context", "chat_template_args", "stop_tokens"),
+}
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+")
 _LONGEST_NAME = 64

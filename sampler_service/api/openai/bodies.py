@@ -168,6 +168,14 @@ class Body(CallerBody):
     def _empty_as_unset(cls, value: Any, info: ValidationInfo) -> Any:
         return None if value == "" or (info.field_name, value) == ("format", "text") else value
 
+    @field_validator("logit_bias", mode="before")
+    @classmethod
+    def _from_pairs(cls, value: Any) -> Any:
+        """llama.cpp's clients send a list of pairs, in which false bans a token."""
+        if isinstance(value, list) and all(isinstance(pair, list) and len(pair) == 2 for pair in value):
+            return {str(token): -100 if bias is False else bias for token, bias in value}
+        return value
+
     @field_validator("stop", mode="before")
     @classmethod
     def _listed(cls, value: Any) -> Any:
@@ -177,7 +185,10 @@ class Body(CallerBody):
 class CompletionBody(Body):
     unsupported = {
         **Body.unsupported,
-        **dict.fromkeys(["messages", "tools", "functions"], Unsupported("it needs /v1/chat/completions")),
+        **dict.fromkeys(
+            ["messages", "tools", "functions", "reasoning_marker", "reasoning_tokens"],
+            Unsupported("it needs /v1/chat/completions"),
+        ),
     }
 
     prompt: list[str | tuple[StrictInt, ...]] = Field(min_length=1)

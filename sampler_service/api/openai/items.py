@@ -48,6 +48,14 @@ class ToolUpdate(Fields):
     remove: list[ToolChoice] = []
 
 
+class Update(Fields):
+    """What a `configuration_update` item sets, from there on."""
+
+    tools: ToolUpdate = ToolUpdate()
+    text: Text = Text()
+    reasoning: Thinking = Thinking()
+
+
 class Item(Echoed):
     """A message, a thought, a call or a result. The call of a hosted tool is read as that of a function."""
 
@@ -66,8 +74,8 @@ class Item(Echoed):
         "mcp_approval_response",
         "reasoning_deadline",
     ] = "message"
-    id: str = ""
-    status: str = ""
+    id: Any = None
+    status: Any = None
     role: str = ""
     content: Parts = []
     summary: Parts = []
@@ -77,11 +85,8 @@ class Item(Echoed):
     arguments: JsonText = "{}"
     input: str = ""
     output: Parts = []
-    # The rest change the request's settings, from this item on.
-    tools: list[OfferedTool] = []
-    tool_update: ToolUpdate | None = None
-    text: Text | None = None
-    reasoning: Thinking | None = None
+    tools: list[OfferedTool] = []  # more for the request's own
+    update: Update | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -99,7 +104,7 @@ class Item(Echoed):
                 "client's compaction (context_management), and send the history as items"
             )
         if kind == "configuration_update":
-            return item | {"tools": None, "tool_update": item.get("tools")}
+            return {"type": kind, "update": {name: item[name] for name in item if name not in ("type", "id")}}
         if kind == "current_time_reminder":
             return {"role": "user", "content": f"The current time is {item.get('current_time')}."}
         if kind in _PASSED_OVER:

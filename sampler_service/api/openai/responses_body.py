@@ -6,7 +6,7 @@ from pydantic import Field
 
 from sampler_service.api.http.body import Unsupported
 from sampler_service.api.openai.bodies import ChattingBody, Effort, ResponseFormat
-from sampler_service.api.openai.items import Items, Text, Thinking, ToolUpdate, messages_of
+from sampler_service.api.openai.items import Items, Text, Thinking, ToolUpdate, Update, messages_of
 from sampler_service.api.openai.tools import ToolSet
 from sampler_service.core.errors import RequestError
 from sampler_service.core.request import Message
@@ -40,22 +40,25 @@ class ResponsesBody(ChattingBody):
         return messages
 
     def formats(self) -> dict[str, ResponseFormat]:
-        texts = {"text": self.text} | {f"input.{at}.text": item.text for at, item in enumerate(self.input)}
-        given = [(f"{place}.format", text.format) for place, text in texts.items() if text and text.format]
+        texts = {"text": self.text} | {f"input.{at}.text": each.text for at, each in self._updates().items()}
+        given = [(f"{place}.format", text.format) for place, text in texts.items() if text.format]
         return dict(given[-1:]) | super().formats()
 
     def effort(self) -> Effort | None:
-        given = [self.reasoning, *(item.reasoning for item in self.input)]
-        return next((each.effort for each in reversed(given) if each and each.effort), None)
+        given = [self.reasoning, *(each.reasoning for each in self._updates().values())]
+        return next((each.effort for each in reversed(given) if each.effort), None)
 
     def tool_set(self) -> ToolSet:
         tools = ToolSet()
         tools.add(self.tools, "/tools")
         for at, item in enumerate(self.input):
             tools.add(item.tools, f"/input/{at}/tools")
-            if item.tool_update is not None:
-                _update(tools, item.tool_update, f"/input/{at}/tools")
+            if item.update is not None:
+                _update(tools, item.update.tools, f"/input/{at}/tools")
         return tools
+
+    def _updates(self) -> dict[int, Update]:
+        return {at: item.update for at, item in enumerate(self.input) if item.update is not None}
 
 
 def _update(tools: ToolSet, update: ToolUpdate, pointer: str) -> None:

@@ -62,7 +62,8 @@ class OfferedTool(Function):
     def _drop_hosted_settings(cls, tool: Any) -> Any:
         match tool:
             case {"type": str(kind)} if kind not in _READ_TYPES:
-                if _TYPE_SPELLINGS.meant_by(kind) or any(tool.get(key) for key in _CALLABLE):
+                is_callable = any(map(tool.get, _CALLABLE)) or (tool.get("name") and tool.get("parameters"))
+                if is_callable or _TYPE_SPELLINGS.meant_by(kind):
                     raise ValueError(f"the type {shown(kind)} is not one of {', '.join(_READ_TYPES)}")
                 return {"type": kind}
         return tool
@@ -183,8 +184,10 @@ class ToolSet:
         definition = tool.model_dump(exclude_unset=True)
         nested = [definition[kind] for kind in _CALLABLE if kind in definition]
         own = nested[0] if nested else definition
-        if nested:
-            definition.pop("strict", None)  # some clients put it beside the function
+        for key in ("name", "description", "strict") if nested else ():
+            if key in definition:  # some clients give these beside the function, or in both places
+                own.setdefault(key, definition.pop(key))
+        own.pop("strict", None)
         name = own["name"] if isinstance(own.get("name"), str) else ""
         if name:
             own["name"] = qualified(namespace, name)
