@@ -50,10 +50,10 @@ class MessagesBody(ChattingBody):
     messages: list[Turn] = Field(min_length=1)
     system: Texts = []
     tools: list[Tool] = []  # type: ignore[assignment]
-    tool_choice: ToolChoice = ToolChoice(type="auto")  # type: ignore[assignment]
+    tool_choice: ToolChoice = ToolChoice.model_validate({"type": "auto"})  # type: ignore[assignment]
     stop_sequences: list[str] = []
     thinking: Thinking | None = None
-    output_config: OutputConfig = OutputConfig()
+    output_config: OutputConfig = OutputConfig.model_validate({})
     output_format: ResponseFormat | None = None  # the older spelling of `output_config.format`
     metadata: dict[str, Any] = {}
     continue_final_message: bool | None = None  # None: if the last message is the assistant's

@@ -33,10 +33,11 @@ class Tool(Fields):
 
     def as_offered(self) -> openai.OfferedTool:
         if self.is_hosted:
-            return openai.OfferedTool(type="hosted")
+            return openai.OfferedTool.model_validate({"type": "hosted"})
         examples = [f"Example input: {json.dumps(each, ensure_ascii=False)}" for each in self.input_examples]
         description = "\n".join(filter(None, [self.description, *examples]))
-        return openai.OfferedTool(name=self.name, description=description, parameters=self.input_schema)
+        function = {"name": self.name, "description": description, "parameters": self.input_schema}
+        return openai.OfferedTool.model_validate(function)
 
     @model_validator(mode="before")
     @classmethod
@@ -99,7 +100,7 @@ def offer_for(
             offered.put(change.tool.definition.as_offered(), f"{pointer}/tool/definition")
         elif change.tool.type == "tool_reference":
             apply = offered.restore if change.type == "tool_addition" else offered.remove
-            apply(openai.ToolChoice(name=change.tool.name))
+            apply(openai.ToolChoice.model_validate({"name": change.tool.name}))
     kind = {"any": "required", "tool": "function"}.get(choice.type, choice.type)
     is_parallel &= not choice.disable_parallel_tool_use
-    return offered.offer(openai.ToolChoice(type=kind, name=choice.name or ""), is_parallel)
+    return offered.offer(openai.ToolChoice.model_validate({"type": kind, "name": choice.name}), is_parallel)
