@@ -70,7 +70,7 @@ async def _serve(flags: argparse.Namespace, load_backend: LoadBackend) -> None:
     add_SamplerServiceServicer_to_server(servicer, server.grpc)
     async with AsyncExitStack() as cleanup:
         if flags.http_port is not None:
-            from sampler_service.api.http.port import HttpPort
+            from sampler_service.api.http_port.port import HttpPort
 
             http = HttpPort(server, flags)
             server.ports["http_port"] = http.port

@@ -9,7 +9,7 @@ from starlette.datastructures import Headers
 
 from guiderail import ServiceError
 from harness.services import start_sampler
-from sampler_service.api.http.origins import Origins
+from sampler_service.api.http_port.origins import Origins
 from tests.http.raw import line_of, logged, send
 
 TOKEN = "a-token-for-tests"

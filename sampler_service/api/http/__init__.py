@@ -1,1 +1,1 @@
-"""What every HTTP wire form shares: the port, the routes, the guard, and reading and sending bodies."""
+"""What every HTTP wire form shares: reading a body, sending a reply, and the status of an error."""

@@ -14,9 +14,9 @@ from guiderail.service.logs import request_id
 from guiderail.service.server import Server
 from guiderail.service.status import not_serving
 from guiderail.service.summary import current_summary
-from sampler_service.api.http.origins import Origins
 from sampler_service.api.http.sending import event, json_response
-from sampler_service.api.http.wire_forms import wire_form_at
+from sampler_service.api.http_port.origins import Origins
+from sampler_service.api.http_port.wire_forms import wire_form_at
 from sampler_service.core.errors import NoIndexerError
 
 HEALTH_PATH = "/health"  # it needs no token, as a load balancer has none

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from guiderail.service.logs import begin_request
 from guiderail.service.summary import begin_summary
 from sampler_service.api.http.body import Fields
-from sampler_service.api.http.wire_forms import wire_form_at
+from sampler_service.api.http_port.wire_forms import wire_form_at
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ import uvicorn
 
 from guiderail.errors import ServiceError
 from guiderail.service.server import Server
-from sampler_service.api.http.app import build_app
+from sampler_service.api.http_port.app import build_app
 from sampler_service.core.sampler import Sampler
 
 

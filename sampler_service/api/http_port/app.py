@@ -20,11 +20,11 @@ from guiderail.service.server import Server
 from guiderail.service.summary import current_summary
 from sampler_service.api.http.body import Fields, read_body
 from sampler_service.api.http.errors import NoSuchRoute
-from sampler_service.api.http.guard import HEALTH_PATH, Guard
-from sampler_service.api.http.observer import IGNORED_HEADER, Observer
-from sampler_service.api.http.origins import Origins
 from sampler_service.api.http.sending import Json, json_response
-from sampler_service.api.http.wire_forms import WIRE_FORMS, Answer
+from sampler_service.api.http_port.guard import HEALTH_PATH, Guard
+from sampler_service.api.http_port.observer import IGNORED_HEADER, Observer
+from sampler_service.api.http_port.origins import Origins
+from sampler_service.api.http_port.wire_forms import WIRE_FORMS, Answer
 from sampler_service.core.sampler import Sampler
 
 _STARTED = int(time.time())

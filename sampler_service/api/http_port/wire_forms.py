@@ -10,9 +10,10 @@ from starlette.responses import Response
 
 from sampler_service.api.anthropic import errors as anthropic_errors
 from sampler_service.api.anthropic import messages
-from sampler_service.api.http import errors, rendering
+from sampler_service.api.http import errors
 from sampler_service.api.http.body import Fields
 from sampler_service.api.http.sending import Json
+from sampler_service.api.http_port import rendering
 from sampler_service.api.openai.bodies import ChatBody, CompletionBody
 from sampler_service.api.openai.chat import chat
 from sampler_service.api.openai.completions import complete
