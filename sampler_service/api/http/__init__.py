@@ -1,1 +1,1 @@
-"""What every HTTP wire form shares: reading a body, sending a reply, and the status of an error."""
+"""What every HTTP wire form shares: reading a body, sending a reply, errors, and the log line."""

@@ -20,11 +20,11 @@ from guiderail.service.server import Server
 from guiderail.service.summary import current_summary
 from sampler_service.api.http.body import Fields, read_body
 from sampler_service.api.http.errors import NoSuchRoute
+from sampler_service.api.http.observer import IGNORED_HEADER, Observer
 from sampler_service.api.http.sending import Json, json_response
 from sampler_service.api.http_port.guard import HEALTH_PATH, Guard
-from sampler_service.api.http_port.observer import IGNORED_HEADER, Observer
 from sampler_service.api.http_port.origins import Origins
-from sampler_service.api.http_port.wire_forms import WIRE_FORMS, Answer
+from sampler_service.api.http_port.wire_forms import WIRE_FORMS, Answer, wire_form_at
 from sampler_service.core.sampler import Sampler
 
 _STARTED = int(time.time())
@@ -87,7 +87,8 @@ async def _leave_to_guard(request: Request, error: Exception) -> Response:
 def build_app(server: Server, host: str, flags: argparse.Namespace) -> Starlette:
     """Set the app's `state.sampler` before the server is serving. `host` is where the port is bound."""
     origins = Origins(flags.cors_origins, host, has_token=server.access.token is not None)
-    middleware = [Middleware(Observer), Middleware(Guard, server, origins)]
+    observer = Middleware(Observer, lambda path: wire_form_at(path).id_headers)
+    middleware = [observer, Middleware(Guard, server, origins)]
     if (
         origins.listed
     ):  # outside the guard, as a preflight has no token, and a page must be able to read errors

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
+from collections.abc import Callable, Iterable
 from functools import cache
 
 from prometheus_client import Counter, Histogram
@@ -13,7 +14,6 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from guiderail.service.logs import begin_request
 from guiderail.service.summary import begin_summary
 from sampler_service.api.http.body import Fields
-from sampler_service.api.http_port.wire_forms import wire_form_at
 
 log = logging.getLogger(__name__)
 
@@ -33,8 +33,9 @@ _INDEX = re.compile(r"[0-9]{1,5}")
 class Observer:
     """ASGI middleware, outside all others. The inner layers add to the request's summary."""
 
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+    def __init__(self, app: ASGIApp, id_headers_at: Callable[[str], Iterable[str]]) -> None:
+        """`id_headers_at` gives, for a path, the response headers that are to have the request's id."""
+        self._app, self._id_headers_at = app, id_headers_at
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request_id, summary = begin_request(Headers(scope=scope).get("x-request-id")), begin_summary()
@@ -44,7 +45,7 @@ class Observer:
             if message["type"] == "http.response.start":
                 fields["status"] = message["status"]
                 headers = MutableHeaders(scope=message)
-                for name in wire_form_at(scope["path"]).id_headers:
+                for name in self._id_headers_at(scope["path"]):
                     headers[name] = request_id
                 if "ignored" in fields:
                     headers[IGNORED_HEADER] = ", ".join(fields["ignored"])
