@@ -89,9 +89,8 @@ def build_app(server: Server, host: str, flags: argparse.Namespace) -> Starlette
     origins = Origins(flags.cors_origins, host, has_token=server.access.token is not None)
     observer = Middleware(Observer, lambda path: wire_form_at(path).id_headers)
     middleware = [observer, Middleware(Guard, server, origins)]
-    if (
-        origins.listed
-    ):  # outside the guard, as a preflight has no token, and a page must be able to read errors
+    if origins.listed:
+        # This goes outside the guard, as a preflight has no token, and a page must be able to read errors.
         exposed = {IGNORED_HEADER, "retry-after", "x-should-retry"}.union(*(f.id_headers for f in WIRE_FORMS))
         cors = Middleware(
             CORSMiddleware,
