@@ -10,6 +10,7 @@ class Reason(StrEnum):
 
     BUDGET_TOO_SMALL = "BUDGET_TOO_SMALL"
     CONSTRAINT_REFUSED = "CONSTRAINT_REFUSED"
+    INDEXER_REFUSED = "INDEXER_REFUSED"  # the indexer refused the sampler's own call, as for its size
     INVALID_QUESTION = "INVALID_QUESTION"  # a decision's question is at fault, whatever the input is
     NO_INDEXER = "NO_INDEXER"  # the sampler has already retried its indexer, so its caller should not
     NOT_SERVING = "NOT_SERVING"  # this replica is loading or shutting down, and another may serve the call

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from guiderail.constraints import Constraint
 from guiderail.constraints.serialization import check_size
-from guiderail.errors import ServiceError
+from guiderail.errors import Reason, ServiceError
 from guiderail.limits import Limits
 from guiderail.service.masks import PIECE_BYTES, batch_to_proto, in_pieces
 from guiderail.service.messages import constraint_from_proto
@@ -132,7 +132,9 @@ class Servicer(IndexerServiceServicer):
                 return found
             if self._queued >= self._max_queued:
                 message = f"the queue of compiles is at the limit max_queued_compiles = {self._max_queued}"
-                raise ServiceError(message, code="RESOURCE_EXHAUSTED")
+                raise ServiceError(
+                    message, code="RESOURCE_EXHAUSTED", reason=Reason.QUEUE_FULL, limit="max_queued_compiles"
+                )
             self._queued += 1
             try:
                 return await _run(self._compiles, build, vocabulary, found)

@@ -10,7 +10,7 @@ from guiderail.cli.terminal import excerpt, note, print_json
 from guiderail.errors import ConstraintError
 from guiderail.service.escapes import printable
 
-_DETAILS = ("position", "line", "column", "pointer", "limit", "needed", "code")
+_DETAILS = ("position", "line", "column", "pointer", "limit", "needed", "code", "reason", "field")
 _PUNCTUATION = re.compile(r"\s*[,:]?\s*")
 
 

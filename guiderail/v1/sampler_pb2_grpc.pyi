@@ -34,7 +34,7 @@ class SamplerServiceStub:
                           a ConstraintErrorDetail.
       RESOURCE_EXHAUSTED  the queue is full, or the message is too large.
       UNAVAILABLE         the service is loading, shutting down or failing, and it is safe to retry. If the
-                          message starts with "no indexer answered", the sampler has retried already.
+                          ErrorInfo's reason is NO_INDEXER, the sampler has retried already.
       FAILED_PRECONDITION the snapshot lacks the constraint, and the sampler was given no indexer.
       UNAUTHENTICATED     the metadata lacks `authorization: Bearer TOKEN`.
       INTERNAL            the model failed on this request.
@@ -68,7 +68,7 @@ class SamplerServiceAsyncStub(SamplerServiceStub):
                           a ConstraintErrorDetail.
       RESOURCE_EXHAUSTED  the queue is full, or the message is too large.
       UNAVAILABLE         the service is loading, shutting down or failing, and it is safe to retry. If the
-                          message starts with "no indexer answered", the sampler has retried already.
+                          ErrorInfo's reason is NO_INDEXER, the sampler has retried already.
       FAILED_PRECONDITION the snapshot lacks the constraint, and the sampler was given no indexer.
       UNAUTHENTICATED     the metadata lacks `authorization: Bearer TOKEN`.
       INTERNAL            the model failed on this request.
@@ -98,7 +98,7 @@ class SamplerServiceServicer(metaclass=_abc_1.ABCMeta):
                           a ConstraintErrorDetail.
       RESOURCE_EXHAUSTED  the queue is full, or the message is too large.
       UNAVAILABLE         the service is loading, shutting down or failing, and it is safe to retry. If the
-                          message starts with "no indexer answered", the sampler has retried already.
+                          ErrorInfo's reason is NO_INDEXER, the sampler has retried already.
       FAILED_PRECONDITION the snapshot lacks the constraint, and the sampler was given no indexer.
       UNAUTHENTICATED     the metadata lacks `authorization: Bearer TOKEN`.
       INTERNAL            the model failed on this request.

@@ -24,6 +24,7 @@ from guiderail.index.index import Index
 from guiderail.index.mask import Mask
 from guiderail.limits import DEFAULT_LIMITS, Limits
 from guiderail.replies.thought import Frame
+from guiderail.service.sampler_flags import DEFAULT_CACHE_BYTES, DEFAULT_OPEN_INDEXES
 from guiderail.store.records import StateMask, decode_words
 from guiderail.vocabulary.vocabulary import Vocabulary
 from sampler_service.core.metrics import INDEX_BYTES, INDEX_OPENS, MASKS
@@ -31,9 +32,6 @@ from sampler_service.core.turns import Abandoned
 from sampler_service.masks.source import MaskSource, Page
 
 log = logging.getLogger(__name__)
-
-DEFAULT_CACHE_BYTES = 512 * 2**20
-DEFAULT_OPEN_INDEXES = 256
 
 _MOST_PAGES = 4
 

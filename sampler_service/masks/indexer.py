@@ -19,12 +19,13 @@ import grpc
 
 from guiderail.automata.automaton import Automaton
 from guiderail.constraints import Constraint
-from guiderail.errors import ServiceError, StoreError
+from guiderail.errors import Reason, ServiceError, StoreError
 from guiderail.service.access import ClientAccess
 from guiderail.service.channels import open_channel
 from guiderail.service.logs import request_id
 from guiderail.service.masks import batch_from_proto, in_pieces
 from guiderail.service.messages import constraint_from_proto, constraint_to_proto
+from guiderail.service.sampler_flags import DEFAULT_TIMEOUT_SECONDS
 from guiderail.service.status import from_rpc_error
 from guiderail.store.records import StateMask
 from guiderail.store.revisions import compiler_revision
@@ -33,8 +34,6 @@ from guiderail.v1.indexer_pb2_grpc import IndexerServiceStub
 from guiderail.vocabulary.vocabulary import Vocabulary
 from sampler_service.core.errors import NoIndexerError
 from sampler_service.masks.source import PAGE_STATES, Compiled
-
-DEFAULT_TIMEOUT_SECONDS = 30.0
 
 _PAGE_SECONDS = 2.0
 _SHARE_PER_CALL = 0.4  # of the timeout, so that a replica that hangs leaves time for another
@@ -88,7 +87,12 @@ class IndexerSource:
             else:
                 # The sampler's own credentials are at fault, not its caller's.
                 code = "UNAVAILABLE" if error.code == "UNAUTHENTICATED" else error.code
-                raise ServiceError(f"the indexer refused the sampler: {error}", code=code)
+                raise ServiceError(
+                    f"the indexer refused the sampler: {error}",
+                    code=code,
+                    reason=Reason.QUEUE_FULL if error.reason == Reason.QUEUE_FULL else Reason.INDEXER_REFUSED,
+                    limit=error.limit,
+                )
         raise NoIndexerError(self._timeout, reason)
 
     def close(self) -> None:

@@ -29,8 +29,8 @@ from sampler_service.api.http.field_names import (
     shown,
 )
 from sampler_service.core.errors import RequestError
+from sampler_service.core.settings import MAX_LISTED_OBJECTS
 
-MAX_LISTED_OBJECTS = 40_000  # messages, their parts and calls, and tools, all together
 MAX_CONTAINERS = 1_000_000  # JSON objects and arrays, including those of schemas
 MAX_UNKNOWN_NAMES = 1_000  # different ones, as each is compared with all the known names
 MAX_NAMED = 32  # fields in `ignored_fields`, or in a refusal

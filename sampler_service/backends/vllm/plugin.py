@@ -18,10 +18,11 @@ from guiderail.integrations.vllm.matcher import Matcher
 from guiderail.integrations.vllm.requests import constraint_of, is_asked_for
 from guiderail.service.flags import FlagParser, add_limit_flags, limits_from, parse_flags
 from guiderail.service.parent import exit_with_parent
+from guiderail.service.sampler_flags import add_mask_flags
 from guiderail.vocabulary.vocabulary import Vocabulary
 from sampler_service.backends.vllm.local import LocalSource
 from sampler_service.backends.vllm.start import KEY, PID_VARIABLE, OneMask, Start
-from sampler_service.masks.flags import add_mask_flags, open_index_cache
+from sampler_service.masks.flags import open_index_cache
 from sampler_service.text.tokenizer import Tokenizer
 
 _JUMPS = "guiderail.integrations.vllm.Jumps"
