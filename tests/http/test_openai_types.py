@@ -20,10 +20,10 @@ from sampler_service.core.errors import RequestError
 from sampler_service.core.request import Message, ToolCall
 from tests.http.test_fields import HELLO, SCHEMA, read
 
-# The refusals that a well-typed value may get. The last ones are of values that `examples` cannot get right.
+# The refusals that a well-typed value may get. The last two are of examples that leave out what they need.
 REASONS = (
-    "only text|keeps no state|hosted tool|cannot block|does not support it|not in tools"
-    "|json_schema.schema: Field required|logit_bias|mode must be|name is missing"
+    r"only text, not|(audio|modalities): .* only text|keeps no state|hosted tool|cannot block|^(echo|suffix):"
+    "|not in tools|json_schema.schema: Field required"
 )
 
 

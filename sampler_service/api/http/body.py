@@ -75,7 +75,7 @@ class Fields(BaseModel):
     harmless: ClassVar[frozenset[str]] = frozenset()
     most_objects: ClassVar[int] = MAX_LISTED_OBJECTS
 
-    passed_over: tuple[Any, ...] = Field((), exclude=True, repr=False)
+    passed_over: tuple[Any, ...] = Field(default=(), exclude=True, repr=False)
 
     @property
     def ignored_fields(self) -> tuple[str, ...]:

@@ -43,7 +43,7 @@ class ResponseFormat(Fields):
 
     type: Literal["text", "json_object", "json", "json_schema", "regex", "grammar", "structural_tag"]
     json_schema: NamedSchema | None = None  # OpenAI's chat
-    definition: Any = Field(None, alias="schema")  # OpenAI's responses, and llama.cpp
+    definition: Any = Field(default=None, alias="schema")  # OpenAI's responses, and llama.cpp
     value: Any = None  # TGI
     pattern: str | None = None  # Together
     grammar: str | None = None  # Fireworks
