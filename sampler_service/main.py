@@ -17,7 +17,7 @@ from prometheus_client import REGISTRY
 from guiderail.errors import GuiderailError, ServiceError, StoreError
 from guiderail.service.exits import Exit, InputError, exit_for
 from guiderail.service.extras import require_sampler_extra
-from guiderail.service.flags import limits_from, parse_flags
+from guiderail.service.flags import limits_from, parse_flags, settings_from
 from guiderail.service.server import Server
 from guiderail.v1.sampler_pb2_grpc import add_SamplerServiceServicer_to_server
 from sampler_service.api.grpc.servicer import SERVICE_NAME, SamplerServicer
@@ -26,7 +26,7 @@ from sampler_service.core.errors import ModelError
 from sampler_service.core.metrics import Metrics
 from sampler_service.core.sampler import Sampler
 from sampler_service.core.settings import ModelSettings, SamplerLimits
-from sampler_service.flags import build_parser, settings_from
+from sampler_service.flags import build_parser
 from sampler_service.masks.flags import open_index_cache
 
 log = logging.getLogger("sampler_service.main")  # __name__ is "__main__" under `python -m`
@@ -59,7 +59,7 @@ def _load(flags: argparse.Namespace, load_backend: LoadBackend, parts: ExitStack
     preparer = Preparer(backend.model, indexes, limits, settings.tool_format)
     gc.collect()
     gc.freeze()  # all that has loaded lives for ever, and looking through it would pause a step
-    return Sampler(preparer.prepare, backend, limits, metrics), backend
+    return Sampler(preparer.prepare, backend, limits, metrics, preparer.render), backend
 
 
 async def _serve(flags: argparse.Namespace, load_backend: LoadBackend) -> None:
@@ -70,7 +70,7 @@ async def _serve(flags: argparse.Namespace, load_backend: LoadBackend) -> None:
     add_SamplerServiceServicer_to_server(servicer, server.grpc)
     async with AsyncExitStack() as cleanup:
         if flags.http_port is not None:
-            from sampler_service.api.openai.port import HttpPort
+            from sampler_service.api.http_port.port import HttpPort
 
             http = HttpPort(server, flags)
             server.ports["http_port"] = http.port

@@ -15,7 +15,6 @@ from __future__ import annotations
 
 import math
 import random
-import re
 import time
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -23,7 +22,7 @@ from typing import Any, Generic, TypeVar
 import grpc
 
 from guiderail.client.throttle import Throttle, Wakeup
-from guiderail.errors import ServiceError
+from guiderail.errors import Reason, ServiceError
 from guiderail.service.access import ClientAccess
 from guiderail.service.channels import replica_count
 from guiderail.service.status import from_rpc_error
@@ -35,12 +34,9 @@ _FIRST_PAUSE_SECONDS = 1.0
 _LONGEST_PAUSE_SECONDS = 2.0
 # A thread cannot be told to wait for an infinite time, so a longer wait is made in parts.
 _LONGEST_WAIT_SECONDS = 3600.0
-# The next three errors share their status codes with others, and only their messages tell them apart in every
-# release of the services. This one says that the sampler's queue, or its indexer's, is full.
-_QUEUE_FULL = re.compile(r"\bmax_queue(d_compiles)? = ")
-# The sampler has already retried its indexers until its deadline passed, so the client must not retry too.
-_HAS_RETRIED = "no indexer answered"
-_NOT_SERVING = "the service is loading or shutting down"
+# An older service gives only the code's name as the reason for a full queue. gRPC's own refusal of a large
+# message has the same code, but no reason at all.
+_FULL_QUEUE_REASONS = (Reason.QUEUE_FULL, "RESOURCE_EXHAUSTED")
 # Extra tries for replicas that are not serving. All calls share the channel's round robin, so one call may
 # meet the one replica that is loading again and again.
 _SPARE_TRIES = 8
@@ -134,17 +130,16 @@ class Attempts(Generic[_Event]):
         failure = from_rpc_error(error)
         if not isinstance(failure, ServiceError):
             raise failure from None
-        is_full = failure.code == "RESOURCE_EXHAUSTED" and _QUEUE_FULL.search(str(failure))
-        if is_full and may_retry and self._throttle is not None:
+        if failure.reason in _FULL_QUEUE_REASONS and may_retry and self._throttle is not None:
             self._refusal = failure
             self._throttle.refused(self.wakeup)
-        elif failure.code != "UNAVAILABLE" or str(failure).startswith(_HAS_RETRIED):
+        elif failure.code != "UNAVAILABLE" or failure.reason == Reason.NO_INDEXER:
             raise failure from None
         elif may_retry and self._move_on(failure):
             self.__exit__()
         else:
             message = f"the {self._peer.role} at {self._peer.address} is unavailable: {failure}"
-            raise ServiceError(message, code=failure.code) from None
+            raise ServiceError(message, **vars(failure)) from None
 
     def cancel(self) -> None:
         """Cancel the call: wake whoever waits on `wakeup`, and make the next `delay` raise."""
@@ -156,7 +151,7 @@ class Attempts(Generic[_Event]):
 
         Return False if no retry is left, or if the deadline would pass before the next one.
         """
-        if self._spare_tries and str(failure) == _NOT_SERVING:
+        if self._spare_tries and failure.reason == Reason.NOT_SERVING:
             self._spare_tries -= 1
             return True
         self._tries_left -= 1
