@@ -14,7 +14,7 @@ installed into build/peers on first use. Run nothing else on the machine meanwhi
   A slow engine tries fewer, so its row rests on few cases.
 - Peak is the whole process, with xgrammar's torch. Saved is the median compiled constraint; guiderail's is
   its automaton, without masks.
-- A regex's or grammar's figure is the median of up to five processes. The schemas are 300 sampled from
+- A case's figure is the median of up to five processes, as time allows. The schemas are 300 sampled from
   MaskBench, with their valid instances; tuning used other samples than that of `--seed 1`.
 - The programming languages' grammars are changed, for both engines, where llguidance cannot read them: lazy
   repeats, lookarounds, priorities and declared terminals.
@@ -51,7 +51,7 @@ def parse_arguments():
     add("--peers", nargs="*", choices=PEERS, default=PEERS)
     add("--schemas", type=int, default=300, help="how many to sample from the corpus")
     add("--seed", type=int, default=0, help="of that sample")
-    add("--rounds", type=int, default=5, help="new processes for regexes and grammars, time allowing")
+    add("--rounds", type=int, default=5, help="new processes for each engine, time allowing")
     add("--case-seconds", type=float, default=5, help="a case that takes longer fails")
     add("--engine-seconds", type=float, default=25, help="then an engine's remaining cases go untried")
     add("--out", type=Path, default=Path("build/masks"), help="folder for the plots and the raw times")
@@ -101,13 +101,15 @@ def run_races(arguments, title):
     races = {}
     for kind in arguments.kinds:
         if kind == "schema":
-            rows, rounds = work.schemas(arguments.corpus, arguments.schemas, arguments.seed), 1
+            rows = work.schemas(arguments.corpus, arguments.schemas, arguments.seed)
         elif kind == "wide":
-            rows, rounds = work.regexes("wide_regex_workload.jsonl"), arguments.rounds
+            rows = work.regexes("wide_regex_workload.jsonl")
         else:
-            rows, rounds = work.regexes() if kind == "regex" else work.grammars(), arguments.rounds
+            rows = work.regexes() if kind == "regex" else work.grammars()
         peers = [name for name in arguments.peers if (name, kind) != ("outlines-core", "grammar")]
-        races[kind] = run_race(arguments, title, MODELS[title], kind, rows, [BUDGETED, *peers], rounds)
+        races[kind] = run_race(
+            arguments, title, MODELS[title], kind, rows, [BUDGETED, *peers], arguments.rounds
+        )
     report.plot_race(races, arguments.out / f"{title}.png")
 
 

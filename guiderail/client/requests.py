@@ -56,6 +56,10 @@ class Settings(TypedDict, total=False):
     timeout: float | None
 
 
+# As over HTTP, these settings take -1 for no limit. The protos say that by leaving the field unset.
+_COUNTS, _NO_LIMIT = ("max_tokens", "thinking_token_budget"), -1
+
+
 def as_constraint(guide: ConstraintLike) -> Constraint | None:
     return JsonSchema(guide) if isinstance(guide, type) else guide
 
@@ -119,7 +123,7 @@ def build_request(
     offer_to_proto(read_offer(tools, choice, settings.get("parallel_tool_calls") is not False), request)
     for name, value in {"prompt": prompt, "n": n, **settings}.items():
         try:
-            if value is not None:
+            if value is not None and not (name in _COUNTS and value == _NO_LIMIT):
                 _set(request, name, value)
         except UnicodeEncodeError as error:
             message = f"{name} has a lone surrogate at position {error.start}, which UTF-8 cannot spell"

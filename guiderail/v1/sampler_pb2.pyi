@@ -113,7 +113,8 @@ class GenerateRequest(_message.Message):
     """Text to continue as it stands, with no chat template."""
     max_tokens: _builtins.int
     """Most tokens in each sample, `reasoning` aside. A sample that reaches it is cut off, and a number in which
-    no match fits is refused. Default: the rest of the context.
+    no match fits is refused. A number past the context or the sampler's limit is lowered to it.
+    Default: the rest of the context.
     """
     n: _builtins.int
     """Number of independent samples, which share the prompt's work. Default: 1."""
@@ -172,7 +173,7 @@ class GenerateRequest(_message.Message):
 
     @_builtins.property
     def stop(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Texts that end a sample, and are left out of it. Refused together with a constraint."""
+        """Texts that end a sample, and are left out of it. They end only free text, and never a match."""
 
     @_builtins.property
     def reasoning(self) -> Global___Reasoning:

@@ -34,7 +34,6 @@ from sampler_service.masks.source import Fetch, MaskSource
 log = logging.getLogger(__name__)
 
 
-
 @dataclass
 class _Entry:
     index: Index
