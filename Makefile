@@ -58,6 +58,21 @@ build/vllm-%/.is-ready: pyproject.toml harness/vllm_environment.py
 	$(PYTHON) -m harness.vllm_environment $(@D) $* $(TORCH)
 	@touch $@
 
+# Other people's clients against a real model. They get an environment of their own, and need Node 22 or later.
+.PHONY: test-clients
+test-clients: setup build/clients/.has-python build/clients/.has-node
+	$(BIN)/python -m pytest -m clients tests/clients/test_clients.py $(ARGS)
+
+build/clients/.has-python: tests/clients/requirements.txt
+	$(PYTHON) -m venv --clear $(@D)/venv
+	$(@D)/venv/bin/python -m pip install --requirement $< >&2
+	@touch $@
+
+build/clients/.has-node: tests/clients/package.json
+	mkdir -p $(@D) && cp $< $(@D)
+	npm install --prefix $(@D) --engine-strict --ignore-scripts --no-package-lock --no-audit --no-fund >&2
+	@touch $@
+
 setup: $(VENV)/.has-dev $(EXTENSION)
 
 kernels: $(EXTENSION)
