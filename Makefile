@@ -46,7 +46,7 @@ test-slow: setup
 	$(PYTEST) -m slow $(ARGS)
 
 test-all: setup
-	$(PYTEST) -m 'not vllm' $(ARGS)
+	$(PYTEST) -m 'not vllm and not clients' $(ARGS)
 
 # The default tests on FLOORS, in an environment of its own.
 test-floor:

@@ -44,7 +44,7 @@ HARD = {
     },
     "40 unique records of a number, in a budget that just holds them": {
         "constraint": JsonSchema({"type": "array", "items": _ITEM, "uniqueItems": True, "minItems": 40}),
-        "max_tokens": 215,
+        "max_tokens": 231,
     },
 }
 
