@@ -176,7 +176,10 @@ class Guide:
     def judge(self, wish: Wish | None) -> None:
         """Take what the model wished for in place of the first forced token that is `unjudged`."""
         self._lookback.judge(wish)
-        self._close_if_settled()
+        if self._is_cut and not self.is_moving:
+            self._run_out()
+        else:
+            self._close_if_settled()
 
     def search(self, generator: np.random.Generator) -> tuple[int, Scoring[Outcome]]:
         """Go back to where the value in doubt began. Return how many tokens the model is to forget."""
@@ -272,11 +275,11 @@ class Guide:
         if self._loops:
             self._loops.add(move.forced)
         self._is_repeating = False
-        self.is_moving = lookback.room != room and not lookback.dropped
+        self.is_moving = lookback.room != room and not self._is_cut
         if self.is_moving:
             return
         vocabulary = self._prepared.vocabulary
-        if lookback.dropped:
+        if self._is_cut:
             self._run_out()
         elif move.cursor.is_exhausted and lookback.doubts_end and vocabulary.eos_ids and not self._wrote_eos:
             self.mask, self._fitting = pack(np.array(vocabulary.eos_ids), len(vocabulary)), None
@@ -294,6 +297,11 @@ class Guide:
     @property
     def _is_complete(self) -> bool:
         return self._cursor is None or self._cursor.is_complete
+
+    @property
+    def _is_cut(self) -> bool:
+        """Whether the transcript takes no more tokens, as it has reached a stop or refused one at a limit."""
+        return self._transcript.has_stopped or self._lookback.dropped > 0
 
     @property
     def _length(self) -> int:
@@ -336,10 +344,8 @@ class Guide:
         may_end = transcript.length >= prepared.request.min_tokens
         if self._loops and may_end and not transcript.is_in_counted_thought:
             self._is_repeating = self._loops.has_found_one()
-        if self._lookback.dropped:
+        if self._is_cut:
             self._run_out()
-        elif transcript.has_stopped:
-            self._finish(FinishReason.STOP_STRING)
         elif self._cursor is not None:
             self.is_moving = True
         elif transcript.room <= 0:
@@ -361,7 +367,7 @@ class Guide:
             self._run_out()
 
     def _run_out(self) -> None:
-        """End a guided reply that has no room left, and could have gone on."""
+        """End a reply that could have gone on, but has reached a stop or has no room left."""
 
         def close() -> None:
             if self._prepared.request.finish_in_budget and not self._transcript.is_cut_off:
@@ -378,13 +384,18 @@ class Guide:
         self._close_if_settled()
 
     def _close_if_settled(self) -> None:
-        if self._ending is not None and not (self.unjudged or self.has_doubt):
-            self._lookback.stop_watching()
-            if self._lookback.dropped:
-                del self._taken[self._transcript.length :]
-                self._close(FinishReason.LENGTH, self._transcript.limit)
-            else:
-                self._ending()
+        """The guide may be ahead of the transcript, so a stop or a limit there overrides its ending."""
+        if self._ending is None or self.unjudged or self.has_doubt:
+            return
+        self._lookback.stop_watching()
+        if self._is_cut:
+            del self._taken[self._transcript.length :]
+        if self._transcript.has_stopped:
+            self._close(FinishReason.STOP_STRING)
+        elif self._lookback.dropped:
+            self._close(FinishReason.LENGTH, self._transcript.limit)
+        else:
+            self._ending()
 
     def _close(self, reason: FinishReason, cut_by: str = "") -> None:
         if reason is FinishReason.STOP and not self._is_complete:

@@ -37,7 +37,7 @@ class _Owner(Enum):
 
 
 class Transcript:
-    """`has_stopped` says that free text has reached a stop string or a stop token."""
+    """`has_stopped` says that free text has reached a stop string or a stop token. Nothing is added after."""
 
     def __init__(self, prepared: Prepared, number: int) -> None:
         self.has_stopped = False
@@ -104,6 +104,11 @@ class Transcript:
         return self._reader.in_free_text and not self._calls.count
 
     @property
+    def may_stop_in_answer(self) -> bool:
+        """Whether a stop may be found within the constraint's own text, as under a structural tag."""
+        return self._tagged is not None
+
+    @property
     def is_closed(self) -> bool:
         return self._finish is not None
 
@@ -119,6 +124,8 @@ class Transcript:
 
     def write(self, token: int) -> bool:
         """Add a token, and return whether the model is to read it."""
+        if self.has_stopped:
+            return True
         prepared, reader = self._prepared, self._reader
         vocabulary = prepared.vocabulary
         self._stops.is_on = self.length >= prepared.request.min_tokens

@@ -251,3 +251,68 @@ def test_a_stop_ends_only_the_free_text_of_a_structural_tag(scripted, stop, want
     assert scripted("qwen3").wanting(wanted, tagged, stop=(stop,)).text == text
     pattern = StructuralTag({"type": "regex", "pattern": "[a-z ]+"})
     assert scripted("qwen3").wanting("a b", pattern, stop=(" ",)).text == "a b"
+
+
+def _triggered(begin):
+    tag = {"type": "tag", "begin": begin, "content": {"type": "regex", "pattern": "[a-z]"}, "end": "</f>"}
+    return StructuralTag({"type": "triggered_tags", "triggers": ["<f"], "tags": [tag]})
+
+
+ANY_TEXT = StructuralTag({"type": "any_text"})
+FRUIT = "Figs are fruits that grow on trees, and are sweet."
+# Each has a constraint, what the model wants, its stop, the text, and the tokens up to the stop's end.
+STOPPED = {
+    "a token": (ANY_TEXT, FRUIT, "a", "Figs ", 6),
+    "a string": (ANY_TEXT, FRUIT, "fruit", "Figs are ", 14),
+    "a pattern": (StructuralTag({"type": "regex", "pattern": ".{0,400}"}), FRUIT, "fruit", "Figs are ", 14),
+    "before an overruled tag": (_triggered("<f>"), "A fruit <f>1</f>", "fruit", "A ", 7),
+    "within a jump": (_triggered("<function>"), "So <function>a</f> b", "<fun", "So ", 7),
+    "within a jump that is not judged": (
+        _triggered(f"<f{'o' * 20}ur>"),
+        "So <f",
+        f"<f{'o' * 20}u",
+        "So ",
+        26,
+    ),
+}
+
+
+@pytest.mark.parametrize("thought", ["", "<think>\nA fruit.\n</think>\n\n"], ids=["plain", "thought"])
+@pytest.mark.parametrize("case", STOPPED)
+def test_a_stop_ends_a_reply_at_its_token_whatever_runs_ahead(scripted, case, thought):
+    rig = scripted("qwen3")
+    constraint, wanted, stop, text, count = STOPPED[case]
+    stops = {"stop_token_ids": tuple(rig.tokenizer.encode(stop))} if case == "a token" else {"stop": (stop,)}
+    count += len(rig.tokenizer.encode(thought))
+    for options in [
+        {"search": False, "jump_forward": False},
+        {},
+        {"logprobs": True, "tools": WEATHER},
+        {"max_tokens": count, "finish_in_budget": False},
+        {"max_tokens": count + 2, "finish_in_budget": False},
+        {"max_tokens": count + 12, "finish_in_budget": True},
+    ]:
+        result = rig.wanting(thought + wanted, constraint, **stops, **options)
+        finish = result.finish
+        assert (result.text, finish.reason, finish.completion_tokens) == (
+            text,
+            FinishReason.STOP_STRING,
+            count,
+        )
+        assert (finish.cut_by, finish.budget_narrowed) == ("", False)
+        assert len(result.scores) == len(result.token_ids) * ("logprobs" in options)
+
+
+def test_each_sample_stops_as_it_does_without_the_search(scripted):
+    rig = scripted("qwen3")
+    rig.wanting(FRUIT, ANY_TEXT, max_tokens=1)
+    options = {"messages": (Message("user", "Weather in Oslo?"),), "stop": ("r",), "max_tokens": 12}
+    searched, plain = (
+        [
+            (each.text, each.token_ids, replace(each.finish, reused_tokens=0))
+            for each in rig.samples(None, ANY_TEXT, n=4, seed=0, temperature=3, search=search, **options)
+        ]
+        for search in (None, False)
+    )
+    assert searched == plain
+    assert any(finish.reason is FinishReason.STOP_STRING for _, _, finish in plain)

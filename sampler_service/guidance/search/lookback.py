@@ -6,6 +6,9 @@ token also waits until the model has read it, as only then is it known what the 
 
 A limit must not change a token. So the model may write past it until the last token within it is settled, and
 what lies beyond is then dropped.
+
+Only the transcript can find a stop, and only in tokens that it has been given. So an answer that a stop may
+end is not searched: the model would write on past the stop, and what it wrote there could change the reply.
 """
 
 from __future__ import annotations
@@ -86,7 +89,9 @@ class Lookback:
 
     def __init__(self, prepared: Prepared, transcript: Transcript, *, watches: bool) -> None:
         self.watches = watches and prepared.index is not None
-        self.searches = self.watches and prepared.request.search is not False
+        self.searches = (
+            self.watches and prepared.request.search is not False and not transcript.may_stop_in_answer
+        )
         self.place = Place()
         self.doubt: Doubt | None = None
         self.dropped = self.forced = 0
@@ -298,6 +303,8 @@ class Lookback:
             self._open(opening)
 
     def _pass_on(self, step: Step) -> None:
+        if self._transcript.has_stopped:  # a jump may go on past a stop
+            return
         fitting = step.written[: max(self._transcript.room, 0)]
         self.dropped += len(step.written) - len(fitting)
         if fitting or not (step.written or self.dropped):
