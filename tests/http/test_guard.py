@@ -14,6 +14,7 @@ from tests.http.raw import line_of, logged, send
 
 TOKEN = "a-token-for-tests"
 KEY = {"x-api-key": TOKEN}
+PRIVATE = "Access-Control-Request-Private-Network"
 LISTED = "https://app.example"
 MESSAGE = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
 BROWSER = {"User-Agent": "Mozilla/5.0"}
@@ -111,6 +112,10 @@ def test_what_the_list_and_a_token_allow(listed, has_token, page, is_served):
 
 def test_a_listed_origin_is_served_and_may_read_our_headers(guarded):
     asking = {"Origin": LISTED, "Access-Control-Request-Method": "POST"}
+    local = send(guarded, "/v1/messages", None, asking | {PRIVATE: "true"}, "OPTIONS")
+    assert (local.status, local.headers["access-control-allow-private-network"]) == (200, "true")
+    stranger = asking | {PRIVATE: "true", "Origin": "https://other.example"}
+    assert send(guarded, "/v1/messages", None, stranger, "OPTIONS").status == 400
     preflight, line = logged(guarded, "/v1/messages", None, asking, "OPTIONS")
     assert (preflight.headers["access-control-allow-origin"], line["status"]) == (LISTED, 200)
     reply = send(guarded, "/v1/messages", MESSAGE, KEY | {"Origin": LISTED})

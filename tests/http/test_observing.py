@@ -53,6 +53,10 @@ def test_a_decision_has_one_line_with_the_count_that_its_caller_sees(tiny_sample
         ({"messages": [{"role": "user", "content": "hush " * 9000}]}, {"code": "context_length_exceeded"}),
         ({"messages": [{"role": "hush", "content": "a"}]}, {}),
         ({"logit_bias": {"hush": 1}}, {}),
+        ({"logit_bias": {"90210": "x"}}, {"field": "logit_bias.*"}),
+        ({"logit_bias": {"name": 1}}, {"field": "logit_bias.*.*"}),
+        ({"extras": {"90210": {"guided_regex": "a"}}}, {"field": "extras.*.guided_regex"}),
+        ({"messages": [{"role": "user", "content": [{"text": 1}]}]}, {"field": "messages.0.content.0.text"}),
         ({"logit_bias": {"a.hush": 1, "5551234567": "x"}}, {}),
         ({"hush, this is a sentence": 1, "top_p": 7}, {"ignored": ["*"]}),
         ({"extras": {"hush": {"guided_regex": "a"}}}, {}),
@@ -72,6 +76,29 @@ def test_a_refusals_line_has_its_code_and_field_and_no_users_text(tiny_sampler, 
     assert (reply.status, line["status"], line["code"]) == (400, 400, reply.body["error"]["code"])
     assert facts.items() <= line.items()
     assert "hush" not in tiny_sampler.log() and "5551234567" not in str(line)
+
+
+BAD = {"type": "object", "properties": {"a": {"type": "string", "pattern": "("}}}
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("path", "fields", "field"),
+    [
+        ("/v1/completions", {"regex": "("}, "regex"),
+        ("/v1/completions", {"guided_choice": []}, "guided_choice"),
+        ("/v1/completions", {"structured_outputs": {"regex": "[0-9]{99}"}}, "structured_outputs.regex"),
+        ("/v1/responses", {"text": {"format": {"type": "json_schema", "schema": BAD}}}, "text.format"),
+        ("/v1/messages", {"output_format": {"type": "json_schema", "schema": BAD}}, "output_format"),
+        ("/v1/messages", {"tools": [{"name": "f", "input_schema": BAD}]}, "tools"),
+        ("/v1/chat/completions", {"tools": [TOOL], "guided_json": BAD}, "guided_json"),
+        ("/v1/chat/completions", {"tools": [TOOL | {"parameters": BAD}], "guided_regex": "a"}, "tools"),
+        ("/v1/chat/completions", {"functions": [TOOL | {"parameters": BAD}]}, "functions"),
+    ],
+)
+def test_a_refused_constraint_is_named_by_its_field(tiny_sampler, path, fields, field, stream):
+    reply, line = logged(tiny_sampler, path, BODIES[path] | fields | {"stream": stream})
+    assert (reply.status, reply.body["error"]["param"], line["field"]) == (400, field, field)
 
 
 @pytest.mark.parametrize(

@@ -14,13 +14,22 @@ from pydantic import Field, ValidationInfo, field_validator
 from sampler_service.api.anthropic.history import Texts, Turn, messages_of, tool_changes
 from sampler_service.api.anthropic.tools import Tool, ToolChoice, offer_for
 from sampler_service.api.http.body import Fields, Unsupported
-from sampler_service.api.openai.bodies import ChattingBody, Effort, ResponseFormat
+from sampler_service.api.openai.bodies import (
+    ChattingBody,
+    Effort,
+    ResponseFormat,
+    Stops,
+    is_default,
+    is_plain_text,
+)
 from sampler_service.api.openai.replies import chat_request
 from sampler_service.core.errors import RequestError
 from sampler_service.core.request import Request
 
 
 class OutputConfig(Fields):
+    unset_by = {"format": is_plain_text, "effort": is_default}
+
     format: ResponseFormat | None = None
     effort: Effort | None = None
 
@@ -43,15 +52,17 @@ class MessagesBody(ChattingBody):
         "logprobs": Unsupported("it needs /v1/chat/completions"),
         "documents": Unsupported("give them as document blocks"),
         "max_completion_tokens": Unsupported("this route calls it max_tokens"),
-        "reasoning_effort": Unsupported("this route calls it output_config.effort"),
-        **dict.fromkeys(["functions", "function_call"], Unsupported("give tools and tool_choice")),
+        "reasoning_effort": Unsupported("this route calls it output_config.effort", ("default", "auto")),
+        **dict.fromkeys(["functions", "function_call"], Unsupported("give tools and tool_choice", ("auto",))),
     }
+    harmless = ChattingBody.harmless | {"mcp_servers"}  # whose `allowed_tools` are hosted ones
+    unset_by = {**ChattingBody.unset_by, "output_format": is_plain_text}
 
     messages: list[Turn] = Field(min_length=1)
     system: Texts = []
     tools: list[Tool] = []  # type: ignore[assignment]
     tool_choice: ToolChoice = ToolChoice.model_validate({"type": "auto"})  # type: ignore[assignment]
-    stop_sequences: list[str] = []
+    stop_sequences: Stops = []
     thinking: Thinking | None = None
     output_config: OutputConfig = OutputConfig.model_validate({})
     output_format: ResponseFormat | None = None  # the older spelling of `output_config.format`

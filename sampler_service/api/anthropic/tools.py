@@ -10,6 +10,7 @@ from pydantic import model_validator
 
 from guiderail.replies.tools import Offer
 from sampler_service.api.http.body import Fields
+from sampler_service.api.http.field_names import defines_tool
 from sampler_service.api.openai import tools as openai
 from sampler_service.core.errors import RequestError
 
@@ -44,7 +45,7 @@ class Tool(Fields):
     def _drop_hosted_settings(cls, tool: Any) -> Any:
         match tool:
             case {"type": str(kind)} if kind != _OWN_TYPE:
-                if tool.keys() & {"input_schema", "function", "parameters"}:
+                if tool.keys() & {"input_schema", "function", "parameters"} or defines_tool(tool):
                     raise ValueError("a tool of your own has a name and an input_schema, and needs no type")
                 return {"type": kind, "name": tool.get("name")}
         return tool
@@ -74,6 +75,8 @@ class ToolChange(Fields):
 
 
 class ToolChoice(Fields):
+    telling_words = openai.ToolChoice.telling_words
+
     type: Literal["auto", "any", "tool", "none"]
     name: str | None = None
     disable_parallel_tool_use: bool = False

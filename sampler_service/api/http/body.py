@@ -1,7 +1,8 @@
 """Reads a request's JSON body into a model of its fields, by one rule at every level.
 
-Null means unset. A field that a model does not declare is passed over, and named in `ignored_fields`. It is
-refused instead if passing it over could make a wrong reply look like a success:
+Null means unset, and so do the values that a model lists in `unset_by`. A field that a model does not declare
+is passed over, and named in `ignored_fields`. It is refused instead if passing it over could make a wrong
+reply look like a success:
 
 - it asks for a constraint, or holds a field that does at any depth (see `field_names.py`);
 - it is a misspelling of a known name;
@@ -14,7 +15,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, ClassVar, NamedTuple, NoReturn, TypeVar, get_args
@@ -26,7 +27,11 @@ from sampler_service.api.http.field_names import (
     Spellings,
     asks_for_constraint,
     asks_for_something,
+    has_word,
+    holds_settings,
+    is_blank,
     shown,
+    turn_asks_for_constraint,
 )
 from sampler_service.core.errors import RequestError
 from sampler_service.core.settings import MAX_LISTED_OBJECTS
@@ -48,7 +53,7 @@ class Unsupported:
     neutral: tuple[Any, ...] = ()
 
     def refuses(self, value: Any) -> bool:
-        return value is not False and value not in ("", [], {}, *self.neutral)
+        return not is_blank(value) and value not in ([], *self.neutral)
 
 
 class _Fault(NamedTuple):
@@ -66,6 +71,9 @@ class Fields(BaseModel):
     Attributes:
         unsupported: Known fields that are refused if they ask for anything.
         harmless: Fields that hold the caller's own data. They are passed over without a look inside.
+        unset_by: For a declared field, the test of whether its value asks for nothing, and so is as null.
+        variables: Declared fields that hold a template's variables, among which a constraint is refused.
+        telling_words: In this object, an unknown name with one of these words asks for a constraint.
         most_objects: For a whole body, how many messages, parts, calls and tools it may have in all.
         passed_over: The names of this object's own fields that were not read.
     """
@@ -73,6 +81,9 @@ class Fields(BaseModel):
     model_config = ConfigDict(extra="forbid")
     unsupported: ClassVar[Mapping[str, Unsupported]] = {}
     harmless: ClassVar[frozenset[str]] = frozenset()
+    unset_by: ClassVar[Mapping[str, Callable[[Any], bool]]] = {}
+    variables: ClassVar[frozenset[str]] = frozenset()
+    telling_words: ClassVar[frozenset[str]] = frozenset()
     most_objects: ClassVar[int] = MAX_LISTED_OBJECTS
 
     passed_over: tuple[Any, ...] = Field(default=(), exclude=True, repr=False)
@@ -108,17 +119,24 @@ class Fields(BaseModel):
         declared = _declared(cls)
         kept = {name: value for name, value in data.items() if value is not None and name in declared}
         unknown = [name for name, value in data.items() if value is not None and name not in declared]
-        if not unknown:
+        for name in cls.unset_by.keys() & kept.keys():
+            if cls.unset_by[name](kept[name]):
+                del kept[name]
+        if not unknown and cls.variables.isdisjoint(kept):
             return kept
         judge = info.context if isinstance(info.context, _Judge) else _Judge()
-        faults = [fault for name in unknown for fault in judge.faults(cls, name, data)][: MAX_NAMED + 1]
-        return kept | {"passed_over": unknown} | {f"fault {at}": each for at, each in enumerate(faults)}
+        faults = [fault for name in unknown for fault in judge.faults(cls, name, data)]
+        for name in cls.variables.intersection(kept):
+            faults += judge.faults_in_variables(name, kept[name])
+        named = {f"fault {at}": each for at, each in enumerate(faults[: MAX_NAMED + 1])}
+        return kept | {"passed_over": unknown} | named
 
 
 class Echoed(Fields):
     """Clients send a reply back as history, with whatever fields they have added to it.
 
-    Those hold data, such as a parsed answer with any keys at all, so the rule does not look inside them.
+    Those hold data, such as a parsed answer with any keys at all, so the rule judges them by their own
+    names, and looks inside only those that are named as groups of settings.
     """
 
 
@@ -158,18 +176,42 @@ class _Judge:
         elif meant is not None and meant in kind.unsupported:
             if kind.unsupported[meant].refuses(value):
                 yield _Fault((name,), kind.unsupported[meant].reason)
-        elif not issubclass(kind, Echoed):
-            yield from self._constraints_in(name, value)
-        elif meant is not None and asks_for_something(meant, value):
+        elif kind.telling_words and has_word(name, kind.telling_words) and asks_for_something(name, value):
             yield _Fault((name,), self._MISPLACED)
+        elif not issubclass(kind, Echoed) or holds_settings(name):
+            yield from self._constraints_in(name, value)
+        elif asks_for_something(meant, value) if meant else turn_asks_for_constraint(name, value):
+            yield _Fault((name,), self._MISPLACED)
+
+    def faults_in_variables(self, name: str, variables: Any) -> Iterator[_Fault]:
+        """Yield the constraints among a template's variables.
+
+        A variable may hold documents or tools with any keys. So lists are not searched, and inside an object
+        only the names that no data would have count, which are those of several words.
+        """
+        waiting: deque[tuple[_Path, Any]] = deque([((name,), variables)])
+        while waiting:
+            path, fields = waiting.popleft()
+            for key, value in fields.items() if isinstance(fields, dict) else ():
+                if len(path) == 1:
+                    is_constraint = self._is_constraint(key, value)
+                else:
+                    is_constraint = "_" in key and key in CONSTRAINT_NAMES and asks_for_something(key, value)
+                if is_constraint:
+                    yield _Fault((*path, key), self._MISPLACED)
+                elif isinstance(value, dict) and not _holds_labels(key):
+                    waiting.append(((*path[:8], key), value))
+
+    def _is_constraint(self, name: str, value: Any) -> bool:
+        meant = self._meant_by(Fields, name)
+        return asks_for_something(meant, value) if meant else asks_for_constraint(name, value)
 
     def _constraints_in(self, name: str, value: Any) -> Iterator[_Fault]:
         waiting: deque[tuple[_Path, Any]] = deque([((name,), value)])
         while waiting:
             path, value = waiting.popleft()
             if isinstance(key := path[-1], str):
-                meant = self._meant_by(Fields, key)
-                if asks_for_something(meant, value) if meant else asks_for_constraint(key, value):
+                if self._is_constraint(key, value):
                     yield _Fault(path, self._MISPLACED)
                     continue
                 if _holds_labels(key):

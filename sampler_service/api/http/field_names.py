@@ -25,20 +25,36 @@ _CONSTRAINT_WORDS = {
 }
 # A name that ends in one of these does not, as `cfg_scale` and `guided_decoding_backend` show.
 _SETTING_WORDS = {"scale", "backend"}
-# These ordinary names ask for a constraint only if their value is a schema or the word "json".
-_FORMAT_NAMES = {
-    "format",
-    "outputformat",
-    "textformat",
-    "responsetype",
-    "responsemodel",
-    "json",
-    "properties",
-}
+# These ordinary names, and those of a reply's format, ask for one only if their value is a schema or "json".
+_JSON_NAMES = {"json", "properties"}
+_FORMAT_NAME = re.compile(r"((resp|out|text|answer|reply|result|return)[a-z]*)?format|response(type|model)")
 _LIST_NAMES = {"choice", "choices", "enum"}
+# The first of these ask for a constraint under any name, and the second as a `type`.
+_JSON_MODES = ("json_object", "json_schema")
+_FORMAT_TYPES = ("json", "regex", "grammar", "structural_tag")
+# A name with a word of each of these sets limits what may be written, as `suppress_tokens` does.
+_LIMITING_WORDS = {
+    *("bad", "ban", "banned", "blocked", "forbidden", "suppress", "suppressed"),
+    *("force", "forced", "allowed", "disallowed"),
+}
+_LIMITED_WORDS = {
+    "token",
+    "tokens",
+    "words",
+    "strings",
+    "phrases",
+    "decoder",
+    "function",
+    "functions",
+    "tools",
+}
+# In a turn of the history, a name that ends in one of the first holds data, and one of the second settings.
+_DATA_WORDS = {"content", "data", "result", "results", "response", "answer", "arguments"}
+_GROUP_WORDS = {"config", "configuration", "options", "settings", "body", "nvext", "text"}
 _NO_CONSTRAINT: tuple[Any, ...] = (None, False, "", [], {"type": "text"}, {"type": "none"})
 _DEFAULTS: dict[str, tuple[Any, ...]] = {
-    "tool_choice": ("auto", "none", {"type": "auto"}),
+    "tool_choice": ("auto", "none", {"type": "auto"}, {"auto": {}}),
+    "function_call": ("auto", "none"),
     "response_format": ("text",),
     "response_mime_type": ("text/plain",),
 }
@@ -62,25 +78,88 @@ def _words(name: str) -> list[str]:
     return [word.lower() for word in _WORD.findall(name[:_LONGEST_NAME])]
 
 
+def has_word(name: str, words: frozenset[str]) -> bool:
+    return not words.isdisjoint(_words(name))
+
+
+def is_blank(value: Any) -> bool:
+    """Whether a value is null, false or "", or an object that holds nothing else. Zero is not blank."""
+    values = value.values() if isinstance(value, dict) else [value]
+    return all(each is None or each is False or each == "" for each in values)
+
+
 def asks_for_something(name: str, value: Any) -> bool:
     """Whether a constraint's field has a value other than those that clients send to mean no constraint."""
-    return value not in (*_NO_CONSTRAINT, *_DEFAULTS.get(name, ()))
+    if value in (*_NO_CONSTRAINT, *_DEFAULTS.get(name, ())):
+        return False
+    if not is_blank(value):
+        return True
+    # As a schema, `{}` asks for any JSON, and `{"const": ""}` for one value. `format` may be a schema.
+    return has_word(name, frozenset({"json", "schema"})) or (name == "format" and value != {})
 
 
 def asks_for_constraint(name: str, value: Any) -> bool:
-    """Judge a field that is not one of `CONSTRAINT_NAMES`, by the words in its name."""
+    """Judge a field that is not one of `CONSTRAINT_NAMES`, by the words in its name and by its value."""
     words = _words(name)
     if not asks_for_something(name, value) or _SETTING_WORDS.intersection(words[-1:]):
         return False
     letters = "".join(words)
-    is_schema = isinstance(value, dict) or (isinstance(value, str) and value.lstrip().startswith("{"))
-    if letters in _FORMAT_NAMES:
-        return is_schema or value is True or (isinstance(value, str) and value.lower().startswith("json"))
+    if value in _JSON_MODES or (letters == "type" and value in _FORMAT_TYPES):
+        return True
+    if letters in _JSON_NAMES:
+        return _asks_for_json(value)
     if letters in _LIST_NAMES:
         return isinstance(value, list)
     if letters == "pattern":
         return isinstance(value, str)
-    return ("schema" in words and is_schema) or not _CONSTRAINT_WORDS.isdisjoint(words)
+    if letters == "functioncall":
+        return asks_for_something("function_call", value)
+    if letters in ("toolconfig", "functioncallingconfig") and isinstance(value, dict):  # Gemini's tool_choice
+        return str(value.get("mode") or "auto").lower() not in ("auto", "mode_unspecified")
+    if _LIMITING_WORDS.intersection(words) and _LIMITED_WORDS.intersection(words):
+        return "max" not in words
+    return (value is True and "json" in words and "schema" not in words) or _names_constraint(words, value)
+
+
+def turn_asks_for_constraint(name: str, value: Any) -> bool:
+    """As `asks_for_constraint`, but in the history, where a name such as `json` or `choices` holds data."""
+    words = _words(name)
+    is_other = not (_DATA_WORDS | _SETTING_WORDS).isdisjoint(words[-1:])
+    return not is_other and asks_for_something(name, value) and _names_constraint(words, value)
+
+
+def holds_settings(name: str) -> bool:
+    """Whether a field in the history is a group of settings, such as `output_config`, and so is not data."""
+    return not _GROUP_WORDS.isdisjoint(_words(name)[-1:])
+
+
+def _is_schema(value: Any) -> bool:
+    return isinstance(value, dict) or (isinstance(value, str) and value.lstrip().startswith("{"))
+
+
+def _asks_for_json(value: Any) -> bool:
+    return _is_schema(value) or value is True or (isinstance(value, str) and value.lower().startswith("json"))
+
+
+def _names_constraint(words: list[str], value: Any) -> bool:
+    if _FORMAT_NAME.fullmatch("".join(words)):
+        return _asks_for_json(value)
+    return ("schema" in words and _is_schema(value)) or not _CONSTRAINT_WORDS.isdisjoint(words)
+
+
+def defines_tool(fields: Any) -> bool:
+    """Whether an object has a name, and a description or a schema. No hosted tool has both."""
+    return (
+        isinstance(fields, dict)
+        and bool(fields.get("name"))
+        and any(
+            key in ("description", "parameters")
+            or _names_constraint(_words(key), value)
+            or (isinstance(value, dict) and "properties" in value)
+            for key, value in fields.items()
+            if value is not None
+        )
+    )
 
 
 class Spellings:

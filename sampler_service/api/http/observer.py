@@ -6,6 +6,7 @@ import logging
 import re
 from collections.abc import Callable, Iterable
 from functools import cache
+from typing import get_args, get_origin
 
 from prometheus_client import Counter, Histogram
 from starlette.datastructures import Headers, MutableHeaders
@@ -73,18 +74,39 @@ def _without_text(path: str, free_step: int) -> str:
     field that we may not know, and it is kept if it looks like one.
     """
     steps = path.split(".")
-    kept = [step if step in _declared_names() or _INDEX.fullmatch(step) else "*" for step in steps]
+    kept: list[str] = []
+    in_list = in_map = False
+    for step in steps:
+        is_ours = step in _declared_names() or (in_list and _INDEX.fullmatch(step))
+        kept.append(step if is_ours and not in_map else "*")
+        # A number is an index only after one of our lists. Anywhere else it may be a key.
+        in_list = step in _names_of(list) and "*" not in kept
+        in_map = in_map or (step in _names_of(dict) and step not in _names_of(list))
     if _NAME.fullmatch(steps[free_step]):
         kept[free_step] = steps[free_step]
     return ".".join(kept)
 
 
+def _models() -> list[type[Fields]]:
+    kinds = [Fields]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    return kinds
+
+
 @cache
 def _declared_names() -> frozenset[str]:
     """Return the name of every field of every body, at any depth."""
-    names: set[str] = set()
-    kinds = [Fields]
-    for kind in kinds:
-        names |= {field.alias or name for name, field in kind.model_fields.items()} | {*kind.unsupported}
-        kinds += kind.__subclasses__()
-    return frozenset(names)
+    names = {field.alias or name for kind in _models() for name, field in kind.model_fields.items()}
+    return frozenset(names.union(*(kind.unsupported for kind in _models())))
+
+
+@cache
+def _names_of(container: type) -> frozenset[str]:
+    """Return the names of the fields that are lists, or that are maps, in any body."""
+    return frozenset(
+        field.alias or name
+        for kind in _models()
+        for name, field in kind.model_fields.items()
+        if container in map(get_origin, [field.annotation, *get_args(field.annotation)])
+    )

@@ -22,7 +22,7 @@ from sampler_service.api.http.body import Fields, read_body
 from sampler_service.api.http.errors import NoSuchRoute
 from sampler_service.api.http.observer import IGNORED_HEADER, Observer
 from sampler_service.api.http.sending import Json, json_response
-from sampler_service.api.http_port.guard import HEALTH_PATH, Guard
+from sampler_service.api.http_port.guard import BODY_KEY, HEALTH_PATH, Guard
 from sampler_service.api.http_port.origins import Origins
 from sampler_service.api.http_port.wire_forms import WIRE_FORMS, Answer, wire_form_at
 from sampler_service.core.sampler import Sampler
@@ -72,7 +72,7 @@ def _posted_route(path: str, kind: type[Fields], answer: Answer, most_bytes: int
                 raise HTTPException(413, f"the body is past the limit max_message_bytes = {most_bytes}")
         # Checking a large body must not hold up the streams on this loop. The loop's own few threads do
         # that, which bounds its memory. An answer may wait for a compile, so it must not hold one of those.
-        body = await asyncio.to_thread(read, bytes(data))
+        body = request.scope[BODY_KEY] = await asyncio.to_thread(read, bytes(data))
         return await asyncio.get_running_loop().run_in_executor(
             threads, copy_context().run, answer, request.app.state.sampler, body
         )
@@ -97,6 +97,7 @@ def build_app(server: Server, host: str, flags: argparse.Namespace) -> Starlette
             allow_origins=origins.listed,
             allow_methods=["GET", "POST"],
             allow_headers=["*"],
+            allow_private_network=True,  # a browser asks this before a public page may call a local server
             expose_headers=sorted(exposed),
         )
         middleware.insert(1, cors)

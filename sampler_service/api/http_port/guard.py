@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from guiderail.errors import ServiceError
+from guiderail.errors import ConstraintError, ServiceError
 from guiderail.service.logs import request_id
 from guiderail.service.server import Server
 from guiderail.service.status import not_serving
@@ -17,9 +17,12 @@ from guiderail.service.summary import current_summary
 from sampler_service.api.http.sending import event, json_response
 from sampler_service.api.http_port.origins import Origins
 from sampler_service.api.http_port.wire_forms import wire_form_at
+from sampler_service.api.openai.bodies import Body
+from sampler_service.api.openai.constraints import field_at_fault
 from sampler_service.core.errors import NoIndexerError
 
 HEALTH_PATH = "/health"  # it needs no token, as a load balancer has none
+BODY_KEY = "guiderail.body"  # where a route leaves the body that it has read, in the ASGI scope
 _CALLER_LEFT = 499  # nginx's number; it is only logged
 _ERROR_HEADERS = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}, 503: {"retry-after": "1"}}
 
@@ -45,6 +48,9 @@ class Guard:
             summary.fields["status"] = _CALLER_LEFT
         except Exception as error:
             status, body = wire_form_at(scope["path"]).describe(error, request_id.get())
+            if isinstance(error, ConstraintError) and isinstance(asked := scope.get(BODY_KEY), Body):
+                # The compiler knows the constraint, but not which of the body's fields it came in.
+                body["error"]["param"] = field_at_fault(asked, error)
             if not isinstance(error, HTTPException):
                 summary.note_error(error)
             # The log has the code and the field under the names that the caller was given.

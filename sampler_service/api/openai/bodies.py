@@ -4,17 +4,43 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field, StrictInt, ValidationInfo, field_validator, model_validator
+from pydantic import BeforeValidator, Field, StrictInt, field_validator, model_validator
 
 from sampler_service.api.http.body import Fields, Unsupported
+from sampler_service.api.http.field_names import is_blank
 from sampler_service.api.openai.chat_messages import ChatMessage
 from sampler_service.api.openai.tools import Function, OfferedTool, ToolChoice
 from sampler_service.core.errors import RequestError
 from sampler_service.core.request import UNSET
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+
+
+def is_default(value: Any) -> bool:
+    """Whether an effort leaves the choice to the model."""
+    return is_blank(value) or value in ("default", "auto")
+
+
+def is_plain_text(value: Any) -> bool:
+    """Whether a format asks for nothing."""
+    return is_blank(value) or value == "text"
+
+
+def _is_empty_text(value: Any) -> bool:
+    """The test for a field that holds a schema, since false and `{}` are schemas."""
+    return bool(value == "")
+
+
+def _as_stops(value: Any) -> Any:
+    stops = value if isinstance(value, list) else [value]
+    return [each for each in stops if not is_blank(each)]
+
+
+Stops = Annotated[list[str], BeforeValidator(_as_stops)]
+# Some clients number their users.
+_Owner = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
 
 _NO_STATE = "this server keeps no state, so "
 _WHOLE_HISTORY = _NO_STATE + "send the whole history each time: "
@@ -41,6 +67,11 @@ class NamedSchema(Fields):
 class ResponseFormat(Fields):
     """Servers agree on `type`, but each has its own field for the schema, the pattern or the grammar."""
 
+    unset_by = {
+        **dict.fromkeys(["json_schema", "pattern", "grammar"], is_blank),
+        **dict.fromkeys(["schema", "value"], _is_empty_text),
+    }
+
     type: Literal["text", "json_object", "json", "json_schema", "regex", "grammar", "structural_tag"]
     json_schema: NamedSchema | None = None  # OpenAI's chat
     definition: Any = Field(default=None, alias="schema")  # OpenAI's responses, and llama.cpp
@@ -57,6 +88,11 @@ class ResponseFormat(Fields):
 
 
 class StructuredOutputs(Fields):
+    unset_by = {
+        **dict.fromkeys(["json_object", "regex", "choice", "grammar", "structural_tag"], is_blank),
+        "json": lambda value: value is False or value == "",
+    }
+
     json_schema: Any = Field(None, alias="json")
     json_object: bool = False
     regex: str | None = None
@@ -80,10 +116,10 @@ class CallerBody(Fields):
     """What every route takes. Requests share cached prompts only if they agree in who is calling."""
 
     model: str = ""
-    user: str = ""
-    safety_identifier: str = ""
-    prompt_cache_key: str = ""
-    cache_salt: str = ""
+    user: _Owner = ""
+    safety_identifier: _Owner = ""
+    prompt_cache_key: _Owner = ""
+    cache_salt: _Owner = ""
 
     @property
     def salt(self) -> str:
@@ -121,13 +157,20 @@ class Body(CallerBody):
         **NEEDS_STATE,
     }
     harmless = frozenset({"prediction"})
+    unset_by = {
+        **dict.fromkeys(["guided_regex", "guided_choice", "guided_grammar", "structural_tag"], is_blank),
+        **dict.fromkeys(["structured_outputs", "grammar", "regex", "ebnf"], is_blank),
+        **dict.fromkeys(["guided_json", "json_schema"], _is_empty_text),
+        "response_format": is_plain_text,
+        "format": lambda value: value in (False, "", {}, "text", {"type": "text"}),
+    }
 
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     n: int = 1
     max_tokens: int | None = None
     min_tokens: int = 0
-    stop: list[str] = []
+    stop: Stops = []
     stop_token_ids: list[int] = []
     skip_special_tokens: bool = True
     add_special_tokens: bool | None = None
@@ -163,11 +206,6 @@ class Body(CallerBody):
         """Return each format that the body gives, by its place."""
         return {"response_format": self.response_format}
 
-    @field_validator("json_schema", "grammar", "ebnf", "format", mode="before")
-    @classmethod
-    def _empty_as_unset(cls, value: Any, info: ValidationInfo) -> Any:
-        return None if value == "" or (info.field_name, value) == ("format", "text") else value
-
     @field_validator("logit_bias", mode="before")
     @classmethod
     def _from_pairs(cls, value: Any) -> Any:
@@ -175,11 +213,6 @@ class Body(CallerBody):
         if isinstance(value, list) and all(isinstance(pair, list) and len(pair) == 2 for pair in value):
             return {str(token): -100 if bias is False else bias for token, bias in value}
         return value
-
-    @field_validator("stop", mode="before")
-    @classmethod
-    def _listed(cls, value: Any) -> Any:
-        return [value] if isinstance(value, str) else value
 
 
 class CompletionBody(Body):
@@ -189,7 +222,9 @@ class CompletionBody(Body):
             ["messages", "tools", "functions", "reasoning_marker", "reasoning_tokens"],
             Unsupported("it needs /v1/chat/completions"),
         ),
+        "function_call": Unsupported("it needs /v1/chat/completions", ("auto", "none")),
     }
+    unset_by = {**Body.unset_by, "logprobs": is_blank}
 
     prompt: list[str | tuple[StrictInt, ...]] = Field(min_length=1)
     logprobs: int | None = None
@@ -203,6 +238,9 @@ class CompletionBody(Body):
 
 class ChattingBody(Body):
     """What chat completions and responses both take."""
+
+    unset_by = {**Body.unset_by, "tool_choice": is_blank}
+    variables = frozenset({"chat_template_kwargs"})
 
     tools: list[OfferedTool] = []
     tool_choice: ToolChoice = ToolChoice(type="auto")
@@ -240,6 +278,7 @@ class ChatBody(ChattingBody):
             Unsupported("give it as a message with the role system"),
         ),
     }
+    unset_by = {**ChattingBody.unset_by, "function_call": is_blank, "reasoning_effort": is_default}
 
     messages: list[ChatMessage] = Field(min_length=1)
     functions: list[Function] = []  # this and the next are the legacy forms of `tools` and `tool_choice`

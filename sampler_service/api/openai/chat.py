@@ -74,7 +74,7 @@ class _ChatReply(Reply):
 def _offer(body: ChatBody) -> Offer:
     if body.functions and body.tools:
         raise RequestError("give tools or the legacy functions, not both", field="functions")
-    if body.function_call is not None and "tool_choice" in body.model_fields_set:
+    if body.function_call not in (None, body.tool_choice) and "tool_choice" in body.model_fields_set:
         raise RequestError("give tool_choice or the legacy function_call, not both", field="function_call")
     tools = ToolSet()
     tools.add(body.functions or body.tools, "/functions" if body.functions else "/tools")

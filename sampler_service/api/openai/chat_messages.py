@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from sampler_service.api.http.body import Echoed, Unsupported
+from sampler_service.api.http.field_names import is_blank
 from sampler_service.api.openai.parts import JsonText, Parts, text_of
 from sampler_service.core.errors import RequestError
 from sampler_service.core.request import Message, ToolCall
@@ -21,6 +22,8 @@ class CalledCustom(Echoed):
 
 
 class MadeCall(Echoed):
+    unset_by = dict.fromkeys(["function", "custom"], is_blank)
+
     id: str = ""
     type: str = ""
     function: CalledFunction | None = None
@@ -38,6 +41,7 @@ class MadeCall(Echoed):
 
 class ChatMessage(Echoed):
     unsupported = dict.fromkeys(["audio", "images"], Unsupported("this server reads only text"))
+    unset_by = dict.fromkeys(["function_call", "tool_calls"], is_blank)
 
     role: str
     content: Parts = []

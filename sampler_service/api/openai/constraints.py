@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import json
+from contextlib import suppress
 from typing import Any
 
 from guiderail.constraints import Choice, Constraint, Grammar, JsonSchema, Regex, StructuralTag
+from guiderail.errors import ConstraintError
 from sampler_service.api.openai.bodies import Body, ResponseFormat, StructuredOutputs
 from sampler_service.core.errors import RequestError
 
@@ -61,7 +64,16 @@ def _is_compact(body: Body, options: StructuredOutputs) -> bool:
     return options.disable_any_whitespace or "" in patterns.values()
 
 
-def constraint_of(body: Body) -> Constraint | None:
+def _spelling(kind: Any, source: Any) -> str:
+    """Return a text that is the same for equal sources, whether they came as JSON or as its text."""
+    with suppress(ValueError, RecursionError):
+        is_json_text = kind in (JsonSchema, StructuralTag) and isinstance(source, str)
+        return json.dumps(json.loads(source) if is_json_text else source, sort_keys=True)
+    return source if isinstance(source, str) else str(id(source))
+
+
+def _given(body: Body) -> dict[str, tuple[Any, Any]]:
+    """Return the kind and the source of each different constraint, by the first field that has it."""
     options = body.structured_outputs or StructuredOutputs.model_validate({})
     fields: dict[str, tuple[Any, Any]] = {
         **{name: _read_format(form, name) for name, form in body.formats().items()},
@@ -82,7 +94,31 @@ def constraint_of(body: Body) -> Constraint | None:
         "ebnf": (Grammar, body.ebnf),
         "format": (JsonSchema, _ANY_OBJECT if body.format == "json" else body.format),
     }
-    given = [name for name, (_, source) in fields.items() if source is not None]
+    given = {name: (kind, source) for name, (kind, source) in fields.items() if source is not None}
+    if len(given) < 2:
+        return given
+    # Clients turn on JSON mode beside a schema, which then says what JSON they want.
+    has_schema = any(kind is JsonSchema and source is not _ANY_OBJECT for kind, source in given.values())
+    firsts: dict[tuple[Any, str], str] = {}
+    for name, (kind, source) in given.items():
+        if not (has_schema and source is _ANY_OBJECT):
+            firsts.setdefault((kind, _spelling(kind, source)), name)
+    return {name: given[name] for name in firsts.values()}
+
+
+def field_at_fault(body: Body, error: ConstraintError) -> str | None:
+    """Return the field of the body that holds the constraint, or the tool, which was refused."""
+    tools = next((name for name in ("functions", "tools") if getattr(body, name, None)), None)
+    place = (error.pointer or "").removeprefix("/").partition("/")[0]
+    if place in ("tools", "functions", "input", "messages") and hasattr(body, place):
+        return (tools or place) if place == "tools" else place
+    return next(iter(_given(body)), tools)
+
+
+def constraint_of(body: Body) -> Constraint | None:
+    options = body.structured_outputs or StructuredOutputs.model_validate({})
+    fields = _given(body)
+    given = list(fields)
     if len(given) > 1:
         raise RequestError(f"give one constraint, not {' and '.join(given)}", field=given[1])
     kind, source = fields[given[0]] if given else (None, None)

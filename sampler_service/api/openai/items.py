@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, model_validator
 
 from sampler_service.api.http.body import Echoed, Fields
-from sampler_service.api.openai.bodies import Effort, ResponseFormat
+from sampler_service.api.openai.bodies import Effort, ResponseFormat, is_default, is_plain_text
 from sampler_service.api.openai.parts import JsonText, Parts, refuse_media, text_of
 from sampler_service.api.openai.tools import OfferedTool, ToolChoice, qualified
 from sampler_service.core.request import Message, ToolCall
@@ -30,10 +30,14 @@ _NEEDS_STATE = (
 
 
 class Text(Fields):
+    unset_by = {"format": is_plain_text}
+
     format: ResponseFormat | None = None
 
 
 class Thinking(Fields):
+    unset_by = {"effort": is_default}
+
     effort: Effort | None = None
 
 

@@ -60,7 +60,7 @@ def chat_request(body: ChattingBody, effort: str | None, variables: Json, **fiel
         reasoning=reasoning,
         thinking_token_budget=body.thinking_token_budget,
         schema_in_prompt=body.schema_in_prompt,
-        schema_description="".join(descriptions),
+        schema_description="".join(dict.fromkeys(descriptions)),
         top_logprobs=body.top_logprobs,
         **fields,
     )

@@ -20,6 +20,7 @@ class ResponsesBody(ChattingBody):
         "prompt": Unsupported("this server keeps no state, so give the prompt's text as instructions"),
         "messages": Unsupported("this route takes them as input"),
         "functions": Unsupported("this route takes them as tools"),
+        "function_call": Unsupported("this route takes it as tool_choice", ("auto",)),
         "enable_response_messages": Unsupported(),
         **dict.fromkeys(["system", "system_prompt"], Unsupported("this route takes it as instructions")),
     }

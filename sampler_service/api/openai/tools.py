@@ -14,13 +14,15 @@ from pydantic import model_validator
 from guiderail.errors import ConstraintError
 from guiderail.replies.tools import Offer, offer_of
 from sampler_service.api.http.body import Fields
-from sampler_service.api.http.field_names import Spellings, shown
+from sampler_service.api.http.field_names import Spellings, defines_tool, is_blank, shown
 from sampler_service.core.errors import RequestError
 
 _CALLABLE = ("function", "custom")
 _READ_TYPES = (*_CALLABLE, "namespace")
 _TYPE_SPELLINGS = Spellings(_READ_TYPES)
 _MODES = ("auto", "none", "required")
+_CHOICE_TYPES = (*_READ_TYPES, "allowed_tools", *_MODES)
+_CHOICE_SPELLINGS = Spellings(_CHOICE_TYPES)
 _LONGEST_NAMESPACE = 62  # which leaves room in a tool's name for the 64 characters that OpenAI allows
 
 
@@ -62,7 +64,7 @@ class OfferedTool(Function):
     def _drop_hosted_settings(cls, tool: Any) -> Any:
         match tool:
             case {"type": str(kind)} if kind not in _READ_TYPES:
-                is_callable = any(map(tool.get, _CALLABLE)) or (tool.get("name") and tool.get("parameters"))
+                is_callable = any(map(tool.get, _CALLABLE)) or any(map(defines_tool, [tool, tool.get(kind)]))
                 if is_callable or _TYPE_SPELLINGS.meant_by(kind):
                     raise ValueError(f"the type {shown(kind)} is not one of {', '.join(_READ_TYPES)}")
                 return {"type": kind}
@@ -76,10 +78,12 @@ class OfferedTool(Function):
 
 
 class ToolChoice(Fields):
-    """A mode, one tool, or `allowed_tools` with a list of them. A chat nests the fields under the type."""
+    """A mode, one tool or a list of them, or a mode with either. A chat nests the fields under the type."""
 
     # An entry of `allowed_tools` may be the tool's whole definition.
     harmless = frozenset({"parameters", "format", *Function.harmless})
+    unset_by = dict.fromkeys(["function", "custom", "allowed_tools"], is_blank)
+    telling_words = frozenset({"tool", "tools", "function", "functions", "custom", "name", "names", "mode"})
 
     type: str = "function"
     name: str = ""
@@ -92,17 +96,54 @@ class ToolChoice(Fields):
 
     @property
     def is_mode(self) -> bool:
-        return self.type in _MODES
+        """Whether this is a mode alone, with no tool."""
+        return (
+            self.type in _MODES and len(self.levels) == 1 and not (self.name or self.namespace or self.tools)
+        )
+
+    @property
+    def levels(self) -> list[ToolChoice]:
+        """This object and those nested in it, which together make one choice."""
+        nested = filter(None, [self.function, self.custom, self.allowed_tools])
+        return [self, *(level for each in nested for level in each.levels)]
+
+    @property
+    def modes(self) -> set[str]:
+        """The one mode, if any level gives it."""
+        levels = self.levels
+        return {each.type for each in levels if each.type in _MODES} | {
+            each.mode for each in levels if each.mode
+        }
 
     @property
     def own(self) -> ToolChoice:
-        return self.function or self.custom or self.allowed_tools or self
+        """The level that has the tool's name, or the list."""
+        return next((each for each in self.levels if each.name or each.tools), self)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        """Refuse a choice of which some part would be lost."""
+        levels = self.levels
+        if self.type not in _CHOICE_TYPES:
+            # Only MCP's hosted tools have names of their own.
+            is_named = self.type != "mcp" and not self.type.startswith(self.name)
+            if is_named or len(levels) > 1 or self.tools or _CHOICE_SPELLINGS.meant_by(self.type):
+                raise ValueError(f"the type {shown(self.type)} is not one of {', '.join(_CHOICE_TYPES)}")
+        if len(self.modes) > 1:
+            raise ValueError("it has two modes: give one")
+        names = {each.name for each in levels if each.name}
+        lists = [each for each in levels if each.tools and each.type != "namespace"]
+        if len(names) + len(lists) > 1:
+            raise ValueError("it names tools in two places: give one tool, or one list of allowed_tools")
+        return self
 
     @model_validator(mode="before")
     @classmethod
     def _as_object(cls, choice: Any) -> Any:
-        if choice in ("any", {"type": "any"}):  # Mistral's word
+        if choice == "any":  # Mistral's word
             return {"type": "required"}
+        if isinstance(choice, dict) and choice.get("type") == "any":
+            return choice | {"type": "required"}
         if isinstance(choice, str):
             return {"type": choice} if choice in _MODES else {"type": "function", "name": choice}
         return choice
@@ -197,15 +238,17 @@ class ToolSet:
 
     def _plain_choice(self, choice: ToolChoice) -> object:
         """Return the choice as `offer_of` takes it."""
-        if choice.type == "required" and self._has_hosted and not self._entries:
-            raise _requires_hosted()
-        if choice.is_mode:
-            return choice.type
-        is_list = choice.type == "allowed_tools" or choice.allowed_tools is not None
-        if not is_list and choice.type in _CALLABLE:
+        mode, own = next(iter(choice.modes), ""), choice.own
+        has_list = bool(own.tools) and own.type != "namespace"
+        is_list = choice.type == "allowed_tools" or choice.allowed_tools is not None or has_list
+        if mode == "none" or choice.is_mode:
+            if mode == "required" and self._has_hosted and not self._entries:
+                raise _requires_hosted()
+            return mode
+        if not is_list and not mode and choice.type in _CALLABLE:
             [name] = _named(choice, self._entries)
             return {"name": name or None}
-        mode, listed = (choice.own.mode, choice.own.tools) if is_list else ("required", [choice])
+        mode, listed = (mode, own.tools) if is_list else (mode or "required", [choice])
         names = [name for each in listed for name in _named(each, self._entries)]
         if listed and not names and mode == "required":
             raise _requires_hosted()
@@ -217,11 +260,14 @@ class ToolSet:
 def _named(choice: ToolChoice, entries: dict[str, _Entry]) -> list[str]:
     """Return the model's names for what a choice names. A hosted tool has none."""
     own = choice.own
+    if choice.type == "namespace" and own.tools:
+        return [qualified(own.name, each.own.name) for each in own.tools]
     if choice.type == "namespace":
         return [name for name, entry in entries.items() if entry.namespace == own.name] or [own.name]
-    if choice.type not in _CALLABLE:
+    if choice.type not in _CHOICE_TYPES:
         return []
-    if (name := qualified(own.namespace, own.name)) in entries or own.namespace:
+    namespace = own.namespace or choice.namespace
+    if (name := qualified(namespace, own.name)) in entries or namespace:
         return [name]
     # A choice has no field for a namespace in OpenAI's API, so clients give the name alone or after a dot.
     meant = [key for key, each in entries.items() if name in (each.name, f"{each.namespace}.{each.name}")]
