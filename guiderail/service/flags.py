@@ -12,16 +12,14 @@ import math
 import os
 import re
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from guiderail.limits import Limits
 
 if TYPE_CHECKING:
-    from _typeshed import DataclassInstance
-
     from guiderail.service.access import ClientAccess, ServerAccess
 
-_Settings = TypeVar("_Settings", bound="DataclassInstance")
+_Settings = TypeVar("_Settings")
 _TRUTH = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("0", "false", "no", "off"), False)
 
 
@@ -122,7 +120,7 @@ def parse_flags(parser: FlagParser, argv: Sequence[str] | None = None) -> argpar
     return parser.parse_args(argv)
 
 
-def add_setting_flags(parser: argparse.ArgumentParser, title: str, kind: type[DataclassInstance]) -> None:
+def add_setting_flags(parser: argparse.ArgumentParser, title: str, kind: type[Any]) -> None:
     """Add a flag for each field of a dataclass whose fields are texts and counts made with `setting`."""
     group = parser.add_argument_group(title)
     for setting in dataclasses.fields(kind):
@@ -139,7 +137,8 @@ def add_setting_flags(parser: argparse.ArgumentParser, title: str, kind: type[Da
 
 
 def settings_from(flags: argparse.Namespace, kind: type[_Settings]) -> _Settings:
-    return kind(**{setting.name: getattr(flags, setting.name) for setting in dataclasses.fields(kind)})
+    settings = dataclasses.fields(cast(Any, kind))
+    return kind(**{setting.name: getattr(flags, setting.name) for setting in settings})
 
 
 def add_limit_flags(parser: argparse.ArgumentParser) -> None:
