@@ -44,7 +44,7 @@ class Raise(NamedTuple):
     arguments: tuple[str, ...]
 
 
-class _TablesType(types.Type):  # type: ignore[misc]
+class _TablesType(types.Type):  # type: ignore[misc, unused-ignore]
     """`Tables` as numba sees it: a pointer to the header, from which each attribute is loaded."""
 
     def __init__(self) -> None:
