@@ -6,8 +6,6 @@ children of a node are adjacent and in order of their bytes (see `NODE` in `tabl
 
 from __future__ import annotations
 
-import threading
-import weakref
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +14,7 @@ from numpy.typing import NDArray
 
 from guiderail.index.extension import vocabulary_entries
 from guiderail.index.header import Header
+from guiderail.index.per_vocabulary import once_per_vocabulary
 from guiderail.index.tables import BYTES, LARGE_SUBTREE
 from guiderail.vocabulary.vocabulary import Vocabulary
 
@@ -76,14 +75,4 @@ class Trie:
         return ids[:-1]
 
 
-_tries: weakref.WeakKeyDictionary[Vocabulary, Trie] = weakref.WeakKeyDictionary()
-_lock = threading.Lock()
-
-
-def trie_of(vocabulary: Vocabulary) -> Trie:
-    """Return a vocabulary's trie, which is built on first use and kept for as long as it lives."""
-    trie = _tries.get(vocabulary)
-    if trie is None:
-        with _lock:
-            trie = _tries[vocabulary] = _tries.get(vocabulary) or Trie(vocabulary)
-    return trie
+trie_of = once_per_vocabulary(Trie)

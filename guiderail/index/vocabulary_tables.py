@@ -7,8 +7,6 @@ allocates them, and derives the smaller tables with numpy.
 
 from __future__ import annotations
 
-import threading
-import weakref
 from itertools import groupby
 
 import numpy as np
@@ -18,6 +16,7 @@ from guiderail.index.cells import SYMBOL
 from guiderail.index.extension import vocabulary_entries
 from guiderail.index.header import Header
 from guiderail.index.mask import unpack, word_count
+from guiderail.index.per_vocabulary import once_per_vocabulary
 from guiderail.index.tables import (
     ASCII,
     NONE,
@@ -68,17 +67,7 @@ class VocabularyTables:
         header.numbers[SLOTS["has_stranded_bytes"]] = broken_count > 0 and not can_continue
 
 
-_tables: weakref.WeakKeyDictionary[Vocabulary, VocabularyTables] = weakref.WeakKeyDictionary()
-_lock = threading.Lock()
-
-
-def tables_of(vocabulary: Vocabulary) -> VocabularyTables:
-    """Return a vocabulary's tables, which are built on first use and kept for as long as it lives."""
-    tables = _tables.get(vocabulary)
-    if tables is None:
-        with _lock:
-            tables = _tables[vocabulary] = _tables.get(vocabulary) or VocabularyTables(vocabulary)
-    return tables
+tables_of = once_per_vocabulary(VocabularyTables)
 
 
 def _distinct(ascending: Array) -> Array:

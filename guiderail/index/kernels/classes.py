@@ -31,6 +31,8 @@ from guiderail.index.tables import (
 )
 
 END = 0x110000  # This is past every code point, so a search returns it when it finds nothing.
+# The smallest code point that has so many bytes after its first. A smaller one would be an overlong form.
+SMALLEST_CODE_POINT = (0, 0x80, 0x800, 0x10000)
 _SURROGATES, _AFTER_SURROGATES = 0xD800, 0xE000
 LETTERS = 0x07FFFFFE07FFFFFE  # These are the ASCII letters, which all lie in a set's `high` word.
 # So many earlier classes are searched for one with the same wide characters. A miss only costs speed.

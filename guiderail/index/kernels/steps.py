@@ -19,7 +19,14 @@ small, and no table of byte classes is needed. Edges for wide characters are in 
 from __future__ import annotations
 
 from guiderail.index.kernels.bits import has, mix
-from guiderail.index.kernels.classes import END, first_from, first_matched, matched, wide_bounds
+from guiderail.index.kernels.classes import (
+    END,
+    SMALLEST_CODE_POINT,
+    first_from,
+    first_matched,
+    matched,
+    wide_bounds,
+)
 from guiderail.index.kernels.closure import ANY_WIDE, close, found_item_set, push, resume
 from guiderail.index.kernels.decorators import inlined, kernel, view
 from guiderail.index.kernels.terminal_ends import step_past_ends
@@ -40,8 +47,6 @@ from guiderail.index.tables import (
 )
 
 _TWO_BITS = 3
-# This is the smallest code point for each number of continuation bytes. Less would be an overlong encoding.
-_SMALLEST = (0, 0x80, 0x800, 0x10000)
 
 
 @inlined
@@ -56,7 +61,7 @@ def pending_range(handle: int) -> tuple[int, int]:
     pending = handle >> ITEM_SET_BITS
     shift = 6 * (pending & _TWO_BITS)  # Each byte to come holds six bits of the code point.
     first = pending >> 4 << shift
-    return max(first, _SMALLEST[(pending >> 2) & _TWO_BITS]), min(first + (1 << shift), END) - 1
+    return max(first, SMALLEST_CODE_POINT[(pending >> 2) & _TWO_BITS]), min(first + (1 << shift), END) - 1
 
 
 @kernel

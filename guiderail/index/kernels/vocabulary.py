@@ -18,7 +18,7 @@ each *symbol*, which is one wide character, or the range of those that an unfini
 from __future__ import annotations
 
 from guiderail.index.kernels.bits import int64, lowest, only, without_lowest
-from guiderail.index.kernels.classes import END
+from guiderail.index.kernels.classes import END, SMALLEST_CODE_POINT
 from guiderail.index.kernels.decorators import inlined, kernel, long_entry
 from guiderail.index.tables import (
     ASCII,
@@ -33,8 +33,6 @@ from guiderail.index.tables import (
 )
 
 _SORTED_BY_INSERTION = 24  # A counting sort pays only for more tokens than this.
-# The first code point whose UTF-8 has 0, 1, 2 or 3 continuation bytes. Anything less would be overlong.
-_SMALLEST = (0, 0x80, 0x800, 0x10000)
 _TOO_DEEP = 2**30  # The length given to a subtree with a wide character, so that no ASCII run includes it.
 
 
@@ -141,7 +139,10 @@ def _character_at(t: Tables, index: int, stop: int) -> tuple[int, int, int]:
             return NONE, NONE, stop
         value, missing, index = value << 6 | t.text[index] & 0x3F, missing - 1, index + 1
     # Each missing byte leaves six bits open. Overlong forms and values past Unicode are cut off the range.
-    first, last = max(value << 6 * missing, _SMALLEST[following]), min(value + 1 << 6 * missing, END) - 1
+    first, last = (
+        max(value << 6 * missing, SMALLEST_CODE_POINT[following]),
+        min(value + 1 << 6 * missing, END) - 1,
+    )
     is_surrogate = first >= 0xD800 and last <= 0xDFFF
     return (NONE, NONE, stop) if first > last or is_surrogate else (first, last, index)
 
