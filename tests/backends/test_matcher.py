@@ -12,8 +12,8 @@ import guiderail
 from guiderail import BudgetError, ConstraintError, Grammar, JsonSchema, Limits, Regex, Vocabulary
 from guiderail.compiler import build_automaton
 from guiderail.index.mask import unpack, word_count
+from guiderail.integrations.brief import compile_briefly
 from guiderail.integrations.vllm import hooks
-from guiderail.integrations.vllm.brief import compile_briefly
 from guiderail.integrations.vllm.budget import AMPLE, Budget
 from guiderail.integrations.vllm.matcher import Matcher
 from guiderail.integrations.vllm.requests import check_request, constraint_of, is_asked_for

@@ -16,13 +16,10 @@ from guiderail.index.mask import word_count
 from guiderail.integrations.vllm.budget import AMPLE, Budget
 from guiderail.integrations.vllm.matcher import Matcher
 from guiderail.integrations.vllm.requests import constraint_of, is_asked_for
-from guiderail.service.flags import FlagParser, add_limit_flags, limits_from, parse_flags
 from guiderail.service.parent import exit_with_parent
-from guiderail.service.sampler_flags import add_mask_flags
 from guiderail.vocabulary.vocabulary import Vocabulary
-from sampler_service.backends.vllm.local import LocalSource
+from sampler_service.backends.plugins.masks import open_masks
 from sampler_service.backends.vllm.start import KEY, PID_VARIABLE, OneMask, Start
-from sampler_service.masks.flags import open_index_cache
 from sampler_service.text.tokenizer import Tokenizer
 
 _JUMPS = "guiderail.integrations.vllm.Jumps"
@@ -44,17 +41,9 @@ class Matchers:
     def __init__(self, vllm_config: Any, tokenizer: Any) -> None:
         self._config, self._vocabulary = vllm_config, vocabulary_of(vllm_config.model_config)
         self._has_sampler = isinstance(extra := vllm_config.additional_config, dict) and KEY in extra
-        parser = FlagParser(prog="guiderail's vLLM plugin")
-        add_mask_flags(parser)
-        add_limit_flags(parser)
-        flags = parse_flags(parser, [])
         if self._has_sampler:
-            flags.indexer = flags.snapshot = None
             _end_with_sampler()
-        limits, own = limits_from(flags), []
-        if not self._has_sampler and flags.indexer is None and flags.snapshot is None:
-            own.append(LocalSource(self._vocabulary, limits, flags.indexer_timeout))
-        self._indexes = open_index_cache(flags, self._vocabulary, limits, own)
+        self._indexes = open_masks(self._vocabulary, with_sources=not self._has_sampler)
         self._encode = None
         if vllm_config.speculative_config is not None and vllm_config.speculative_config.model == _JUMPS:
             self._encode = Tokenizer(tokenizer.backend_tokenizer, self._vocabulary).encode

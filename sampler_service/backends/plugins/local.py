@@ -1,7 +1,7 @@
-"""The plugin's mask source when it is given none: small constraints compile here, and the rest in a child
+"""A plugin's mask source when it is given none: small constraints compile here, and the rest in a child
 indexer.
 
-There a compile takes no GIL from vLLM's scheduler, has a deadline and a memory cap, and outlives a restart.
+There a compile takes no GIL from the engine's scheduler, has a deadline and a memory cap, and outlives a restart.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import secrets
 import threading
 
 from guiderail.constraints import Constraint, JsonSchema, Regex
-from guiderail.integrations.vllm.brief import compile_briefly
+from guiderail.integrations.brief import compile_briefly
 from guiderail.limits import Limits
 from guiderail.service.access import ClientAccess
 from guiderail.service.processes import start_indexer

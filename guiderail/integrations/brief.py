@@ -1,4 +1,4 @@
-"""Compiles small constraints in vLLM's own process.
+"""Compiles small constraints in a serving engine's own process.
 
 Most take a millisecond, and the round trip to an indexer takes five. But compiling holds the GIL, which the
 scheduler needs, so the limits here are tight, and what is past them goes to the indexer.
