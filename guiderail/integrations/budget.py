@@ -10,12 +10,13 @@ from guiderail.index.index import Index
 from guiderail.integrations.options import Options
 
 
-def start_cursor(index: Index, options: Options, most: int, limit_name: str) -> Cursor:
+def start_cursor(index: Index, options: Options, most: int, limit_name: str, reserved: int = 0) -> Cursor:
     """Start a request's output. The cursor has a budget only if the request asks to finish within one.
 
     Args:
         most: The most tokens that the engine will write. Engines count the stop token.
         limit_name: What to call that limit in an error.
+        reserved: Tokens that must come before the match, such as those that end a thought.
 
     Raises:
         BudgetError: No match is sure to fit.
@@ -23,9 +24,9 @@ def start_cursor(index: Index, options: Options, most: int, limit_name: str) -> 
     if options.finish_in_budget is False:
         return index.cursor()
     try:
-        budgeted = index.cursor(most - 1)
+        budgeted = index.cursor(most - 1 - reserved)
     except BudgetError:
-        needed = index.min_tokens + 1
+        needed = index.min_tokens + 1 + reserved
         message = f"{limit_name} = {most} is too few to be sure of a whole match: {needed} would do"
         raise BudgetError(message, needed=needed) from None
     return budgeted if options.finish_in_budget else index.cursor()

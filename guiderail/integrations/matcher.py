@@ -4,14 +4,15 @@ A `Cursor` knows the vocabulary's EOS tokens. An engine instead stops at tokens 
 calls any reply that ends with one a success. So a matcher allows a stop token only after a whole match.
 
 Engines call a matcher on their scheduler's thread, where an exception would end every request. So when a mask
-cannot be made, the matcher allows only the stop tokens and then refuses them, and the engine ends that one
-request with an error.
+cannot be made, the matcher allows only a token that it will then refuse, and the engine ends that one request
+with an error. Any other rank's matcher refuses that token too, so parallel ranks stay in step.
 """
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Collection, Iterable, Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -54,15 +55,15 @@ class Matcher:
         self._stop_ids = frozenset(token for token in stop_ids if 0 <= token < len(vocabulary))
         self._text_stops = [token for token in self._stop_ids if vocabulary.texts[token] is not None]
         self._other_eos = frozenset(vocabulary.eos_ids) - self._stop_ids
-        # In the usual case the engine stops at the vocabulary's EOS tokens, and a cursor's mask needs no edit.
+        # Usually the engine stops at the vocabulary's EOS tokens, and a cursor's mask needs no edit.
         self._has_own_stops = bool(self._text_stops) or self._stop_ids != frozenset(vocabulary.eos_ids)
         self._unread = 0  # How many of the last tokens taken the cursor has not read.
-        self._failures: set[tuple[int, ...]] = set()  # The texts after which no mask could be made.
+        self._size = len(vocabulary)
 
     def grant(self, budget: int) -> None:
         """Change the budget, if there is one, to this many tokens from the first, the stop token aside.
 
-        A thought can leave too few. The text then overruns the budget, and the engine cuts it off and says so.
+        A thought can leave too few. The text then overruns the budget, and the engine reports it as cut off.
         """
         if self._budget is not None:
             self._budget = budget
@@ -80,8 +81,7 @@ class Matcher:
                 self._adjust(row)
         except Exception:
             log.exception("a constraint has no mask, so its request fails")
-            self._failures.add(tuple(self.taken))
-            allow_only(row, self._stop_ids)
+            self._fail(row)
 
     def bar_stops(self, row: MaskWords) -> None:
         """Take the stop tokens out of a thought's mask, unless a reply with no answer is a match."""
@@ -134,6 +134,15 @@ class Matcher:
             if self._budget is not None:
                 self._restore_budget()
 
+    def _fail(self, row: MaskWords) -> None:
+        """Allow only the first token that `take` refuses. If it refuses none, allow them all."""
+        for token in chain(self._stop_ids, range(self._size)):
+            if not self.take(token):
+                allow_only(row, [token])
+                return
+            self.rollback(1)
+        allow_only(row, range(self._size))
+
     def _restore_budget(self) -> None:
         if self._budget is not None:
             self._cursor.grant(max(self._budget - len(self.taken), 0))
@@ -168,7 +177,7 @@ class Matcher:
         return bool(row.any())
 
     def _overrun(self, token: int) -> None:
-        """Take a token that only the budget refuses, as `_adjust` may have allowed it. Raises `TokenError`."""
+        """Take a token that only the budget refuses, as `_adjust` may allow one. Raises `TokenError`."""
         if self._budget is None:
             raise TokenError(f"token {token} is not allowed")
         self._cursor.grant(AMPLE)
@@ -180,10 +189,8 @@ class Matcher:
         self._cursor.grant(max(self._budget - len(self.taken) - 1, 0))
 
     def _take_special(self, token: int) -> bool:
-        """Take a stop token or an EOS. Before the match is whole, it must be one that the constraint names."""
+        """Take a stop token or an EOS. Before the match is whole, the constraint must name it."""
         cursor, is_stop = self._cursor, token in self._stop_ids
-        if tuple(self.taken) in self._failures:
-            return False
         if cursor.is_complete:
             if not is_stop:
                 return False
