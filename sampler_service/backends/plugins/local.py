@@ -1,31 +1,29 @@
 """A plugin's mask source when it is given none: small constraints compile here, and the rest in a child
 indexer.
 
-There a compile takes no GIL from the engine's scheduler, has a deadline and a memory cap, and outlives a restart.
+There a compile takes no GIL from the engine's scheduler, has a deadline and a memory cap, and outlives a
+restart.
 """
 
 from __future__ import annotations
-
-import secrets
-import threading
 
 from guiderail.constraints import Constraint, JsonSchema, Regex
 from guiderail.integrations.brief import compile_briefly
 from guiderail.limits import Limits
 from guiderail.service.access import ClientAccess
-from guiderail.service.processes import start_indexer
 from guiderail.vocabulary.vocabulary import Vocabulary
+from sampler_service.backends.plugins.shared_indexer import SharedIndexer
 from sampler_service.masks.indexer import IndexerSource
 from sampler_service.masks.source import Compiled
 
 
 class LocalSource(IndexerSource):
     def __init__(self, vocabulary: Vocabulary, limits: Limits, timeout: float) -> None:
-        token = secrets.token_urlsafe()
-        self._indexer = start_indexer(["--fill-states=0", "--log-level=warning", "--log-format=text"], token)
+        self._indexer = indexer = SharedIndexer(
+            ["--fill-states=0", "--log-level=warning", "--log-format=text"]
+        )
         self._limits = limits
-        self._restarting = threading.Lock()
-        super().__init__(self._indexer.address, vocabulary, ClientAccess(token=token), timeout)
+        super().__init__(indexer.address, vocabulary, ClientAccess(token=indexer.token), timeout)
         # Wait for both here, and not in the first request.
         compile_briefly(JsonSchema({"type": "string", "format": "date"}), limits)
         super().open(Regex("."))
@@ -33,11 +31,9 @@ class LocalSource(IndexerSource):
     def open(self, constraint: Constraint) -> Compiled:
         if (automaton := compile_briefly(constraint, self._limits)) is not None:
             return Compiled(automaton)
-        with self._restarting:
-            if not (self._indexer.is_running or self._closed.is_set()):
-                self._indexer.start()
+        self._indexer.revive()
         return super().open(constraint)
 
     def close(self) -> None:
         super().close()
-        self._indexer.stop()
+        self._indexer.close()

@@ -6,6 +6,9 @@ sampler reads too.
 
 from __future__ import annotations
 
+import argparse
+
+from guiderail.limits import Limits
 from guiderail.service.flags import FlagParser, add_limit_flags, limits_from, parse_flags
 from guiderail.service.sampler_flags import add_mask_flags
 from guiderail.vocabulary.vocabulary import Vocabulary
@@ -19,13 +22,21 @@ def open_masks(vocabulary: Vocabulary, *, with_sources: bool = True) -> IndexCac
 
     Pass `with_sources=False` if every request brings its own automaton.
     """
-    parser = FlagParser(prog="guiderail's plugin")
-    add_mask_flags(parser)
-    add_limit_flags(parser)
-    flags = parse_flags(parser, [])
+    flags = _read_variables()
     limits, local = limits_from(flags), []
     if not with_sources:
         flags.indexer = flags.snapshot = None
     elif flags.indexer is None and flags.snapshot is None:
         local.append(LocalSource(vocabulary, limits, flags.indexer_timeout))
     return open_index_cache(flags, vocabulary, limits, local)
+
+
+def read_limits() -> Limits:
+    return limits_from(_read_variables())
+
+
+def _read_variables() -> argparse.Namespace:
+    parser = FlagParser(prog="guiderail's plugin")
+    add_mask_flags(parser)
+    add_limit_flags(parser)
+    return parse_flags(parser, [])
