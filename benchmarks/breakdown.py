@@ -1,8 +1,8 @@
 """Where the time for a record goes on a CPU, what each technique gains, and how near the limit it is.
 
-    python -m benchmarks.breakdown [--model M] [--records 6] [--only int8]
+    python -m benchmarks.breakdown --corpus FOLDER [--model M] [--records 6] [--only int8]
 
-The job is that of `benchmarks.llama_cpp`, in one process. Each line adds one technique to the line above. The
+The jobs are `benchmarks.documents`, in one process. Each line adds one technique to the line above. The
 limit is the time that the same passes would take if each only read its weights at the memory's full speed, or
 only multiplied them at the rate of a large product, whichever is longer.
 """
@@ -20,9 +20,8 @@ import torch
 from prometheus_client import CollectorRegistry
 
 from benchmarks.check_gpu import CompilingSource
-from benchmarks.documents import documents
+from benchmarks.documents import add_corpus_flag, documents
 from benchmarks.masks.report import table
-from guiderail import JsonSchema
 from harness.services import SMOLLM2_360M
 from sampler_service.backends.builtin import model as loading
 from sampler_service.backends.builtin.backend import BuiltinBackend
@@ -30,7 +29,6 @@ from sampler_service.backends.builtin.forward import cpu_narrow
 from sampler_service.backends.builtin.forward.head import Head
 from sampler_service.backends.builtin.forward.runner import PackedRunner
 from sampler_service.core.metrics import Metrics
-from sampler_service.core.request import Message, Request, Sampling
 from sampler_service.core.sampler import Sampler
 from sampler_service.core.settings import ModelSettings, SamplerLimits
 from sampler_service.guidance.guide import Guide
@@ -84,19 +82,13 @@ async def extract(sampler, batch, streams, jumps):
     pending = iter(batch)
 
     async def stream():
-        for prompt, schema in pending:
-            asked = {
-                "messages": (Message("user", prompt),),
-                "constraint": JsonSchema(schema),
-                "schema_in_prompt": False,
-            }
-            request = Request(**asked, sampling=Sampling(temperature=0), max_tokens=200, jump_forward=jumps)
-            await (await sampler.submit(request)).results()
+        for job in pending:
+            await (await sampler.submit(job.request(jump_forward=jumps))).results()
 
     await asyncio.gather(*(stream() for _ in range(streams)))
 
 
-def measure(model, count, jumps, drafts, streams):
+def measure(model, jobs, count, jumps, drafts, streams):
     """Return the seconds by part, each pass's tokens, and the rows of each call of the whole head."""
     seconds, passes, heads = Counter(), [], []
     forward, logits = PackedRunner.forward, Head.logits
@@ -116,7 +108,7 @@ def measure(model, count, jumps, drafts, streams):
         heads.extend([len(features)] * (only is None))
         return timed("head", logits, head, features, only)
 
-    limits, metrics, stream = SamplerLimits(), Metrics(CollectorRegistry()), documents(0)
+    limits, metrics, stream = SamplerLimits(), Metrics(CollectorRegistry()), iter(jobs)
     with ExitStack() as stack:
         backend, indexes = (
             BuiltinBackend(model, limits, metrics),
@@ -144,6 +136,7 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
+    add_corpus_flag(parser)
     parser.add_argument("--model", default=SMOLLM2_360M)
     parser.add_argument("--records", type=int, default=6, help="for one stream; eight have 16")
     parser.add_argument("--only", default="", help="the lines whose names have this")
@@ -171,7 +164,7 @@ def main():
             loaded, model = dtype, None
             model, megabytes = load(arguments.model, dtype)
         count, size = arguments.records if streams == 1 else 16, WEIGHT_BYTES[dtype]
-        seconds, passes, heads = measure(model, count, jumps, drafts, streams)
+        seconds, passes, heads = measure(model, documents(arguments.corpus), count, jumps, drafts, streams)
         work = [(body, tokens) for tokens in passes] + [(head, rows) for rows in heads]
         limit = sum(weights * max(size / bandwidth, 2 * rows / rates[size]) for weights, rows in work)
         whole = seconds.pop("all")

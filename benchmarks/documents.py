@@ -1,66 +1,115 @@
-"""Short, model-written documents that no server has seen, each with the schema of its record."""
+"""The jobs of the speed benchmarks: records and tool calls, from the real text in a corpus's `tasks` folder.
 
-import random
+Three kinds take turns. A passage (XQuAD) and a word problem (GSM8K) each give a record, in which some values
+are copied from the text and some must be composed. A request (BFCL) gives one call of one of its tools.
+"""
 
-_FIRST = "Amara Bjorn Carmen Dmitri Elena Farid Grace Hiro Ingrid Jamal Keiko Liam Marta Nikhil Olivia Pedro"
-_LAST = "Okafor Lindqvist Alvarez Petrov Rossi Haddad Whitfield Tanaka Solberg Thompson Nowak Gupta Dubois"
-_CITIES = "Lisbon,Denver,Osaka,Cape Town,Hamburg,San Antonio,Glasgow,Kraków,Melbourne,Buenos Aires,Toronto"
-_FIRMS = "Northwind Traders,Bluepeak Systems,Harbor & Finch,Solaris Energy,Redwood Logistics,Kestrel Labs"
-_GOODS = "standing desk,wireless keyboard,espresso machine,hiking backpack,cast iron skillet,garden hose reel"
-_ROLES = "senior data engineer,warehouse supervisor,dental hygienist,product designer,payroll specialist"
-_MONTHS = "January February March April May June July August September October November December"
-_TEXT, _COUNT, _FLAG = {"type": "string"}, {"type": "integer"}, {"type": "boolean"}
+import json
+import os
+import re
+from itertools import chain
+from typing import Any, NamedTuple
 
-_KINDS = [
-    (
-        {"customer": _TEXT, "order_id": _TEXT, "product": _TEXT, "quantity": _COUNT, "city": _TEXT}
-        | {"request": {"enum": ["refund", "replacement", "information"]}},
-        "Hello, this is {name}. On {day} I ordered {count} of your {good} under order number {code}, to be "
-        "delivered to my office in {city}. The parcel arrived this morning, nearly a week late, and the box "
-        "was badly crushed on one side. When I opened it, I found that the contents were damaged too. I "
-        "have bought from you for years and never had trouble before. Please arrange a {wish} as soon as "
-        "you can, and let me know whether I should send anything back.",
-    ),
-    (
-        {"company": _TEXT, "job_title": _TEXT, "location": _TEXT, "salary": _COUNT, "remote": _FLAG}
-        | {"contact_email": _TEXT},
-        "{firm} is growing, and we are looking for a {role} to join our team in {city}. You will work "
-        "closely with a small group of friendly colleagues, and take ownership of your projects from the "
-        "first week. We ask for at least {count} years of experience. The salary is {amount} a year, with "
-        "thirty days of holiday. Remote work is {possible}. To apply, write to {email} by {day}, with a "
-        "short note on why the position interests you.",
-    ),
-    (
-        {"event": _TEXT, "speaker": _TEXT, "organizer": _TEXT, "date": _TEXT, "city": _TEXT, "seats": _COUNT},
-        "You are invited to the {city} Forum on {topic}, which takes place on {day} in the main library of "
-        "{city}. This year's keynote will be given by {name}, who has spent two decades in the field and "
-        "has written widely about it. The evening is organized by {firm}, and will close with questions "
-        "from the audience and light refreshments. Entry is free, but there are only {seats} seats, so we "
-        "recommend that you register early at the front desk.",
-    ),
-]
+from benchmarks import bfcl
+from benchmarks.tasks import rows, word_overlap
+from guiderail import JsonSchema
+from guiderail.replies.tools import read_offer
+from sampler_service.core.request import Message, Request, Sampling
+
+MAX_TOKENS = 160  # of a reply
+_LONGEST_TEXT = 700  # characters of a passage, or of a request's tools
+_COPIED_RUN = 3  # words
 
 
-def documents(seed):
-    """Yield prompts and schemas, for ever."""
-    rng = random.Random(seed)
-    while True:
-        for properties, template in _KINDS:
-            first, last = rng.choice(_FIRST.split()), rng.choice(_LAST.split())
-            listed = {"city": _CITIES, "firm": _FIRMS, "good": _GOODS, "role": _ROLES}
-            listed |= {"wish": "refund,replacement", "possible": "possible,not possible"}
-            listed |= {"topic": "Urban Transport,Clean Water,Digital Privacy,Modern Architecture"}
-            text = template.format(
-                **{name: rng.choice(options.split(",")) for name, options in listed.items()},
-                name=f"{first} {last}",
-                email=f"{first}.{last}@example.com".lower(),
-                day=f"{rng.randint(1, 28)} {rng.choice(_MONTHS.split())} {rng.randint(2024, 2027)}",
-                code=f"{rng.choice('ABKQ')}{rng.choice('DMXZ')}-{rng.randint(10000, 99999)}",
-                count=rng.randint(2, 9),
-                amount=rng.randint(38, 120) * 1000,
-                seats=rng.randint(40, 400),
-            )
-            # The number comes first, so that no cache has any of the document.
-            prompt = f"Document {rng.randint(100, 999)}: {text}\n\nExtract as JSON: {', '.join(properties)}."
-            closed = {"required": [*properties], "additionalProperties": False}
-            yield prompt, {"type": "object", "properties": properties, **closed}
+def _record(**properties):
+    closed = {"required": [*properties], "additionalProperties": False}
+    return {"type": "object", "properties": properties, **closed}
+
+
+def _text(most):
+    return {"type": "string", "maxLength": most}
+
+
+_PASSAGE = _record(
+    answer=_text(80),
+    subject={"enum": ["history", "science", "geography", "politics", "religion", "culture", "sport"]},
+    headline=_text(100),
+    why_it_matters=_text(200),
+)
+_ABOUT_A_PASSAGE = (
+    "{text}\n\nQuestion: {question}\n\nGive the answer in a few words of the text, the text's subject, "
+    "a headline, and in one short sentence of your own why this matters today."
+)
+_PROBLEM = _record(question=_text(200), hint=_text(140), answer={"type": "integer"})
+_ABOUT_A_PROBLEM = (
+    "{text}\n\nCopy the last sentence as the question. Then give a pupil a hint in a few words, "
+    "and the answer."
+)
+
+
+class Job(NamedTuple):
+    """A record has a `schema`, and a call has `tools`. `answer` is the corpus's own."""
+
+    kind: str
+    prompt: str
+    answer: Any
+    schema: dict | None = None
+    tools: tuple[dict, ...] = ()
+
+    def request(self, **settings):
+        """Return the job as a request to a sampler in this process."""
+        if self.tools:
+            settings["offer"] = read_offer(self.tools, "required", parallel=False)
+        else:
+            settings["constraint"] = JsonSchema(self.schema)
+        messages, greedy = (Message("user", self.prompt),), Sampling(temperature=0)
+        return Request(messages=messages, sampling=greedy, max_tokens=MAX_TOKENS, **settings)
+
+    def is_right(self, value):
+        """Judge a valid reply, which is a record or a call's `name` and `arguments`."""
+        if self.kind == "call":
+            return bfcl.is_right([(value["name"], value["arguments"])], self.answer)
+        if self.kind == "passage":
+            return word_overlap(value["answer"], self.answer) >= 0.5
+        return value["answer"] == self.answer
+
+
+def add_corpus_flag(parser):
+    corpus = os.environ.get("GUIDERAIL_CORPUS")
+    parser.add_argument("--corpus", default=corpus, required=not corpus, help="holds tasks/*.jsonl")
+
+
+def documents(corpus):
+    """Return the jobs, a kind at a time in turn. The corpus's rows are already shuffled."""
+    passages = [
+        Job("passage", _ABOUT_A_PASSAGE.format(**row), row["answer"], _PASSAGE)
+        for row in rows(corpus, "passages")
+        if len(row["text"]) <= _LONGEST_TEXT
+    ]
+    problems = [
+        Job("problem", _ABOUT_A_PROBLEM.format(**row), row["answer"], _PROBLEM)
+        for row in rows(corpus, "sums")
+    ]
+    calls = [
+        Job("call", row["messages"][0]["content"], row["answer"], tools=tuple(row["tools"]))
+        for row in rows(corpus, "calls")
+        if len(row["answer"]) == 1 and len(json.dumps(row["tools"])) <= _LONGEST_TEXT
+    ]
+    return [*chain.from_iterable(zip(passages, problems, calls, strict=False))]
+
+
+def composed_bytes(value, source):
+    """Count the bytes of a reply's values that are not copied from `source`.
+
+    A word is copied if it is in a run of three words that the source has too, or if the source has its whole
+    value. Keys and JSON's own punctuation are never composed.
+    """
+    if isinstance(value, dict | list):
+        parts = value.values() if isinstance(value, dict) else value
+        return sum(composed_bytes(part, source) for part in parts)
+    words = re.findall(r"\S+\s*", value if isinstance(value, str) else json.dumps(value))
+    run, copied = min(_COPIED_RUN, len(words)), set()
+    for start in range(len(words) - run + 1):
+        if "".join(words[start : start + run]).strip(" .,?") in source:
+            copied.update(range(start, start + run))
+    return sum(len(word.encode()) for at, word in enumerate(words) if at not in copied)

@@ -241,16 +241,19 @@ def labels(corpus):
     return whole("accuracy", ways, "decisions", lambda row, value: value == row["answer"])
 
 
-def passages(corpus):
-    def prompt(row):
-        return f"{row['text']}\n\n{row['question']} Answer in a few words."
+def word_overlap(text, answer):
+    """SQuAD's F1: the share of words in common, without case, punctuation or articles."""
 
     def words(text):
         return Counter(re.sub(r"\b(a|an|the)\b", " ", re.sub(r"[^\w\s]", "", text.lower())).split())
 
-    def overlap(row, value):
-        ours, theirs = words(value), words(row["answer"])
-        return 2 * (ours & theirs).total() / max(ours.total() + theirs.total(), 1)
+    ours, theirs = words(text), words(answer)
+    return 2 * (ours & theirs).total() / max(ours.total() + theirs.total(), 1)
+
+
+def passages(corpus):
+    def prompt(row):
+        return f"{row['text']}\n\n{row['question']} Answer in a few words."
 
     def line(result):
         return result.text.strip().partition("\n")[0]
@@ -261,7 +264,7 @@ def passages(corpus):
         "response_format": lambda client, row: parsed(client, prompt(row), holding(str)),
         "ask, Quote": lambda client, row: asked(client, prompt(row), Quote, quote_from=row["text"]),
     }
-    return whole("word F1", ways, "ask, Quote", overlap)
+    return whole("word F1", ways, "ask, Quote", lambda row, value: word_overlap(value, row["answer"]))
 
 
 def sums(corpus):
