@@ -43,6 +43,8 @@ EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 
     ("kind", "options", "batches", "restricts"),
     [
         ("llama", {}, True, True),
+        ("llama", {"sliding_window": 14}, True, True),  # which transformers ignores
+        ("gpt_neox", MIXED, True, True),  # and both of these
         ("mistral", {"sliding_window": 14}, True, True),
         ("qwen2", {}, True, True),
         ("qwen3_moe", EXPERTS, True, True),
@@ -106,6 +108,23 @@ def test_the_probe_finds_a_decode_mask_missing(monkeypatch, caplog, dtype):
     monkeypatch.setattr(attention, "scaled_dot_product_attention", unmasked)
     assert not Network(small_llama().to(dtype), list(range(10, 20))).batches
     assert "the logits are off" in caplog.text
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_the_probe_finds_a_fault_that_is_smaller_than_16_bit_rounding(monkeypatch, caplog, dtype):
+    attend = attention.scaled_dot_product_attention
+    monkeypatch.setattr(attention, "scaled_dot_product_attention", lambda *a, **k: attend(*a, **k) * 1.004)
+    assert not Network(small_llama().to(dtype), list(range(10, 20))).batches
+    assert "in float32, the logits are off" in caplog.text
+
+
+def test_the_probe_finds_a_small_fault_that_only_a_16_bit_kernel_has(monkeypatch):
+    def faulty(queries, *others, **options):
+        return attend(queries, *others, **options) * (1 if queries.dtype == torch.float32 else 1.04)
+
+    attend = attention.scaled_dot_product_attention
+    monkeypatch.setattr(attention, "scaled_dot_product_attention", faulty)
+    assert not Network(small_llama().half(), list(range(10, 20))).batches
 
 
 def test_cudnn_attention_is_turned_off():

@@ -27,17 +27,20 @@ SCALED = {
 }
 LLAMA3 = {"rope_type": "llama3", "rope_theta": 500.0, "factor": 8.0, "original_max_position_embeddings": 16}
 OPTIONS = {
-    "granite": SCALED,
+    "granite": SCALED | {"sliding_window": 14},  # which transformers ignores, like Llama's other stray fields
     "granitemoehybrid": SCALED
     | {"layer_types": ["attention"] * 7, "num_local_experts": 0, "shared_intermediate_size": 64}
     | {"position_embedding_type": "rope"},
-    "llama": {
+    "llama": SCALED
+    | {
+        "sliding_window": 14,
         "mlp_bias": True,
         "rope_parameters": LLAMA3 | {"low_freq_factor": 1.0, "high_freq_factor": 4.0},
     },
-    "mistral": {"sliding_window": 14},
-    "phi3": {},
-    "qwen2": {"tie_word_embeddings": True},
+    "mistral": {"sliding_window": 14, "layer_types": ["full_attention"] * 7},
+    "phi3": {"partial_rotary_factor": 0.75},
+    "qwen2": {"tie_word_embeddings": True, "use_sliding_window": True}
+    | {"sliding_window": 14, "max_window_layers": 3},
     "qwen3": {"head_dim": 16},
 }
 AUTO_WEIGHTS = "float16" if cpu_narrow.has_product("float16") else "float32"

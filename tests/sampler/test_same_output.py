@@ -8,6 +8,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import guiderail
 from guiderail import Choice, JsonSchema, Regex
+from harness.models import save_tiny_model
+from sampler_service.backends.builtin.forward.network import Network
 from sampler_service.backends.builtin.model import load_model
 from sampler_service.core.events import Result
 from sampler_service.core.settings import ModelSettings
@@ -70,6 +72,32 @@ def test_greedy_output_is_that_of_transformers(name, device, random_folder):
         assert [Result.join(chunks).token_ids for chunks in rig.staggered(requests)] == expected
         assert rig.metric("batch_size_sum") > 1.5 * rig.metric("batch_size_count")
         assert [asyncio.run(rig.results(request))[0].token_ids for request in requests] == expected
+
+
+@pytest.mark.parametrize("path", ["fast", "packed", "serial"])
+def test_longrope_texts_on_both_sides_of_the_original_length_are_those_of_transformers(
+    tmp_path, monkeypatch, path
+):
+    factors = {"short_factor": [1.0, 1.1, 1.2, 1.3], "long_factor": [2.0, 3.0, 5.0, 8.0]}
+    rope = {"rope_type": "longrope", "rope_theta": 100.0, "original_max_position_embeddings": 24, **factors}
+    folder = save_tiny_model(tmp_path, GPT2, head_dim=8, max_position_embeddings=96, rope_parameters=rope)
+    module, tokenizer = AutoModelForCausalLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
+    if path != "fast":
+        monkeypatch.setattr("sampler_service.backends.builtin.model.FAMILIES", ())
+    if path == "serial":
+        monkeypatch.setattr(Network, "_try_packed_attention", lambda _: False)
+    model = load_model(ModelSettings(model=folder, device="cpu"))
+    assert model.context_length == 96
+    prompts = ["A" + " word" * count for count in (40, 3, 18, 23, 24)]  # with a prefix in common
+    expected = []
+    for prompt in prompts:
+        tokens = tokenizer.encode(prompt)
+        for _ in range(10):
+            tokens.append(int(module(torch.tensor([tokens]), logits_to_keep=1).logits.argmax()))
+        expected.append(tuple(tokens[-10:]))
+    with Rig(model, prefill_chunk=16) as rig:
+        requests = [ask(prompt, max_tokens=10, temperature=0) for prompt in prompts]
+        assert [Result.join(chunks).token_ids for chunks in rig.staggered(requests)] == expected
 
 
 @real_weights

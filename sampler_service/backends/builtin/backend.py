@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import sys
 import threading
 from bisect import bisect_left
 from concurrent.futures import Future
@@ -54,7 +55,8 @@ class BuiltinBackend:
 
         self.model = replace(model, context_length=min(context, capacity))
         self.failure: Future[BaseException] = Future()
-        self._cache = CacheTerms(rows * slot_size, Habits() if decoder.can_rewind else None)
+        rope_switch = sys.maxsize if network.long_rope is None else network.long_rope.switch
+        self._cache = CacheTerms(rows * slot_size, Habits() if decoder.can_rewind else None, rope_switch)
         self._wakeup, self._is_closed = threading.Event(), False
         self._mover = Mover(2 * rows, self._wakeup.set)  # a cancelled sample's move may outlast it
         self._loop = StepLoop(decoder, Scheduler(slots, chunk), self._mover, pass_cost, metrics)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,7 @@ class CacheTerms(NamedTuple):
 
     capacity: int
     habits: Habits | None
+    rope_switch: int
 
     @property
     def can_rewind(self) -> bool:
@@ -111,8 +113,8 @@ class Sample:
         if not self.guide.has_doubt or self.guide.is_moving or sequence.unscored:
             return False
         count, scoring = self.guide.search(self.generator)
-        sequence.tokens, sequence.tentative = sequence.settled[: len(sequence.settled) - count], 0
-        sequence.fed = min(sequence.fed, len(sequence.tokens) - 1) if self._cache.can_rewind else 0
+        sequence.take_back(count)
+        sequence.fed = sequence.fed if self._cache.can_rewind else 0
         self.penalties = Penalties(self.sampling, sequence, self._prompt_length)
         self.scorer = Scorer(sequence, scoring, self._end_search, self._cache.capacity)
         return True
@@ -150,12 +152,13 @@ class Group:
         owner = request.id or stream  # one HTTP call may make many requests, and they share its id
         alternatives = request.top_logprobs if request.logprobs or request.top_logprobs else None
         self.samples: dict[Sequence, Sample] = {}  # those that have more to send
+        new_sequence = partial(Sequence, owner=owner, salt=request.cache_salt, rope_switch=cache.rope_switch)
         for number in range(request.n):
-            sequence = Sequence([*prepared.prompt], owner, alternatives, salt=request.cache_salt)
+            sequence = new_sequence([*prepared.prompt], alternatives=alternatives)
             self.samples[sequence] = Sample(prepared, number, sequence, cache)
         self.options: Scorer | None = None
         self._option_scores: tuple[OptionScore, ...] = ()
-        self._stem = Sequence(prepared.prompt[: prepared.option_start], owner, salt=request.cache_salt)
+        self._stem = new_sequence(prepared.prompt[: prepared.option_start])
 
         def take_scores(logprobs: dict[str, float]) -> None:
             self.options, self._option_scores = None, score_options(prepared.options, logprobs)

@@ -70,7 +70,7 @@ def fit_model(settings: ModelSettings, module: Any, *, is_dense: bool = False) -
         vocabulary=vocabulary,
         tokenizer=tokenizer,
         network=network,
-        context_length=_positions(module.config.get_text_config()) or sys.maxsize,
+        context_length=_positions(module.config.get_text_config(), network) or sys.maxsize,
         input_size=input_size,
         device=str(network.head.device),
         dtype=dtype,
@@ -141,10 +141,11 @@ def _choose_dtype(name: str, device: str) -> torch.dtype:
     return torch.float32
 
 
-def _positions(config: Any) -> int | None:
+def _positions(config: Any, network: CheckedNetwork) -> int | None:
     rope = getattr(config, "rope_parameters", None) or {}
-    if rope.get("rope_type") == "longrope":
-        # Past this, transformers switches every row's rotation at once, which spoils the cached keys.
-        return int(rope["original_max_position_embeddings"])
+    for each in [rope, *rope.values()]:  # there may be one for each kind of layer
+        if isinstance(each, dict) and each.get("rope_type") == "longrope" and network.long_rope is None:
+            # Past this, transformers switches every row's rotation at once, which spoils the cached keys.
+            return int(each["original_max_position_embeddings"])
     positions: int | None = getattr(config, "max_position_embeddings", None)
     return positions if positions and positions > 0 else None

@@ -56,7 +56,7 @@ class Scheduler:
             start, end = sequence.fed, sequence.fed + counts[sequence]
             reads = max(0, end - max(start, sequence.first_read))
             tokens, places = sequence.between(start, end), self._slots.places(sequence)
-            batch[sequence] = Feed(places, start, tokens, reads, sequence.tree)
+            batch[sequence] = Feed(places, start, tokens, reads, sequence.tree, sequence.is_long)
         return batch
 
     def _grow(self, sequence: Sequence) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
@@ -13,7 +14,7 @@ class Feed:
     """Tokens of one sequence, from its position `start`. The model's output is wanted for the last `reads`.
 
     The sequence has the places `places` in the cache, and its position 0 is the first of those. With a
-    `tree`, the sequence's own tokens are followed there by the tree's.
+    `tree`, the sequence's own tokens are followed there by the tree's. `is_long` is the sequence's.
     """
 
     places: range
@@ -21,6 +22,7 @@ class Feed:
     tokens: list[int]
     reads: int
     tree: Tree | None = None
+    is_long: bool = False
 
     @property
     def positions(self) -> list[int]:
@@ -41,6 +43,10 @@ class Sequence:
     salt: str = ""  # only sequences with one salt share a cached prefix
     tree: Tree | None = None  # alternatives to follow the tokens, while those are being scored
     judged: set[int] = field(default_factory=set)  # places of unscored tokens at which a wish is wanted
+    rope_switch: int = sys.maxsize  # under LongRoPE, the most tokens that have the short frequencies
+    is_long: bool = (
+        False  # whether it has the long ones; keys that were made with the others are no use to it
+    )
 
     # The scheduler's.
     arrival: int = 0
@@ -48,6 +54,9 @@ class Sequence:
     fed: int = 0  # tokens that its slots hold
     reused: int | None = None  # tokens that it found in the cache, once it has started
     wiped_at: int = 0  # its length when its slots were last wiped
+
+    def __post_init__(self) -> None:
+        self.is_long = self.is_long or len(self.tokens) > self.rope_switch
 
     @property
     def first_read(self) -> int:
@@ -87,3 +96,15 @@ class Sequence:
             del self.tokens[len(self.tokens) - self.tentative :]
             self.tentative, self.fed = 0, min(self.fed, len(self.tokens))
             self.tokens.append(token)
+        self._follow_length()
+
+    def take_back(self, count: int) -> None:
+        """Drop the tentative tokens and `count` more. The last that is left is to be fed again."""
+        self.tokens, self.tentative = self.tokens[: len(self.tokens) - self.tentative - count], 0
+        self.fed = min(self.fed, len(self.tokens) - 1)
+        self._follow_length()
+
+    def _follow_length(self) -> None:
+        """Have it fed anew if it has crossed `rope_switch`."""
+        if self.is_long != (len(self.tokens) - self.tentative > self.rope_switch):
+            self.is_long, self.fed = not self.is_long, 0

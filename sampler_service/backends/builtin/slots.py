@@ -66,7 +66,8 @@ class Slots:
         if spoiled or not self._cache.shares_prefixes:
             self._cache.clear(self.places(sequence))
         else:
-            self._left[sequence.slots.start] = Sequence(sequence.tokens[: sequence.fed], salt=sequence.salt)
+            held = sequence.tokens[: sequence.fed]
+            self._left[sequence.slots.start] = Sequence(held, salt=sequence.salt, is_long=sequence.is_long)
         sequence.slots, sequence.fed = range(0), 0
 
     def wipe(self, sequence: Sequence) -> None:
@@ -126,7 +127,7 @@ def _shareable(sequence: Sequence) -> int:
 
 def _common_length(one: Sequence, other: Sequence, most: int) -> int:
     """The length of the prefix that they may share, up to `most`. Bisects, as comparing slices is fast."""
-    if one.salt != other.salt:
+    if one.salt != other.salt or one.is_long != other.is_long:
         return 0
     first, second = one.tokens, other.tokens
     low, high = 0, min(most, len(first), len(second))

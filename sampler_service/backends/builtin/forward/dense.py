@@ -11,8 +11,7 @@ A probe is short, so only the families that have nothing else in a long context 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -22,10 +21,12 @@ from transformers import PreTrainedModel
 
 from sampler_service.backends.builtin.forward import cpu_narrow
 from sampler_service.backends.builtin.forward.attention import PackedStep
-from sampler_service.backends.builtin.forward.checked import EXACT, ROUGH, CheckedNetwork
+from sampler_service.backends.builtin.forward.checked import EXACT, ROUGH, CheckedNetwork, widened
 from sampler_service.backends.builtin.forward.cpu_linear import PackedLinear, Product, can_pack
 from sampler_service.backends.builtin.forward.head import Head
-from sampler_service.backends.builtin.forward.runner import PackedRunner, attention_windows
+from sampler_service.backends.builtin.forward.long_rope import find_long_rope
+from sampler_service.backends.builtin.forward.runner import PackedRunner
+from sampler_service.backends.builtin.forward.windows import attention_windows
 from sampler_service.core.errors import ModelError
 
 FAMILIES = ("granite", "granitemoehybrid", "llama", "mistral", "phi3", "qwen2", "qwen3")
@@ -57,16 +58,20 @@ class DenseBody:
         attention = body.layers[0].self_attn
         self._heads, self._groups = config.num_attention_heads, config.num_key_value_heads
         self._width, self._scale = attention.head_dim, attention.scaling
-        self._epsilon = config.rms_norm_eps
-        self._embedding_scale = getattr(config, "embedding_multiplier", 1.0)
-        self._residual_scale = getattr(config, "residual_multiplier", 1.0)
-        self._rotary = body.rotary_emb
+        # Settings come from the modules that use them, since a configuration may have stray ones.
+        self._epsilon = body.norm.variance_epsilon
+        self._embedding_scale = getattr(body, "embedding_multiplier", 1.0)
+        self._residual_scale = getattr(body.layers[0], "residual_multiplier", 1.0)
+        logits_scale = config.logits_scaling if config.model_type.startswith("granite") else 1.0
+        self.long_rope = find_long_rope(module)
+        self._rotary = self.long_rope or body.rotary_emb
+        self._rotated = 2 * len(body.rotary_emb.inv_freq)  # how many of a head's channels are rotated
         self._layers = []
         for number, layer in enumerate(body.layers):
             pack_up = pack_finely if number >= len(body.layers) - _LAST_LAYERS else pack
             pack_down = pack_finely if number < _FIRST_LAYERS else pack_up
             self._layers.append(self._layer(layer, pack, pack_up, pack_down))
-        self._norm = body.norm.weight.float() / getattr(config, "logits_scaling", 1.0)
+        self._norm = body.norm.weight.float() / logits_scale
         # Copies, as the originals may be pages of the model's file.
         self._embedding, output = body.embed_tokens.weight.clone(), module.get_output_embeddings().weight
         table = self._embedding if output is body.embed_tokens.weight else output.clone()
@@ -78,14 +83,14 @@ class DenseBody:
         heads, turned, width = self._heads, self._heads + self._groups, self._width
         states = self._embedding[step.tokens].float().mul_(self._embedding_scale)
         cos, sin = self._rotary(states, step.positions[None])
-        turns = torch.complex(cos, sin)[0, :, None, : width // 2]
+        turns = torch.complex(cos, sin)[0, :, None, : self._rotated // 2]
         for number, layer in enumerate(self._layers):
             parts = layer.query_key_value(self._normed(states, layer.attention_norm))
             parts = parts.view(len(states), -1, width)
             rotated = parts[:, :turned]
             if layer.head_norms is not None:
                 rotated.copy_(self._normed(rotated, layer.head_norms))
-            torch.view_as_complex(torch.unflatten(rotated, 2, (-1, 2))).mul_(turns)
+            torch.view_as_complex(torch.unflatten(rotated[..., : self._rotated], 2, (-1, 2))).mul_(turns)
             query, key, value = parts.transpose(0, 1)[None].tensor_split((heads, turned), 1)
             mixed = step.attend(number, query, key, value, self._scale).view(len(states), -1)
             if number + 1 == len(self._layers):
@@ -105,8 +110,9 @@ class DenseBody:
     def _layer(self, layer: Any, pack: Pack, pack_up: Pack, pack_down: Pack) -> _Layer:
         attention, mlp = layer.self_attn, getattr(layer, "shared_mlp", None) or layer.mlp
         width, turned = self._width, self._heads + self._groups
-        # transformers rotates channel i of a head with channel i + width / 2.
-        paired = torch.arange(width).view(2, -1).T.flatten()
+        # transformers rotates channel i of a head with channel i + rotated / 2.
+        paired = torch.arange(width)
+        paired[: self._rotated] = torch.arange(self._rotated).view(2, -1).T.flatten()
         weight, bias = _joined(attention, "qkv_proj", "q_proj", "k_proj", "v_proj")
         order = torch.arange(len(weight)).view(-1, width)
         order = torch.cat([order[:turned, paired], order[turned:]]).flatten()
@@ -135,7 +141,7 @@ class DenseNetwork(CheckedNetwork):
         """`dtype` is auto, float32, or int8 where `cpu_narrow` has that product. Raises `Unfit`."""
         is_narrow = dtype == "auto" and module.dtype.itemsize == 2 and cpu_narrow.has_product("float16")
         self.weights = "int8" if dtype == "int8" else "float16" if is_narrow else "float32"
-        with _widened(module):
+        with widened(module):
             self._watch(module, probe)
         if self.weights == "int8":  # its rounding could hide a difference in the architecture
             self._take(module, _plain_product, EXACT)
@@ -146,15 +152,15 @@ class DenseNetwork(CheckedNetwork):
 
     @torch.inference_mode()
     def new_runner(self, capacity: int) -> PackedRunner:
-        return PackedRunner(self._body, self._windows, self.head.device, capacity)
+        return PackedRunner(self._body, self._windows, self.long_rope, self.head.device, capacity)
 
     def _take(
         self, module: PreTrainedModel, pack: Pack, tolerance: float, finely: Pack | None = None
     ) -> None:
         def attempt() -> list[Tensor]:
-            self._windows = attention_windows(module.config)
+            self._windows = attention_windows(module)
             self._body = DenseBody(module, pack, finely or pack)
-            self.head = self._body.head
+            self.head, self.long_rope = self._body.head, self._body.long_rope
             return self._probe_runner()
 
         self._tolerance = tolerance
@@ -176,22 +182,3 @@ def _plain_product(weight: Tensor, bias: Tensor | None) -> Product:
 def _wide_product(weight: Tensor, bias: Tensor | None) -> Product:
     weight, bias = weight.float(), None if bias is None else bias.float()
     return PackedLinear(weight, bias).forward if can_pack(weight) else _plain_product(weight, bias)
-
-
-@contextmanager
-def _widened(module: nn.Module) -> Iterator[None]:
-    """Have a 16-bit model compute in float32, with only one layer's weights that wide at a time."""
-    stored: dict[nn.Module, dict[str, Any]] = {}
-
-    def widen(layer: nn.Module, *_: object) -> None:
-        stored[layer] = own = layer._parameters
-        layer._parameters = {name: each if each is None else each.float() for name, each in own.items()}  # type: ignore[misc]
-
-    def restore(layer: nn.Module, *_: object) -> None:
-        layer._parameters = stored.pop(layer)
-
-    with ExitStack() as hooks:
-        for layer in module.modules():
-            hooks.enter_context(layer.register_forward_pre_hook(widen))
-            hooks.enter_context(layer.register_forward_hook(restore, always_call=True))
-        yield

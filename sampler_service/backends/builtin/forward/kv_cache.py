@@ -36,10 +36,6 @@ class KVCache:
         # first tokens written to it, so layers may differ, and may sit on different devices.
         self._blocks: dict[tuple[int, int], Tensor] = {}
 
-    @property
-    def layers(self) -> int:
-        return len(self._blocks) // 2
-
     def costs(self) -> list[CacheCost]:
         return [CacheCost(block.device, block[:, 0].nbytes) for block in self._blocks.values()]
 

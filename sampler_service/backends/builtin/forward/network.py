@@ -2,18 +2,19 @@
 
 Packed and fused layers, the split head and packed attention each assume something about the architecture.
 Each is tried on a probe against the untouched model, and left out if the logits differ or it raises.
+Rounding to 16 bits could hide a small difference, so such a model must also pass in float32 arithmetic.
 """
 
 from __future__ import annotations
 
 import logging
+from typing import Any
 
 import torch
-from torch import Tensor
 from transformers import PreTrainedModel
 
 from sampler_service.backends.builtin.forward.attention import PACKED_ATTENTION
-from sampler_service.backends.builtin.forward.checked import EXACT, ROUGH, CheckedNetwork, Runner
+from sampler_service.backends.builtin.forward.checked import EXACT, ROUGH, CheckedNetwork, Runner, widened
 from sampler_service.backends.builtin.forward.cpu_fused import fuse_small_layers
 from sampler_service.backends.builtin.forward.cpu_linear import (
     can_pack,
@@ -21,7 +22,9 @@ from sampler_service.backends.builtin.forward.cpu_linear import (
     unpack_linear_layers,
 )
 from sampler_service.backends.builtin.forward.head import SplitModule
-from sampler_service.backends.builtin.forward.runner import PackedRunner, SerialRunner, attention_windows
+from sampler_service.backends.builtin.forward.long_rope import find_long_rope
+from sampler_service.backends.builtin.forward.runner import PackedRunner, SerialRunner
+from sampler_service.backends.builtin.forward.windows import attention_windows
 from sampler_service.core.errors import ModelError
 
 log = logging.getLogger(__name__)
@@ -38,12 +41,16 @@ class Network(CheckedNetwork):
         self._singly = False
         self._tolerance = EXACT if module.dtype == torch.float32 else ROUGH
         self._split = SplitModule(module, self._watch(module, probe))
-        self.head = self._split.head
+        self._widens = module.dtype != torch.float32 and self._watch_in_float32(module)
+        self.head, self.long_rope = self._split.head, find_long_rope(module)
+        if self.long_rope is not None:
+            untyped: Any = module
+            untyped.get_decoder().rotary_emb = self.long_rope
         if not self.head.can_restrict:
             log.info("the model changes its logits after the output head, so the whole head always runs")
         self.batches = self._try_packed_attention()
-        self._singly = not self.batches and self._fault(self._probe_runner) is not None
-        if self._singly and (fault := self._fault(self._probe_runner)):
+        self._singly = not self.batches and self._runner_fault() is not None
+        if self._singly and (fault := self._runner_fault()):
             raise ModelError(f"{type(module).__name__} cannot be run a token at a time: {fault}")
         if all(map(can_pack, module.parameters())):
             self._try_fused_layers()
@@ -53,9 +60,17 @@ class Network(CheckedNetwork):
     @torch.inference_mode()
     def new_runner(self, capacity: int) -> Runner:
         if self.batches:
-            windows = attention_windows(self._module.config.get_text_config())
-            return PackedRunner(self._split.run_packed, windows, self._module.device, capacity)
-        return SerialRunner(self._split, self._module.device, singly=self._singly)
+            body = self._split.run_packed
+            return PackedRunner(body, self._windows, self.long_rope, self._module.device, capacity)
+        return SerialRunner(self._split, self.long_rope, self._module.device, singly=self._singly)
+
+    def _runner_fault(self) -> str | None:
+        """Say why a runner does not give the model's logits, in float32 or in the model's own type."""
+        if self._widens:
+            with widened(self._module):
+                if fault := self._fault(self._probe_runner, EXACT):
+                    return f"in float32, {fault}"
+        return self._fault(self._probe_runner)
 
     def _try_fused_layers(self) -> None:
         originals = fuse_small_layers(self._module.base_model)
@@ -74,11 +89,13 @@ class Network(CheckedNetwork):
         original = self._module.config._attn_implementation
         self.batches = True
 
-        def attempt() -> list[Tensor]:
+        try:
+            self._windows = attention_windows(self._module)
             self._module.set_attn_implementation(PACKED_ATTENTION)
-            return self._probe_runner()
-
-        if fault := self._fault(attempt):
+            fault = self._runner_fault()
+        except Exception as error:  # an unknown architecture can fail in any way
+            fault = f"{type(error).__name__}: {error}"
+        if fault:
             log.warning("this model runs one sequence at a time, which is slower under load: %s", fault)
             self._module.set_attn_implementation(original)
         return fault is None

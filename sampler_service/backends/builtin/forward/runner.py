@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from torch import Tensor
 from sampler_service.backends.builtin.forward.attention import PackedStep
 from sampler_service.backends.builtin.forward.head import SplitModule
 from sampler_service.backends.builtin.forward.kv_cache import CacheCost, KVCache
+from sampler_service.backends.builtin.forward.long_rope import LongRope
 from sampler_service.backends.builtin.sequence import Feed
 from sampler_service.backends.builtin.tree import Tree
 
@@ -31,15 +33,14 @@ class PackedRunner:
         self,
         body: Callable[[PackedStep, Tensor], Tensor],
         windows: list[int | None],
+        long_rope: LongRope | None,
         device: torch.device,
         capacity: int,
     ) -> None:
         """`body` returns the features of some of a step's tokens."""
-        self._body, self._windows, self._device = body, windows, device
+        self._body, self._windows, self._long_rope, self._device = body, windows, long_rope, device
         self._cache = KVCache(capacity)
         self.forward([Feed(range(1), start=0, tokens=[0], reads=1)])
-        if self._cache.layers != len(self._windows):
-            raise NotImplementedError("some of its layers have no attention that can be replaced")
 
     def costs(self) -> list[CacheCost]:
         return self._cache.costs()
@@ -51,6 +52,8 @@ class PackedRunner:
         for feed in feeds:
             end += len(feed.tokens)
             keep += range(end - feed.reads, end)
+        if self._long_rope is not None:
+            self._long_rope.prepare(feeds)
         step = PackedStep(feeds, self._cache, self._windows, self._device)
         return self._body(step, torch.tensor(keep, dtype=torch.long))
 
@@ -64,9 +67,11 @@ class PackedRunner:
 class SerialRunner:
     shares_prefixes = False
 
-    def __init__(self, module: SplitModule, device: torch.device, *, singly: bool) -> None:
+    def __init__(
+        self, module: SplitModule, long_rope: LongRope | None, device: torch.device, *, singly: bool
+    ) -> None:
         """`singly` is for a model whose cache, once begun, takes only one token at a time."""
-        self._module = module
+        self._module, self._long_rope = module, long_rope
         self._singly = singly
         self._device = device
         self._caches: dict[int, dict[str, Any]] = {}  # by first place, as the model's keyword argument
@@ -98,14 +103,14 @@ class SerialRunner:
         places, end = feed.places, feed.start + len(feed.tokens)
         features: dict[int, Tensor] = {}
         if trunk := feed.tokens[: max(tree.trunk - feed.start, 0)]:
-            [features[feed.start + len(trunk) - 1]] = self._forward_one(Feed(places, feed.start, trunk, 1))
+            [features[feed.start + len(trunk) - 1]] = self._forward_one(replace(feed, tokens=trunk, reads=1))
         at_trunk = self._caches[places.start]
         try:
             for place in reversed(range(max(feed.start, tree.trunk), end)):
                 if place not in features:
                     self._caches[places.start], line = deepcopy(at_trunk), tree.lineage(place)
                     tokens = [tree.tokens[each - tree.trunk] for each in line]
-                    found = self._forward_one(Feed(places, tree.trunk, tokens, len(line)))
+                    found = self._forward_one(replace(feed, start=tree.trunk, tokens=tokens, reads=len(line)))
                     features |= zip(line, found, strict=True)
         finally:
             self._caches[places.start] = at_trunk
@@ -115,8 +120,11 @@ class SerialRunner:
     def _forward_one(self, feed: Feed) -> Tensor:
         count = len(feed.tokens)
         if self._singly and feed.start and count > 1:
-            feeds = [Feed(feed.places, feed.start + i, [token], 1) for i, token in enumerate(feed.tokens)]
+            pieces = enumerate(feed.tokens, feed.start)
+            feeds = [replace(feed, start=at, tokens=[token], reads=1, tree=None) for at, token in pieces]
             return self.forward(feeds)[count - feed.reads :]
+        if self._long_rope is not None:
+            self._long_rope.prepare([feed])
         features, output = self._module.run(
             torch.arange(count - feed.reads, count),
             input_ids=torch.tensor([feed.tokens], device=self._device),
@@ -147,14 +155,3 @@ def _tensors(held: Any, window: int | None, seen: set[int]) -> Iterator[tuple[Te
     parts = held if isinstance(held, dict | list | tuple) else getattr(held, "__dict__", ())
     for part in parts.values() if isinstance(parts, dict) else parts:
         yield from _tensors(part, window, seen)
-
-
-def attention_windows(config: Any) -> list[int | None]:
-    """How far back each layer looks; None is all the way."""
-    window = getattr(config, "sliding_window", None) or None
-    kinds = getattr(config, "layer_types", None)
-    if kinds is None:
-        return [window] * int(config.num_hidden_layers)
-    if others := set(kinds) - {"full_attention", "sliding_attention"}:
-        raise NotImplementedError(f"it has layers of the kind {', '.join(sorted(others))}")
-    return [window if kind == "sliding_attention" else None for kind in kinds]
