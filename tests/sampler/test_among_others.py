@@ -263,7 +263,7 @@ def test_a_known_dense_regex_adds_no_thread_no_mask_and_no_whole_head_to_a_step(
         steps = rig.metric("batch_size_count")
         assert asyncio.run(run(1)) != text  # so it passes through other counts of characters
         assert calls.pop("whole head") == rig.metric("batch_size_count") - steps
-    assert set(calls) == {"restricted head"}
+    assert not calls
 
 
 def test_a_full_queue_refuses_and_a_cancelled_request_frees_its_row(random_model):

@@ -58,6 +58,8 @@ class Sample:
         # Healing often chooses the prompt's last token again. Feeding it beforehand then saves a pass.
         if prepared.healing is not None and cache.can_rewind:
             sequence.tentative = 1
+            # If the first choice needs the whole head in any case, the same call serves the second.
+            self._drafted_wholes = [len(sequence.tokens)] * self.guide.is_watching
         elif prepared.healing is not None:
             sequence.tokens.pop()
         self.penalties = Penalties(request.sampling, sequence, self._prompt_length)
