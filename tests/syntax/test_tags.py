@@ -230,9 +230,9 @@ def test_the_legacy_form_the_wrapper_and_text_all_mean_the_same():
         (form("star", content=form("any_text", exclude=["a"])), "/content/exclude", "unknown field"),
         (form("repeat", min=3, max=2, content=TEXT), "/max", "less than min"),
         (
-            form("json_schema", json_schema={}, style="cohere_xml"),
+            form("json_schema", json_schema={}, style="yaml"),
             "/style",
-            '"cohere_xml", which is not supported',
+            '"yaml", which is not supported',
         ),
         (form("json_schema", json_schema={"minimum": "1"}), "/json_schema/minimum", "must be a number"),
         (form("or", elements=[TEXT, form("regex", pattern="a(")]), "/elements/1/pattern", "position 1"),

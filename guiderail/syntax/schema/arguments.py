@@ -13,6 +13,7 @@ from guiderail.replies.format import Style
 from guiderail.replies.tools import Tool
 from guiderail.syntax.schema.cases import TYPE_SCHEMAS, ObjectCase, Schema
 from guiderail.syntax.schema.closing import all_closed, closed
+from guiderail.syntax.schema.emit.markup import Markup, MarkupEmitter
 from guiderail.syntax.schema.emit.notation import notation_of
 from guiderail.syntax.schema.emit.punctuation import WHITESPACE
 from guiderail.syntax.schema.emit.tags import TagEmitter
@@ -27,7 +28,7 @@ _PADDING = 16  # whitespace characters around a tag or a value, unless the tag s
 class Layout:
     """The fields of a structural tag's `json_schema`."""
 
-    style: Style
+    style: Style | Markup
     any_order: bool
     exact: bool
     whitespace: int | None
@@ -37,19 +38,20 @@ class Layout:
 def parse_styled(schema: object, layout: Layout, limits: Limits) -> Expression:
     """Return the texts of a structural tag's schema. As in xgrammar, objects are closed by default."""
     root, logic = read_schema(schema, limits, is_exact=layout.exact)
-    tags = layout.style.tags
-    notation = notation_of(layout.style, layout.whitespace, layout.excludes, False, limits)
+    style = layout.style
+    json_style, reserved = (Style(), style.reserved) if isinstance(style, Markup) else (style, ())
+    notation = notation_of(json_style, layout.whitespace, layout.excludes, False, limits, reserved)
     emitter = ValueEmitter(logic, notation, any_order=layout.any_order, closes=not layout.exact)
     # A tool with no arguments is written so.
     is_empty = isinstance(schema, dict) and (schema.get("type"), schema.get("properties")) == ("object", {})
     is_empty &= not layout.exact
-    if tags is None:
+    if not isinstance(style, Markup):
         return emitter.finish(
             lambda: Either(_objects(root, emitter, True)) if is_empty else emitter.value(root)
         )
     padding = Rule(Repeat(WHITESPACE, 0, _PADDING if layout.whitespace is None else layout.whitespace), "gap")
-    outer = TagEmitter(emitter, tags, layout.excludes, None, padding)
-    return emitter.finish(lambda: Either(_objects(root, outer, is_empty) or [outer.bare(root)]))
+    outer = MarkupEmitter(emitter, style, layout.excludes, padding)
+    return outer.contents.finish(lambda: Either(_objects(root, outer, is_empty) or [outer.bare(root)]))
 
 
 def parse_arguments(tool: Tool, style: Style, text: Expression | None, limits: Limits) -> Expression:
@@ -69,7 +71,7 @@ def parse_arguments(tool: Tool, style: Style, text: Expression | None, limits: L
     if text is not None:
         emitter.preset(TYPE_SCHEMAS["string"], Either([form.around(text) for form in notation.strings]))
     if style.tags is not None:
-        outer = TagEmitter(emitter, style.tags, (), ArgumentTypes(parameters))
+        outer = TagEmitter(emitter, style.tags, ArgumentTypes(parameters))
         if text is not None:
             outer.preset_text(text)
     return emitter.finish(lambda: Either(_objects(root, outer, True)))

@@ -102,7 +102,7 @@ class Document:
     def parents(self) -> dict[int, tuple[Any, str | int]]:
         """For each dict and list but the tree, by identity: what holds it, and under which key."""
         parents: dict[int, tuple[Any, str | int]] = {}
-        holders = [self.tree]
+        holders = [self.tree] if isinstance(self.tree, dict | list) else []
         for holder in holders:
             for key, value in holder.items() if type(holder) is dict else enumerate(holder):
                 if type(value) is dict or type(value) is list:

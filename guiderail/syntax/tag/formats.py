@@ -16,7 +16,6 @@ from guiderail.automata.names import Marker, Tokens
 from guiderail.constraints.schema_text import describe, within
 from guiderail.limits import Limits
 from guiderail.syntax.tag.fields import Node
-from guiderail.syntax.tag.styles import STYLES
 
 _FLAGS = ("at_least_one", "stop_after_first")
 # No control token is likely to reach across the end of this.
@@ -97,6 +96,7 @@ class Formats:
 
     def _schema(self, node: Node, key: str = "json_schema", style: str = "json") -> Expression:
         from guiderail.syntax.schema.arguments import Layout, parse_styled
+        from guiderail.syntax.tag.styles import STYLES
 
         named, schema = node.field("style"), node.field(key)
         if named.value is not None and (style := named.text()) not in STYLES:

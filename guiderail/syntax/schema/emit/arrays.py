@@ -79,7 +79,7 @@ def _items(case: ArrayCase, emitter: Emitter) -> Expression:
         values = _distinct_values(case, emitter.logic.all_of(case.schemas_at(0)), emitter)
         items = Unordered([(value, Presence.OPTIONAL) for value in values.values()], marks.comma, least, most)
     else:
-        item = emitter.value(emitter.logic.all_of(case.schemas_at(0)))
+        item = emitter.item(emitter.logic.all_of(case.schemas_at(0)))
         items = separated(item, marks.comma, least, most)
     return items
 
@@ -159,7 +159,7 @@ class _Items:
             if logic.is_empty(item):
                 continue
             if not case.unique or case.most == 1:
-                yield self.emitter.value(item), _Progress(length, matches, progress.used)
+                yield self.emitter.item(item), _Progress(length, matches, progress.used)
                 continue
             if item not in self.distinct:
                 self.distinct[item] = _distinct_values(case, item, self.emitter)

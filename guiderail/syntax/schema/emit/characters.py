@@ -7,6 +7,7 @@ every encoder does, which keeps keys and patterns small; other characters may al
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable
 from functools import lru_cache
 from json.encoder import encode_basestring
@@ -23,6 +24,7 @@ _SHORT_ESCAPES = {'"': '"', "\\": "\\", "/": "/", "\b": "b", "\f": "f", "\n": "n
 SHORT_FORMS = {letter: f"\\{short}" for letter, short in _SHORT_ESCAPES.items() if letter != "/"}
 _PLAIN_IN_SINGLE_QUOTES = (PLAIN | CharSet.of('"\t')) - CharSet.of("'")
 _ASCII = CharSet([(0, 0x7F)])
+_MAY_BE_ESCAPED = re.compile(r"""[\0-\x1f"'\\&<>]""")  # in JSON, in Python or in an XML attribute
 _FIRST_ASTRAL = 0x10000
 _MOST_ESCAPED_RANGES = 24  # a class like \p{L} has hundreds, whose escapes would dwarf the automaton
 
@@ -120,7 +122,7 @@ def written(root: Expression, write: Callable[[CharSet], Expression] = character
         if isinstance(node, CharSet):
             return write(node)
         if isinstance(node, str):
-            if node.isascii() and encode_basestring(node)[1:-1] == node and "'" not in node:
+            if node.isascii() and not _MAY_BE_ESCAPED.search(node):
                 return node
             return Concat([write(CharSet.of(letter)) for letter in node])
         if isinstance(node, Concat):

@@ -33,15 +33,28 @@ MOST_ENUMERATED = 1000  # values of a range or a pattern that are listed to keep
 
 
 class Emitter(ABC):
-    """With `closes`, objects take only the keys that their schemas mention: see `closing`."""
+    """With `closes`, objects take only the keys that their schemas mention: see `closing`.
 
-    def __init__(self, logic: Solver, notation: Notation, *, any_order: bool, closes: bool = False) -> None:
+    If it `is_punctuated`, the notation's marks alone say how arrays and objects are written, so it can use
+    the notation's ready-made rules for those that may hold anything.
+    """
+
+    def __init__(
+        self,
+        logic: Solver,
+        notation: Notation,
+        *,
+        any_order: bool,
+        closes: bool = False,
+        is_punctuated: bool = True,
+    ) -> None:
         self.logic = logic
         self.notation = notation
         self.any_order = any_order
         self.closes = closes
         self.marks = notation.marks
-        self._emitted = dict(notation.constants)
+        self.is_punctuated = is_punctuated
+        self._emitted = dict(notation.constants) if is_punctuated else {}
         self._queue: list[tuple[Schema, Rule]] = []
 
     @cached_property
@@ -57,9 +70,12 @@ class Emitter(ABC):
     def named_key(self, name: str) -> Expression:
         forms = [form.listed(name) for form in self.notation.keys]
         if forms == [NOTHING]:
-            problem = f"has the name {name[:60]!r}, which this model's format has no way to write"
-            raise self.logic.document.error(self.logic.focus.raw, "properties", problem)
+            raise self.unwritable_key(name)
         return one_of(forms)
+
+    def unwritable_key(self, name: str) -> ConstraintError:
+        problem = f"has the name {name[:60]!r}, which this model's format has no way to write"
+        return self.logic.document.error(self.logic.focus.raw, "properties", problem)
 
     def other_key(self, names: tuple[str, ...]) -> Expression:
         return one_of([form.any_but(names, self.logic.patterns) for form in self.notation.other_keys])
@@ -68,6 +84,10 @@ class Emitter(ABC):
         self, key: Expression, name: str | None, value: Schema, colon: Expression = ":"
     ) -> tuple[Expression, ...]:
         return key, colon, self.marks.after_colon, self.value(value)
+
+    def item(self, schema: Schema) -> Expression:
+        """Return a value as an array's item."""
+        return self.value(schema)
 
     def preset(self, schema: Schema, emitted: Expression) -> None:
         self._emitted[schema] = emitted
@@ -111,7 +131,7 @@ class Emitter(ABC):
         """Return the values of any of the cases."""
 
     def each_value(self, schema: Schema, most: int = MOST_ENUMERATED) -> dict[Hashable, Expression] | None:
-        """Return a schema's values one by one, equal ones under one key, or None if they are too many."""
+        """Return a schema's values as items, equal ones under one key, or None if they are too many."""
         logic = self.logic
         found: dict[Hashable, list[Case]] = {}
         for case in logic.cases(schema):
@@ -132,7 +152,7 @@ class Emitter(ABC):
                             replace(piece, values={value: None})
                         )
         logic.spend(len(found) // 4)
-        return {key: self.value(Schema(cases)) for key, cases in found.items()}
+        return {key: self.item(Schema(cases)) for key, cases in found.items()}
 
     def _enumerate(self, case: ScalarCase, most: int) -> Sequence[Hashable] | None:
         patterns = self.logic.patterns

@@ -12,7 +12,7 @@ from guiderail.automata.names import Distinct, Marker
 from guiderail.limits import Limits
 from guiderail.replies.format import Style
 from guiderail.syntax.schema.cases import ANYTHING, NO_VALUE, TYPE_SCHEMAS, Schema
-from guiderail.syntax.schema.emit.characters import in_single_quotes, plainly
+from guiderail.syntax.schema.emit.characters import character, in_single_quotes, plainly
 from guiderail.syntax.schema.emit.forms import JSON_FORM, Form, without
 from guiderail.syntax.schema.emit.numbers import INTEGER, NUMBER
 from guiderail.syntax.schema.emit.punctuation import COMPACT, SPACED, Punctuation, separated, spaced_by
@@ -110,9 +110,17 @@ def bare_keys(excludes: tuple[str, ...], is_loose: bool, limits: Limits) -> tupl
 
 @lru_cache(maxsize=64)
 def notation_of(
-    style: Style, whitespace: int | None, excludes: tuple[str, ...], is_loose: bool, limits: Limits
+    style: Style,
+    whitespace: int | None,
+    excludes: tuple[str, ...],
+    is_loose: bool,
+    limits: Limits,
+    reserved: tuple[str, ...] = (),
 ) -> Notation:
-    """Return the notation of a style's values, its tags aside."""
+    """Return the notation of a style's values, its tags aside.
+
+    No string's text has one of `excludes`, and no string's value has one of the `reserved` pieces of markup.
+    """
     marks = SPACED if whitespace is None else spaced_by(whitespace)
     if style.quote:
         raw = Form(
@@ -120,7 +128,11 @@ def notation_of(
         )
         named, others = bare_keys((":", *excludes), is_loose, limits)
         return Notation(marks, (raw,), (named,), (others,), style.python)
-    double = Form('"', '"', plainly, without(excludes, limits, is_escaped=True)) if excludes else JSON_FORM
+    double: Form = JSON_FORM
+    if excludes:
+        double = Form('"', '"', plainly, without((*excludes, *reserved), limits, is_escaped=True))
+    elif reserved:
+        double = Form('"', '"', character, without(reserved, limits))
     forms = (double, SINGLE_QUOTES) if style.python else (double,)
     notation = Notation(marks, forms, forms, forms, style.python)
     return SPACED_JSON if marks is SPACED and forms == (JSON_FORM,) else notation

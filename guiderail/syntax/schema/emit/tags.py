@@ -1,13 +1,12 @@
 """An object's own members as tags, such as `<parameter=city>Oslo</parameter>` or `city="Oslo"`.
 
-Their values, and all that those hold, are left to an inner emitter. A string may be raw. For a reply that is
-to be read back, `ArgumentTypes` says how a raw text will be taken, and nothing is emitted that it would take
-amiss. A structural tag has no reader, and has whitespace around its tags and values instead.
+Their values, and all that those hold, are left to an inner emitter. A string may be raw. The reply is to be
+read back: `ArgumentTypes` says how a raw text will be taken, and nothing is emitted that it would take amiss.
+A structural tag has no such reader, and is left to `markup`.
 """
 
 from __future__ import annotations
 
-import re
 from dataclasses import replace
 
 from guiderail.automata.expression import Concat, Either, Expression, Rule
@@ -20,30 +19,19 @@ from guiderail.syntax.schema.emit.forms import is_free, raw_form
 from guiderail.syntax.schema.emit.notation import bare_keys
 from guiderail.syntax.schema.emit.values import ValueEmitter
 
-_BETWEEN_TAGS = re.compile("(?<=>)(?=<)")
-
 
 class TagEmitter(ValueEmitter):
-    def __init__(
-        self,
-        inner: Emitter,
-        tags: Tags,
-        excludes: tuple[str, ...],
-        types: ArgumentTypes | None,
-        padding: Expression = "",
-    ) -> None:
+    def __init__(self, inner: Emitter, tags: Tags, types: ArgumentTypes) -> None:
         limits = inner.logic.limits
         opens = tuple([each for each in (tags.value_open, tags.string_open) if each])
-        named, others = bare_keys((*opens, *excludes), types is not None, limits)
+        named, others = bare_keys(opens, True, limits)
         marks = inner.marks._replace(
-            open_object=padding,
-            comma=Concat((Marker(tags.separator), padding)),
-            close_object=Concat((Either(("", tags.empty)), padding)),
+            open_object="", comma=Marker(tags.separator), close_object=Either(("", tags.empty))
         )
         notation = replace(inner.notation, marks=marks, keys=(named,), other_keys=(others,))
         super().__init__(inner.logic, notation, any_order=inner.any_order, closes=inner.closes)
-        self._inner, self._tags, self._types, self._padding = inner, tags, types, padding
-        self._raw_form = raw_form((*tags.string_ends, *excludes), limits)
+        self._inner, self._tags, self._types = inner, tags, types
+        self._raw_form = raw_form(tags.string_ends, limits)
         self._raw = self.with_strings((self._raw_form,))
         # After `city=`, a raw string may be in one kind of quotes, and an escaped one in the other.
         quote = (tags.string_open or "").removeprefix(tags.value_open)
@@ -59,25 +47,19 @@ class TagEmitter(ValueEmitter):
     def member(
         self, key: Expression, name: str | None, value: Schema, colon: Expression = ":"
     ) -> tuple[Expression, ...]:
-        types = ALL_TYPES if self._types is None or self._tags.is_typed else self._types.of(name)
+        types = ALL_TYPES if self._tags.is_typed else self._types.of(name)
         if (value, types) not in self._values:
             self._values[value, types] = Rule(Either(self._tagged(value, types)))
         return Marker(self._tags.key_open), key, self._values[value, types]
 
-    def bare(self, value: Schema) -> Expression:
-        """Return a value that is no object, with no tag around it."""
-        strings, others = self._split(value, ALL_TYPES)
-        return Either((self._raw.value(strings), self._inner.value(others)))
-
     def _tagged(self, value: Schema, types: frozenset[str]) -> list[Expression]:
-        tags, padding = self._tags, self._padding
+        tags = self._tags
 
         def between(opening: str, emitted: Expression, closing: str) -> Expression:
-            markers = [part for text in _BETWEEN_TAGS.split(opening) for part in (padding, Marker(text))]
-            return Concat((*markers[1:], emitted, Marker(closing)))
+            return Concat((Marker(opening), emitted, Marker(closing)))
 
         def plain(emitted: Expression) -> Expression:
-            return between(tags.value_open, Concat((padding, emitted, padding)), tags.value_close)
+            return between(tags.value_open, emitted, tags.value_close)
 
         if tags.string_open is None:
             return [plain(self._inner.value(value))]
@@ -93,18 +75,12 @@ class TagEmitter(ValueEmitter):
             # Whitespace before the closing tag is more of the string, so a model that omits it is let go.
             options.append(between(tags.string_open, self._raw_form.any, tags.string_close.lstrip()))
         elif strings.cases:
-            around = "" if tags.is_typed else padding
-            options.append(
-                between(
-                    tags.string_open, Concat((around, self._raw.value(strings), around)), tags.string_close
-                )
-            )
+            options.append(between(tags.string_open, self._raw.value(strings), tags.string_close))
         return options
 
     def _split(self, value: Schema, types: frozenset[str]) -> tuple[Schema, Schema]:
         """Return the strings and the other values that will be read as what they are."""
-        is_guessed = self._types is not None and not self._tags.is_typed
-        pattern = lookalikes(types) if is_guessed else ""
+        pattern = "" if self._tags.is_typed else lookalikes(types)
         unlike = StringCase(missed_patterns=(f"^(?:{pattern})$",)) if pattern else TYPES["string"]
         cases = self.logic.cases(value)
         strings = self.logic.product(cases, [unlike]) if "string" in types else []

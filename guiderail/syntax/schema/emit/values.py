@@ -41,7 +41,7 @@ class ValueEmitter(Emitter):
                 if isinstance(flat, ScalarCase):
                     for piece in scalars.pieces(flat, logic.patterns, logic.spend) if flat.minus else (flat,):
                         options += self._scalars(piece)
-                elif flat is ALL_OBJECTS or flat is ALL_ARRAYS:
+                elif self.is_punctuated and (flat is ALL_OBJECTS or flat is ALL_ARRAYS):
                     options.append(self._emitted[TYPE_SCHEMAS["object" if flat is ALL_OBJECTS else "array"]])
                 elif isinstance(flat, ObjectCase):
                     objects.append(flat)
