@@ -12,7 +12,6 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 from guiderail.errors import GuiderailError, StoreError
-from guiderail.folders import cache_folder
 from guiderail.service.exits import Exit, exit_for
 from guiderail.service.flags import (
     FlagParser,
@@ -25,6 +24,7 @@ from guiderail.service.flags import (
     whole_number,
 )
 from guiderail.store.fill import FILL_STATES_HELP
+from guiderail.store.location import default_folder
 
 if TYPE_CHECKING:
     from guiderail.store.store import Store
@@ -41,8 +41,13 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = FlagParser(prog="guiderail-indexer", description=__doc__)
     parser.add_argument("--version", action="version", version=f"%(prog)s {version('guiderail')}")
     group = parser.add_argument_group("storing and compiling")
+    group.add_argument(
+        "--data-dir",
+        metavar="DIR",
+        help="the store's folder, on a local disk (default: ~/.cache/guiderail, or a temporary folder if "
+        "that is remote or read-only)",
+    )
     for flag, kind, default, metavar, meaning in (
-        ("--data-dir", str, str(cache_folder()), "DIR", "the store's folder, on a local disk"),
         (
             "--max-store-bytes",
             byte_size,
@@ -101,7 +106,8 @@ async def _serve(flags: argparse.Namespace) -> None:
         from indexer_service.servicer import Servicer
         from indexer_service.tally import Tally
 
-        store = parts.enter_context(closing(Store.open(flags.data_dir, flags.max_store_bytes)))
+        folder = flags.data_dir or default_folder()
+        store = parts.enter_context(closing(Store.open(folder, flags.max_store_bytes)))
         tally = Tally(REGISTRY)
         _watch_store(tally, store)
         filler = Filler(store, limits, tally, fill_states=flags.fill_states, niceness=flags.fill_niceness)

@@ -31,7 +31,7 @@ def add_arguments(parser: FlagParser) -> None:
     parser.add_argument("action", choices=["show", "verify", "prune"])
     parser.add_argument("path", nargs="?", metavar="PATH", help="a store's folder or a snapshot")
     parser.add_argument(
-        "--data-dir", metavar="DIR", help="the store, if no PATH (default: your cache folder)"
+        "--data-dir", metavar="DIR", help="the store, if no PATH (default: the indexer's default)"
     )
     parser.apply_variables()
     prune = parser.add_argument_group("prune drops damaged records and shrinks the file; with these, also")
@@ -45,11 +45,11 @@ def add_arguments(parser: FlagParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Exit:
-    from guiderail.folders import cache_folder
+    from guiderail.store.location import default_folder
     from guiderail.store.snapshot import open_snapshot
     from guiderail.store.store import Store
 
-    path = Path(args.path or args.data_dir or cache_folder())
+    path = Path(args.path or args.data_dir or default_folder())
     if args.action != "prune" and (args.max_bytes is not None or args.unused_days is not None):
         raise InputError("--max-bytes and --unused-days go with prune")
     if not path.is_file() and not (path / "store.mdb").exists():

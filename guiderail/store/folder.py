@@ -17,6 +17,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from guiderail.errors import StoreError
+from guiderail.store.location import refuse_remote
 from guiderail.store.pages import page_problems
 from guiderail.store.records import FORMAT_VERSION
 
@@ -28,9 +29,6 @@ except ModuleNotFoundError:
 log = logging.getLogger(__name__)
 
 _ALWAYS_VERIFY_BYTES = 16 * 2**20
-_REMOTE_FILE_SYSTEMS = re.compile(
-    r"nfs4?|cifs|smb3|smbfs|afs|ceph|lustre|gpfs|beegfs|fuse\.(sshfs|glusterfs|s3fs|gcsfuse)"
-)
 
 
 def refuse_newer(what: str, version: int) -> None:
@@ -38,22 +36,6 @@ def refuse_newer(what: str, version: int) -> None:
         raise StoreError(
             f"{what} has format version {version}, and this guiderail reads up to version {FORMAT_VERSION}; "
             "upgrade guiderail, or use another path. It was left untouched"
-        )
-
-
-def refuse_remote(path: Path, mounts: Path = Path("/proc/self/mounts")) -> None:
-    """LMDB's locks and memory map are not safe on a network file system, even from one host."""
-    try:
-        rows = [line.split() for line in mounts.read_text(errors="replace").splitlines()]
-    except OSError:
-        return
-    systems = {Path(row[1].replace("\\040", " ")): row[2] for row in rows}
-    place = path.resolve()
-    system = next((systems[parent] for parent in (place, *place.parents) if parent in systems), "")
-    if _REMOTE_FILE_SYSTEMS.fullmatch(system):
-        raise StoreError(
-            f"{path} is on a network file system ({system}), where LMDB is not safe; choose a folder on a "
-            "local disk (--data-dir, GUIDERAIL_DATA_DIR), and share snapshots between machines"
         )
 
 

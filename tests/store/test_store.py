@@ -9,7 +9,6 @@ import subprocess
 import sys
 import time
 from contextlib import closing
-from pathlib import Path
 
 import lmdb
 import pytest
@@ -19,7 +18,6 @@ from guiderail.constraints.serialization import digest_of
 from guiderail.store import database, records, revisions
 from guiderail.store.audit import audit
 from guiderail.store.eviction import evict
-from guiderail.store.folder import refuse_remote
 from guiderail.store.store import Store
 from harness.store_size import measure
 from harness.stored import flip, save, stored_masks, true_masks
@@ -271,18 +269,6 @@ def test_a_folder_that_cannot_be_made_is_named(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(StoreError, match=r"cannot open the store .*file/inside"):
         Store.open(tmp_path / "file" / "inside")
-
-
-def test_a_network_mount_is_diagnosed(tmp_path):
-    """Reported fault: cache_on_shared_filesystem."""
-    mounts = tmp_path / "mounts"
-    mounts.write_text(
-        "/dev/a / ext4 rw 0 0\nhost:/ /my\\040home nfs4 rw 0 0\n/dev/b /my\\040home/ssd xfs rw 0 0\n"
-    )
-    with pytest.raises(StoreError, match=r"network file system \(nfs4\).*--data-dir"):
-        refuse_remote(Path("/my home/cache"), mounts)
-    refuse_remote(Path("/my home/ssd/cache"), mounts)
-    refuse_remote(Path("/my homework"), mounts)
 
 
 def test_another_compiler_revision_is_not_served(store, monkeypatch):
