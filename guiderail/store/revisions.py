@@ -25,7 +25,7 @@ COMPILER_REVISIONS = {
     "choice": 1,
     "json_schema": 3,
     "grammar": 4,
-    "structural_tag": 3,
+    "structural_tag": 4,
     "reply": 3,
 }
 
