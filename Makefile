@@ -28,10 +28,12 @@ FLOORS := tokenizers==0.23.2 torch==2.11.0 transformers==5.17.0
 EXTENSION := guiderail/index/_kernels.abi3.so
 KERNEL_SOURCES := guiderail/automata/opcodes.py guiderail/index/cells.py guiderail/index/tables.py \
 	$(wildcard $(addprefix guiderail/index/kernels/,*.py building/*.py building/*.h))
+# The package itself. It is installed apart from its dependencies, so that .ci/run can do both at once.
+PROJECT := $(VENV)/.has-project $(EXTENSION)
 
 .PHONY: run kernels test test-smoke test-slow test-all test-floor test-vllm setup lint format stubs release-protos check-deploy check-gpu dist same-python
 
-run: $(VENV)/.has-sampler $(EXTENSION)
+run: $(VENV)/.has-sampler $(PROJECT)
 	@$(BIN)/guiderail generate $(if $(MODEL),--model '$(MODEL)') --temperature 0 \
 		--regex 'It fell on [0-9]{1,2} [A-Z][a-z]{2,8} [0-9]{4}\.' 'When did the Berlin Wall fall?'
 
@@ -75,14 +77,14 @@ build/clients/.has-node: tests/clients/package.json
 	npm install --prefix $(@D) --engine-strict --ignore-scripts --no-package-lock --no-audit --no-fund >&2
 	@touch $@
 
-setup: $(VENV)/.has-dev $(EXTENSION)
+setup: $(VENV)/.has-dev $(PROJECT)
 
 # This goes by the sources' checksum and not by their times, so it mends an extension that only looks new.
 kernels: | $(BIN)/pip
-	$(INSTALL) . --no-deps >&2
+	$(INSTALL_PROJECT)
 	@touch $(EXTENSION)
 
-lint: setup
+lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
@@ -103,12 +105,12 @@ release-protos: setup
 	$(BIN)/buf build --exclude-source-info --output $(RELEASED_PROTOS)
 
 # Needs kustomize.
-check-deploy: setup
+check-deploy: $(VENV)/.has-dev
 	$(BIN)/hadolint deploy/*.Dockerfile
 	PATH="$(abspath $(BIN)):$$PATH" deploy/validate.sh
 
 # Offline. Checks the built-in back end against transformers on random weights, and prints its tokens/s.
-check-gpu: $(VENV)/.has-sampler $(EXTENSION)
+check-gpu: $(VENV)/.has-sampler $(PROJECT)
 	$(BIN)/python -m benchmarks.check_gpu $(ARGS)
 
 dist: setup
@@ -135,18 +137,26 @@ $(VENV)/.has-torch: | $(BIN)/pip
 	$(BIN)/python -m $(if $(TORCH),pip install $(TORCH),harness.install_torch $(TORCH_VERSION)) >&2
 	@touch $@
 
-# Every install of the package brings the extension up to date.
-INSTALL := $(BIN)/python -m pip install --editable
+# Installs the package's dependencies and those of the extras in its argument.
+install_extras = $(BIN)/python -m harness.requirements $(1) >$@.txt && \
+	$(BIN)/python -m pip install --requirement $@.txt $(PINS) >&2
 
 $(VENV)/.has-sampler: pyproject.toml | $(VENV)/.has-torch
-	$(INSTALL) '.[sampler]' $(PINS) >&2
-	@touch $@ $(EXTENSION)
+	$(call install_extras,sampler)
+	@touch $@
 
 $(VENV)/.has-dev: pyproject.toml | $(VENV)/.has-torch
-	$(INSTALL) '.[sampler,dev]' $(PINS) >&2
+	$(call install_extras,sampler dev)
 	$(BIN)/python -m pip install --no-deps trl==1.20.0 >&2  # the tests read its chat templates, and run none of it
-	@touch $@ $(VENV)/.has-sampler $(EXTENSION)
+	@touch $@ $(VENV)/.has-sampler
+
+# Every install of the package brings the extension up to date.
+INSTALL_PROJECT := $(BIN)/python -m pip install --editable . --no-deps >&2
+
+$(VENV)/.has-project: pyproject.toml | $(BIN)/pip
+	$(INSTALL_PROJECT)
+	@touch $@ $(EXTENSION)
 
 $(EXTENSION): $(KERNEL_SOURCES) | $(BIN)/pip
-	$(INSTALL) . --no-deps >&2
+	$(INSTALL_PROJECT)
 	@touch $@

@@ -1,6 +1,28 @@
+import gc
+
 import pytest
 
 from guiderail import Vocabulary
+
+
+def pytest_addoption(parser):
+    parser.addoption("--with-smoke", action="store_true", help="also run the tests marked smoke")
+
+
+def pytest_configure(config):
+    if config.option.with_smoke and config.option.markexpr:
+        config.option.markexpr = f"smoke or ({config.option.markexpr})"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What the tests import lives for ever, so the garbage collector need never look through it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_terminal_summary(terminalreporter, exitstatus, config):

@@ -40,6 +40,12 @@ def chat_sampler(shared_indexer):
 
 
 @pytest.fixture(scope="session")
+def granite_sampler(shared_indexer):
+    with services.start_sampler(f"--indexer={shared_indexer.address}", model=services.GRANITE) as sampler:
+        yield sampler
+
+
+@pytest.fixture(scope="session")
 def tiny_client(tiny_sampler):
     with tiny_sampler.client() as client:
         yield client

@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel
 
 from guiderail import Quote
-from harness.services import GRANITE, start_sampler
+from harness.services import GRANITE
 
 pytestmark = pytest.mark.smoke
 
@@ -26,9 +26,8 @@ class Multiply(BaseModel):
 
 
 @pytest.fixture(scope="module")
-def sampler(shared_indexer):
-    with start_sampler(f"--indexer={shared_indexer.address}", model=GRANITE) as sampler:
-        yield sampler
+def sampler(granite_sampler):
+    return granite_sampler
 
 
 def test_a_reply_to_a_schema_over_grpc(sampler):

@@ -239,14 +239,14 @@ def test_a_batch_that_an_earlier_release_began_goes_on_with_its_columns(batch, t
         assert [(row["id"], [*row]) for row in lines()] == [(number, columns) for number in "12345"]
 
 
-def test_a_begun_batch_keeps_its_model_when_none_is_named(tiny_model, tmp_path, monkeypatch):
+def test_a_begun_batch_keeps_its_model_when_none_is_named(tiny_sampler, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("in.csv").write_text(CLEAN)
-    command = ["batch", "in.csv", "--output", "out.jsonl", "--data-dir", "data", *ASKED]
-    assert main([*command, "--model", tiny_model]) == 0
+    command = ["batch", "in.csv", "--output", "out.jsonl", *ASKED]
+    assert main([*command, "--address", tiny_sampler.address]) == 0
     whole = Path("out.jsonl").read_text()
     Path("out.jsonl").write_text(whole.splitlines(keepends=True)[0])
-    assert (main(command), Path("out.jsonl").read_text()) == (0, whole)
+    assert (main([*command, "--data-dir", "data"]), Path("out.jsonl").read_text()) == (0, whole)
 
 
 def test_a_schema_with_quotes_and_confidence(batch):

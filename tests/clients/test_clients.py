@@ -16,7 +16,6 @@ from pathlib import Path
 
 import pytest
 
-from harness.services import GRANITE, start_sampler
 from tests.clients.relay import Relay
 
 pytestmark = pytest.mark.clients
@@ -52,9 +51,8 @@ def require_environment():
 
 
 @pytest.fixture(scope="module")
-def sampler(shared_indexer):
-    with start_sampler(f"--indexer={shared_indexer.address}", model=GRANITE) as sampler:
-        yield sampler
+def sampler(granite_sampler):
+    return granite_sampler
 
 
 def run_guarded(command, folder, port):

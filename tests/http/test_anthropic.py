@@ -592,16 +592,13 @@ class Product(BaseModel):
 
 
 @pytest.mark.slow
-def test_a_real_model_finishes_a_tool_loop_with_a_typed_answer(shared_indexer):
+def test_a_real_model_finishes_a_tool_loop_with_a_typed_answer(granite_sampler):
     @anthropic.beta_tool
     def multiply(a: int, b: int) -> str:
         """Multiply two integers."""
         return str(a * b)
 
-    with (
-        services.start_sampler(f"--indexer={shared_indexer.address}", model=services.GRANITE) as sampler,
-        client_of(sampler) as client,
-    ):
+    with client_of(granite_sampler) as client:
         options = {"tools": [multiply], "output_format": Product, "max_iterations": 3}
         called, answered = client.beta.messages.tool_runner(**asking("What is 37 times 21?"), **options)
     assert calls_of(called) == [("multiply", {"a": 37, "b": 21})]

@@ -9,7 +9,7 @@ import jsonschema
 import pytest
 
 from harness.models import save_tiny_model
-from harness.services import GRANITE, start_sampler
+from harness.services import start_sampler
 from tests.http.test_fields import post
 from tests.replies.families import source_of
 
@@ -30,9 +30,8 @@ def choices(sampler, name, **changes):
 
 
 @pytest.fixture(scope="module")
-def granite(shared_indexer):
-    with start_sampler(f"--indexer={shared_indexer.address}", model=GRANITE) as sampler:
-        yield sampler
+def granite(granite_sampler):
+    return granite_sampler
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel
 
 from guiderail import ConstraintError, ToolCalls
-from harness.services import GRANITE, start_sampler
+from harness.services import GRANITE
 
 pytestmark = pytest.mark.slow
 
@@ -36,9 +36,8 @@ class Product(BaseModel):
 
 
 @pytest.fixture(scope="module")
-def sampler(shared_indexer):
-    with start_sampler(f"--indexer={shared_indexer.address}", model=GRANITE) as sampler:
-        yield sampler
+def sampler(granite_sampler):
+    return granite_sampler
 
 
 @pytest.fixture(scope="module")

@@ -146,8 +146,8 @@ def by_responses(api, case, most, *, stream):
     return as_a_careless_client_reads(case, response.output_text, arguments, response.status == "incomplete")
 
 
-def sweep(case, attempt, threads=16):
-    """Every limit is refused, cut off or whole, and in that order."""
+def sweep(case, attempt, threads=16, stride=1):
+    """Every limit is refused, cut off or whole, and in that order. A `stride` skips some limits."""
 
     def outcome(most):
         try:
@@ -157,10 +157,10 @@ def sweep(case, attempt, threads=16):
             return REFUSED
 
     with ThreadPoolExecutor(threads) as pool:
-        outcomes = [*pool.map(outcome, range(1, len(case.reply) + 2))]
+        outcomes = [*pool.map(outcome, range(len(case.reply) + 1, 0, -stride)[::-1])]
     refused, cut = outcomes.count(REFUSED), outcomes.count(CUT)
     assert outcomes == [REFUSED] * refused + [CUT] * cut + [case.value] * (len(outcomes) - refused - cut)
-    assert cut > 10 and outcomes[-1] == case.value
+    assert cut > 10 // stride and outcomes[-1] == case.value
 
 
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
@@ -197,9 +197,10 @@ def test_a_completion_is_a_prefix_of_the_unlimited_one_even_when_its_first_token
             assert whole.startswith(text) and (reason == "length" or text == whole)
 
 
+@pytest.mark.parametrize("stride", [4, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("command", ["generate", "batch"])
 @pytest.mark.parametrize("name", CASES)
-def test_the_commands_fail_or_give_the_unlimited_value(sampler, tmp_path, capsys, name, command):
+def test_the_commands_fail_or_give_the_unlimited_value(sampler, tmp_path, capsys, name, command, stride):
     case = CASES[name]
     flags = ["--tools", json.dumps(case.tools)] if case.tools else ["--json-schema", json.dumps(case.schema)]
     flags += ["--address", sampler.address, "--temperature", "0"]
@@ -221,7 +222,7 @@ def test_the_commands_fail_or_give_the_unlimited_value(sampler, tmp_path, capsys
             return [call["arguments"] for call in ([value] if command == "generate" else value)]
         return value
 
-    sweep(case, attempt, threads=1)
+    sweep(case, attempt, threads=1, stride=stride)
 
 
 @pytest.mark.parametrize("name", ["record", "thought"])
