@@ -156,8 +156,7 @@ def test_an_unlikely_value_is_left_out_only_on_request_and_unless_a_validator_ne
     prompts = [f"Code {number}" for number in range(24)]
     assert all(kept := filled(Guess)) and kept
     assert set(filled(Guess, min_confidence=0.1)) == {None}
-    assert filled(Needed, min_confidence=0.1)
-    assert all(filled(Needed, min_confidence=0.1))
+    assert all(needed := filled(Needed, min_confidence=0.1)) and needed
 
 
 def test_an_optional_key_is_left_out_and_a_required_one_never(tiny_client):
