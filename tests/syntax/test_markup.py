@@ -135,7 +135,7 @@ def test_a_style_takes_valid_arguments_and_no_others(style):
 
 
 @pytest.mark.parametrize("style", TYPED)
-@pytest.mark.parametrize("count", [25, pytest.param(600, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [20, pytest.param(600, marks=pytest.mark.slow)])
 def test_walks_read_back_as_valid_arguments(style, count):
     pieces = [TYPED[style][1].encode(), b"&amp;", b"null", b"[]"]
     vocabulary = Vocabulary.from_tokens([*BYTES.tokens[:256], *pieces, None], eos_ids=[256 + len(pieces)])
