@@ -124,9 +124,17 @@ def test_in_a_union_only_the_unique_branch_is_held_to_it():
     assert [accepts(index, text) for text in ("[1,1]", "[1,2,3]", "[1,1,3]")] == [True, True, False]
 
 
-@pytest.mark.parametrize("item", [{"type": "string"}, {"type": "integer"}, record(a={"type": "number"})])
-def test_many_items_can_be_required_and_fit_the_smallest_budget(item):
-    index = index_of(JsonSchema(schema := unique(item, minItems=40), compact=True))
+@pytest.mark.parametrize(
+    ("item", "count"),
+    [
+        ({"type": "string"}, 40),
+        ({"type": "integer"}, 40),
+        (record(a={"type": "number"}), 12),
+        pytest.param(record(a={"type": "number"}), 40, marks=pytest.mark.slow),
+    ],
+)
+def test_many_items_can_be_required_and_fit_the_smallest_budget(item, count):
+    index = index_of(JsonSchema(schema := unique(item, minItems=count), compact=True))
     cursor, taken = index.cursor(index.min_tokens), bytearray()
     while not cursor.is_complete:
         taken.append(cursor.allowed_ids()[-1])
