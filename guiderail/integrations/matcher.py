@@ -58,7 +58,7 @@ class Matcher:
         # Usually the engine stops at the vocabulary's EOS tokens, and a cursor's mask needs no edit.
         self._has_own_stops = bool(self._text_stops) or self._stop_ids != frozenset(vocabulary.eos_ids)
         self._unread = 0  # How many of the last tokens taken the cursor has not read.
-        self._size = len(vocabulary)
+        self._vocabulary = vocabulary
 
     def grant(self, budget: int) -> None:
         """Change the budget, if there is one, to this many tokens from the first, the stop token aside.
@@ -135,13 +135,19 @@ class Matcher:
                 self._restore_budget()
 
     def _fail(self, row: MaskWords) -> None:
-        """Allow only the first token that `take` refuses. If it refuses none, allow them all."""
-        for token in chain(self._stop_ids, range(self._size)):
+        """Allow only one token that `take` refuses. If it refuses none, allow them all.
+
+        A control token is best, as it shows no text. A stop token is the last resort, because SGLang ends a
+        reply at its first token before it asks whether that token is allowed.
+        """
+        every = range(len(self._vocabulary))
+        others = (token for token in chain(self._vocabulary.controls, every) if token not in self._stop_ids)
+        for token in chain(others, self._stop_ids):
             if not self.take(token):
                 allow_only(row, [token])
                 return
             self.rollback(1)
-        allow_only(row, range(self._size))
+        allow_only(row, every)
 
     def _restore_budget(self) -> None:
         if self._budget is not None:

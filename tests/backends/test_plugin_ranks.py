@@ -35,7 +35,7 @@ def test_a_rank_with_no_mask_allows_only_a_token_that_every_rank_refuses(taken):
     row = np.zeros(1, np.int32)
     ranks[0].fill(row)
     [only] = unpack(row).tolist()
-    assert not any(rank.take(only) for rank in ranks)
+    assert only not in VOCABULARY.eos_ids and not any(rank.take(only) for rank in ranks)
     for token in range(3):  # The ranks may instead agree on a token from the other's mask.
         assert ranks[0].count_allowed([token]) == ranks[1].count_allowed([token])
 
