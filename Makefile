@@ -10,6 +10,8 @@ TORCH ?=
 FLOOR_TORCH ?= torch==2.11.0
 # The release for `make test-vllm`.
 VLLM ?= 0.33.0
+# The release for `make test-sglang`.
+SGLANG ?= 1.0.1
 # A hub id or a folder, for `make run`. Empty is the default model.
 MODEL ?=
 # Test files that run at once. With 0 they run in pytest's own process, as a debugger needs.
@@ -48,7 +50,7 @@ test-slow: setup
 	$(PYTEST) -m slow $(ARGS)
 
 test-all: setup
-	$(PYTEST) -m 'not vllm and not clients' $(ARGS)
+	$(PYTEST) -m 'not vllm and not sglang and not clients' $(ARGS)
 
 # The default tests on FLOORS, in an environment of its own.
 test-floor:
@@ -60,6 +62,15 @@ test-vllm: build/vllm-$(VLLM)/.is-ready
 
 build/vllm-%/.is-ready: pyproject.toml harness/vllm_environment.py
 	$(PYTHON) -m harness.vllm_environment $(@D) $* $(or $(TORCH),torch==$(TORCH_VERSION))
+	@touch $@
+
+# Real SGLang, on the CPU, in an environment of its own.
+.PHONY: test-sglang
+test-sglang: build/sglang-$(SGLANG)/.is-ready
+	$(<D)/bin/python -m pytest -m sglang $(or $(ARGS),$(wildcard tests/backends/test_sglang*.py))
+
+build/sglang-%/.is-ready: pyproject.toml harness/sglang_environment.py
+	$(PYTHON) -m harness.sglang_environment $(@D) $* $(or $(TORCH),torch==$(TORCH_VERSION))
 	@touch $@
 
 # Other people's clients against a real model. They get an environment of their own, and need Node 22 or later.

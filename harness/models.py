@@ -36,3 +36,21 @@ def save_tiny_model(folder, tokenizer=SMOLLM2, *, chat_template=None, seed=0, **
         LlamaForCausalLM(LlamaConfig(**defaults | config)).save_pretrained(folder)
     loaded.save_pretrained(folder)
     return str(folder)
+
+
+def save_thinker(folder):
+    """A model that says "a" whatever came before, and now and then, unless it is greedy, "</think>"."""
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(SMOLLM2)
+    tokenizer.add_tokens(["<think>", "</think>"])
+    tokenizer.chat_template += "<think>"
+    tokenizer.save_pretrained(folder)
+    module = AutoModelForCausalLM.from_pretrained(save_tiny_model(folder, folder, hidden_size=128))
+    for weight in module.requires_grad_(False).parameters():
+        weight.fill_(0 if weight.ndim == 2 else 1)
+    module.model.embed_tokens.weight.fill_(1)
+    for token, logit in (("a", 30), ("</think>", 28.5)):
+        module.lm_head.weight[tokenizer.convert_tokens_to_ids(token), 0] = logit
+    module.save_pretrained(folder)
+    return str(folder)

@@ -12,10 +12,10 @@ import lark
 import openai
 import psutil
 import pytest
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoTokenizer
 
 from guiderail import JsonSchema, Vocabulary
-from harness.models import save_tiny_model
+from harness.models import save_thinker
 from harness.services import SMOLLM2, clean_environment
 from harness.stored import write_snapshot
 from harness.vllm_environment import VARIABLES
@@ -147,22 +147,6 @@ class TestPlain:
                 jsonschema.validate(json.loads(choice.message.content), json.loads(json.dumps(RECORD)))
             drafted = jumping.metric("vllm:spec_decode_num_draft_tokens_total")
             assert jumping.metric("vllm:spec_decode_num_accepted_tokens_total") == drafted > 10
-
-
-def save_thinker(folder):
-    """A model that says "a" whatever came before, and now and then, unless it is greedy, "</think>"."""
-    tokenizer = AutoTokenizer.from_pretrained(SMOLLM2)
-    tokenizer.add_tokens(["<think>", "</think>"])
-    tokenizer.chat_template += "<think>"
-    tokenizer.save_pretrained(folder)
-    module = AutoModelForCausalLM.from_pretrained(save_tiny_model(folder, folder, hidden_size=128))
-    for weight in module.requires_grad_(False).parameters():
-        weight.fill_(0 if weight.ndim == 2 else 1)
-    module.model.embed_tokens.weight.fill_(1)
-    for token, logit in (("a", 30), ("</think>", 28.5)):
-        module.lm_head.weight[tokenizer.convert_tokens_to_ids(token), 0] = logit
-    module.save_pretrained(folder)
-    return str(folder)
 
 
 def test_with_reasoning_speculation_a_snapshot_and_an_indexer(tmp_path, shared_indexer):

@@ -97,7 +97,10 @@ def test_every_import_is_a_declared_dependency():
     providers, undeclared = packages_distributions(), set()
     for path in files_under(ROOT, "*.py"):
         declared = BASE | EXTRA if path.parts[0] == "sampler_service" or path.name in ADAPTERS else BASE
-        for top in set(imported_packages(ROOT / path)) - (BUILD if "building" in path.parts else set()):
+        provided = BUILD if "building" in path.parts else set()
+        if "sglang" in path.with_suffix("").parts:  # Only SGLang loads these, and it brings torch.
+            provided = {"sglang", "torch"}
+        for top in set(imported_packages(ROOT / path)) - provided:
             is_foreign = top not in PACKAGES and top not in sys.stdlib_module_names
             if is_foreign and not declared & set(map(canonicalize_name, providers.get(top, []))):
                 undeclared.add((str(path), top))

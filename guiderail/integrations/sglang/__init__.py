@@ -1,0 +1,1 @@
+"""guiderail as SGLang's grammar back end. Importing `hooks` or `requests` does not import SGLang."""
