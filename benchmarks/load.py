@@ -22,7 +22,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
@@ -107,7 +107,8 @@ def no_filling(indexer):
         yield
     finally:
         for worker in workers:
-            worker.resume()
+            with suppress(psutil.NoSuchProcess):  # the indexer lets idle workers go
+                worker.resume()
 
 
 def explain_early_ends(source, guided, unguided):

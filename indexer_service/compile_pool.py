@@ -1,7 +1,9 @@
-"""Compile workers: started ahead of need, ended at a deadline, and replaced when they die.
+"""Compile workers: started as they are needed, ended at a deadline, and replaced when they die.
 
-Two are kept ready, so that one slow compile delays no other; more start only when all are busy. A compile
-whose worker dies is tried once more, as the cause may have been outside it.
+One is always kept, so that no first request waits for a process to start. Most compiles are much quicker than
+such a start, so they queue for that one. Another starts when a compile has run, or has queued, for longer
+than most take, and it ends when it has been idle for a while. A compile whose worker dies is tried once more,
+as the cause may have been outside it.
 
 The deadline that refuses a constraint is in CPU time, which the worker counts, so it means the same on a busy
 host. A worker that is too long by the clock is ended too, but that is the host's fault, and may be retried.
@@ -14,17 +16,17 @@ import json
 import logging
 import signal
 import threading
-from collections import deque
+import time
 
 from guiderail.constraints import Constraint
 from guiderail.constraints.serialization import source_of
 from guiderail.errors import ConstraintError, ServiceError
 from guiderail.limits import Limits
-from indexer_service.worker import Worker, WorkerDied
+from indexer_service.worker import IDLE_SECONDS, Worker, WorkerDied
 
 log = logging.getLogger(__name__)
 
-_KEPT_READY = 2
+_USUAL_COMPILE_SECONDS = 0.2
 _TRIES = 2
 _START_SECONDS = 120.0
 _CLOCK_SECONDS_PER_CPU_SECOND = 12
@@ -38,12 +40,13 @@ class CompilePool:
         self._max_seconds = max_seconds
         self._max_bytes = max_bytes
         self._arguments = json.dumps(dataclasses.asdict(limits)), str(max_bytes), str(max_seconds)
-        self._lock = threading.Lock()
-        self._closed = False
+        self._lock = threading.Condition()  # notified when a worker becomes idle
+        self._closed = threading.Event()
         self._all: set[Worker] = set()
         self._starting: set[Worker] = set()  # their first frame, which says that they are ready, is unread
-        self._idle: deque[Worker] = deque()  # taken from the right, where the warmest are
-        self._top_up()
+        self._idle: dict[Worker, float] = {}  # since when; taken from the end, where the warmest are
+        self._keep_one_idle()
+        threading.Thread(target=self._let_idle_ones_go, name="compile pool", daemon=True).start()
 
     def wait_until_ready(self) -> None:
         worker = self._take()
@@ -62,6 +65,8 @@ class CompilePool:
             try:
                 self._await_start(worker)
                 worker.send(request)
+                if worker.is_silent_for(_USUAL_COMPILE_SECONDS):
+                    self._keep_one_idle()
                 header = json.loads(worker.receive(self._max_seconds * _CLOCK_SECONDS_PER_CPU_SECOND))
                 data = worker.receive()
             except TimeoutError:
@@ -75,7 +80,7 @@ class CompilePool:
                         "max_compile_seconds", f"{self._max_seconds:g}", "the time to compile"
                     ) from None
                 log.warning("a compile worker died, and is replaced", extra={"status": status})
-                deaths += had_started and not self._closed
+                deaths += had_started and not self._closed.is_set()
                 continue
             if header.get("retiring"):
                 self._discard(worker)
@@ -96,11 +101,11 @@ class CompilePool:
 
     def close(self) -> None:
         with self._lock:
-            self._closed = True
+            self._closed.set()
             for worker in self._all:
                 worker.kill()
             while self._idle:
-                self._idle.pop().close()
+                self._idle.popitem()[0].close()
 
     def _take(self) -> Worker:
         with self._lock:
@@ -109,17 +114,19 @@ class CompilePool:
             with self._lock:
                 died = worker in self._idle and not worker.is_alive
                 if died:
-                    self._idle.remove(worker)
+                    del self._idle[worker]
             if died:
                 log.warning("a compile worker died, and is replaced", extra={"status": self._discard(worker)})
         with self._lock:
-            if self._closed:
+            self._lock.wait_for(lambda: self._idle, _USUAL_COMPILE_SECONDS)
+            if self._closed.is_set():
                 raise ServiceError("the indexer is shutting down", code="UNAVAILABLE")
-            return self._idle.pop() if self._idle else self._start()
+            return self._idle.popitem()[0] if self._idle else self._start()
 
     def _give_back(self, worker: Worker) -> None:
         with self._lock:
-            self._idle.append(worker)
+            self._idle[worker] = time.monotonic()
+            self._lock.notify()
 
     def _await_start(self, worker: Worker) -> None:
         if worker in self._starting:
@@ -137,13 +144,23 @@ class CompilePool:
             self._all.discard(worker)
             self._starting.discard(worker)
         status = worker.close()
-        self._top_up()
+        self._keep_one_idle()
         return status
 
-    def _top_up(self) -> None:
+    def _keep_one_idle(self) -> None:
         with self._lock:
-            while not self._closed and len(self._all) < min(_KEPT_READY, self.size):
-                self._idle.appendleft(self._start())
+            if not (self._idle or self._closed.is_set()) and len(self._all) < self.size:
+                self._give_back(self._start())
+
+    def _let_idle_ones_go(self) -> None:
+        while not self._closed.wait(IDLE_SECONDS / 4):
+            with self._lock:
+                spare = [*self._idle.items()][:-1]
+                unused = [worker for worker, since in spare if time.monotonic() - since > IDLE_SECONDS]
+                for worker in unused:
+                    del self._idle[worker]
+            for worker in unused:
+                self._discard(worker)
 
 
 def _past(limit: str, value: str, what: str) -> ConstraintError:

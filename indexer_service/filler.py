@@ -2,7 +2,8 @@
 
 The work is in a process of low priority, not a thread, because a thread that the system has set aside may
 be holding the GIL. Only the writing is done here. The queue is bounded: a fill that is dropped or cut off
-is asked for again by the constraint's next compile, and then sends only what is missing.
+is asked for again by the constraint's next compile, and then sends only what is missing. The worker
+starts with the first fill, and ends when it has had none for a while.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ from guiderail.store.store import Store
 from guiderail.v1.indexer_pb2 import MaskBatch
 from guiderail.vocabulary.vocabulary import Vocabulary
 from indexer_service.tally import Tally
-from indexer_service.worker import Worker, WorkerDied
+from indexer_service.worker import IDLE_SECONDS, Worker, WorkerDied
 
 log = logging.getLogger(__name__)
 
@@ -70,10 +71,15 @@ class Filler:
     def _run(self) -> None:
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._jobs or self._closed)
+                patience = None if self._worker is None else IDLE_SECONDS
+                self._changed.wait_for(lambda: self._jobs or self._closed, patience)
                 if self._closed:
                     break
-                name, vocabulary = next(iter(self._jobs.items()))
+                job = next(iter(self._jobs.items()), None)
+            if job is None:
+                self._end_worker()
+                continue
+            name, vocabulary = job
             try:
                 self._fill(name, vocabulary)
             except WorkerDied:

@@ -11,6 +11,8 @@ from multiprocessing.connection import Connection
 
 from guiderail.service.parent import exit_with_parent
 
+IDLE_SECONDS = 30.0  # a worker that can be spared is let go after this long without work
+
 _LONGEST_POLL_SECONDS = 2e6  # the system counts its milliseconds in 31 bits
 _ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
@@ -44,6 +46,10 @@ class Worker:
                 self._connection.send_bytes(frame)
         except OSError:
             raise WorkerDied from None
+
+    def is_silent_for(self, seconds: float) -> bool:
+        """Wait, and return True if no frame has begun to come and the process has not ended."""
+        return not self._connection.poll(seconds)
 
     def receive(self, timeout: float | None = None) -> bytes:
         """Raises `TimeoutError` if no frame has begun to come in time."""

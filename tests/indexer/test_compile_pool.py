@@ -1,6 +1,7 @@
-"""A compile's deadlines, on real workers. A stopped worker stands for a host with no CPU to give it."""
+"""A compile's deadlines and the number of workers. A stopped worker stands for one that gets no CPU."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import psutil
@@ -8,6 +9,7 @@ import pytest
 
 from guiderail import Choice, ConstraintError, JsonSchema, Limits, ServiceError
 from guiderail.compiler import build_automaton
+from harness.services import wait_until
 from indexer_service import compile_pool
 
 GOOD = JsonSchema({"type": "integer"})
@@ -58,3 +60,36 @@ def test_workers_that_cannot_start_are_not_the_constraints_fault(pool, monkeypat
     with pytest.raises(ServiceError, match="no worker") as failure:
         pool.build(GOOD)
     assert failure.value.code == "UNAVAILABLE"
+
+
+@pytest.fixture
+def wide_pool(monkeypatch):
+    monkeypatch.setattr(compile_pool, "IDLE_SECONDS", 0.2)
+    with closing(compile_pool.CompilePool(Limits(), size=4, max_seconds=60, max_bytes=2**30)) as pool:
+        pool.wait_until_ready()
+        yield pool
+
+
+def test_quick_compiles_share_one_worker(wide_pool, monkeypatch):
+    monkeypatch.setattr(compile_pool, "_USUAL_COMPILE_SECONDS", 60)
+    workers = set(wide_pool._all)
+    with ThreadPoolExecutor(4) as threads:
+        assert set(threads.map(wide_pool.build, [GOOD] * 20)) == {build_automaton(GOOD).to_bytes()}
+    assert wide_pool._all == workers
+    assert len(workers) == 1
+
+
+def test_a_slow_compile_starts_another_worker_and_only_one_is_kept(wide_pool):
+    first = stop_worker(wide_pool)
+    with ThreadPoolExecutor() as threads:
+        slow = threads.submit(wide_pool.build, GOOD)
+        try:
+            wait_until(lambda: len(wide_pool._all) == 2)
+            workers = set(wide_pool._all)
+            assert wide_pool.build(GOOD)
+            assert not slow.done()
+        finally:
+            first.resume()
+    assert slow.result()
+    wait_until(lambda: sum(worker.is_alive for worker in {*workers, *wide_pool._all}) == 1)
+    assert wide_pool.build(GOOD)

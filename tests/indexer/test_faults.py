@@ -175,7 +175,7 @@ def test_it_does_not_outlive_its_parent(tmp_path):
         family = psutil.Process(parent.pid).children(recursive=True)
     finally:
         parent.kill()
-    assert len(family) >= 3
+    assert len(family) == 2  # the indexer and its compile worker
     wait_until(lambda: all(map(is_gone, family)))
 
 
