@@ -33,7 +33,7 @@ _AMPLE = 256  # tokens
 _WORTH_A_MASK = 1000  # children; fewer are quicker to ask about one by one
 
 
-@dataclass
+@dataclass(slots=True)
 class _Node:
     candidates: list[int] = field(default_factory=list)  # tokens whose rest ends here
     children: dict[int, _Node] = field(default_factory=dict)

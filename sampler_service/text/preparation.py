@@ -50,7 +50,7 @@ class Preparer:
         self.tokenizer = Tokenizer(model.tokenizer.backend_tokenizer, model.vocabulary)
         self._model, self._indexes, self._limits = model, indexes, limits
         self._healer = Healer(self.tokenizer)
-        free_ids = np.array([*self.tokenizer.known_ids, *model.vocabulary.eos_ids])
+        free_ids = np.array([*self.tokenizer.known_ids(), *model.vocabulary.eos_ids])
         self._free_mask = pack(free_ids, len(model.vocabulary))
         breaks = [token for data, token in self.tokenizer.ids.items() if not continues_word(data)]
         self._word_breaks = pack(np.array(breaks, np.intp), len(model.vocabulary))

@@ -31,7 +31,11 @@ class Tokenizer:
         self.vocabulary = vocabulary
         trie = trie_of(vocabulary)
         self.ids, self._longest = trie.ids, trie.longest
-        self.known_ids = sorted({i for i in tokenizer.get_vocab().values() if i < len(vocabulary)})
+
+    def known_ids(self) -> list[int]:
+        """Return the vocabulary's ids that the tokenizer has too. A model may have more, as padding."""
+        # `get_vocab` would make a string for every token, and Python would keep most of their memory.
+        return [i for i in range(len(self.vocabulary)) if self._tokenizer.id_to_token(i) is not None]
 
     def encode_prompt(self, text: str, *, add_special_tokens: bool) -> list[int]:
         """A control token's spelling becomes that token, unless `PlainText` has marked it."""
