@@ -3,37 +3,30 @@
     python -m benchmarks.memory [--model M]
 
 It reports each service with its worker processes: once it serves, after 300 different schemas (more than
-either keeps open), and after a full batch. A peak is the sum of each process's own peak.
+either keeps open), after a full batch, and once the indexer has let its idle workers go. Each peak is since
+the line before. `benchmarks.race` compares the memory with llama.cpp's.
 """
 
 import argparse
 import random
-import re
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
-import psutil
-
+from benchmarks.footprint import Footprint
 from guiderail import BudgetError, JsonSchema, Regex
-from harness.services import SMOLLM2, start_indexer, start_sampler
+from harness.services import SMOLLM2, START_SECONDS, start_indexer, start_sampler, wait_until
 from harness.workloads import DENSE_REGEX, story_prompt, unseen_schema
 
 SCHEMAS = 300
 STREAMS = 32
 
 
-def mebibytes(service, field):
-    parent = psutil.Process(service.process.pid)
-    statuses = (Path(f"/proc/{each.pid}/status").read_text() for each in [parent, *parent.children()])
-    return sum(int(re.search(rf"{field}:\s+(\d+)", status)[1]) for status in statuses) // 1024
-
-
-def report(stage, *services):
-    sizes = (
-        f"{each.service} {mebibytes(each, 'VmRSS')} MiB (peak {mebibytes(each, 'VmHWM')})"
-        for each in services
-    )
+def report(stage, footprints):
+    sizes = []
+    for name, footprint in footprints.items():
+        usage = footprint.read()
+        sizes.append(f"{name} {usage.now} MiB (peak {usage.peak}) in {usage.processes} processes")
+        footprint.forget_peak()
     print(f"{stage}: {', '.join(sizes)}", flush=True)
 
 
@@ -63,15 +56,20 @@ def main():
     model, rng = parser.parse_args().model, random.Random(0)
     with (
         tempfile.TemporaryDirectory() as folder,
-        start_indexer(folder, "--compile-workers=2") as indexer,
+        start_indexer(folder) as indexer,
         start_sampler(f"--indexer={indexer.address}", model=model) as sampler,
         sampler.client(timeout=None) as client,
+        Footprint(indexer.process.pid) as of_indexer,
+        Footprint(sampler.process.pid) as of_sampler,
     ):
-        report("serving", indexer, sampler)
+        footprints = {"indexer": of_indexer, "sampler": of_sampler}
+        report("serving", footprints)
         open_schemas(client, rng)
-        report(f"{SCHEMAS} schemas", indexer, sampler)
+        report(f"{SCHEMAS} schemas", footprints)
         tokens = run_batch(client, rng)
-        report(f"{STREAMS} streams of up to {tokens} tokens", indexer, sampler)
+        report(f"{STREAMS} streams of up to {tokens} tokens", footprints)
+        wait_until(lambda: of_indexer.read().processes == 2, START_SECONDS)  # it keeps one compile worker
+        report("idle again", footprints)
 
 
 if __name__ == "__main__":

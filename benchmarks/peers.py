@@ -23,18 +23,27 @@ PEERS = [
 TOOLS = ["matplotlib", "regex"]
 
 
+def make_environment(folder, packages, bare=(), unwanted=()):
+    """Return the Python of an environment that has `packages`, and `bare` without their dependencies.
+
+    `unwanted` are dependencies to take out again.
+    """
+    python, done, recipe = folder / "bin" / "python", folder / "installed", " ".join([*bare, *packages])
+    if not done.exists() or done.read_text() != recipe:
+        print(f"installing {recipe} into {folder}", file=sys.stderr)
+        venv.create(folder, clear=True, with_pip=True)
+        own = Path(sysconfig.get_path("purelib", vars={"base": folder}))
+        lines = [f"import site; site.addsitedir({each!r})\n" for each in site.getsitepackages()]
+        (own / "project.pth").write_text("".join(lines))
+        for verb, names in ("install", packages), ("install --no-deps", bare), ("uninstall --yes", unwanted):
+            if names:
+                subprocess.run([python, "-m", "pip", "--quiet", *verb.split(), *names], check=True)
+        done.write_text(recipe)
+    return python
+
+
 def enter_environment():
     """Run this same command again in the peers' environment, making it first if need be."""
-    if Path(sys.prefix).resolve() == FOLDER:
-        return
-    python, done = FOLDER / "bin" / "python", FOLDER / "installed"
-    if not done.exists() or done.read_text() != " ".join(PEERS + TOOLS):
-        print(f"installing the peers into {FOLDER}", file=sys.stderr)
-        venv.create(FOLDER, clear=True, with_pip=True)
-        packages = Path(sysconfig.get_path("purelib", vars={"base": FOLDER}))
-        lines = [f"import site; site.addsitedir({folder!r})\n" for folder in site.getsitepackages()]
-        (packages / "project.pth").write_text("".join(lines))
-        subprocess.run([python, "-m", "pip", "install", "--quiet", *TOOLS], check=True)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", "--no-deps", *PEERS], check=True)
-        done.write_text(" ".join(PEERS + TOOLS))
-    os.execv(python, [python, *sys.orig_argv[1:]])
+    if Path(sys.prefix).resolve() != FOLDER:
+        python = make_environment(FOLDER, TOOLS, bare=PEERS)
+        os.execv(python, [python, *sys.orig_argv[1:]])

@@ -1,0 +1,133 @@
+"""Race llama.cpp and OpenVINO GenAI on a CPU, at records and tool calls from real text. Linux only.
+
+    python -m benchmarks.race --corpus FOLDER --llama-cpp FOLDER [--model M] [--dtype int8] [--streams 1]
+
+The second folder is llama.cpp's source, with `llama-server` built natively in its `build`. The first run
+converts the weights and installs OpenVINO, under build/race, and finds each peer's best settings by trials on
+jobs that the race does not use. `--prepare` stops there.
+
+All the engines are up together, with the same threads and room for the same context, and take turns at the
+same jobs, greedily. A turn is one job at 1 stream, and eight at once at 8. guiderail is asked through
+OpenAI's chat API. Each peer is sent the tokens of the prompt that guiderail renders, and every engine's own
+count of them is checked. For a call, a peer is also given the opening tag, and writes only the JSON.
+"""
+
+import argparse
+import os
+import sys
+import time
+from contextlib import ExitStack
+from itertools import islice, product
+
+from benchmarks.documents import add_corpus_flag, documents
+from benchmarks.masks.report import table
+from benchmarks.race import ours, report, trials
+from benchmarks.race.course import Course
+from benchmarks.race.llama_cpp import LlamaCpp
+from benchmarks.race.openvino import OpenVino
+from benchmarks.race.turns import take_turns, warm_up
+from harness.services import GRANITE, SMOLLM2_360M
+
+LARGE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+DTYPES = {"auto": "default", "int8": "int8"}
+TURNS, LARGE_TURNS, TRIAL_TURNS = {1: 6, 8: 2}, {1: 3, 8: 2}, {1: 3, 8: 1}  # by streams
+_KINDS = 3  # of job
+_TRIAL_JOBS = 12  # at the end of the list, where the race does not reach
+
+
+def batches(sampler, jobs, turns, streams):
+    taken = [[*map(sampler.task, islice(jobs, streams))] for _ in range(turns)]
+    assert len(taken[-1]) == streams, "the corpus has too few jobs for this many turns"
+    return taken
+
+
+def run_trials(peers, course, all_streams, jobs):
+    wanted = [each for each in product(peers, all_streams) if trials.untried(each[0], course, each[1])]
+    if wanted:
+        with ours.serving(course) as sampler:
+            tasks = [*map(sampler.task, jobs)]
+    for peer, streams in wanted:
+        turns = [tasks[_KINDS + turn * streams :][:streams] for turn in range(TRIAL_TURNS[streams])]
+        trials.try_options(
+            peer, course, streams, trials.untried(peer, course, streams), tasks[:_KINDS], turns
+        )
+    for peer, streams in product(peers, all_streams):
+        gains = ", ".join(f"{name} {gain:.2f}" for name, gain in trials.gains(peer, course, streams).items())
+        print(f"- {peer.name}, {peer.weights[course.dtype]}, {streams} at once: {gains}", flush=True)
+
+
+def race(peers, course, trial_course, turns_by_streams, jobs):
+    """Yield the table's lines for one model and type of weights."""
+    with ours.serving(course) as sampler:
+        warming, peak = [*map(sampler.task, islice(jobs, _KINDS))], 0
+        warm_up(sampler, warming)
+        for streams, count in turns_by_streams.items():
+            with ExitStack() as stack:
+                own = f"{sampler.name}, {DTYPES[course.dtype]}"
+                engines, notes = {own: sampler}, {own: "defaults"}
+                for peer in peers:
+                    options, settings = trials.best(peer, trial_course, streams)
+                    name = f"{peer.name}, {peer.weights[course.dtype]}"
+                    engines[name] = stack.enter_context(peer.serving(course, settings))
+                    notes[name] = ", ".join(options) or "defaults"
+                    warm_up(engines[name], warming)
+                peaks = {name: engine.footprint.read().peak for name, engine in engines.items()}
+                peaks[own] = max(peaks[own], peak)
+                for engine in engines.values():
+                    engine.footprint.forget_peak()
+                turns = take_turns(engines, batches(sampler, jobs, count, streams), streams)
+                for name, engine in engines.items():
+                    usage = engine.footprint.read()
+                    peaks[name] = max(peaks[name], usage.peak)
+                    memory = [f"{each:,}" for each in (peaks[name], usage.peak, usage.mapped)]
+                    figures = report.figures(turns[own], turns[name])
+                    yield [course.model.partition("/")[2], streams, name, *figures, *memory, notes[name]]
+                peak = peaks[own]
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks.race",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add_corpus_flag(parser)
+    parser.add_argument("--llama-cpp", required=True, metavar="FOLDER")
+    parser.add_argument("--model", action="append", help="one that writes calls as JSON in <tool_call> tags")
+    parser.add_argument("--dtype", action="append", choices=DTYPES)
+    parser.add_argument("--streams", action="append", type=int, choices=TURNS)
+    parser.add_argument("--peer", action="append", choices=[LlamaCpp.name, OpenVino.name])
+    parser.add_argument(
+        "--turns", type=int, help="in each cell; the defaults suit two cores and half an hour"
+    )
+    parser.add_argument("--trial-model", default=SMOLLM2_360M, help="the one that settings are chosen on")
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--prepare", action="store_true", help="convert and try settings, but do not race")
+    arguments = parser.parse_args()
+    models, dtypes = arguments.model or [SMOLLM2_360M, GRANITE, LARGE], arguments.dtype or [*DTYPES]
+    all_streams, jobs = arguments.streams or [*TURNS], documents(arguments.corpus)
+    peers = [LlamaCpp(arguments.llama_cpp), OpenVino()]
+    peers = [peer for peer in peers if peer.name in (arguments.peer or [peer.name])]
+    courses = [Course(model, dtype, arguments.threads) for model, dtype in product(models, dtypes)]
+    trial_courses = {dtype: Course(arguments.trial_model, dtype, arguments.threads) for dtype in dtypes}
+    for peer, course in product(peers, courses):
+        peer.convert(course)
+
+    print(f"{arguments.threads} threads of {report.cpu_name()}.\n")
+    print(f"Each option's rate over the peer's defaults', in trials with {arguments.trial_model}:\n")
+    for course in trial_courses.values():
+        run_trials(peers, course, all_streams, jobs[-_TRIAL_JOBS:])
+    if arguments.prepare:
+        return
+    print(f"\n{report.LEGEND}\n{table(report.HEADER, [])}", flush=True)
+    started = time.monotonic()
+    for course in courses:
+        usual = LARGE_TURNS if course.model == LARGE else TURNS
+        turns = {streams: arguments.turns or usual[streams] for streams in all_streams}
+        for line in race(peers, course, trial_courses[course.dtype], turns, iter(jobs[:-_TRIAL_JOBS])):
+            print("|", " | ".join(map(str, line)), "|", flush=True)
+    print(f"\nThe race took {(time.monotonic() - started) / 60:.0f} minutes.", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main()
