@@ -17,7 +17,7 @@ import os
 import sys
 import time
 from contextlib import ExitStack
-from itertools import islice, product
+from itertools import product
 
 from benchmarks.documents import add_corpus_flag, documents
 from benchmarks.masks.report import table
@@ -25,31 +25,29 @@ from benchmarks.race import ours, report, trials
 from benchmarks.race.course import Course
 from benchmarks.race.llama_cpp import LlamaCpp
 from benchmarks.race.openvino import OpenVino
-from benchmarks.race.turns import take_turns, warm_up
+from benchmarks.race.turns import take_turns, warm_up, warming_tasks
 from harness.services import GRANITE, SMOLLM2_360M
 
 LARGE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 DTYPES = {"auto": "default", "int8": "int8"}
 TURNS, LARGE_TURNS, TRIAL_TURNS = {1: 6, 8: 2}, {1: 3, 8: 2}, {1: 3, 8: 1}  # by streams
-_KINDS = 3  # of job
-_TRIAL_JOBS = 12  # at the end of the list, where the race does not reach
+_TRIAL_JOBS = 9  # the last of the list, which the race does not get
 
 
 def batches(sampler, jobs, turns, streams):
-    taken = [[*map(sampler.task, islice(jobs, streams))] for _ in range(turns)]
-    assert len(taken[-1]) == streams, "the corpus has too few jobs for this many turns"
-    return taken
+    assert len(jobs) >= turns * streams, "the corpus has too few jobs for this many turns"
+    return [[*map(sampler.task, jobs[turn * streams :][:streams])] for turn in range(turns)]
 
 
 def run_trials(peers, course, all_streams, jobs):
     wanted = [each for each in product(peers, all_streams) if trials.untried(each[0], course, each[1])]
     if wanted:
         with ours.serving(course) as sampler:
-            tasks = [*map(sampler.task, jobs)]
+            warming = warming_tasks(sampler, jobs)
+            turns = {each: batches(sampler, jobs, TRIAL_TURNS[each], each) for each in all_streams}
     for peer, streams in wanted:
-        turns = [tasks[_KINDS + turn * streams :][:streams] for turn in range(TRIAL_TURNS[streams])]
         trials.try_options(
-            peer, course, streams, trials.untried(peer, course, streams), tasks[:_KINDS], turns
+            peer, course, streams, trials.untried(peer, course, streams), warming, turns[streams]
         )
     for peer, streams in product(peers, all_streams):
         gains = ", ".join(f"{name} {gain:.2f}" for name, gain in trials.gains(peer, course, streams).items())
@@ -59,7 +57,7 @@ def run_trials(peers, course, all_streams, jobs):
 def race(peers, course, trial_course, turns_by_streams, jobs):
     """Yield the table's lines for one model and type of weights."""
     with ours.serving(course) as sampler:
-        warming, peak = [*map(sampler.task, islice(jobs, _KINDS))], 0
+        warming, peak = warming_tasks(sampler, jobs), 0
         warm_up(sampler, warming)
         for streams, count in turns_by_streams.items():
             with ExitStack() as stack:
@@ -76,6 +74,7 @@ def race(peers, course, trial_course, turns_by_streams, jobs):
                 for engine in engines.values():
                     engine.footprint.forget_peak()
                 turns = take_turns(engines, batches(sampler, jobs, count, streams), streams)
+                jobs = jobs[count * streams :]  # the sampler stays up, and has the others in its cache
                 for name, engine in engines.items():
                     usage = engine.footprint.read()
                     peaks[name] = max(peaks[name], usage.peak)
@@ -124,7 +123,7 @@ def main():
     for course in courses:
         usual = LARGE_TURNS if course.model == LARGE else TURNS
         turns = {streams: arguments.turns or usual[streams] for streams in all_streams}
-        for line in race(peers, course, trial_courses[course.dtype], turns, iter(jobs[:-_TRIAL_JOBS])):
+        for line in race(peers, course, trial_courses[course.dtype], turns, jobs[:-_TRIAL_JOBS]):
             print("|", " | ".join(map(str, line)), "|", flush=True)
     print(f"\nThe race took {(time.monotonic() - started) / 60:.0f} minutes.", file=sys.stderr)
 

@@ -18,6 +18,7 @@ from harness.services import START_SECONDS, wait_until
 
 
 def _drafts(matched, drafted):
+    """Once the last `matched` tokens have occurred before, draft the `drafted` that followed them."""
     return {
         "spec-type": "ngram-simple",
         "spec-ngram-simple-size-n": matched,
@@ -33,7 +34,7 @@ class LlamaCpp:
     weights: ClassVar = {"auto": "F16", "int8": "Q8_0"}
     # By default it has no drafts, and has flash attention, 512 tokens a pass and a prompt cache in RAM.
     choices: ClassVar = {
-        "drafts": {"drafts 3/4": _drafts(3, 4), "drafts 2/3": _drafts(2, 3), "drafts 3/8": _drafts(3, 8)},
+        "drafts": {"drafts 3/4": _drafts(3, 4), "drafts 2/3": _drafts(2, 3)},
         "attention": {"no flash attention": {"flash-attn": "off"}},
         "batch": {"128 tokens a pass": {"ubatch-size": 128}},
         "cache": {"one KV buffer, no RAM cache": {"kv-unified": None, "cache-ram": 0}},

@@ -40,7 +40,7 @@ class OpenVino:
     weights: ClassVar = {"auto": "fp16", "int8": "int8"}
     # By default it has no drafts, and keeps keys and values in 8 bits. The worker turns its prefix cache on.
     choices: ClassVar = {
-        "drafts": {"drafts 3/4": {"matched": 3, "drafted": 4}, "drafts 3/8": {"matched": 3, "drafted": 8}},
+        "drafts": {"drafts 3/4": {"matched": 3, "drafted": 4}, "drafts 3/2": {"matched": 3, "drafted": 2}},
         "cache": {"16-bit KV cache": {"KV_CACHE_PRECISION": "f16"}},
     }
 

@@ -38,7 +38,11 @@ class Guiderail:
             return [*pool.map(self._ask, tasks)]
 
     def _ask(self, task):
-        answer = self._api.chat.completions.create(**_body(task.job), max_tokens=task.max_tokens)
+        # By default, a warm-up's limit would be refused, as no whole reply fits in it.
+        extra = {} if task.max_tokens == MAX_TOKENS else {"finish_in_budget": False}
+        answer = self._api.chat.completions.create(
+            **_body(task.job), max_tokens=task.max_tokens, extra_body=extra
+        )
         message = answer.choices[0].message
         text = message.content or ""
         for call in message.tool_calls or ():

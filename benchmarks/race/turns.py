@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import jsonschema
 
-_WARM_UP_TOKENS = 24  # guiderail refuses a limit in which no reply fits
+_WARM_UP_TOKENS = 4
 
 
 class Turn(NamedTuple):
@@ -31,9 +31,14 @@ def rate(turns):
     return sum(turn.size for turn in turns) / sum(turn.seconds for turn in turns)
 
 
+def warming_tasks(sampler, jobs):
+    """Return a brief task of each kind. An engine that has run them has cached what such prompts share."""
+    by_kind = {job.kind: job._replace(prompt="Hello.") for job in jobs}
+    return [sampler.task(job)._replace(max_tokens=_WARM_UP_TOKENS) for job in by_kind.values()]
+
+
 def warm_up(engine, tasks):
-    """Have the engine read each task's prompt, and so cache what later prompts of its kind share."""
-    engine.run([task._replace(max_tokens=_WARM_UP_TOKENS) for task in tasks], len(tasks))
+    engine.run(tasks, len(tasks))
 
 
 def take_turns(engines, batches, streams):
