@@ -9,7 +9,9 @@ TORCH ?=
 # The same for `make test-floor`. PyPI's build brings gigabytes of CUDA with it.
 FLOOR_TORCH ?= torch==2.11.0
 # The release for `make test-vllm`.
-VLLM ?= 0.33.0
+VLLM ?= 0.36.0
+# The releases for `make test-vllm-releases`. They run on the dependencies of VLLM, which should be the newest.
+VLLM_RELEASES ?= 0.33.0 0.34.0 0.35.0 0.36.0
 # The release for `make test-sglang`.
 SGLANG ?= 1.0.1
 # A hub id or a folder, for `make run`. Empty is the default model.
@@ -60,8 +62,25 @@ test-floor:
 test-vllm: build/vllm-$(VLLM)/.is-ready
 	$(<D)/bin/python -m pytest -m vllm $(or $(ARGS),tests/backends)
 
-build/vllm-%/.is-ready: pyproject.toml harness/vllm_environment.py
-	$(PYTHON) -m harness.vllm_environment $(@D) $* $(or $(TORCH),torch==$(TORCH_VERSION))
+# vLLM's real scheduler in each release, with a scripted worker. It needs no compiler and no weights.
+.PHONY: test-vllm-releases
+test-vllm-releases: build/vllm-$(VLLM)/.has-packages $(VLLM_RELEASES:%=build/vllm-releases/%/.is-unpacked)
+	@set -ex; for release in $(VLLM_RELEASES); do \
+		PYTHONPATH=$(CURDIR)/build/vllm-releases/$$release \
+		$(<D)/bin/python -m pytest -m vllm tests/backends/test_vllm_releases.py $(ARGS); \
+	done
+
+.PRECIOUS: build/vllm-%/.has-packages
+build/vllm-%/.has-packages: pyproject.toml harness/vllm_environment.py
+	$(PYTHON) -m harness.vllm_environment packages $(@D) $* $(or $(TORCH),torch==$(TORCH_VERSION))
+	@touch $@
+
+build/vllm-%/.is-ready: build/vllm-%/.has-packages
+	$(PYTHON) -m harness.vllm_environment kernels $(@D) $*
+	@touch $@
+
+build/vllm-releases/%/.is-unpacked:
+	$(PYTHON) -m harness.vllm_environment release $(@D) $*
 	@touch $@
 
 # Real SGLang, on the CPU, in an environment of its own.

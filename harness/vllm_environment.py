@@ -1,11 +1,19 @@
-"""Makes an environment in which real vLLM runs on an x86 CPU, with no GPU and no oneDNN.
+"""Makes environments in which real vLLM runs on an x86 CPU, with no GPU and no oneDNN.
 
-    python -m harness.vllm_environment FOLDER VERSION [PIP ARGUMENTS FOR TORCH ...]
+    python -m harness.vllm_environment packages FOLDER VERSION [PIP ARGUMENTS FOR TORCH ...]
+    python -m harness.vllm_environment kernels FOLDER VERSION
+    python -m harness.vllm_environment release FOLDER VERSION
 
-vLLM's wheel on PyPI has its CPU platform but not its CPU kernels, and their stock build fetches sources from
-GitHub. So the few that a Llama needs are compiled here from the sdist, for AVX2 and heads of size 64, with
-g++ 12 or later. Linear layers fall back to torch's. This tests behaviour: it is slower than vLLM's own CPU
-build.
+`packages` installs vLLM and guiderail in a new environment. That is enough for `harness.vllm_scripted`.
+
+`kernels` lets that environment run a model. vLLM's wheel on PyPI has its CPU platform but not its CPU
+kernels, and their stock build fetches sources from GitHub. So the few that a Llama needs are compiled here
+from the sdist, for AVX2 and heads of size 64, with g++ 12 or later. Linear layers fall back to torch's. This
+tests
+behaviour: it is slower than vLLM's own CPU build.
+
+`release` unpacks only the Python files of another release. Put FOLDER on PYTHONPATH, and that release runs on
+the first one's dependencies.
 """
 
 import hashlib
@@ -41,13 +49,20 @@ _WANTING_CUDA = ("xgrammar", "compressed-tensors")  # their requirements would b
 _REGISTRATION = re.compile(r'\bops\.(?:def|impl)\((?:[^;"]|"(?:[^"\\]|\\.)*")*\);')
 
 
-def install(python, version, torch, scratch):
-    def pip(*arguments):
-        subprocess.run([python, "-m", "pip", *map(str, arguments)], check=True)
+def pip_of(python):
+    return lambda *arguments: subprocess.run([python, "-m", "pip", *map(str, arguments)], check=True)
 
-    pip("install", *torch)
-    pip("download", "--no-deps", "--dest", scratch, f"vllm=={version}")
+
+def fetch_wheel(python, version, scratch):
+    pip_of(python)("download", "--no-deps", "--dest", scratch, f"vllm=={version}")
     [wheel] = scratch.glob("vllm-*.whl")
+    return wheel
+
+
+def install(python, version, torch, scratch):
+    pip = pip_of(python)
+    pip("install", *torch)
+    wheel = fetch_wheel(python, version, scratch)
     with zipfile.ZipFile(wheel) as files:
         metadata = files.read(f"vllm-{version}.dist-info/METADATA").decode()
     required = re.findall(r"^Requires-Dist: (.*)", metadata, re.MULTILINE)
@@ -118,12 +133,25 @@ def compile_kernels(python, csrc):
         shutil.copy(cpu / "all.so", package / f"{name}.abi3.so")
 
 
-def main(folder, version, *torch):
-    venv.create(folder, with_pip=True)
+def unpack_release(folder, version, scratch):
+    with zipfile.ZipFile(fetch_wheel(sys.executable, version, scratch)) as files:
+        files.extractall(
+            folder, [name for name in files.namelist() if re.search(r"\.py$|\.dist-info/", name)]
+        )
+
+
+def main(step, folder, version, *torch):
     python = str(Path(folder, "bin", "python").absolute())
     with tempfile.TemporaryDirectory() as scratch:
-        install(python, version, torch or ["torch==2.13.0"], Path(scratch))
-        compile_kernels(python, fetch_sources(version, Path(scratch)))
+        if step == "packages":
+            venv.create(folder, with_pip=True)
+            install(python, version, torch or ["torch==2.13.0"], Path(scratch))
+        elif step == "kernels":
+            compile_kernels(python, fetch_sources(version, Path(scratch)))
+        elif step == "release":
+            unpack_release(folder, version, Path(scratch))
+        else:
+            sys.exit(__doc__)
 
 
 if __name__ == "__main__":

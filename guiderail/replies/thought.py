@@ -28,6 +28,7 @@ class Thought:
         opens_by_token: Only the control token opens it, as its spelling may also start the answer.
         close: Empty if only EOS or `most_tokens` end it.
         gap: Whitespace that must follow `close`.
+        avoids: Other texts that it may not hold, as a reader would take them for its end.
         mentions: The control tokens that it may hold.
         is_apart: It has a budget of its own. EOS then ends it too, and the answer starts with a new token.
         is_verbatim: The whitespace at its ends is part of it.
@@ -38,6 +39,7 @@ class Thought:
     is_optional: bool = False
     close: str = ""
     gap: str = ""
+    avoids: tuple[str, ...] = ()
     mentions: tuple[str, ...] = ()
     most_tokens: int | None = None
     is_apart: bool = False
@@ -48,7 +50,7 @@ class Thought:
         return list(dict.fromkeys([self.open, self.open.lstrip()]))
 
     def expression(self, limits: Limits, eos_ids: Sequence[int] = ()) -> Expression:
-        text = FreeText([self.close], limits)
+        text = FreeText([self.close, *self.avoids], limits)
         edges = text.edges()
         text.allow_controls(edges, self.mentions)
         accepting = text.before(self.close, [self.close]) if self.close else []

@@ -1,9 +1,7 @@
-"""The plugin's logic without vLLM: its scheduler's calls, made in the same order, and judged by `re`."""
+"""The matcher that serves vLLM and SGLang, without either. Its replies are judged by `re`."""
 
 import random
 import re
-import sys
-from types import SimpleNamespace as Bag
 
 import numpy as np
 import pytest
@@ -13,115 +11,94 @@ from guiderail import BudgetError, ConstraintError, Grammar, JsonSchema, Limits,
 from guiderail.compiler import build_automaton
 from guiderail.index.mask import unpack, word_count
 from guiderail.integrations.brief import compile_briefly
-from guiderail.integrations.vllm import hooks
-from guiderail.integrations.vllm.budget import AMPLE, Budget
-from guiderail.integrations.vllm.matcher import Matcher
-from guiderail.integrations.vllm.requests import check_request, constraint_of, is_asked_for
+from guiderail.integrations.budget import closing_due, start_cursor
+from guiderail.integrations.matcher import Matcher
+from guiderail.integrations.options import Options
 
 PIECES = [b"a", b"b", b"ab", b"1", b"-", b"-x-", b"x", b"(", b")"]
-EOS, OTHER_EOS, CLOSE = 9, 10, [11, 12]
-VOCABULARY = Vocabulary.from_tokens([*PIECES, None, None, None, None], eos_ids=[EOS, OTHER_EOS])
+EOS, OTHER_EOS = 9, 10
+VOCABULARY = Vocabulary.from_tokens([*PIECES, None, None, None], eos_ids=[EOS, OTHER_EOS])
 PATTERN = "[ab]{2,30}-x-x-1+"
+STOPS = {"both EOS": (EOS, OTHER_EOS), "one EOS": (EOS,), "a text token too": (EOS, 1), "no EOS": (11,)}
 
 
-class Run:
-    """One request. It samples at random under each mask, and accepts a draft wherever it samples that."""
-
-    def __init__(
-        self, constraint, max_tokens, *, drafts=0, reasons=False, stop_ids=(EOS,), jumps=False, **compiling
-    ):
-        index, self.output, self.drafts = guiderail.compile(constraint, VOCABULARY, **compiling), [], drafts
-        self.state = Bag(reasoning_ended=False if reasons else None)
-        self.request = Bag(max_tokens=max_tokens, num_prompt_tokens=5, structured_output_request=self.state)
-        self.request.output_token_ids, self.request.num_output_tokens = self.output, 0
-        config = Bag(
-            model_config=Bag(max_model_len=200),
-            num_speculative_tokens=drafts,
-            structured_outputs_config=Bag(enable_in_reasoning=False),
-            reasoning_config=Bag(reasoning_end_token_ids=CLOSE) if reasons else None,
-        )
-        self.stop_ids, self.steps = stop_ids, 0
-        self.matcher = Matcher(
-            index.cursor(AMPLE),
-            VOCABULARY,
-            stop_ids,
-            budget=Budget(self.request, config, index.min_tokens),
-            drafts=drafts,
-            encode=(lambda text: [PIECES.index(bytes([byte])) for byte in text]) if jumps else None,
-        )
-
-    def finish(self, rng):
-        """Return vLLM's finish reason, and the text after any reasoning."""
-        answer = []
-        while len(self.output) < self.request.max_tokens:
-            self.steps += 1
-            if self.state.reasoning_ended is False:
-                self._reason(rng)
-                continue
-            new = self._sample(rng)
-            self._append(new)
-            if not self.matcher.accept_tokens("id", new):
-                return "error", None
-            answer += new
-            if new[-1] in self.stop_ids:
-                return "stop", VOCABULARY.decode(answer[:-1]).decode()
-        return "length", None
-
-    def _append(self, tokens):
-        self.output += tokens
-        self.request.num_output_tokens = len(self.output)
-
-    def _reason(self, rng):
-        row = np.full(word_count(len(VOCABULARY)), -1, np.int32)
-        self.matcher.close_reasoning(row[None])
-        free = CLOSE if rng.random() < 0.05 else [0] * rng.randint(1, self.drafts + 1)
-        draft = self.matcher.fitted_to_closing([0, 0])
-        assert draft == ([0, 0] if row[0] == -1 else [])
-        self._append(free if row[0] == -1 else unpack(row).tolist())
-        self.state.reasoning_ended = self.output[-2:] == CLOSE
-
-    def _sample(self, rng):
-        matcher, new = self.matcher, []
-        guess = matcher.forced_tokens() or rng.choices(range(EOS), k=self.drafts)
-        draft = matcher.validate_tokens(guess)
-        bitmask = np.zeros((len(draft) + 1, word_count(len(VOCABULARY))), np.int32)
-        for at, token in enumerate(draft):
-            matcher.fill_bitmask(bitmask, at)
-            assert matcher.accept_tokens("id", [token])
-        matcher.fill_bitmask(bitmask, len(draft))
-        matcher.rollback(len(draft))
-        for row, drafted in zip(bitmask, [*draft, None], strict=True):
-            allowed = unpack(row).tolist()
-            new.append(drafted if drafted in allowed and rng.random() < 0.8 else rng.choice(allowed))
-            if new[-1] != drafted or new[-1] in self.stop_ids:
-                return new
+def start(constraint, most, stop_ids=(EOS,), finishes=True, **compiling):
+    index = guiderail.compile(constraint, VOCABULARY, **compiling)
+    cursor = start_cursor(index, Options(finish_in_budget=finishes), most, "max_tokens")
+    return Matcher(cursor, VOCABULARY, stop_ids)
 
 
-@pytest.mark.parametrize("drafts", [0, 3])
-@pytest.mark.parametrize("reasons", [False, True])
-@pytest.mark.parametrize("stop_ids", [(EOS,), (EOS, 1)], ids=["EOS", "a text token too"])
-def test_every_output_is_a_whole_match_within_max_tokens(drafts, reasons, stop_ids):
-    rng = random.Random(0)
-    for _ in range(150):
-        most = rng.randint(6 + 2 * reasons, 24)
-        run = Run(Regex(PATTERN), most, drafts=drafts, reasons=reasons, stop_ids=stop_ids)
-        reason, text = run.finish(rng)
-        assert (reason, len(run.output) <= most, OTHER_EOS in run.output) == ("stop", True, False)
-        assert re.fullmatch(PATTERN, text)
-        assert run.matcher.is_terminated()
+def allowed(matcher):
+    row = np.full(word_count(len(VOCABULARY)), -1, np.int32)
+    matcher.fill(row)
+    return unpack(row).tolist()
 
 
-def test_jumps_save_steps():
-    runs = [Run(Regex("[ab](x1){8}[ab]"), 40, drafts=8, jumps=jumps) for jumps in (False, True)]
-    for run in runs:
-        assert re.fullmatch("[ab](x1){8}[ab]", run.finish(random.Random(0))[1])
-    assert runs[1].steps <= 5 < runs[0].steps
+def finish(matcher, most, rng):
+    """Sample as an engine does, walking down a draft and back before each token. Return the finish reason."""
+    while len(matcher.taken) < most:
+        before, draft = allowed(matcher), rng.choices(range(len(VOCABULARY)), k=3)
+        count = 0
+        while count < len(draft) and matcher.take(draft[count]):
+            count += 1
+            allowed(matcher)
+        matcher.rollback(count)
+        assert allowed(matcher) == before
+        if not matcher.take(rng.choice(before)):
+            return "error"
+        if matcher.is_ended:
+            return "stop"
+    return "length"
+
+
+def text_of(matcher):
+    return VOCABULARY.decode(matcher.taken[:-1]).decode()
+
+
+@pytest.mark.parametrize("stop_ids", STOPS.values(), ids=STOPS)
+@pytest.mark.parametrize("finishes", [True, None])
+def test_a_reply_that_stops_is_a_whole_match(stop_ids, finishes):
+    rng, reasons = random.Random(0), set()
+    for _ in range(100):
+        most = rng.randint(6, 24)
+        matcher = start(Regex(PATTERN), most, stop_ids, finishes)
+        reasons.add(reason := finish(matcher, most, rng))
+        if reason == "stop":
+            assert re.fullmatch(PATTERN, text_of(matcher))
+            assert [token for token in matcher.taken if token in stop_ids or token >= EOS] == matcher.taken[
+                -1:
+            ]
+            assert allowed(matcher) == sorted(stop_ids)
+    assert reasons == ({"stop"} if finishes else {"stop", "length"})
+
+
+@pytest.mark.parametrize("stop_ids", STOPS.values(), ids=STOPS)
+def test_a_rollback_of_any_length_gives_the_same_masks_and_a_draft_is_judged_by_them(stop_ids):
+    rng, matcher, masks = random.Random(0), start(Regex(PATTERN), 9, stop_ids), []
+    while not matcher.is_ended:
+        masks.append(allowed(matcher))
+        assert [token for token in range(len(VOCABULARY)) if matcher.count_allowed([token])] == masks[-1]
+        assert matcher.take(rng.choice(masks[-1]))
+    tokens = list(matcher.taken)
+    for length in range(len(tokens)):
+        matcher.rollback(len(tokens) - length)
+        assert (allowed(matcher), matcher.is_ended) == (masks[length], False)
+        assert not matcher.take_all([*tokens[length:], 0])
+        assert matcher.take_all(tokens[length:])
+
+
+def test_a_budget_that_a_thought_has_spent_is_overrun_and_not_a_false_stop():
+    matcher = start(Regex("1x1x1"), 20)
+    matcher.grant(2)
+    assert (finish(matcher, 20, random.Random(0)), text_of(matcher)) == ("stop", "1x1x1")
 
 
 def test_a_budget_too_small_is_refused_with_one_that_counts_the_stop_token():
-    with pytest.raises(BudgetError, match=r"max_tokens = 3 is too few.* 4 would do"):
-        Run(Regex("1x1"), 3)
-    assert Run(Regex("1x1"), 4).finish(random.Random(0)) == ("stop", "1x1")
+    for finishes in (True, None):
+        with pytest.raises(BudgetError, match=r"max_tokens = 3 is too few.* 4 would do"):
+            start(Regex("1x1"), 3, finishes=finishes)
+    assert finish(start(Regex("1x1"), 4), 4, random.Random(0)) == "stop"
+    assert finish(start(Regex("1x1"), 3, finishes=False), 3, random.Random(0)) == "length"
 
 
 @pytest.mark.parametrize(
@@ -134,34 +111,19 @@ def test_a_budget_too_small_is_refused_with_one_that_counts_the_stop_token():
 )
 def test_a_request_that_cannot_go_on_ends_with_an_error_and_raises_nothing(constraint, options):
     rng = random.Random(0)
-    reasons = {Run(constraint, 100, **options).finish(rng)[0] for _ in range(60)}
-    assert reasons - {"stop"} == {"error"}
+    assert {finish(start(constraint, 100, **options), 100, rng) for _ in range(60)} - {"stop"} == {"error"}
 
 
-def asked(**fields):
-    names = "json json_object regex choice grammar structural_tag whitespace_pattern"
-    unset = dict.fromkeys([*names.split(), "disable_any_whitespace", "disable_additional_properties"])
-    return Bag(**unset | fields)
+@pytest.mark.parametrize("drafts", [0, 3])
+def test_a_thought_is_ended_at_the_last_safe_step_and_a_marker_is_not_begun_twice(drafts):
+    marker = [7, 8, 9]
+    assert not closing_due(marker, [1], drafts + 4, drafts)
+    assert closing_due(marker, [1], drafts + 3, drafts) == marker
+    assert closing_due(marker, [1, 7, 8], 1, drafts) == [9]
+    assert closing_due(marker, [8], 3, drafts) == marker
 
 
-def sampling(extra_args=None, **fields):
-    return Bag(structured_outputs=asked(**fields), extra_args=extra_args)
-
-
-def test_each_of_vllms_fields_becomes_a_constraint_or_is_refused():
-    assert constraint_of(sampling(regex="")) == Regex("")
-    assert constraint_of(sampling(json_object=True)) == JsonSchema({"type": "object"})
-    assert constraint_of(sampling(json={}, disable_any_whitespace=True)) == JsonSchema({}, compact=True)
-    for fields in ({"json_object": False}, {"json": {}, "whitespace_pattern": " ?"}):
-        with pytest.raises(ConstraintError, match=[*fields][-1]):
-            constraint_of(sampling(**fields))
-    for name in ("stop", "min_tokens", "ignore_eos"):
-        fields = {"stop": [], "min_tokens": 0, "ignore_eos": False, name: 1}
-        with pytest.raises(ConstraintError, match=name):
-            check_request(Bag(structured_outputs=asked(regex="a"), extra_args=None, **fields))
-
-
-def test_switches_come_from_vllm_xargs_in_any_of_its_types():
+def test_options_come_in_any_type_that_an_engine_passes_on():
     for value, meaning in [
         (True, True),
         (1, True),
@@ -170,21 +132,16 @@ def test_switches_come_from_vllm_xargs_in_any_of_its_types():
         ("False", False),
         (None, None),
     ]:
-        assert is_asked_for(sampling({"finish_in_budget": value}), "finish_in_budget") is meaning
-    assert constraint_of(sampling({"exact": 1}, json={})) == JsonSchema({}, exact=True)
-    with pytest.raises(ConstraintError, match="exact must be true or false"):
-        constraint_of(sampling({"exact": "maybe"}, json={}))
+        assert Options.read({"finish_in_budget": value}, "extras").finish_in_budget is meaning
+    with pytest.raises(ConstraintError, match=r"extras\.exact must be true or false"):
+        Options.read({"exact": "maybe"}, "extras")
+    with pytest.raises(ConstraintError, match=r"extras\.quote_from must be a string"):
+        Options.read({"quote_from": 7}, "extras")
 
 
-def test_only_what_is_sure_to_be_quick_compiles_in_vllms_process():
+def test_only_what_is_sure_to_be_quick_compiles_in_an_engines_process():
     small = JsonSchema({"properties": {"day": {"format": "date"}, "n": {"type": "integer", "maximum": 99}}})
     assert compile_briefly(small, Limits()).id == build_automaton(small).id
     assert compile_briefly(small, Limits(max_constraint_size=10)) is None
     for other in (Regex("(?=.*a.{12}).{20}"), Regex("a" * 9000), Regex("a("), Grammar('start: "a"')):
         assert compile_briefly(other, Limits()) is None
-
-
-def test_an_unknown_vllm_is_told_the_versions_that_work(monkeypatch):
-    monkeypatch.setitem(sys.modules, "vllm", Bag(__version__="0.4.2"))
-    hooks.install(start=None)  # it has none of the places to patch, and must still start
-    assert re.fullmatch(r"guiderail works with vLLM 0\.33.*, and this is 0\.4\.2", hooks._find_fault())

@@ -2,8 +2,6 @@
 
 import json
 import re
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 
@@ -16,9 +14,8 @@ from transformers import AutoTokenizer
 
 from guiderail import JsonSchema, Vocabulary
 from harness.models import save_thinker
-from harness.services import SMOLLM2, clean_environment
+from harness.services import SMOLLM2
 from harness.stored import write_snapshot
-from harness.vllm_environment import VARIABLES
 from harness.vllm_server import vllm_serve
 from tests.backends import promises
 from tests.backends.promises import STORY, as_format, user
@@ -175,24 +172,3 @@ def test_with_reasoning_speculation_a_snapshot_and_an_indexer(tmp_path, shared_i
         assert compiles() == before
         [choice] = ask(server, {"regex": "[0-9]{3}"}, max_tokens=20, extra=IN_BUDGET)
         assert (choice.message.content.isdigit(), compiles() > before) == (True, True)
-
-
-CHOOSING = """
-import sys, vllm
-vllm.__version__ = sys.argv[1]
-from vllm.plugins import load_general_plugins
-from vllm.config import StructuredOutputsConfig
-load_general_plugins()
-assert StructuredOutputsConfig().backend == "auto"
-assert StructuredOutputsConfig(backend="xgrammar", disable_any_whitespace=True)
-assert "guiderail.index" not in sys.modules
-print("others work")
-StructuredOutputsConfig(backend="guiderail")
-"""
-
-
-def test_on_an_unknown_vllm_only_choosing_guiderail_fails():
-    command = [sys.executable, "-c", CHOOSING, "9.9.0"]
-    done = subprocess.run(command, env=clean_environment(**VARIABLES), capture_output=True, text=True)
-    assert "others work" in done.stdout, done.stderr
-    assert re.search(r"guiderail works with vLLM 0\.33.*, and this is 9\.9\.0", done.stderr)

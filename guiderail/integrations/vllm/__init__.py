@@ -1,4 +1,4 @@
-"""guiderail as vLLM's structured-output back end. Only `hooks` imports vLLM, and only when it is called."""
+"""guiderail as vLLM's structured-output back end. No module imports vLLM until it is called."""
 
 from __future__ import annotations
 

@@ -1,71 +1,85 @@
-"""Every private place in vLLM that guiderail patches. vLLM has no registry of structured-output back ends.
+"""The patches that make guiderail one of vLLM's structured-output back ends. vLLM has no registry of them.
 
 1. The `backend` field of `StructuredOutputsConfig` takes one more name.
 2. `SamplingParams._validate_structured_outputs` would treat that name as "auto".
-3. A `StructuredOutputManager` gets its grammars from us, with the whole request in view. We also fill its
-   empty drafts with forced text, and end reasoning that would leave the answer no room.
+3. A new `StructuredOutputManager` is handed to us (see `manager`).
+4. vLLM's choice between its Python and Rust front ends goes by whether guiderail is chosen, and not by
+   whether it is installed.
 
-Each patch calls the original unless guiderail is the chosen back end. On a vLLM that is not known, only the
-first is made, so that choosing guiderail fails with the versions that work.
+Each patch calls the original unless guiderail is the chosen back end. No version number is checked. If a hook
+is missing, only the first patch is made, so that choosing guiderail fails with the hook's name.
 """
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import reduce
 from importlib import import_module
 from inspect import signature
-from typing import Any, Literal, Protocol, get_args
+from typing import Any, Literal, get_args
 
 from guiderail.errors import GuiderailError
-from guiderail.integrations.vllm.requests import check_request
+
+log = logging.getLogger(__name__)
 
 NAME = "guiderail"
-KNOWN_VERSIONS = ("0.33", "0.36")
 
-_DRAFT_FILTERS = ("validate_tokens", "trim_spec_tokens")  # renamed between those versions
-_THREADS = 64  # made as needed; they mostly wait for a compile in another process
+_MANAGER = "vllm.v1.structured_output:StructuredOutputManager"
+_VALIDATE = "vllm:SamplingParams._validate_structured_outputs"
+# Each function that we patch or call, and the parameters of it that we use by name.
+_HOOKS = {
+    _VALIDATE: ("model_config", "structured_outputs_config", "tokenizer"),
+    f"{_MANAGER}.__init__": ("vllm_config",),
+    f"{_MANAGER}.grammar_init": (),
+    f"{_MANAGER}.grammar_bitmask": (),
+    f"{_MANAGER}.accept_tokens": (),
+    "vllm.v1.structured_output:StructuredOutputGrammar.register": (),
+    "vllm.exceptions:VLLMValidationError.__init__": (),
+}
 
 
-class Matchers(Protocol):
-    """Lives in vLLM's engine core. `matcher` runs on a thread of its own, and may block."""
-
-    def matcher(self, request: Any) -> Any: ...
-    def allocate_token_bitmask(self, rows: int) -> Any: ...
-    def destroy(self) -> None: ...
-
-
-def install(start: Callable[[Any, Any], Matchers]) -> None:
-    """`start` takes vLLM's config and tokenizer. Call this once in each of vLLM's processes."""
-    fault = _find_fault()
-    if fault is not None:
-        with suppress(Exception):  # vLLM must still start with its own back ends
-            _add_name(fault)
-    else:
-        _add_name(None)
+def install(take_over: Callable[[Any, Any], None]) -> None:
+    """Call this once in each of vLLM's processes. `take_over` takes a new manager and vLLM's config."""
+    fault = find_fault()
+    try:
+        _add_name(fault)
+    except Exception:  # vLLM must still start with its own back ends, and it refuses a name that it lacks.
+        log.warning(cannot_run("StructuredOutputsConfig.backend", "takes no new name"), exc_info=True)
+        return
+    if fault is None:
         _patch_validation()
-        _patch_manager(start)
+        _patch_manager(take_over)
+    with suppress(ImportError, AttributeError):  # Before 0.36, vLLM does not choose its front end.
+        _patch_front_end()
 
 
-def _find_fault() -> str | None:
-    found, known = import_module("vllm").__version__, " and ".join(KNOWN_VERSIONS)
-    if ".".join(found.split(".")[:2]) not in KNOWN_VERSIONS:
-        return f"guiderail works with vLLM {known}, and this is {found}"
-    manager = import_module("vllm.v1.structured_output").StructuredOutputManager
-    validate = getattr(import_module("vllm").SamplingParams, "_validate_structured_outputs", lambda: None)
-    if not (
-        len(signature(validate).parameters) == 4
-        and hasattr(manager, "grammar_init")
-        and len(signature(getattr(manager, "grammar_bitmask", lambda: None)).parameters) == 4
-        and any(hasattr(manager, name) for name in _DRAFT_FILTERS)
-    ):
-        return f"guiderail works with vLLM {known} as released, and this {found} differs where it is patched"
+def cannot_run(hook: str, trouble: str) -> str:
+    version = import_module("vllm").__version__
+    return f"guiderail cannot run in vLLM {version}, because {hook} {trouble}"
+
+
+def find_fault() -> str | None:
+    """Return a message that names the first hook that is missing, if any is."""
+    for path, parameters in _HOOKS.items():
+        name = path.partition(":")[2]
+        try:
+            found = signature(_resolve(path)).parameters
+        except (ImportError, AttributeError, TypeError):
+            return cannot_run(name, "is missing")
+        if missing := [each for each in parameters if each not in found]:
+            return cannot_run(name, f"has no parameter {missing[0]}")
     return None
 
 
+def _resolve(path: str) -> Any:
+    module, _, name = path.partition(":")
+    return reduce(getattr, name.split("."), import_module(module))
+
+
 def _add_name(fault: str | None) -> None:
-    config = import_module("vllm.config.structured_outputs").StructuredOutputsConfig
+    config = _resolve("vllm.config.structured_outputs:StructuredOutputsConfig")
     field, original = config.__dataclass_fields__["backend"], getattr(config, "__post_init__", None)
     names: Any = Literal
     field.type = config.__annotations__["backend"] = names[(*get_args(field.type), NAME)]
@@ -82,71 +96,49 @@ def _add_name(fault: str | None) -> None:
 
 
 def _patch_validation() -> None:
-    sampling = import_module("vllm").SamplingParams
-    refusal = import_module("vllm.exceptions").VLLMValidationError
-    original = sampling._validate_structured_outputs
+    original, refusal = _resolve(_VALIDATE), _resolve("vllm.exceptions:VLLMValidationError")
+    parameters = signature(original)
 
-    def validate(self: Any, model_config: Any, config: Any, tokenizer: Any) -> None:
+    def validate(self: Any, *args: Any, **kwargs: Any) -> Any:
+        given = parameters.bind(self, *args, **kwargs).arguments
+        config = given["structured_outputs_config"]
         if config is None or config.backend != NAME or self.structured_outputs is None:
-            return original(self, model_config, config, tokenizer)  # type: ignore[no-any-return]
-        if tokenizer is None or model_config.is_diffusion:
+            return original(self, *args, **kwargs)
+        if given["tokenizer"] is None or getattr(given["model_config"], "is_diffusion", False):
             raise refusal("structured outputs need a tokenizer, and a model that writes from left to right")
         try:
-            check_request(self)
+            import_module("guiderail.integrations.vllm.requests").read_request(self)
         except GuiderailError as error:
             raise refusal(str(error)) from None
         self.structured_outputs._backend = NAME
         return None
 
-    sampling._validate_structured_outputs = validate
+    _resolve("vllm:SamplingParams")._validate_structured_outputs = validate
 
 
-def _patch_manager(start: Callable[[Any, Any], Matchers]) -> None:
-    module = import_module("vllm.v1.structured_output")
-    original = module.StructuredOutputManager.__init__
+def _patch_manager(take_over: Callable[[Any, Any], None]) -> None:
+    original = _resolve(f"{_MANAGER}.__init__")
+    parameters = signature(original)
 
-    def init(manager: Any, vllm_config: Any) -> None:
-        original(manager, vllm_config)
-        if vllm_config.structured_outputs_config.backend == NAME and hasattr(manager, "tokenizer"):
-            _take_over(manager, start(vllm_config, manager.tokenizer))
+    def init(manager: Any, *args: Any, **kwargs: Any) -> None:
+        original(manager, *args, **kwargs)
+        config = parameters.bind(manager, *args, **kwargs).arguments["vllm_config"]
+        # With no tokenizer, validation refuses every request that has a constraint.
+        if config.structured_outputs_config.backend == NAME and not config.model_config.skip_tokenizer_init:
+            take_over(manager, config)
 
-    module.StructuredOutputManager.__init__ = init
+    _resolve(_MANAGER).__init__ = init
 
 
-def _take_over(manager: Any, matchers: Matchers) -> None:
-    manager.backend, manager.backends = matchers, {NAME: matchers}  # by version
-    manager.executor = threads = ThreadPoolExecutor(_THREADS, "guiderail")
+def _patch_front_end() -> None:
+    """vLLM assumes that any plugin needs its Python front end. Ours does only when it is chosen."""
+    selection: Any = import_module("vllm.entrypoints.launchers.frontend_selection")
+    original = selection.python_only_feature
 
-    def make(request: Any) -> Any:
-        matcher = matchers.matcher(request)
-        import_module("vllm.v1.structured_output").StructuredOutputGrammar.register(type(matcher))
-        return matcher
+    def python_only_feature(args: Any, *others: Any, **named: Any) -> Any:
+        if getattr(getattr(args, "structured_outputs_config", None), "backend", None) == NAME:
+            return f"structured-outputs-backend: {NAME}"
+        return original(args, *others, **named)
 
-    def grammar_init(request: Any) -> None:
-        if request.structured_output_request is not None:
-            made: Future[Any] = threads.submit(make, request)
-            if not manager._use_async_grammar_compilation:  # several schedulers must keep in step
-                made.exception()
-            request.structured_output_request.grammar = made
-
-    def filter_draft(request: Any, draft: list[int]) -> Any:
-        state = request.structured_output_request
-        if state is not None and state.reasoning_ended is False:
-            draft = state.grammar.fitted_to_closing(draft)
-        elif state is not None and not draft:
-            draft = state.grammar.forced_tokens()
-        return own_filter(request, draft)
-
-    def grammar_bitmask(requests: dict[str, Any], ids: list[str], drafts: Any) -> Any:
-        bitmask = own_bitmask(requests, ids, drafts)
-        if bitmask is not None and manager.reasoner_cls is not None:
-            rows = len(bitmask) // len(ids)
-            for at, request_id in enumerate(ids):
-                matcher = requests[request_id].structured_output_request.grammar
-                matcher.close_reasoning(bitmask[at * rows : (at + 1) * rows])
-        return bitmask
-
-    name = next(name for name in _DRAFT_FILTERS if hasattr(manager, name))
-    own_filter, own_bitmask = getattr(manager, name), manager.grammar_bitmask
-    manager.grammar_init, manager.grammar_bitmask = grammar_init, grammar_bitmask
-    setattr(manager, name, filter_draft)
+    selection._FRONTEND_NEUTRAL_GENERAL_PLUGINS |= {(NAME, NAME)}
+    selection.python_only_feature = python_only_feature

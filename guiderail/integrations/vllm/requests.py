@@ -1,55 +1,52 @@
-"""What one of vLLM's requests asks for: its constraint. Nothing in it is ignored."""
+"""What one of vLLM's requests asks for: its constraint and our options. Nothing in it is ignored."""
 
 from __future__ import annotations
 
+from dataclasses import fields
 from typing import Any
 
 from guiderail.constraints import Choice, Constraint, Grammar, JsonSchema, Regex, StructuralTag
 from guiderail.errors import ConstraintError
+from guiderail.integrations.options import Options
 
-_CUT_SHORT = "would cut a match short, or keep it from ending"
+_KINDS: dict[str, Any] = {
+    "regex": Regex,
+    "choice": Choice,
+    "grammar": Grammar,
+    "structural_tag": StructuralTag,
+}
+_FIELDS = {*_KINDS, "json", "json_object", "disable_any_whitespace", "whitespace_pattern"}
 
 
-def check_request(sampling_params: Any) -> None:
-    """Refuse, with `ConstraintError`, what can be seen to be wrong without compiling."""
+def read_request(sampling_params: Any) -> tuple[Constraint, Options]:
+    """Raise `ConstraintError` for whatever can be seen to be wrong without compiling."""
     for name in ("stop", "min_tokens", "ignore_eos"):
         if getattr(sampling_params, name):
-            raise ConstraintError(f"{name} {_CUT_SHORT}: it cannot go with a constraint")
-    is_asked_for(sampling_params, "finish_in_budget")
-    constraint_of(sampling_params)
+            raise ConstraintError(
+                f"{name} would cut a match short, or keep it from ending: it cannot go with a constraint"
+            )
+    options = Options.read(sampling_params.extra_args, "vllm_xargs")
+    return _constraint(sampling_params.structured_outputs, options), options
 
 
-def is_asked_for(sampling_params: Any, name: str) -> bool | None:
-    """Read a switch from the request's `vllm_xargs`, where it may be a number or text. None is unset."""
-    if (value := (sampling_params.extra_args or {}).get(name)) is None:
-        return None
-    if (spelled := str(value).lower()) not in ("true", "1", "false", "0"):
-        raise ConstraintError(f"vllm_xargs.{name} must be true or false, not {str(value)[:40]!r}")
-    return spelled in ("true", "1")
-
-
-def constraint_of(sampling_params: Any) -> Constraint:
-    asked = sampling_params.structured_outputs  # it has exactly one kind set
-    options = {name: bool(is_asked_for(sampling_params, name)) for name in ("any_order", "exact")}
-    if asked.disable_additional_properties:
-        message = 'disable_additional_properties is not supported: say "additionalProperties": false'
-        raise ConstraintError(message)
+def _constraint(asked: Any, options: Options) -> Constraint:
+    """`asked` is vLLM's `StructuredOutputsParams`, in which exactly one kind of constraint is set."""
+    for field in fields(asked):  # A later release may have more of them.
+        is_known = field.name in _FIELDS or field.name.startswith("_")
+        if not is_known and getattr(asked, field.name) != field.default:
+            is_closing = field.name == "disable_additional_properties"
+            cure = ': say "additionalProperties": false' if is_closing else ""
+            raise ConstraintError(f"{field.name} is not supported{cure}")
     if asked.whitespace_pattern:
         raise ConstraintError('whitespace_pattern can only be "", for none; by default whitespace is bounded')
-    compact = asked.disable_any_whitespace or asked.whitespace_pattern == ""
+    compact = bool(asked.disable_any_whitespace) or asked.whitespace_pattern == ""
+    exact, any_order = bool(options.exact), bool(options.any_order)
     if asked.json is not None or asked.json_object:
-        return JsonSchema(
-            {"type": "object"} if asked.json is None else asked.json, compact=compact, **options
-        )
-    if compact or any(options.values()):
+        schema = {"type": "object"} if asked.json is None else asked.json
+        return JsonSchema(schema, compact=compact, exact=exact, any_order=any_order)
+    if compact or exact or any_order:
         raise ConstraintError("exact, any_order and the options for whitespace go with a JSON Schema")
-    kinds: dict[str, Any] = {
-        "regex": Regex,
-        "choice": Choice,
-        "grammar": Grammar,
-        "structural_tag": StructuralTag,
-    }
-    for name, kind in kinds.items():
+    for name, kind in _KINDS.items():
         if (source := getattr(asked, name)) is not None:
             constraint: Constraint = kind(source)
             return constraint

@@ -9,4 +9,4 @@ def register() -> None:
     """vLLM calls this in each of its processes. The rest loads only if guiderail is chosen."""
     from guiderail.integrations.vllm.hooks import install
 
-    install(lambda *given: import_module(f"{__name__}.plugin").Matchers(*given))
+    install(lambda *given: import_module(f"{__name__}.plugin").take_over(*given))

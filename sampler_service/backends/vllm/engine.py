@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
-from guiderail.integrations.vllm.hooks import KNOWN_VERSIONS, NAME
+from guiderail.integrations.vllm.hooks import NAME
 from sampler_service.backends.loading import loading
 from sampler_service.backends.vllm.start import KEY, PID_VARIABLE
 from sampler_service.core.errors import ModelError
@@ -69,7 +69,7 @@ def engine_options(settings: ModelSettings, limits: SamplerLimits) -> dict[str, 
 def start_engine(settings: ModelSettings, options: dict[str, Any]) -> Any:
     """Return an `AsyncLLM`. Call it on the event loop that is to use it."""
     if find_spec("vllm") is None:
-        raise ModelError(f"--backend vllm needs vLLM {' or '.join(KNOWN_VERSIONS)} in this environment")
+        raise ModelError("--backend vllm needs vLLM 0.33 or later in this environment")
     os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")  # gRPC's threads do not survive a fork
     os.environ[PID_VARIABLE] = str(os.getpid())
     # Or each spawned process imports this one's main module, and all of the sampler with it.

@@ -10,7 +10,7 @@ import numpy as np
 from guiderail.automata.automaton import Automaton
 from guiderail.index.cursor import Cursor
 from guiderail.index.index import Index
-from guiderail.integrations.vllm.budget import AMPLE
+from guiderail.integrations.matcher import AMPLE
 from guiderail.limits import Limits
 from sampler_service.masks.cache import IndexCache
 
@@ -40,7 +40,9 @@ class Start(NamedTuple):
 
 
 class OneMask:
-    """In place of a `Matcher`, for a request of one token. `allowed_token_ids` holds too few."""
+    """In place of a `VllmGrammar`, for a request of one token. `allowed_token_ids` holds too few."""
+
+    thought = None
 
     def __init__(self, words: bytes) -> None:
         self._words = np.frombuffer(words, np.int32)
@@ -54,7 +56,7 @@ class OneMask:
     def validate_tokens(self, tokens: list[int]) -> list[int]:
         return []
 
-    def forced_tokens(self) -> list[int]:
+    def draft_jump(self) -> list[int]:
         return []
 
     def rollback(self, num_tokens: int) -> None:

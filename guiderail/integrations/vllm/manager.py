@@ -1,0 +1,94 @@
+"""Takes over one of vLLM's `StructuredOutputManager`s, which makes the masks of its engine's whole batch.
+
+The manager keeps its own loop, and so its own layout of masks and its own handling of drafts. We give it its
+grammars, edit the masks of thoughts, and fill its empty drafts with forced text.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
+from typing import Any
+
+from guiderail.index.mask import word_count
+from guiderail.integrations.vllm.hooks import NAME
+
+_DRAFT_FILTERS = ("validate_tokens", "trim_spec_tokens")  # It was renamed in 0.34.
+_THREADS = 64  # They are made as needed, and mostly wait for a compile in another process.
+
+
+class Takeover:
+    """To the manager, this is its one back end.
+
+    Attributes:
+        make: Returns a request's grammar. It runs on a thread of its own, and may block.
+        close: Releases what `make` uses.
+    """
+
+    make: Callable[[Any], Any]
+    close: Callable[[], None]
+
+    def __init__(self, manager: Any, vllm_config: Any) -> None:
+        self._manager, self._config = manager, vllm_config
+        self._own_bitmask = manager.grammar_bitmask
+        self._has_thoughts = manager.reasoner_cls is not None
+        manager.backend, manager.backends = self, {NAME: self}  # The name changed in 0.35.
+        manager.executor = ThreadPoolExecutor(_THREADS, "guiderail")
+        manager.grammar_init, manager.grammar_bitmask = self._grammar_init, self._grammar_bitmask
+        # Above this many requests, vLLM fills masks on other threads. Ours take less time than handing over.
+        manager.fill_bitmask_parallel_threshold = 2**31
+        for name in _DRAFT_FILTERS:
+            if hasattr(manager, name):
+                self._own_filter = getattr(manager, name)
+                setattr(manager, name, self._filter_draft)
+
+    def allocate_token_bitmask(self, rows: int) -> Any:
+        torch = import_module("torch")
+        words = word_count(self._config.model_config.get_vocab_size())
+        return torch.full((rows, words), -1, dtype=torch.int32)
+
+    def destroy(self) -> None:
+        self.close()
+
+    def _grammar_init(self, request: Any) -> None:
+        if request.structured_output_request is None:
+            return
+        grammar = self._manager.executor.submit(self._make_registered, request)
+        if not self._manager._use_async_grammar_compilation:  # Several schedulers must keep in step.
+            grammar.exception()
+        request.structured_output_request.grammar = grammar
+
+    def _make_registered(self, request: Any) -> Any:
+        grammar = self.make(request)
+        import_module("vllm.v1.structured_output").StructuredOutputGrammar.register(type(grammar))
+        return grammar
+
+    def _grammar_bitmask(self, requests: dict[str, Any], ids: list[str], *others: Any, **named: Any) -> Any:
+        if not self._has_thoughts:
+            return self._own_bitmask(requests, ids, *others, **named)
+        thoughts = [
+            (position, thought)
+            for position, request_id in enumerate(ids)
+            if (thought := _open_thought(requests[request_id].structured_output_request.grammar))
+        ]
+        bitmask = self._own_bitmask(requests, ids, *others, **named)
+        for position, thought in thoughts:
+            stride = len(bitmask) // len(ids)
+            thought.edit(bitmask, range(position * stride, (position + 1) * stride))
+        return bitmask
+
+    def _filter_draft(self, request: Any, draft: list[int], *others: Any, **named: Any) -> Any:
+        if (state := request.structured_output_request) is not None:
+            if thought := _open_thought(state.grammar):
+                draft = thought.fit(draft)
+            elif not draft:
+                draft = state.grammar.draft_jump()[: self._config.num_speculative_tokens]
+        return self._own_filter(request, draft, *others, **named)
+
+
+def _open_thought(grammar: Any) -> Any:
+    """Bring a grammar's thought up to date, and return it unless it has ended."""
+    if grammar.thought is not None and not grammar.thought.observe():
+        grammar.thought = None
+    return grammar.thought
