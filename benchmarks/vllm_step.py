@@ -103,7 +103,7 @@ def cpu_seconds():
 
 
 def measure(folder, cases, backend, drafts, batch):
-    """Return the milliseconds of each full step, those of a compile, and how many texts were written whole."""
+    """Return the milliseconds of each full step and of a compile, and how many texts came out whole."""
     os.environ["VLLM_LOGGING_LEVEL"] = "CRITICAL"  # It logs each schema and each token that is refused.
     from harness.vllm_scripted import ScriptedEngine  # noqa: I001 (It must come before vLLM.)
     from vllm.sampling_params import SamplingParams, StructuredOutputsParams
