@@ -23,15 +23,10 @@ from tests.backends.promises import STORY, as_format, user
 pytestmark = pytest.mark.vllm
 
 SUMS = 'start: term ("+" term)+\nterm: /[0-9]/ | "(" start ")"'
-FIELDS = ("date_of_birth", "country_of_residence", "preferred_language")
-RECORD = STORY | {
-    "properties": {name: {"type": "string", "maxLength": 8} for name in FIELDS},
-    "required": FIELDS,
-}
 
 
 def can_speculate():
-    """From 0.36, vLLM has no custom proposers, and on a CPU it speculates only with triton-cpu."""
+    """From 0.36, vLLM speculates on a CPU only with triton-cpu."""
     return version("vllm") < "0.36"
 
 
@@ -127,23 +122,6 @@ class TestPlain:
             assert waiting.result()[0].message.content == "late"
         indexer.kill()
         assert ask(server, {"grammar": 'start: "again"'})[0].message.content == "again"
-
-    def test_jumps_are_drafts_that_are_always_accepted(self):
-        if not can_speculate():
-            pytest.skip("this vLLM has no custom proposers")
-        drafts = {
-            "method": "custom_class",
-            "model": "guiderail.integrations.vllm.Jumps",
-            "num_speculative_tokens": 8,
-        }
-        with vllm_serve(SMOLLM2, speculative_config=drafts) as jumping:
-            for most in (22, 60):
-                [choice] = ask(
-                    jumping, {"json": RECORD}, temperature=0, max_tokens=most + 10, extra=IN_BUDGET
-                )
-                jsonschema.validate(json.loads(choice.message.content), json.loads(json.dumps(RECORD)))
-            drafted = jumping.metric("vllm:spec_decode_num_draft_tokens_total")
-            assert jumping.metric("vllm:spec_decode_num_accepted_tokens_total") == drafted > 10
 
 
 def test_with_reasoning_speculation_a_snapshot_and_an_indexer(tmp_path, shared_indexer):

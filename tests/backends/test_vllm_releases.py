@@ -157,6 +157,21 @@ def test_160_requests_at_once_with_preemption(folder, is_async, drafts):
     assert (0 < model.accepted < model.drafted) == bool(drafts)
 
 
+def test_jumps_are_drafts_that_are_always_accepted(folder):
+    if import_module("vllm").__version__ >= "0.34":
+        pytest.skip("this release has no custom proposers")
+    jumps = {
+        "method": "custom_class",
+        "model": "guiderail.integrations.vllm.Jumps",
+        "num_speculative_tokens": 3,
+    }
+    engine, model = start(folder, is_async=False, speculative_config=jumps)
+    model.draft = lambda *_: []
+    with engine:
+        assert_whole_or_cut_off(engine, add_many(engine, 32))
+    assert model.accepted == model.drafted > 20
+
+
 @pytest.mark.parametrize(
     ("parser", "is_async", "drafts"),
     [
