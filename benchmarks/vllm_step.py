@@ -5,7 +5,8 @@
 `make test-vllm-releases` makes that environment. vLLM's real async scheduler runs around a scripted worker,
 which writes a valid instance of each request's schema. The schemas are MaskBench's, and each back end gets
 the same ones in a new process, so it has seen none of them. More requests wait than fit in a batch, and only
-the steps with a full batch count.
+the steps with a full batch count. The processes take turns, a few steps at a time, so that a machine whose speed
+drifts treats them alike.
 
 A step's time is all that is spent in vLLM's structured-output manager: on the masks, the drafts and the
 tokens that were sampled. All compiling is done first, and is timed apart, with that of any child process.
@@ -19,8 +20,8 @@ import os
 import random
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +35,7 @@ from harness.services import GRANITE
 BACKENDS = ("guiderail", "xgrammar", "guidance")
 RIGHT_DRAFTS = 0.7  # The chance that a draft token is the one that the model will write.
 MOST_SCHEMA_CHARACTERS = 6000  # xgrammar takes seconds to compile many of the larger ones.
+STEPS_A_TURN = 8
 TOKENS = range(40, 400)  # The lengths of the instances that are used.
 
 
@@ -102,31 +104,67 @@ def cpu_seconds():
     return sum(sum(each.cpu_times()[:4]) for each in [process, *process.children(recursive=True)])
 
 
-def measure(folder, cases, backend, drafts, batch):
-    """Return the milliseconds of each full step and of a compile, and how many texts came out whole."""
+def contestant(pipe, folder, cases, backend, drafts, batch):
+    """Compile, and then run some steps each time that `pipe` says so, until none has a full batch."""
     os.environ["VLLM_LOGGING_LEVEL"] = "CRITICAL"  # It logs each schema and each token that is refused.
-    from harness.vllm_scripted import ScriptedEngine  # noqa: I001 (It must come before vLLM.)
-    from vllm.sampling_params import SamplingParams, StructuredOutputsParams
-
-    model = Reciter(cases)
-    with tempfile.TemporaryDirectory() as store:
-        os.environ["GUIDERAIL_DATA_DIR"] = store
-        with ScriptedEngine(folder, model, backend=backend, drafts=drafts, max_num_seqs=batch) as engine:
-            started = cpu_seconds()
-            for number, (schema, _) in enumerate(cases):
-                outputs = StructuredOutputsParams(json=schema)
-                with suppress(Exception):  # This back end refuses the schema.
-                    engine.add(str(number), [1], SamplingParams(max_tokens=500, structured_outputs=outputs))
-                    engine.wait_for_grammars([str(number)])
-            compiling = (cpu_seconds() - started) / len(cases)
-            stopwatch, steps = Stopwatch(engine.manager), []
-            while engine.is_busy:
+    os.environ["GUIDERAIL_DATA_DIR"] = tempfile.mkdtemp(dir=folder)
+    scripted = import_module("harness.vllm_scripted")
+    params = import_module("vllm.sampling_params")
+    options = {"backend": backend, "drafts": drafts, "max_num_seqs": batch}
+    with scripted.ScriptedEngine(folder, Reciter(cases), **options) as engine:
+        started = cpu_seconds()
+        for number, (schema, _) in enumerate(cases):
+            with suppress(ValueError, import_module("vllm.exceptions").VLLMValidationError):  # It is refused.
+                outputs = params.StructuredOutputsParams(json=schema)
+                engine.add(
+                    str(number), [1], params.SamplingParams(max_tokens=500, structured_outputs=outputs)
+                )
+                engine.wait_for_grammars([str(number)])
+        pipe.send((cpu_seconds() - started) / len(cases))
+        stopwatch = Stopwatch(engine.manager)
+        while pipe.recv():
+            full_steps = []
+            for _ in range(STEPS_A_TURN):
                 stopwatch.seconds, stopwatch.batch = 0.0, 0
                 engine.step()
                 if stopwatch.batch >= 0.95 * batch:  # A few places are free while requests change over.
-                    steps.append(stopwatch.seconds)
-            whole = sum(reply.finish_reason == "stop" for reply in engine.replies.values())
-    return np.array(steps) * 1000, compiling * 1000, whole
+                    full_steps.append(stopwatch.seconds)
+            pipe.send(full_steps)
+        failed = sum(reply.finish_reason != "stop" for reply in engine.replies.values())
+        pipe.send((len(engine.requests) - failed) / len(cases))
+
+
+def race(folder, cases, backends, drafts, batch):
+    """Return a table's rows. The race ends when any back end has run out of full batches."""
+    context, pipes, compiling = multiprocessing.get_context("spawn"), {}, {}
+    with ExitStack() as stack:
+        for backend in backends:
+            pipes[backend], other_end = context.Pipe()
+            process = context.Process(
+                target=contestant, args=(other_end, folder, cases, backend, drafts, batch)
+            )
+            process.start()
+            other_end.close()
+            stack.callback(process.join)
+            stack.enter_context(pipes[backend])
+            compiling[backend] = pipes[backend].recv()
+        steps = {backend: [] for backend in backends}
+        while all(turn := [_ask(pipe, True) for pipe in pipes.values()]):
+            for backend, seconds in zip(backends, turn, strict=True):
+                steps[backend] += seconds
+        kept = {backend: _ask(pipe, False) for backend, pipe in pipes.items()}
+    rows = []
+    for backend, seconds in steps.items():
+        times = [np.mean(seconds), np.percentile(seconds, 99), compiling[backend]]
+        rows.append(
+            [drafts, backend, len(seconds), *(f"{1000 * each:.1f}" for each in times), f"{kept[backend]:.0%}"]
+        )
+    return rows
+
+
+def _ask(pipe, message):
+    pipe.send(message)
+    return pipe.recv()
 
 
 def main():
@@ -146,18 +184,9 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         save_tiny_model(folder, args.tokenizer)
         for drafts in args.drafts:
-            for backend in args.backends:
-                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                    job = process.submit(measure, folder, cases, backend, drafts, args.batch)
-                    steps, compiling, whole = job.result()
-                times = [steps.mean(), np.percentile(steps, 99), steps.max(), compiling]
-                rows.append([drafts, backend, len(steps), *(f"{each:.1f}" for each in times), whole])
+            rows += race(folder, cases, args.backends, drafts, args.batch)
     print(f"{args.batch} requests at once of {len(cases)}, with {len(tokenizer):,} tokens")
-    print(
-        table(
-            ["Drafts", "Back end", "Steps", "Mean, ms", "p99, ms", "Worst, ms", "Compile, ms", "Whole"], rows
-        )
-    )
+    print(table(["Drafts", "Back end", "Steps", "Mean, ms", "p99, ms", "Compile, ms", "Not refused"], rows))
 
 
 if __name__ == "__main__":
