@@ -5,8 +5,8 @@
 `make test-vllm-releases` makes that environment. vLLM's real async scheduler runs around a scripted worker,
 which writes a valid instance of each request's schema. The schemas are MaskBench's, and each back end gets
 the same ones in a new process, so it has seen none of them. More requests wait than fit in a batch, and only
-the steps with a full batch count. The processes take turns, a few steps at a time, so that a machine whose speed
-drifts treats them alike.
+the steps with a full batch count. The processes take turns, a few steps at a time, so that a machine whose
+speed drifts treats them alike.
 
 A step's time is all that is spent in vLLM's structured-output manager: on the masks, the drafts and the
 tokens that were sampled. All compiling is done first, and is timed apart, with that of any child process.

@@ -213,11 +213,12 @@ def test_a_marker_of_several_tokens_that_the_parser_does_not_publish(tmp_path):
     tokenizer = import_module("transformers").PreTrainedTokenizerFast(
         tokenizer_file=str(tmp_path / "tokenizer.json"), eos_token="<|end_of_text|>"
     )
-    engine, _ = start(save_model(tmp_path, tokenizer), reasoning_parser="hunyuan_a13b", drafts=3)
+    folder = save_model(tmp_path, tokenizer)
+    engine, _ = start(folder, opening="<think>\na", reasoning_parser="hunyuan_a13b", drafts=3)
     with engine:
         for number in range(24):
             outputs = CONSTRAINTS[number % len(CONSTRAINTS)][0]
-            engine.add(str(number), [1], sampling(outputs, 30 + number, {"finish_in_budget": True}))
+            engine.add(str(number), [1], sampling(outputs, 34 + number, {"finish_in_budget": True}))
         for name, reply in engine.run().items():
             thought, answer = tokenizer.decode(reply.tokens[:-1]).split("\n</think>\n<answer>\n", 1)
             assert reply.finish_reason == "stop"

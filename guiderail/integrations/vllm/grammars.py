@@ -42,8 +42,8 @@ class Grammars:
         # The front end has read this too, unless it is one that does not load plugins.
         constraint, options = read_request(sampling)
         index, is_thinking = self._indexes.open(constraint), reasoning.is_thinking(request)
-        if is_thinking and reasoning.frame is not None:
-            index, is_thinking = self._indexes.framed(index, reasoning.frame), False
+        if is_thinking and (frame := reasoning.frame(request)):
+            index, is_thinking = self._indexes.framed(index, frame), False
             request.structured_output_request.reasoning_ended = True
         if options.quote_from is not None:
             index = index.quoting(options.quote_from)

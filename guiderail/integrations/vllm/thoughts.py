@@ -41,8 +41,15 @@ _MUSE = Frame(
     ),
     openings=(" to=user<|message|>",),
 )
-# What comes before an answer, for each parser that never says when a thought has ended.
-_FRAMES = {"granite": _GRANITE, "muse": _MUSE, "muse_glimmer": _MUSE, "musespark": _MUSE}
+_HUNYUAN = Frame(Thought(open="<think>\n", is_optional=True, close=_USUAL_MARKERS[1]))
+# What comes before an answer, for each parser that in some release never says when a thought has ended.
+_FRAMES = {
+    "granite": _GRANITE,
+    "hunyuan_a13b": _HUNYUAN,
+    "muse": _MUSE,
+    "muse_glimmer": _MUSE,
+    "musespark": _MUSE,
+}
 
 
 class Reasoning:
@@ -51,7 +58,6 @@ class Reasoning:
     def __init__(self, manager: Any, vllm_config: Any) -> None:
         settings = vllm_config.structured_outputs_config
         self.name: str = settings.reasoning_parser
-        self.frame = _FRAMES.get(self.name)
         self._parser_class = None if settings.enable_in_reasoning else manager.reasoner_cls
         self._tokenizer, self._config = manager.tokenizer, vllm_config.reasoning_config
         self._marker_for = lru_cache(64)(self._find_marker)
@@ -70,6 +76,10 @@ class Reasoning:
         """Return the tokens that end this request's thought, or none if no marker is known to."""
         arguments = request.structured_output_request.reasoning_parser_kwargs
         return self._marker_for(json.dumps(arguments, sort_keys=True, default=str))
+
+    def frame(self, request: Any) -> Frame | None:
+        """Return what must go before the constraint, if the parser would never let the constraint start."""
+        return _FRAMES[self.name] if self.name in _FRAMES and not self.marker(request) else None
 
     def _parser(self, arguments: dict[str, Any] | None) -> Any:
         assert self._parser_class is not None
