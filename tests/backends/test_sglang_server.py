@@ -127,7 +127,7 @@ def register():
         if is_second() and "lost" in str(constraint):
             raise ServiceError("no indexer answered")
         if is_second() and "slow" in str(constraint):
-            time.sleep(8)
+            time.sleep(3600 if get_parallel().tp_rank else 8)  # SGLang gives a later stage no time limit.
         return original(self, constraint)
 
     def fill_mask(self, out, original=Cursor.fill_mask):
