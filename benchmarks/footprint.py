@@ -22,6 +22,7 @@ class Usage(NamedTuple):
     now: int
     mapped: int
     peak: int
+    stage_peak: int  # since `begin_stage`
     processes: int
 
 
@@ -33,7 +34,7 @@ class Footprint:
 
     def __init__(self, *pids):
         self._roots = [*map(psutil.Process, pids)]
-        self._peak = 0
+        self._peak = self._stage_peak = 0
         self._lock, self._closed = threading.Lock(), threading.Event()
 
     def __enter__(self):
@@ -50,15 +51,18 @@ class Footprint:
                 with suppress(OSError):  # the process has just ended
                     found = re.findall(r"(\w+):\s+(\d+) kB", (folder / "status").read_text())
                     sizes.update({name: int(size) for name, size in found})
-            self._peak = max(self._peak, sizes["VmHWM"])
-            return Usage(sizes["VmRSS"] >> 10, sizes["RssFile"] >> 10, self._peak >> 10, len(folders))
+            self._stage_peak = max(self._stage_peak, sizes["VmHWM"])
+            self._peak = max(self._peak, self._stage_peak)
+            kibibytes = sizes["VmRSS"], sizes["RssFile"], self._peak, self._stage_peak
+            return Usage(*(each >> 10 for each in kibibytes), len(folders))
 
-    def forget_peak(self):
+    def begin_stage(self):
+        self.read()
         with self._lock:
             for folder in self._folders():
                 with suppress(FileNotFoundError, ProcessLookupError):
-                    (folder / "clear_refs").write_text("5")
-            self._peak = 0
+                    (folder / "clear_refs").write_text("5")  # this resets the process's own peak
+            self._stage_peak = 0
 
     def _folders(self):
         for root in self._roots:

@@ -25,8 +25,8 @@ def report(stage, footprints):
     sizes = []
     for name, footprint in footprints.items():
         usage = footprint.read()
-        sizes.append(f"{name} {usage.now} MiB (peak {usage.peak}) in {usage.processes} processes")
-        footprint.forget_peak()
+        sizes.append(f"{name} {usage.now} MiB (peak {usage.stage_peak}) in {usage.processes} processes")
+        footprint.begin_stage()
     print(f"{stage}: {', '.join(sizes)}", flush=True)
 
 

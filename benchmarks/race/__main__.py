@@ -56,32 +56,32 @@ def run_trials(peers, course, all_streams, jobs):
 
 def race(peers, course, trial_course, turns_by_streams, jobs):
     """Yield the table's lines for one model and type of weights."""
-    with ours.serving(course) as sampler:
-        warming, peak = warming_tasks(sampler, jobs), 0
+    with ExitStack() as stack:
+        sampler = stack.enter_context(ours.serving(course))
+        warming, own = warming_tasks(sampler, jobs), f"{sampler.name}, {DTYPES[course.dtype]}"
         warm_up(sampler, warming)
+        engines, options, stacks = {own: sampler}, {own: []}, {}
         for streams, count in turns_by_streams.items():
-            with ExitStack() as stack:
-                own = f"{sampler.name}, {DTYPES[course.dtype]}"
-                engines, notes = {own: sampler}, {own: "defaults"}
-                for peer in peers:
-                    options, settings = trials.best(peer, trial_course, streams)
-                    name = f"{peer.name}, {peer.weights[course.dtype]}"
-                    engines[name] = stack.enter_context(peer.serving(course, settings))
-                    notes[name] = ", ".join(options) or "defaults"
+            for peer in peers:
+                name = f"{peer.name}, {peer.weights[course.dtype]}"
+                winners, settings = trials.best(peer, trial_course, streams)
+                if options.get(name) != winners:  # a peer is started again only if its settings change
+                    stacks.setdefault(name, stack.enter_context(ExitStack())).close()
+                    engines[name] = stacks[name].enter_context(peer.serving(course, settings))
+                    options[name] = winners
                     warm_up(engines[name], warming)
-                peaks = {name: engine.footprint.read().peak for name, engine in engines.items()}
-                peaks[own] = max(peaks[own], peak)
-                for engine in engines.values():
-                    engine.footprint.forget_peak()
-                turns = take_turns(engines, batches(sampler, jobs, count, streams), streams)
-                jobs = jobs[count * streams :]  # the sampler stays up, and has the others in its cache
-                for name, engine in engines.items():
-                    usage = engine.footprint.read()
-                    peaks[name] = max(peaks[name], usage.peak)
-                    memory = [f"{each:,}" for each in (peaks[name], usage.peak, usage.mapped)]
-                    figures = report.figures(turns[own], turns[name])
-                    yield [course.model.partition("/")[2], streams, name, *figures, *memory, notes[name]]
-                peak = peaks[own]
+            for engine in engines.values():
+                engine.footprint.begin_stage()
+            turns = take_turns(engines, batches(sampler, jobs, count, streams), streams)
+            jobs = jobs[count * streams :]  # the engines have the others in their caches
+            for name, engine in engines.items():
+                usage = engine.footprint.read()
+                yield [
+                    *(course.model.partition("/")[2], streams, name),
+                    *report.figures(turns[own], turns[name]),
+                    *(f"{each:,}" for each in (usage.peak, usage.stage_peak, usage.mapped)),
+                    ", ".join(options[name]) or "defaults",
+                ]
 
 
 def main():
