@@ -1,6 +1,6 @@
 """Where the time for a record goes on a CPU, what each technique gains, and how near the limit it is.
 
-    python -m benchmarks.breakdown --corpus FOLDER [--model M] [--records 6] [--only int8]
+    python -m benchmarks.breakdown --corpus FOLDER [--model M] [--records 3] [--only int8]
 
 The jobs are `benchmarks.documents`, in one process. Each line adds one technique to the line above. The
 limit is the time that the same passes would take if each only read its weights at the memory's full speed, or
@@ -9,6 +9,7 @@ only multiplied them at the rate of a large product, whichever is longer.
 
 import argparse
 import asyncio
+import re
 import time
 from collections import Counter
 from contextlib import ExitStack
@@ -22,11 +23,13 @@ from prometheus_client import CollectorRegistry
 from benchmarks.check_gpu import CompilingSource
 from benchmarks.documents import add_corpus_flag, documents
 from benchmarks.masks.report import table
+from guiderail.compiler import build_automaton
 from harness.services import SMOLLM2_360M
 from sampler_service.backends.builtin import model as loading
 from sampler_service.backends.builtin.backend import BuiltinBackend
 from sampler_service.backends.builtin.forward import cpu_narrow
 from sampler_service.backends.builtin.forward.head import Head
+from sampler_service.backends.builtin.forward.pages import give_back_memory
 from sampler_service.backends.builtin.forward.runner import PackedRunner
 from sampler_service.core.metrics import Metrics
 from sampler_service.core.sampler import Sampler
@@ -70,11 +73,11 @@ def machine():
 
 def load(name, dtype):
     """Return the model, and the MiB that it takes."""
-    loading._give_back_memory()
+    give_back_memory()
     before = psutil.Process().memory_info().rss
     with mock.patch.object(loading, "FAMILIES", loading.FAMILIES if dtype else ()):
         model = loading.load_model(ModelSettings(model=name, device="cpu", dtype=dtype or "float32"))
-    loading._give_back_memory()
+    give_back_memory()
     return model, (psutil.Process().memory_info().rss - before) >> 20
 
 
@@ -89,7 +92,7 @@ async def extract(sampler, batch, streams, jumps):
 
 
 def measure(model, jobs, count, jumps, drafts, streams):
-    """Return the seconds by part, each pass's tokens, and the rows of each call of the whole head."""
+    """Return the seconds by part, each pass's tokens and reads, and the whole head's rows in each call."""
     seconds, passes, heads = Counter(), [], []
     forward, logits = PackedRunner.forward, Head.logits
 
@@ -101,7 +104,7 @@ def measure(model, jobs, count, jumps, drafts, streams):
 
     def timed_forward(runner, feeds):
         sizes = [len(feed.tokens) for feed in feeds]
-        passes.append(sum(sizes))
+        passes.append((sum(sizes), sum(feed.reads for feed in feeds)))
         return timed("prefill" if max(sizes) > LONGEST_DECODE else "decode", forward, runner, feeds)
 
     def timed_logits(head, features, only=None):
@@ -127,9 +130,13 @@ def measure(model, jobs, count, jumps, drafts, streams):
 
 
 def parameters(name):
-    """Count those of the layers, and of the head."""
+    """Count those that every token meets, the last layer's that only read tokens need, and the head's."""
     module = loading._load_module(ModelSettings(model=name), "cpu", None)
-    return sum(map(torch.numel, module.base_model.layers.parameters())), module.lm_head.weight.numel()
+    layers = module.base_model.layers
+    last = sum(
+        each.numel() for name, each in layers[-1].named_parameters() if not re.search("[qkv]_proj", name)
+    )
+    return sum(map(torch.numel, layers.parameters())) - last, last, module.lm_head.weight.numel()
 
 
 def main():
@@ -138,12 +145,14 @@ def main():
     )
     add_corpus_flag(parser)
     parser.add_argument("--model", default=SMOLLM2_360M)
-    parser.add_argument("--records", type=int, default=6, help="for one stream; eight have 16")
+    parser.add_argument(
+        "--records", type=int, default=3, help="for one stream; eight have four times as many"
+    )
     parser.add_argument("--only", default="", help="the lines whose names have this")
     arguments = parser.parse_args()
     bandwidth, rates = machine()
     print(f"{bandwidth / 1e9:.0f} GB/s; {rates[4] / 1e9:.0f} GFLOPS; {rates[1] / 1e9:.0f} int8 GOPS")
-    body, head = parameters(arguments.model)
+    body, last, head = parameters(arguments.model)
     header = [
         "",
         "s/record",
@@ -156,6 +165,8 @@ def main():
         "MiB",
     ]
     print(table(header, []))
+    jobs = documents(arguments.corpus)
+    build_automaton(jobs[0].request().constraint)  # its imports must not happen on several threads at once
     loaded, model = object(), None
     for name, (dtype, jumps, drafts, streams) in LINES.items():
         if arguments.only not in name:
@@ -163,9 +174,10 @@ def main():
         if dtype != loaded:
             loaded, model = dtype, None
             model, megabytes = load(arguments.model, dtype)
-        count, size = arguments.records if streams == 1 else 16, WEIGHT_BYTES[dtype]
-        seconds, passes, heads = measure(model, documents(arguments.corpus), count, jumps, drafts, streams)
-        work = [(body, tokens) for tokens in passes] + [(head, rows) for rows in heads]
+        count, size = arguments.records * (1 if streams == 1 else 4), WEIGHT_BYTES[dtype]
+        seconds, passes, heads = measure(model, jobs, count, jumps, drafts, streams)
+        work = [(body, tokens) for tokens, _ in passes] + [(last, reads) for _, reads in passes if reads]
+        work += [(head, rows) for rows in heads]
         limit = sum(weights * max(size / bandwidth, 2 * rows / rates[size]) for weights, rows in work)
         whole = seconds.pop("all")
         parts = [*map(seconds.__getitem__, ("prefill", "decode", "head")), whole - seconds.total(), limit]

@@ -7,14 +7,16 @@ sentence.
 from __future__ import annotations
 
 import string
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 from sampler_service.core.prepared import Prepared
 
 _LENGTHS = 1, 2, 3, 5, 8, 13, 21  # of the output's ends that are looked for
 _AHEAD = 32  # bytes that are tokenized to find one token
+_MOST_STARTS = 256
 _KINDS = {
     **dict.fromkeys(range(128, 256), ord("a")),
     **dict.fromkeys(string.ascii_lowercase.encode(), ord("a")),
@@ -58,6 +60,19 @@ class Copier:
             text += source + b"\n"
         self._given = len(text)
         return text
+
+    @cached_property
+    def _string_starts(self) -> list[int]:
+        """The prompt's tokens that follow a quotation mark and begin a word, each once and in order."""
+        prompt, size = self._prepared.prompt, len(self._prepared.vocabulary)
+        spelled = [self._spelling(token) if token < size else b"" for token in prompt]
+        pairs = zip(prompt[1:], pairwise(spelled), strict=True)
+        starts = (token for token, (last, own) in pairs if last.endswith(b'"') and own[:1].isalnum())
+        return [*dict.fromkeys(starts)][:_MOST_STARTS]
+
+    def first_listed(self, allows: Callable[[int], bool]) -> int | None:
+        """Return the first allowed token that begins a string in the prompt, as a schema's first key does."""
+        return next(filter(allows, self._string_starts), None)
 
     def add(self, tokens: Iterable[int]) -> None:
         self._unread += tokens

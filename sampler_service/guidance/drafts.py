@@ -5,11 +5,13 @@ then goes on as usual, each token from the model's output at its own position, u
 draft. So a draft changes the number of passes, and never the text.
 
 A draft is a chain of guesses. Each is allowed by the constraint and is followed by the text that it forces,
-so one pass can finish a value and write the next key. There are three kinds of guess:
+so one pass can finish a value and write the next key. There are five kinds of guess:
 
     a copy    the token that follows the output's last bytes in the prompt, the source or the output itself
     a tail    the first token of the forced text that `Cursor.forced_tokens` held back
-    a habit   the punctuation that was last chosen under the same mask, such as an indent or a closing mark
+    a habit   the punctuation that was last chosen in the same context, such as an indent or a closing mark
+    an ending a copy's full stop or question mark, as one token with the habit that closes a string
+    a name    where a string has few beginnings, as a key has, the first of them in the prompt
 
 How often each guess is right is counted as the output is written, whether or not the guess was fed. A draft
 grows for as long as that pays. A right guess saves its sample a pass, and a wrong one wastes the work of
@@ -21,6 +23,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from cachetools import LRUCache
@@ -40,7 +43,8 @@ _KEPT = 20_000
 # Counts decay, so that each reflects about this many of its latest tries.
 _MEMORY = 32
 # The chance that each kind of guess is right, before anything has been counted.
-_FIRST_CHANCES = {"copy": 0.4, "tail": 0.9, "habit": 0.5}
+_FIRST_CHANCES = {"copy": 0.4, "tail": 0.9, "habit": 0.5, "ending": 0.3, "name": 0.5}
+_SENTENCE_ENDS = b".?!"
 # This tests whether some bytes are all whitespace or JSON punctuation, which this module calls marks.
 _IS_MARKS = re.compile(rb'[\s"{}\[\],:]+').fullmatch
 
@@ -81,10 +85,13 @@ class Draft(NamedTuple):
     Attributes:
         broad_choices: Each count n such that, after the first n tokens, the mask allows many tokens and not
             just a few.
+        guesses: For each guess, the count of tokens up to the end of what it forces, and the chance that it
+            and all before it are right.
     """
 
     tokens: list[int]
     broad_choices: list[int]
+    guesses: list[tuple[int, float]]
 
 
 class _Guess(NamedTuple):
@@ -100,7 +107,8 @@ class Habits:
     Requests share it, so it holds only counts and punctuation, and none of their text.
 
     Attributes:
-        marks: The punctuation token that was last chosen in each context (see `Drafter._context`).
+        marks: The punctuation token that was last chosen in each context (see `Drafter._context`), and in
+            each pair of a context and a field.
     """
 
     def __init__(self) -> None:
@@ -140,8 +148,8 @@ class Drafter:
         self._encode, self._vocabulary, self._habits = prepared.encode, prepared.vocabulary, habits
         self._copier, self._trail = Copier(prepared), Trail()
         # A hash of the last forced tokens. In a JSON object those are a key, so this tells which field is
-        # being written.
-        self._field = 0
+        # being written. Before any, it tells the constraints apart.
+        self._field = id(prepared.index)
         self._is_greedy = prepared.request.sampling.temperature < 0.3
         # How many tokens have been chosen since a draft was last asked for. It starts high enough that
         # learning is off.
@@ -158,15 +166,17 @@ class Drafter:
         self._unasked += 1
         if self._unasked > LONGEST_DRAFT + 1:
             return
-        guesses, place = self._guesses(spot, self._trail, self._field)
+        guesses, place = self._guesses(spot, self._trail, self._field, partial(has_token, mask))
         self._trail = self._trail._replace(place=place)
         for guess in guesses:
-            # The model could not choose a masked guess, so that is no evidence against it.
-            if has_token(mask, guess.token):
-                self._habits.count(guess, guess.token == token)
+            self._habits.count(guess, guess.token == token)
         spelling = self._vocabulary.spelling(token)
+        if not spot.is_few and spelling[1:2] == b'"' and spelling[:1] in _SENTENCE_ENDS:
+            spelling = spelling[1:]
+            token = next(iter(self._encode(spelling)), token)
         if spot is not FREE and _IS_MARKS(spelling) and (spot.is_few or spelling.strip(b" ,:")):
-            self._habits.marks[self._context(spot, self._trail)] = token
+            context = self._context(spot, self._trail)
+            self._habits.marks[context] = self._habits.marks[context, self._field] = token
 
     def draft(self, cursor: Cursor | None, room: int, worth: float, *, reads_end: bool = False) -> Draft:
         """Return up to `room` tokens that are likely to come next. The cursor is left unchanged.
@@ -177,15 +187,15 @@ class Drafter:
         """
         ahead, trail, field = cursor and cursor.copy(), self._trail, self._field
         tokens: list[int] = []
+        chances = []
         broad_choices, chance, self._unasked = [], 1.0, 0
         # These errors only end the draft, since they arise on a path that the output may never take.
         with suppress(ConstraintError, TooSlow):
             while True:
                 spot = spot_of(ahead)
                 broad_choices += [len(tokens)] * (not spot.is_few)
-                guesses, place = self._guesses(spot, trail, field)
-                allowed = [each for each in guesses if ahead is None or ahead.allows(each.token)]
-                best = max(allowed, key=self._habits.chance, default=None)
+                guesses, place = self._guesses(spot, trail, field, None if ahead is None else ahead.allows)
+                best = max(guesses, key=self._habits.chance, default=None)
                 if best is None or best.token in self._vocabulary.eos_ids:
                     break
                 chance *= self._habits.chance(best)
@@ -202,27 +212,44 @@ class Drafter:
                 ):
                     break
                 tokens += step
+                chances.append((len(tokens), chance))
                 trail, field = (
                     trail.then(self._spelled(step), place),
                     hash(tuple(step[1:])) if step[1:] else field,
                 )
-        return Draft(tokens, broad_choices)
+        return Draft(tokens, broad_choices, chances)
 
-    def _guesses(self, spot: Spot, trail: Trail, field: int) -> tuple[list[_Guess], int]:
-        """Return the guesses at a spot, allowed or not, and the offset in the text that a copy comes from."""
+    def _guesses(
+        self, spot: Spot, trail: Trail, field: int, allows: Callable[[int], bool] | None
+    ) -> tuple[list[_Guess], int]:
+        """Return the allowed guesses at a spot, and the offset in the text that a copy comes from."""
         copy, place = self._copier.guess(trail)
         context, shape = self._context(spot, trail), None if spot.tail or copy is None else copy.shape
-        found: list[tuple[str, int | None, Hashable]] = [("habit", self._habits.marks.get(context), shape)]
+        habit = self._habits.marks.get((context, field), self._habits.marks.get(context))
+        found: list[tuple[str, int | None, Hashable]] = [("habit", habit, shape)]
         if spot.tail:
             found.append(("tail", next(iter(self._encode(spot.tail)), None), None))
         elif copy is not None:
             found.append(("copy", copy.token, shape))
+            found.append(("ending", self._ending(copy.token, habit), shape))
+        if spot.is_few and context[1] == b'"' and allows is not None and not spot.tail:
+            found.append(("name", self._copier.first_listed(allows), None))
         guesses = []
         for kind, token, detail in found:
             general = kind, self._is_greedy, spot is FREE, spot.is_few, bool(spot.tail), context[1]
             keys = kind, general, (general, detail), (general, detail, context, field)
-            guesses += [] if token is None else [_Guess(token, keys)]
+            if token is not None and (allows is None or allows(token)):
+                guesses.append(_Guess(token, keys))
         return guesses, place
+
+    def _ending(self, copy: int, habit: int | None) -> int | None:
+        """Return the token that ends both a sentence and its string, if the two tokens would do so."""
+        stop = self._vocabulary.spelling(copy)[:1] if copy < len(self._vocabulary) else b""
+        mark = b"" if habit is None else self._vocabulary.spelling(habit)
+        if not (stop and stop in _SENTENCE_ENDS and mark.startswith(b'"')):
+            return None
+        token = next(iter(self._encode(stop + mark)), None)
+        return None if token == copy else token
 
     def _context(self, spot: Spot, trail: Trail) -> tuple[int, bytes]:
         """Return the key under which a habit is kept: the mask's hash, and the last byte if that matters.

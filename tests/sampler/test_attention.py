@@ -6,10 +6,11 @@ import pytest
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
-from sampler_service.backends.builtin.forward import attention
+from sampler_service.backends.builtin.forward import attention, cpu_attention
 from sampler_service.backends.builtin.forward.attention import PackedStep
 from sampler_service.backends.builtin.forward.kv_cache import KVCache
 from sampler_service.backends.builtin.sequence import Feed
+from sampler_service.backends.builtin.tree import Tree
 from tests.sampler.test_sampling import DEVICES
 
 HEADS, GROUPS, WIDTH = 6, 2, 8
@@ -65,6 +66,26 @@ def test_any_step_is_the_references_and_reads_no_other_sequence(calls, device, s
         feeds.append(feed(slot, rng.randint(0, slots * size - count), count, size, slots))
         slot += slots
     check(feeds, rng.choice([None, 9]), device)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_fast_paths_attention_is_the_same_and_reads_no_other_sequence(monkeypatch, seed):
+    monkeypatch.setattr(cpu_attention, "_SCRATCH_FLOATS", 1)  # so that it takes a few groups at a time
+    rng, groups, window = random.Random(seed), torch.get_num_threads() + 1, [None, 9][seed % 2]
+    feeds = [feed(slot, rng.randrange(130), rng.choice([1, 2, 17, 70]), 200) for slot in range(3)]
+    tree = Tree(60)
+    for path in [(1, 2, 3), (1, 4), (5, 6, 7, 8)]:
+        tree.add(path)
+    feeds.append(Feed(range(600, 800), 58, [0, 0, *tree.tokens], 1, tree))
+    block, cache = torch.randn(2 * groups, 800, WIDTH), KVCache(800)
+    for part, held in enumerate(block.chunk(2)):
+        cache.write(0, part, torch.arange(800), held[None])
+    for each in feeds:
+        block[:, each.places.start + each.start : each.places.stop] = torch.nan
+    step = cpu_attention.CpuStep(feeds, cpu_attention.Heads(3 * groups, groups, WIDTH), [window], 800)
+    states = step.parts.normal_().transpose(0, 1)[None].split([3 * groups, groups, groups], 1)
+    expected = PackedStep(feeds, cache, [window], block.device).attend(0, *states, 0.5)
+    torch.testing.assert_close(step.attend(block, window, 0.5), expected[0].flatten(1))
 
 
 @pytest.mark.parametrize("starts", [(5, 80), (500, 512), (5, 2000)])

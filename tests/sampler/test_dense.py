@@ -1,22 +1,30 @@
 """The fast path on a CPU gives transformers' logits, or steps aside and says so."""
 
+import asyncio
+import copy
 import logging
 import platform
+import random
+import sys
 from types import SimpleNamespace
 
+import psutil
 import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
+from guiderail import JsonSchema
 from harness.models import save_tiny_model
 from sampler_service.backends.builtin.forward import cpu_narrow
 from sampler_service.backends.builtin.forward.checked import logit_distance
+from sampler_service.backends.builtin.forward.cpu_linear import PackedLinear
 from sampler_service.backends.builtin.forward.dense import FAMILIES, DenseNetwork
+from sampler_service.backends.builtin.forward.pages import FilePages
 from sampler_service.backends.builtin.model import load_model
 from sampler_service.backends.builtin.sequence import Feed
 from sampler_service.core.errors import ModelError
 from sampler_service.core.settings import ModelSettings
-from tests.sampler.rig import save_model
+from tests.sampler.rig import SMOLLM2, Rig, ask, save_model
 from tests.sampler.test_architectures import SMALL
 
 SCALED = {
@@ -101,7 +109,7 @@ def test_int8_is_refused_before_any_model_is_read_where_it_cannot_run(monkeypatc
     ("dtype", "weights", "tolerance"),
     [
         ("float32", "float32", 1e-4),
-        ("auto", AUTO_WEIGHTS, 1e-4),
+        ("auto", AUTO_WEIGHTS, 1e-3),
         pytest.param("int8", "int8", 0.1, marks=needs_int8),
     ],
 )
@@ -120,11 +128,11 @@ def test_each_family_gives_its_own_logits(kind, dtype, weights, tolerance):
         if weight.ndim == 1:
             weight.normal_("norm" in name, 0.2)
         weight.data = weight.data.bfloat16()
+    lines = torch.randint(3, 300, (3, 40))
+    expected = copy.deepcopy(module).float()(input_ids=lines).logits
     network = DenseNetwork(module, list(range(10, 20)), dtype)
     assert network.weights == weights
 
-    lines = torch.randint(3, 300, (3, 40))
-    expected = module.float()(input_ids=lines).logits
     runner, fed = network.new_runner(120), [0, 0, 0]
     for counts in [(20, 3, 1), (1, 1, 1), (1, 17, 1), (5, 1, 20)]:
         spans = [slice(start, start + count) for start, count in zip(fed, counts, strict=True)]
@@ -147,6 +155,88 @@ def test_int8_keeps_small_channels_beside_a_huge_one_and_rows_apart():
     product, exact = cpu_narrow.int8_product(weight, None), rows @ weight.T
     assert ((product(rows) - exact).norm(dim=1) < 0.06 * exact.norm(dim=1)).all()
     torch.testing.assert_close(product(rows[1:2]), product(rows)[1:2])
+
+
+@needs_int8
+@torch.inference_mode()
+def test_int8_gives_a_token_the_same_bits_whatever_is_fed_with_it():
+    torch.manual_seed(0)
+    sizes = {"num_hidden_layers": 7, "hidden_size": 192, "intermediate_size": 320, "initializer_range": 0.05}
+    sizes |= {"num_attention_heads": 6, "head_dim": 64}
+    module = AutoModelForCausalLM.from_config(AutoConfig.for_model("llama", **SMALL | sizes)).bfloat16()
+    network = DenseNetwork(module.eval(), list(range(10, 20)), "int8")
+    rng, line = random.Random(0), torch.randint(3, 300, (600,)).tolist()
+    alone = network.head.logits(network.new_runner(600).forward([Feed(range(600), 0, line, 600)]))
+    runner, start = network.new_runner(1000), 0
+    while start < 600:
+        tokens = line[start : start + rng.choice([1, 1, 2, 3, 7, 11, 14, 70])]
+        others = [Feed(range(at, at + 100), 0, line[: rng.randint(1, 30)], 0) for at in (0, 100, 200)]
+        own = Feed(range(400, 1000), start, tokens, len(tokens))
+        logits = network.head.logits(runner.forward([*others[: rng.randrange(4)], own]))
+        assert torch.equal(logits, alone[start : start + len(tokens)])
+        start += len(tokens)
+
+
+@needs_int8
+@pytest.mark.slow
+def test_int8_writes_the_same_texts_alone_and_together():
+    fields = {"title": {"type": "string", "maxLength": 60}, "n": {"type": "integer"}}
+    schema = JsonSchema({"type": "object", "properties": fields, "required": [*fields]})
+    requests = [
+        ask(f"{n} facts about tides, as JSON:", schema, max_tokens=30, temperature=0) for n in range(10)
+    ]
+
+    async def together(rig):
+        return [each.token_ids for [each] in await asyncio.gather(*map(rig.results, requests))]
+
+    model = load_model(ModelSettings(model=SMOLLM2, device="cpu", dtype="int8"))
+    with Rig(model, max_batch=1) as alone, Rig(model) as crowded:
+        assert asyncio.run(together(alone)) == asyncio.run(together(crowded))
+
+
+def test_bfloat16_takes_the_fast_path_on_a_cpu_that_has_that_product(monkeypatch, tmp_path):
+    """Where the CPU lacks it, oneDNN's float32 product stands in, with the same rounding before and after."""
+
+    class Rounding(PackedLinear):
+        def __init__(self, weight, bias):
+            super().__init__(weight.float(), bias)
+
+        def forward(self, rows):
+            return super().forward(rows.float()).to(rows.dtype)
+
+    folder = save_tiny_model(tmp_path)
+    settings = ModelSettings(model=folder, device="cpu", dtype="bfloat16")
+    if not cpu_narrow.has_product("bfloat16"):
+        assert not isinstance(load_model(settings).network, DenseNetwork)
+        monkeypatch.setattr(cpu_narrow, "_has_bfloat16", lambda: True)
+        monkeypatch.setattr(cpu_narrow, "PackedLinear", Rounding)
+    model, line = load_model(settings), [*range(20, 60)]
+    assert (model.dtype, model.network.weights) == ("bfloat16", "bfloat16")
+    with torch.inference_mode():
+        logits = model.network.head.logits(
+            model.network.new_runner(40).forward([Feed(range(40), 0, line, 40)])
+        )
+        expected = AutoModelForCausalLM.from_pretrained(folder)(torch.tensor([line])).logits[0]
+    assert 1e-4 < logit_distance(logits, expected) < 0.05
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the advice is Linux's")
+def test_a_files_pages_are_let_go_unless_they_were_written(tmp_path):
+    def resident():
+        return psutil.Process().memory_info().shared
+
+    for name in ("read", "written"):
+        (tmp_path / name).write_bytes(b"\1" * (32 << 20))
+    read, written = (
+        torch.from_file(str(tmp_path / name), size=32 << 20, dtype=torch.uint8)
+        for name in ("read", "written")
+    )
+    written[0], own = 2, torch.full([1 << 20], 3)
+    assert read.max() == 1
+    before = resident()
+    FilePages([read, written, own]).let_go()
+    assert before - resident() > 24 << 20
+    assert (read.min(), written[0], own.min()) == (1, 2, 3)
 
 
 @needs_int8

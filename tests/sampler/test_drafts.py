@@ -1,6 +1,7 @@
 """Drafts save forward passes, and change no token."""
 
 import asyncio
+import math
 import re
 from collections import Counter
 from itertools import product
@@ -10,9 +11,10 @@ import torch
 
 from guiderail import JsonSchema, Regex, StructuralTag
 from sampler_service.backends.builtin.model import load_model
+from sampler_service.backends.builtin.pass_costs import PassCosts
 from sampler_service.core.request import Reasoning
 from sampler_service.core.settings import ModelSettings
-from sampler_service.guidance.drafts import Drafter
+from sampler_service.guidance.drafts import Draft, Drafter
 from sampler_service.guidance.guide import Guide
 from tests.sampler.rig import GPT2, Rig, ask, save_model
 
@@ -146,6 +148,19 @@ def test_a_large_batch_feeds_no_guess(rig, monkeypatch):
     crowded = len(drafts)
     rig.samples(PROMPT, PETS, **options)
     assert crowded <= 4 < len(drafts) - crowded  # the last few to end may still draft
+
+
+def test_a_draft_stops_where_the_cost_of_a_pass_jumps_unless_it_is_sure_enough():
+    in_blocks = PassCosts([4 + 10 * math.ceil(tokens / 6) for tokens in range(1, 25)])
+
+    def draft(chance):
+        return Draft([0] * 12, [], [(count, chance**count) for count in range(1, 13)])
+
+    assert in_blocks.choose([draft(0.3)], 1, 1) == [5]
+    assert in_blocks.choose([draft(0.3)], 4, 1) == [2]
+    assert in_blocks.choose([draft(0.95)], 1, 1) == [11]
+    assert in_blocks.choose([draft(0.1), draft(0.6)], 2, 2) == [0, 4]
+    assert [PassCosts.linear(fixed).choose([draft(0.5)], 1, 1) for fixed in (2, 10, 40)] == [[1], [3], [5]]
 
 
 def test_a_feed_may_be_split_at_any_tentative_token(tmp_path):

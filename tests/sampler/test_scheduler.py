@@ -95,6 +95,16 @@ def test_prompts_that_arrive_together_share_one_prefill():
     assert (len(bench.scheduler.running), bench.fed) == (8, 300 + 8 * 2)
 
 
+def test_kinds_of_prompt_that_take_turns_each_keep_their_prefix_in_a_few_slots():
+    bench = Bench(32, 400)
+    for number in range(30):
+        bench.add([*[number % 3] * 100, *[10 + number] * 150], 1)
+        while bench.goals:
+            bench.step()
+    assert bench.fed == 3 * 100 + 30 * 150
+    assert set(bench.places[8 * 400 :]) == {None}
+
+
 def test_a_short_prompt_does_not_wait_for_a_long_one_and_cannot_starve_it():
     bench = Bench(4, 25_000)
     long = bench.add([0] * 5000)

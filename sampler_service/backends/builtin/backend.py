@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import logging
 import sys
 import threading
@@ -16,6 +17,7 @@ from sampler_service.backends.builtin.forward.kv_cache import CacheCost
 from sampler_service.backends.builtin.group import CacheTerms, Group
 from sampler_service.backends.builtin.model import LoadedModel, load_model
 from sampler_service.backends.builtin.mover import Mover
+from sampler_service.backends.builtin.pass_costs import CPU_PASS_COST, GPU_PASS_COST, PassCosts
 from sampler_service.backends.builtin.scheduler import Scheduler
 from sampler_service.backends.builtin.slots import Slots
 from sampler_service.backends.builtin.step_loop import StepLoop
@@ -28,11 +30,10 @@ from sampler_service.guidance.drafts import Habits
 
 log = logging.getLogger(__name__)
 
+_OMP_PAUSE_SOFT = 1
 _CPU_CACHE_MB = 2048
 _CPU_PREFILL_CHUNK = 128
 _GPU_PREFILL_CHUNK = 2048
-# Reading the weights for a pass costs as much as the arithmetic of so many tokens.
-_CPU_PASS_COST, _GPU_PASS_COST = 10, 16
 
 
 def load_builtin(settings: ModelSettings, limits: SamplerLimits, metrics: Metrics) -> BuiltinBackend:
@@ -47,7 +48,8 @@ class BuiltinBackend:
         runner = network.new_runner(rows * slot_size)
         slots = Slots(runner, rows, slot_size)
         chunk = limits.prefill_chunk or (_CPU_PREFILL_CHUNK if model.device == "cpu" else _GPU_PREFILL_CHUNK)
-        pass_cost = _CPU_PASS_COST if model.device == "cpu" else _GPU_PASS_COST
+        costs = PassCosts.linear(CPU_PASS_COST if model.device == "cpu" else GPU_PASS_COST)
+        costs = PassCosts(network.pass_seconds) if network.pass_seconds else costs
         decoder = Decoder(network, runner, model.vocabulary, max(limits.device_masks, rows), metrics)
         metrics.kv_cache_bytes.set_function(
             lambda: _bytes(network.cache_costs, len(slots.holders), slots.tokens)
@@ -59,8 +61,9 @@ class BuiltinBackend:
         self._cache = CacheTerms(rows * slot_size, Habits() if decoder.can_rewind else None, rope_switch)
         self._wakeup, self._is_closed = threading.Event(), False
         self._mover = Mover(2 * rows, self._wakeup.set)  # a cancelled sample's move may outlast it
-        self._loop = StepLoop(decoder, Scheduler(slots, chunk), self._mover, pass_cost, metrics)
+        self._loop = StepLoop(decoder, Scheduler(slots, chunk), self._mover, costs, metrics)
         self._thread = threading.Thread(target=self._run, name="step-loop", daemon=True)
+        _end_own_workers()
         self._thread.start()
 
     @property
@@ -87,6 +90,16 @@ class BuiltinBackend:
                     self._wakeup.clear()
         except BaseException as error:
             self.failure.set_result(error)
+
+
+def _end_own_workers() -> None:
+    """End the OpenMP threads that loading the model has left to this thread.
+
+    The step thread gets its own. If GNU's runtime has more threads than there are cores, even idle ones, it
+    puts them to sleep after each operator, and a pass has hundreds of operators.
+    """
+    if pause := getattr(ctypes.CDLL(None), "omp_pause_resource_all", None):
+        pause(_OMP_PAUSE_SOFT)
 
 
 def size_cache(costs: list[CacheCost], limits: SamplerLimits, context: int) -> tuple[int, int]:

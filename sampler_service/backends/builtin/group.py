@@ -15,7 +15,7 @@ from sampler_service.backends.builtin.sequence import Sequence
 from sampler_service.core.events import Chunk, OptionScore, TokenScore
 from sampler_service.core.prepared import Prepared
 from sampler_service.core.stream import Stream
-from sampler_service.guidance.drafts import Habits
+from sampler_service.guidance.drafts import Draft, Habits
 from sampler_service.guidance.guide import Guide, Move
 from sampler_service.guidance.scoring import score_paths
 from sampler_service.guidance.search.beams import Outcome
@@ -121,14 +121,18 @@ class Sample:
         self.scorer = Scorer(sequence, scoring, self._end_search, self._cache.capacity)
         return True
 
-    def draft(self, worth: float) -> None:
-        """Add tentative tokens, if a pass is due in any case and none have been sought for it."""
+    def draft(self, worth: float) -> Draft | None:
+        """Guess what comes next, if a pass is due in any case and no guess has been sought for it."""
         sequence, length = self.sequence, len(self.sequence.tokens)
         if sequence.is_fed or sequence.tentative or self.scorer or length == self._drafted_at:
-            return
+            return None
         self._drafted_at = length
-        if draft := self.guide.draft(worth):
-            self._add_tentative(draft.tokens, [*draft.broad_choices, *self.guide.watched_in(draft.tokens)])
+        return self.guide.draft(worth)
+
+    def add_draft(self, draft: Draft, length: int) -> None:
+        """Add a draft's first tokens as tentative ones."""
+        tokens, broad = draft.tokens[:length], [count for count in draft.broad_choices if count <= length]
+        self._add_tentative(tokens, [*broad, *self.guide.watched_in(tokens)])
 
     def _end_search(self, outcome: Outcome) -> None:
         self.scorer, tokens = None, self.guide.follow(outcome)

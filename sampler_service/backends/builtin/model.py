@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
-import gc
 import logging
 import sys
 from dataclasses import dataclass
@@ -17,6 +15,7 @@ from sampler_service.backends.builtin.forward import cpu_narrow
 from sampler_service.backends.builtin.forward.checked import CheckedNetwork
 from sampler_service.backends.builtin.forward.dense import FAMILIES, DenseNetwork, Unfit
 from sampler_service.backends.builtin.forward.network import Network
+from sampler_service.backends.builtin.forward.pages import give_back_memory
 from sampler_service.backends.loading import load_tokenizer, loading, source_options
 from sampler_service.core.backend import Model
 from sampler_service.core.errors import ModelError
@@ -39,15 +38,16 @@ def load_model(settings: ModelSettings) -> LoadedModel:
     dtype = _choose_dtype(settings.dtype, device)
     if settings.threads > 0:
         torch.set_num_threads(settings.threads)
-    if device != "cpu" or dtype != torch.float32:
+    has_product = settings.dtype == "bfloat16" and cpu_narrow.has_product("bfloat16")
+    if device != "cpu" or (dtype != torch.float32 and not has_product):
         return fit_model(settings, _load_module(settings, device, dtype))
     try:
         model = fit_model(settings, _load_module(settings, device, None), is_dense=True)
     except Unfit as reason:
         level = logging.WARNING if settings.dtype == "int8" else logging.INFO
-        log.log(level, "the fast path cannot take this model, so it runs in float32: %s", reason)
+        log.log(level, "the fast path cannot take this model, so it runs in %s: %s", _name(dtype), reason)
     else:
-        _give_back_memory()
+        give_back_memory()
         return model
     return fit_model(settings, _load_module(settings, device, dtype))
 
@@ -59,9 +59,9 @@ def fit_model(settings: ModelSettings, module: Any, *, is_dense: bool = False) -
     input_size = len(embedding.weight)
     probe = [token % input_size for token in tokenizer.backend_tokenizer.encode(_PROBE).ids]
     network = DenseNetwork(module, probe, settings.dtype) if is_dense else Network(module, probe)
-    weights = dtype = str(module.dtype).removeprefix("torch.")
+    weights = dtype = _name(module.dtype)
     if isinstance(network, DenseNetwork):
-        weights, dtype = network.weights, "int8" if network.weights == "int8" else "float32"
+        weights, dtype = network.weights, "float32" if network.weights == "float16" else network.weights
     vocabulary = Vocabulary.from_pretrained(
         settings.model, revision=settings.revision or None, size=network.head.width
     )
@@ -95,7 +95,7 @@ def _load_module(settings: ModelSettings, device: str, dtype: torch.dtype | None
         loader = loaders.AutoModelForImageTextToText if has_vision else loaders.AutoModelForCausalLM
         module = loader.from_pretrained(
             name,
-            dtype=dtype or _DTYPES.get(settings.dtype) or "auto",
+            dtype=dtype or "auto",
             device_map=device,
             **source_options(settings),
         )
@@ -104,11 +104,8 @@ def _load_module(settings: ModelSettings, device: str, dtype: torch.dtype | None
         return module.eval().requires_grad_(False)
 
 
-def _give_back_memory() -> None:
-    """Packing leaves freed copies of the weights between the packed ones, where glibc would keep them."""
-    gc.collect()
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
+def _name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 def _choose_device(name: str) -> str:
@@ -133,7 +130,7 @@ def _choose_dtype(name: str, device: str) -> torch.dtype:
         raise ModelError("--dtype int8 is for a CPU: add --device cpu, or leave --dtype out")
     if name == "int8" and not cpu_narrow.has_product("int8"):
         raise ModelError(
-            "--dtype int8 needs an x86-64 CPU with AVX2 and a build of torch with FBGEMM; "
+            "--dtype int8 needs an x86-64 CPU with AVX2 and a build of torch with oneDNN and FBGEMM; "
             "on this machine, leave --dtype out"
         )
     if device.startswith(("cuda", "auto")):

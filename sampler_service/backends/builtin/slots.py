@@ -7,6 +7,9 @@ when it outgrows them. Nothing is reserved for tokens not yet made.
 Slots keep their tokens after their sequence has left. A new sequence copies the longest prefix that any
 hold, so `n` samples or a common system prompt cost one prefill. It never copies from a sequence with another
 salt, so that callers can keep their prompts from showing in each other's speed.
+
+So that a few kinds of request can take turns, a new sequence avoids the slots of the latest to have left,
+unless it has much of one as its own prefix. Only a few are kept, since a place takes memory once used.
 """
 
 from __future__ import annotations
@@ -15,6 +18,8 @@ from typing import Protocol
 
 from sampler_service.backends.builtin.sequence import Sequence
 
+_KEPT = 8  # sequences, running or gone, up to which those that have gone are not written over
+_REPLACING_SHARE = 0.5  # of a sequence that has gone, which a new one must share to take its place
 _WORTH_WAITING = 16  # shared tokens for which a sequence waits on another's prefill
 
 
@@ -32,7 +37,9 @@ class Slots:
         self.count, self.size = count, size
         self.holders: list[Sequence] = []  # in order of admission
         self._cache = cache
-        self._left: dict[int, Sequence] = {}  # what free slots still hold, by the first of them
+        self._left: dict[
+            int, Sequence
+        ] = {}  # what free slots still hold, by the first of them, the latest last
 
     @property
     def free(self) -> int:
@@ -85,13 +92,16 @@ class Slots:
         return coming > present and (coming == wanted or coming - present >= _WORTH_WAITING)
 
     def _gap(self, sequence: Sequence) -> int:
-        """Return the start of the lowest gap that fits. If none does, others move apart to make one."""
+        """Return the start of the gap to take. If none fits, others move apart to make one."""
         others = sorted((each for each in self.holders if each is not sequence), key=lambda o: o.slots.start)
-        first, needed = 0, self.needed(sequence)
-        for start, stop in [*((o.slots.start, o.slots.stop) for o in others), (self.count, 0)]:
-            if start - first >= needed:
-                return first
-            first = stop
+        needed, taken = self.needed(sequence), [each.slots for each in others]
+        kept = self._worth_keeping(sequence)
+        for oldest in range(len(kept) + 1):
+            first = 0
+            for slots in [*sorted(taken + kept[oldest:], key=lambda each: each.start), range(self.count, 0)]:
+                if slots.start - first >= needed:
+                    return first
+                first = slots.stop
         bottom, top, own = 0, self.count, sequence.slots.start if sequence.slots else self.count
         for other in (other for other in others if other.slots.start < own):
             self._move(other, other.slots.start, range(bottom, bottom := bottom + len(other.slots)))
@@ -99,6 +109,15 @@ class Slots:
             self._move(other, other.slots.start, range(top - len(other.slots), top))
             top = other.slots.start
         return bottom
+
+    def _worth_keeping(self, sequence: Sequence) -> list[range]:
+        """Return the slots of the latest to have left, oldest first, but for any that it replaces."""
+        room = max(_KEPT - len({*self.holders, sequence}), 0)
+        return [
+            range(first, first + self.needed(left))
+            for first, left in [*self._left.items()][max(len(self._left) - room, 0) :]
+            if _common_length(sequence, left, len(left.tokens)) < len(left.tokens) * _REPLACING_SHARE
+        ]
 
     def _move(self, sequence: Sequence, source: int, slots: range) -> None:
         if source != slots.start and sequence.fed:

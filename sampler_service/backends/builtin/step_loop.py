@@ -15,6 +15,7 @@ from guiderail.errors import GuiderailError
 from sampler_service.backends.builtin.decoder import Decoder
 from sampler_service.backends.builtin.group import Group, Sample
 from sampler_service.backends.builtin.mover import Mover
+from sampler_service.backends.builtin.pass_costs import PassCosts
 from sampler_service.backends.builtin.scheduler import Scheduler
 from sampler_service.backends.builtin.sequence import Sequence
 from sampler_service.core.errors import GenerationError
@@ -23,7 +24,6 @@ from sampler_service.core.stream import Stream
 
 log = logging.getLogger(__name__)
 
-_LEAST_WORTH = 1  # of a pass to one row, in tokens; under it, a draft gains less than making it costs
 _NOT_FINITE = "the model gave logits that are not finite; a wider --dtype may help"
 
 
@@ -31,9 +31,9 @@ class StepLoop:
     """For one thread. Any other may append to `arrivals`, and ask for `waiting`."""
 
     def __init__(
-        self, decoder: Decoder, scheduler: Scheduler, mover: Mover, pass_cost: float, metrics: Metrics
+        self, decoder: Decoder, scheduler: Scheduler, mover: Mover, costs: PassCosts, metrics: Metrics
     ) -> None:
-        self._pass_cost = pass_cost
+        self._costs = costs
         self.arrivals: deque[Group] = deque()
         self._decoder, self._scheduler, self._mover, self._metrics = decoder, scheduler, mover, metrics
         self._groups: dict[Group, list[Sequence]] = {}  # with those of its sequences that the scheduler has
@@ -93,13 +93,20 @@ class StepLoop:
 
     def _draft(self) -> None:
         """The more rows share a pass, the less it is worth to save one of them a pass."""
-        worth = self._pass_cost / max(len(self._group_of), 1)
-        for sequence, group in [*self._group_of.items()] if worth >= _LEAST_WORTH else ():
+        count, drafts = max(len(self._group_of), 1), {}
+        worth = self._costs.worth(count)
+        for sequence, group in [*self._group_of.items()] if worth else ():
             try:
-                if sequence in self._group_of and sequence in group.samples:
-                    group.samples[sequence].draft(worth)
+                sample = group.samples.get(sequence) if sequence in self._group_of else None
+                if sample is not None and (draft := sample.draft(worth)):
+                    drafts[sample] = draft
             except Exception as error:
                 self._fail(group, error)
+        if drafts:
+            tokens = sum(sequence.length - sequence.fed for sequence in self._group_of)
+            lengths = self._costs.choose([*drafts.values()], tokens, count)
+            for (sample, draft), length in zip(drafts.items(), lengths, strict=True):
+                sample.add_draft(draft, length)
 
     def _score_and_find_due(self) -> list[Sample]:
         """Forced tokens get their scores first, as a transcript takes scores in order."""

@@ -25,7 +25,6 @@ from transformers import AttentionInterface
 
 from sampler_service.backends.builtin.forward.kv_cache import KVCache
 from sampler_service.backends.builtin.sequence import Feed
-from sampler_service.backends.builtin.tree import Tree
 
 PACKED_ATTENTION = "guiderail_packed"
 _LONGEST_JUMP = 16  # feeds of 2 to this many tokens share a bucket; longer ones go by powers of two
@@ -83,21 +82,27 @@ class _Bucket:
 class _TreeBucket(_Bucket):
     """One feed that has some of a tree's tokens."""
 
-    def __init__(self, offset: int, feed: Feed, tree: Tree) -> None:
+    def __init__(self, offset: int, feed: Feed) -> None:
         super().__init__({offset: feed})
-        self._positions = torch.tensor([*map(tree.position, range(self.length))])
-        self._is_related = torch.zeros(self.count, self.length, dtype=torch.bool)
-        self._is_related[:, : tree.trunk] = True
-        pairs = [(row, each) for row in range(self.count) for each in tree.lineage(feed.start + row)]
-        self._is_related[(*torch.tensor(pairs).T,)] = True
+        self._feed = feed
 
     def bias(self, positions: Tensor, window: int | None, fold: int, dtype: torch.dtype) -> Tensor | None:
-        own, seen = positions[:, None], self._positions.to(positions.device)
-        hidden = (seen > own) | ~self._is_related.to(positions.device)
-        hidden = hidden if window is None else hidden | (seen <= own - window)
+        hidden = hidden_keys(self._feed, self.length, window).to(positions.device)
         hidden = hidden if self.count == 1 else hidden.repeat_interleave(fold, dim=0)
         bias = positions.new_zeros(len(hidden), self.length + -self.length % _MASK_ALIGNMENT, dtype=dtype)
         return bias[:, : self.length].masked_fill_(hidden, -torch.inf)[None, None]
+
+
+def hidden_keys(feed: Feed, length: int, window: int | None) -> Tensor:
+    """Return [tokens, length]: the places of its sequence that each of a feed's tokens may not look at."""
+    own, seen, tree = torch.tensor(feed.positions)[:, None], torch.arange(length), feed.tree
+    hidden = seen > own
+    if tree is not None and (end := feed.start + len(feed.tokens)) > tree.trunk:
+        seen[tree.trunk : end] = torch.tensor([*map(tree.position, range(tree.trunk, end))])
+        pairs = [(row, each) for row in range(len(own)) for each in tree.lineage(feed.start + row)]
+        hidden[:, tree.trunk :] = True
+        hidden[(*torch.tensor(pairs).T,)] = False
+    return hidden if window is None else hidden | (seen <= own - window)
 
 
 class PackedStep:
@@ -168,7 +173,7 @@ def _find_buckets(feeds: Sequence[Feed]) -> list[_Bucket]:
     for offset, feed in zip(offsets, feeds, strict=False):
         count = len(feed.tokens)
         if feed.tree is not None and feed.start + count > feed.tree.trunk:
-            buckets.append(_TreeBucket(offset, feed, feed.tree))
+            buckets.append(_TreeBucket(offset, feed))
         else:
             by_size[0 if count == 1 else (max(count, _LONGEST_JUMP) - 1).bit_length()][offset] = feed
     for left in by_size.values():

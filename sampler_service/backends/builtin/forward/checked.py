@@ -40,6 +40,7 @@ class CheckedNetwork(ABC):
     batches: bool
     cache_costs: list[CacheCost]
     long_rope: LongRope | None
+    pass_seconds: list[float] | None = None  # for `PassCosts`, where they were measured
     _tolerance: float
 
     @abstractmethod

@@ -25,6 +25,14 @@ _TYPICAL_ROWS = 16  # oneDNN picks a layout for this many rows; any number works
 Product = Callable[[Tensor], Tensor]  # rows times one layer's weights
 
 
+def spare_rows(count: int, bits: int) -> int:
+    """Return how many rows to add so that their count has only so many significant bits.
+
+    oneDNN keeps about half a megabyte of code for each shape that it meets.
+    """
+    return -count % (1 << max(count.bit_length() - bits, 0))
+
+
 class PackedLinear(nn.Module):
     """`nn.Linear` for inference on a CPU. `weight` is [out, in]."""
 
@@ -35,10 +43,8 @@ class PackedLinear(nn.Module):
         self._multiply = torch.ops.mkldnn._linear_pointwise.default
 
     def forward(self, rows: Tensor) -> Tensor:
-        # oneDNN keeps about half a megabyte of code for each shape that it meets, so counts of rows are
-        # rounded up to three significant bits.
         count = rows.numel() // rows.shape[-1]
-        extra = -count % (1 << max(count.bit_length() - 3, 0))
+        extra = spare_rows(count, 3)
         padded = nn.functional.pad(rows.reshape(count, -1), (0, 0, 0, extra)) if extra else rows
         product: Tensor = self._multiply(padded, self._packed, self._bias, "none", [], "")
         return product[:count].view(*rows.shape[:-1], -1) if extra else product

@@ -1,12 +1,14 @@
-"""Products with 16-bit and 8-bit weights, by torch's FBGEMM kernels. Rows go in and come out as float32.
+"""Products with narrow weights, by torch's FBGEMM and oneDNN kernels. Rows go in and come out as float32.
 
-A decoding step waits on memory, so its time goes with the weights' size. In 16 bits the arithmetic is still
-float32, and the results are those of float32 weights: float16 holds a bfloat16 weight to within 3e-8.
+A decoding step waits on memory, so its time goes with the weights' size. In float16 the arithmetic is still
+float32, and the results are those of float32 weights: float16 holds a bfloat16 weight to within 3e-8. In
+bfloat16 the rows and the results are rounded too, for the CPUs that then multiply faster.
 
-In 8 bits the rows are rounded too, to 7 bits, which is all that AVX2 multiplies without overflow. A model's
+In 8 bits the rows are rounded to 7 bits, which is all that AVX2 multiplies without overflow. A model's
 rows have a few channels far larger than the rest, which would leave those none of the 7. So rows and weights
 are both turned by a Hadamard matrix, as in QuaRot (arXiv 2404.00456). That leaves their product as it is, and
-spreads each large channel over its block. Each row has a scale of its own, so none depends on its batch.
+spreads each large channel over its block. Each row has a scale of its own, and sums of integers are exact, so
+no bit of a row's result depends on the other rows.
 """
 
 from __future__ import annotations
@@ -15,30 +17,43 @@ import ctypes
 import math
 import platform
 import sys
-import warnings
 from functools import cache
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from sampler_service.backends.builtin.forward.cpu_linear import Product
+from sampler_service.backends.builtin.forward.cpu_linear import PackedLinear, Product, spare_rows
 
 _LARGEST_BLOCK = 64
 _ROW_LEVELS, _WEIGHT_LEVELS = 63, 127  # on each side of zero
+_LEAST_BLOCKS = 16  # BLAS turns fewer by other kernels, which round differently
+_HALF_BLOCK = 6  # rows that FBGEMM's float16 kernel takes at once with AVX2
+_ROUNDED_AT_ONCE = 1024  # rows of a weight, so that their float32 copies stay small
 _AT_HWCAP, _HWCAP_ASIMDFHM = 16, 1 << 23  # from the headers of Linux
 
 
 def has_product(weights: str) -> bool:
-    """Whether this CPU and this build of torch can multiply by weights of that type, float16 or int8.
+    """Whether this CPU and this build of torch have instructions for float16, bfloat16 or int8 weights.
 
     It asks and does not try, because an instruction that the CPU lacks ends the process with SIGILL.
     """
-    if torch.backends.quantized.engine not in ("fbgemm", "x86"):  # The engine "x86" uses FBGEMM, even on Arm.
+    is_x86 = platform.machine() == "x86_64"
+    has_avx2 = is_x86 and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    has_fbgemm = torch.backends.quantized.engine in ("fbgemm", "x86")  # "x86" uses FBGEMM, even on Arm
+    if weights == "float16":
+        return has_fbgemm and (has_avx2 or _has_fhm())
+    has_onednn: bool = torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+    if weights == "int8":
+        return has_onednn and has_fbgemm and has_avx2  # a few of its layers are float16
+    return has_onednn and _has_bfloat16()
+
+
+def _has_bfloat16() -> bool:
+    """Whether the CPU multiplies bfloat16 itself. With only AVX-512, oneDNN would emulate that, slowly."""
+    if not torch.ops.mkldnn._is_mkldnn_bf16_supported():
         return False
-    if platform.machine() == "x86_64":
-        return torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-    # On Arm, FBGEMM has no int8 product, and its float16 product uses the FHM instructions.
-    return weights == "float16" and _has_fhm()
+    return platform.machine() != "x86_64" or torch.cpu._is_avx512_bf16_supported()
 
 
 def _has_fhm() -> bool:
@@ -54,20 +69,51 @@ def half_product(weight: Tensor, bias: Tensor | None) -> Product:
     return lambda rows: multiply(rows, packed)
 
 
+def steady_half_product(weight: Tensor, bias: Tensor | None) -> Product:
+    """The same, with rows in whole blocks. FBGEMM sums a last block of one or two rows in another order."""
+    multiply = half_product(weight, bias)
+    return lambda rows: multiply(pad(rows, (0, 0, 0, -len(rows) % _HALF_BLOCK)))[: len(rows)]
+
+
+def bfloat16_product(weight: Tensor, bias: Tensor | None) -> Product:
+    packed = PackedLinear(weight.bfloat16(), None if bias is None else bias.bfloat16())
+    return lambda rows: packed.forward(rows.bfloat16()).float()
+
+
 def int8_product(weight: Tensor, bias: Tensor | None) -> Product:
-    turn = _hadamard(math.gcd(weight.shape[1], _LARGEST_BLOCK))
-    turned = (weight.float().reshape(-1, len(turn)) @ turn).view(weight.shape)
-    scales = turned.abs().amax(1).clamp_(min=1e-12).double() / _WEIGHT_LEVELS
-    with warnings.catch_warnings(action="ignore"):  # that quantized tensors are deprecated
-        rounded = torch.quantize_per_channel(turned, scales, torch.zeros_like(scales).long(), 0, torch.qint8)
-        packed = torch.ops.quantized.linear_prepack(rounded, None)
-    multiply = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32.default
-    added = None if bias is None else bias.float()
+    """It is a convolution of 1 by 1, as with AVX2 only that kernel of oneDNN's keeps its weights packed."""
+    (outputs, inputs), turn = weight.shape, _hadamard(math.gcd(weight.shape[1], _LARGEST_BLOCK))
+    rounded, scales = torch.empty_like(weight, dtype=torch.int8), torch.empty(outputs)
+    # The kernel takes unsigned rows, so each has `_ROW_LEVELS + 1` added, and these take that away again.
+    offsets = torch.empty(outputs)
+    for start in range(0, outputs, _ROUNDED_AT_ONCE):
+        own = slice(start, start + _ROUNDED_AT_ONCE)
+        turned = (weight[own].float().reshape(-1, len(turn)) @ turn).view(-1, inputs)
+        steps = turned.abs().amax(1).clamp_(min=1e-12) / _WEIGHT_LEVELS
+        rounded[own], scales[own] = turned.div_(steps[:, None]).round_(), steps / _ROW_LEVELS
+        offsets[own] = turned.sum(1) * scales[own] * -(_ROW_LEVELS + 1)
+    geometry = [1, 1], [0, 0], [1, 1], 1  # the strides, the padding, the dilation and the groups
+    packed = torch.ops.onednn.qconv_prepack(
+        rounded[:, :, None, None], scales, 1.0, 0, *geometry, [1, inputs, 1, _LEAST_BLOCKS]
+    )
+    multiply = torch.ops.onednn.qconv_pointwise.default
+    # The rows' scale and zero point, the weights with theirs, and the same for a result that stays float32.
+    operands = 1.0, 0, packed, scales, torch.zeros(outputs).long(), offsets
+    settings = *operands, *geometry, 1.0, 0, torch.float32, "none", list[float](), ""
+    added = None if bias is None else bias.to(torch.float32, copy=True)
+    middle = torch.tensor(_ROW_LEVELS + 1.5)  # with a half, as the conversion to bytes rounds down
+    least_rows = -(-_LEAST_BLOCKS * len(turn) // inputs)
 
     def product(rows: Tensor) -> Tensor:
-        rows = (rows.reshape(-1, len(turn)) @ turn).view(rows.shape)
+        count = len(rows)
+        padded = max(count + spare_rows(count, 4), least_rows)
+        rows = rows if padded == count else pad(rows, (0, 0, 0, padded - count))
+        rows = torch.mm(rows.reshape(-1, len(turn)), turn).view(padded, inputs)
         sizes = rows.abs().amax(1, keepdim=True).clamp_(min=1e-20)
-        result: Tensor = multiply(rows.div_(sizes), 1 / _ROW_LEVELS, _ROW_LEVELS + 1, packed).mul_(sizes)
+        image = torch.addcdiv(middle, rows, sizes, value=_ROW_LEVELS, out=rows).to(torch.uint8)
+        image = image.as_strided((1, inputs, 1, padded), (padded * inputs, 1, padded * inputs, inputs))
+        result: Tensor = multiply(image, *settings).as_strided((padded, outputs), (outputs, 1)).mul_(sizes)
+        result = result if padded == count else result[:count]
         return result if added is None else result.add_(added)
 
     return product

@@ -1,17 +1,20 @@
 """The fast path on a CPU: Llama and its near relations, in few operators and with narrow weights.
 
 In a small model, transformers' modules spend as long in Python as in arithmetic. Here a layer is four
-products and a dozen operators. Query, key and value are one product, and so are gate and up. Each head's
+products and two dozen operators. Query, key and value are one product, and so are gate and up. Each head's
 channels are reordered so that its rotation is one complex product. The last layer runs only for the tokens
 that are read.
 
-It copies its weights from transformers' model, and is used only if it gives that model's logits on a probe.
+It takes its weights from transformers' model, and is used only if it gives that model's logits on a probe.
 A probe is short, so only the families that have nothing else in a long context are tried.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import cycle, product
 from typing import Any, NamedTuple
 
 import torch
@@ -20,13 +23,17 @@ from torch.nn.functional import linear, silu
 from transformers import PreTrainedModel
 
 from sampler_service.backends.builtin.forward import cpu_narrow
-from sampler_service.backends.builtin.forward.attention import PackedStep
 from sampler_service.backends.builtin.forward.checked import EXACT, ROUGH, CheckedNetwork, widened
+from sampler_service.backends.builtin.forward.cpu_attention import CpuStep, Heads
 from sampler_service.backends.builtin.forward.cpu_linear import PackedLinear, Product, can_pack
 from sampler_service.backends.builtin.forward.head import Head
+from sampler_service.backends.builtin.forward.kv_cache import KVCache
 from sampler_service.backends.builtin.forward.long_rope import find_long_rope
+from sampler_service.backends.builtin.forward.pages import FilePages, give_back_memory, use_huge_pages
 from sampler_service.backends.builtin.forward.runner import PackedRunner
 from sampler_service.backends.builtin.forward.windows import attention_windows
+from sampler_service.backends.builtin.pass_costs import MEASURED_TOKENS
+from sampler_service.backends.builtin.sequence import Feed
 from sampler_service.core.errors import ModelError
 
 FAMILIES = ("granite", "granitemoehybrid", "llama", "mistral", "phi3", "qwen2", "qwen3")
@@ -34,6 +41,11 @@ FAMILIES = ("granite", "granitemoehybrid", "llama", "mistral", "phi3", "qwen2", 
 # A text's first token gets huge activations from an early MLP, which the last ones cancel. In 8 bits, those
 # products would leave it only noise.
 _FIRST_LAYERS, _LAST_LAYERS = 4, 2
+
+_16_BIT_CACHE = 0.02  # as a tolerance
+_TIMED_CONTEXT, _TIMED_ROUNDS = 192, 5
+_MOST_NOISE = 2  # as the ratio of a median timing to the least
+_LEAST_TIMED = 20_000_000  # weights; with fewer, a pass is mostly Python's time, and too quick to matter
 
 Pack = Callable[[Tensor, Tensor | None], Product]
 
@@ -53,119 +65,205 @@ class _Layer(NamedTuple):
 
 
 class DenseBody:
-    def __init__(self, module: Any, pack: Pack, pack_finely: Pack) -> None:
+    """A `Body` for `PackedRunner`, once it has been given its `layers`."""
+
+    def __init__(self, module: Any) -> None:
         config, body = module.config, module.base_model
         attention = body.layers[0].self_attn
-        self._heads, self._groups = config.num_attention_heads, config.num_key_value_heads
-        self._width, self._scale = attention.head_dim, attention.scaling
+        self._heads = Heads(config.num_attention_heads, config.num_key_value_heads, attention.head_dim)
         # Settings come from the modules that use them, since a configuration may have stray ones.
-        self._epsilon = body.norm.variance_epsilon
+        self._scale, self._epsilon = attention.scaling, body.norm.variance_epsilon
         self._embedding_scale = getattr(body, "embedding_multiplier", 1.0)
         self._residual_scale = getattr(body.layers[0], "residual_multiplier", 1.0)
         logits_scale = config.logits_scaling if config.model_type.startswith("granite") else 1.0
-        self.long_rope = find_long_rope(module)
+        self._norm = _norm_weight(body.norm) / logits_scale
+        self._windows, self.long_rope = attention_windows(module), find_long_rope(module)
         self._rotary = self.long_rope or body.rotary_emb
         self._rotated = 2 * len(body.rotary_emb.inv_freq)  # how many of a head's channels are rotated
-        self._layers = []
-        for number, layer in enumerate(body.layers):
-            pack_up = pack_finely if number >= len(body.layers) - _LAST_LAYERS else pack
-            pack_down = pack_finely if number < _FIRST_LAYERS else pack_up
-            self._layers.append(self._layer(layer, pack, pack_up, pack_down))
-        self._norm = body.norm.weight.float() / logits_scale
-        # Copies, as the originals may be pages of the model's file.
-        self._embedding, output = body.embed_tokens.weight.clone(), module.get_output_embeddings().weight
-        table = self._embedding if output is body.embed_tokens.weight else output.clone()
-        self.head = Head(
-            len(table), table.device, pack(table, None), table, is_rounded=pack is not pack_finely
-        )
+        self._floors = {
+            size: torch.tensor(size * self._epsilon).sqrt() for size in (len(self._norm), attention.head_dim)
+        }
+        self.embedding = body.embed_tokens.weight.clone()  # the original may be pages of the model's file
+        self.layers: Iterable[_Layer] = []
+        self.cache_type = torch.float32
 
-    def __call__(self, step: PackedStep, keep: Tensor) -> Tensor:
-        heads, turned, width = self._heads, self._heads + self._groups, self._width
-        states = self._embedding[step.tokens].float().mul_(self._embedding_scale)
-        cos, sin = self._rotary(states, step.positions[None])
-        turns = torch.complex(cos, sin)[0, :, None, : self._rotated // 2]
-        for number, layer in enumerate(self._layers):
-            parts = layer.query_key_value(self._normed(states, layer.attention_norm))
-            parts = parts.view(len(states), -1, width)
-            rotated = parts[:, :turned]
-            if layer.head_norms is not None:
-                rotated.copy_(self._normed(rotated, layer.head_norms))
-            torch.view_as_complex(torch.unflatten(rotated[..., : self._rotated], 2, (-1, 2))).mul_(turns)
-            query, key, value = parts.transpose(0, 1)[None].tensor_split((heads, turned), 1)
-            mixed = step.attend(number, query, key, value, self._scale).view(len(states), -1)
-            if number + 1 == len(self._layers):
-                states, mixed = states[keep], mixed[keep]
-                if not len(keep):
-                    break
-            states.add_(layer.output(mixed), alpha=self._residual_scale)
-            gate, up = layer.gate_up(self._normed(states, layer.mlp_norm)).chunk(2, 1)
-            states.add_(layer.down(silu(gate).mul_(up)), alpha=self._residual_scale)
+    def __call__(self, feeds: Sequence[Feed], cache: KVCache, keep: Tensor) -> Tensor:
+        step = CpuStep(feeds, self._heads, self._windows, cache.capacity)
+        tokens = torch.tensor([token for feed in feeds for token in feed.tokens])
+        states = self.embedding[tokens].float().mul_(self._embedding_scale)
+        run = self._layer_runner(step, feeds, cache)
+        for number, layer in enumerate(self.layers):
+            states = run(number, layer, states, keep if number + 1 == len(self._windows) else None)
         return self._normed(states, self._norm)
 
-    def _normed(self, states: Tensor, weight: Tensor) -> Tensor:
-        squares: Tensor = torch.linalg.vecdot(states, states)
-        scales = squares.div_(states.shape[-1]).add_(self._epsilon).rsqrt_()
-        return (states * scales.unsqueeze(-1)).mul_(weight)
+    def time_layers(self) -> list[float] | None:
+        """Return a layer's seconds for one token, two and so on, or None if the machine is too busy to tell.
 
-    def _layer(self, layer: Any, pack: Pack, pack_up: Pack, pack_down: Pack) -> _Layer:
+        Each try takes the next layer, so that its weights come from memory, as they do in a pass.
+        """
+        layers, size = cycle(self.layers), _TIMED_CONTEXT + MEASURED_TOKENS
+        cache, seconds = KVCache(size), torch.empty(_TIMED_ROUNDS, MEASURED_TOKENS)
+        for attempt, count in product(range(_TIMED_ROUNDS), range(1, MEASURED_TOKENS + 1)):
+            feeds = [Feed(range(size), _TIMED_CONTEXT, [0] * count, count)]
+            run = self._layer_runner(CpuStep(feeds, self._heads, self._windows, size), feeds, cache)
+            states, started = torch.ones(count, len(self._norm)), time.perf_counter()
+            run(0, next(layers), states, None)
+            seconds[attempt, count - 1] = time.perf_counter() - started
+        least = seconds.amin(0)
+        return least.tolist() if (seconds.median(0).values / least).mean() < _MOST_NOISE else None
+
+    def _layer_runner(
+        self, step: CpuStep, feeds: Sequence[Feed], cache: KVCache
+    ) -> Callable[[int, _Layer, Tensor, Tensor | None], Tensor]:
+        """Return what runs a layer on a step's states, for all of them or for those that it is to keep."""
+        heads, groups, width = self._heads
+        if self.long_rope is not None:
+            self.long_rope.prepare(feeds)
+        cos, sin = self._rotary(step.parts, torch.tensor([[at for feed in feeds for at in feed.positions]]))
+        turns = torch.complex(cos, sin)[0, :, None, : self._rotated // 2]
+        parts, rotated = step.parts.flatten(1), step.parts[:, : heads + groups]
+        pairs = torch.view_as_complex(torch.unflatten(rotated[..., : self._rotated], 2, (-1, 2)))
+        like = torch.empty(1, 2 * groups, 0, width, dtype=self.cache_type)
+
+        def run(number: int, layer: _Layer, states: Tensor, keep: Tensor | None) -> Tensor:
+            parts.copy_(layer.query_key_value(self._normed(states, layer.attention_norm)))
+            if layer.head_norms is not None:
+                rotated.copy_(self._normed(rotated, layer.head_norms))
+            pairs.mul_(turns)
+            block, window = cache.block(number, 0, like), self._windows[number]
+            mixed = step.attend(block, window, self._scale, only_read=keep is not None)
+            if keep is not None:
+                states, mixed = states[keep], mixed[keep]
+                if not len(keep):
+                    return states
+            states.add_(layer.output(mixed), alpha=self._residual_scale)
+            gate, up = layer.gate_up(self._normed(states, layer.mlp_norm)).chunk(2, 1)
+            return states.add_(layer.down(silu(gate).mul_(up)), alpha=self._residual_scale)
+
+        return run
+
+    def _normed(self, states: Tensor, weight: Tensor) -> Tensor:
+        """An RMS norm in four operators. `weight` is from `_norm_weight`."""
+        lengths: Tensor = torch.linalg.vector_norm(states, dim=-1, keepdim=True)
+        return (states * weight).div_(lengths.hypot_(self._floors[states.shape[-1]]))
+
+    def pack_layer(self, layer: Any, pack: Pack, pack_up: Pack, pack_down: Pack) -> _Layer:
         attention, mlp = layer.self_attn, getattr(layer, "shared_mlp", None) or layer.mlp
-        width, turned = self._width, self._heads + self._groups
+        heads, groups, width = self._heads
         # transformers rotates channel i of a head with channel i + rotated / 2.
         paired = torch.arange(width)
         paired[: self._rotated] = torch.arange(self._rotated).view(2, -1).T.flatten()
         weight, bias = _joined(attention, "qkv_proj", "q_proj", "k_proj", "v_proj")
         order = torch.arange(len(weight)).view(-1, width)
-        order = torch.cat([order[:turned, paired], order[turned:]]).flatten()
+        order = torch.cat([order[: heads + groups, paired], order[heads + groups :]]).flatten()
         head_norms = None
         if hasattr(attention, "q_norm"):
-            norms = [attention.q_norm.weight] * self._heads + [attention.k_norm.weight] * self._groups
-            head_norms = torch.stack(norms).float()[:, paired]
+            norms = [_norm_weight(attention.q_norm)] * heads + [_norm_weight(attention.k_norm)] * groups
+            head_norms = torch.stack(norms)[:, paired]
         return _Layer(
-            layer.input_layernorm.weight.to(torch.float32, copy=True),
+            _norm_weight(layer.input_layernorm),
             pack(weight[order], None if bias is None else bias[order]),
             head_norms,
             pack(*_joined(attention, "o_proj")),
-            layer.post_attention_layernorm.weight.to(torch.float32, copy=True),
+            _norm_weight(layer.post_attention_layernorm),
             pack_up(*_joined(mlp, "input_linear", "gate_up_proj", "gate_proj", "up_proj")),
             pack_down(*_joined(mlp, "output_linear", "down_proj")),
         )
 
 
 class DenseNetwork(CheckedNetwork):
-    """It leaves `module` as it is, and keeps none of its weights. `weights` names the type of its own."""
+    """It takes `module`'s layers away one at a time, so that the weights are never held twice.
+
+    Attributes:
+        weights: The name of the type of its own.
+    """
 
     batches = True
 
     @torch.inference_mode()
     def __init__(self, module: PreTrainedModel, probe: list[int], dtype: str) -> None:
-        """`dtype` is auto, float32, or int8 where `cpu_narrow` has that product. Raises `Unfit`."""
-        is_narrow = dtype == "auto" and module.dtype.itemsize == 2 and cpu_narrow.has_product("float16")
-        self.weights = "int8" if dtype == "int8" else "float16" if is_narrow else "float32"
+        """`dtype` is auto, float32, or a type for which `cpu_narrow` has a product. Raises `Unfit`."""
+        is_narrow = module.dtype.itemsize == 2 and cpu_narrow.has_product("float16")
+        self.weights = dtype if dtype != "auto" else "float16" if is_narrow else "float32"
+        size, self._pages = module.num_parameters(exclude_embeddings=True), FilePages(module.parameters())
+        untyped: Any = module
+        for layer in untyped.base_model.layers:
+            layer.register_forward_hook(self._pages.let_go)
         with widened(module):
             self._watch(module, probe)
-        if self.weights == "int8":  # its rounding could hide a difference in the architecture
-            self._take(module, _plain_product, EXACT)
-            self._take(module, cpu_narrow.int8_product, ROUGH, cpu_narrow.half_product)
-        else:
-            self._take(module, cpu_narrow.half_product if is_narrow else _wide_product, EXACT)
+        self._tolerance = EXACT
+        if self.weights in ("bfloat16", "int8"):  # their rounding could hide a difference in the architecture
+            self._require(lambda: self._run_unpacked(module))
+            self._tolerance = ROUGH
+        self._require(lambda: self._pack(module))
+        if self.weights != "float32":
+            self._body.cache_type, self._tolerance = torch.float16, max(self._tolerance, _16_BIT_CACHE)
+            self._require(self._probe_runner)
         self.cache_costs = self.new_runner(1).costs()
+        del self._pages
+        give_back_memory()
+        if size >= _LEAST_TIMED:
+            use_huge_pages()
+            self.pass_seconds = self._body.time_layers()
 
     @torch.inference_mode()
     def new_runner(self, capacity: int) -> PackedRunner:
-        return PackedRunner(self._body, self._windows, self.long_rope, self.head.device, capacity)
+        return PackedRunner(self._body, capacity)
 
-    def _take(
-        self, module: PreTrainedModel, pack: Pack, tolerance: float, finely: Pack | None = None
-    ) -> None:
-        def attempt() -> list[Tensor]:
-            self._windows = attention_windows(module)
-            self._body = DenseBody(module, pack, finely or pack)
-            self.head, self.long_rope = self._body.head, self._body.long_rope
-            return self._probe_runner()
-
-        self._tolerance = tolerance
-        if fault := self._fault(attempt):
+    def _require(self, compute_logits: Callable[[], list[Tensor]]) -> None:
+        if fault := self._fault(compute_logits):
             raise Unfit(fault)
+
+    def _run_unpacked(self, module: Any) -> list[Tensor]:
+        """Return the probe's logits by float32 products, with one layer's weights at a time."""
+
+        def layers() -> Iterator[_Layer]:
+            for layer in module.base_model.layers:
+                yield body.pack_layer(layer, _plain_product, _plain_product, _plain_product)
+                self._pages.let_go()
+
+        body, size = DenseBody(module), len(self._probe)
+        body.layers = layers()
+        features = body([Feed(range(size), 0, self._probe, size)], KVCache(size), torch.arange(size))
+        return [linear(features, module.get_output_embeddings().weight.float())]
+
+    def _pack(self, module: Any) -> list[Tensor]:
+        """Make the body and the head, and return the probe's logits."""
+        pack, pack_finely = _products(self.weights)
+        self._body = body = DenseBody(module)
+        output, originals = module.get_output_embeddings().weight, module.base_model.layers
+        table = body.embedding if output is module.get_input_embeddings().weight else output
+        # The head goes first, as its float32 copy is the largest. It reads only a few rows at a time, for
+        # which bfloat16 is no quicker.
+        is_rounded = self.weights == "int8"
+        whole = (pack if is_rounded else pack_finely)(table, None)
+        rows = None if is_rounded else table if table is body.embedding else table.clone()
+        self.head, self.long_rope = Head(len(table), table.device, whole, rows), body.long_rope
+        layers, count = [], len(originals)
+        for number in range(count):
+            self._pages.let_go()
+            pack_up = pack_finely if number >= count - _LAST_LAYERS else pack
+            pack_down = pack_finely if number < _FIRST_LAYERS else pack_up
+            layers.append(body.pack_layer(originals.pop(0), pack, pack_up, pack_down))
+        self._pages.let_go()
+        body.layers = layers
+        return self._probe_runner()
+
+
+def _products(weights: str) -> tuple[Pack, Pack]:
+    """Return what packs weights of a type, and what packs the few that need more care."""
+    exact = cpu_narrow.half_product if cpu_narrow.has_product("float16") else _wide_product
+    if weights == "int8":
+        return cpu_narrow.int8_product, cpu_narrow.steady_half_product
+    if weights == "bfloat16":
+        return cpu_narrow.bfloat16_product, exact
+    return (exact, exact) if weights == "float16" else (_wide_product, _wide_product)
+
+
+def _norm_weight(norm: Any) -> Tensor:
+    """Return an RMS norm's weight, scaled for a division by a row's length in place of its mean."""
+    weight: Tensor = norm.weight.float() * math.sqrt(len(norm.weight))
+    return weight
 
 
 def _joined(holder: nn.Module, *names: str) -> tuple[Tensor, Tensor | None]:
@@ -180,5 +278,5 @@ def _plain_product(weight: Tensor, bias: Tensor | None) -> Product:
 
 
 def _wide_product(weight: Tensor, bias: Tensor | None) -> Product:
-    weight, bias = weight.float(), None if bias is None else bias.float()
+    weight, bias = weight.to(torch.float32, copy=True), None if bias is None else bias.float()
     return PackedLinear(weight, bias).forward if can_pack(weight) else _plain_product(weight, bias)

@@ -23,7 +23,7 @@ from sampler_service.backends.builtin.forward.probe import Probe
 class Head:
     """`whole` multiplies by all of `weight`, which may be of a narrower type than the features.
 
-    If it `is_rounded`, a part of `weight` would give other logits, and so make a text depend on its batch.
+    It has no `weight` if a part of that would give other logits, and so make a text depend on its batch.
     """
 
     width: int
@@ -31,17 +31,16 @@ class Head:
     whole: Product | None = None
     weight: Tensor | None = None
     bias: Tensor | None = None
-    is_rounded: bool = False
 
     @property
     def can_restrict(self) -> bool:
-        return self.weight is not None and not self.is_rounded
+        return self.weight is not None
 
     def logits(self, features: Tensor, only: Tensor | None = None) -> Tensor:
         """Return new float32 logits [rows, width]. Given `only`, those of other ids are -inf."""
-        if self.weight is None or self.whole is None:
+        if self.whole is None:
             return features.to(torch.float32, copy=True)
-        if only is None:
+        if only is None or self.weight is None:
             return self.whole(features).float()
         weight = self.weight.index_select(0, only).to(features.dtype)
         few = nn.functional.linear(features, weight, None if self.bias is None else self.bias[only]).float()

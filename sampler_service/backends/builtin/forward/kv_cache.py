@@ -31,21 +31,23 @@ class CacheCost(NamedTuple):
 
 class KVCache:
     def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
-        # By (layer, 0 for keys or 1 for values). A block takes its heads, width, type and device from the
-        # first tokens written to it, so layers may differ, and may sit on different devices.
+        self.capacity = capacity
+        # By layer and part, such as 0 for keys and 1 for values. A block gets its heads, width, type and
+        # device when it is first used, so layers may differ, and may sit on different devices.
         self._blocks: dict[tuple[int, int], Tensor] = {}
 
     def costs(self) -> list[CacheCost]:
         return [CacheCost(block.device, block[:, 0].nbytes) for block in self._blocks.values()]
 
+    def block(self, layer: int, part: int, like: Tensor) -> Tensor:
+        """Return a block, which if it is new gets the rest from `like`, of [1, heads, any, width]."""
+        if (layer, part) not in self._blocks:
+            self._blocks[layer, part] = _zeros((like.shape[1], self.capacity, like.shape[3]), like)
+        return self._blocks[layer, part]
+
     def write(self, layer: int, part: int, places: Tensor, states: Tensor) -> Tensor:
         """Store `states` [1, heads, tokens, width], token by token, and return the whole block."""
-        block = self._blocks.get((layer, part))
-        if block is None:
-            shape = states.shape[1], self._capacity, states.shape[3]
-            block = self._blocks[layer, part] = _zeros(shape, states)
-        return block.index_copy_(1, places, states[0])
+        return self.block(layer, part, states).index_copy_(1, places, states[0])
 
     def copy(self, source: int, target: int, length: int) -> None:
         """In pieces that do not overlap, so that it needs no memory: a failure here would be no request's."""

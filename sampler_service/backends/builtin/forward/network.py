@@ -8,12 +8,14 @@ Rounding to 16 bits could hide a small difference, so such a model must also pas
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 from transformers import PreTrainedModel
 
-from sampler_service.backends.builtin.forward.attention import PACKED_ATTENTION
+from sampler_service.backends.builtin.forward.attention import PACKED_ATTENTION, PackedStep
 from sampler_service.backends.builtin.forward.checked import EXACT, ROUGH, CheckedNetwork, Runner, widened
 from sampler_service.backends.builtin.forward.cpu_fused import fuse_small_layers
 from sampler_service.backends.builtin.forward.cpu_linear import (
@@ -22,9 +24,11 @@ from sampler_service.backends.builtin.forward.cpu_linear import (
     unpack_linear_layers,
 )
 from sampler_service.backends.builtin.forward.head import SplitModule
+from sampler_service.backends.builtin.forward.kv_cache import KVCache
 from sampler_service.backends.builtin.forward.long_rope import find_long_rope
 from sampler_service.backends.builtin.forward.runner import PackedRunner, SerialRunner
 from sampler_service.backends.builtin.forward.windows import attention_windows
+from sampler_service.backends.builtin.sequence import Feed
 from sampler_service.core.errors import ModelError
 
 log = logging.getLogger(__name__)
@@ -60,9 +64,13 @@ class Network(CheckedNetwork):
     @torch.inference_mode()
     def new_runner(self, capacity: int) -> Runner:
         if self.batches:
-            body = self._split.run_packed
-            return PackedRunner(body, self._windows, self.long_rope, self._module.device, capacity)
+            return PackedRunner(self._run_packed, capacity)
         return SerialRunner(self._split, self.long_rope, self._module.device, singly=self._singly)
+
+    def _run_packed(self, feeds: Sequence[Feed], cache: KVCache, keep: Tensor) -> Tensor:
+        if self.long_rope is not None:
+            self.long_rope.prepare(feeds)
+        return self._split.run_packed(PackedStep(feeds, cache, self._windows, self._module.device), keep)
 
     def _runner_fault(self) -> str | None:
         """Say why a runner does not give the model's logits, in float32 or in the model's own type."""

@@ -16,7 +16,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sampler_service.backends.builtin.forward.attention import PackedStep
 from sampler_service.backends.builtin.forward.head import SplitModule
 from sampler_service.backends.builtin.forward.kv_cache import CacheCost, KVCache
 from sampler_service.backends.builtin.forward.long_rope import LongRope
@@ -25,20 +24,15 @@ from sampler_service.backends.builtin.tree import Tree
 
 _CACHE_NAMES = "cache", "past_key_values", "cache_params"  # older transformers has the last two
 
+# It runs some feeds on a cache, and returns the features of the tokens at some offsets in their line.
+Body = Callable[[Sequence[Feed], KVCache, Tensor], Tensor]
+
 
 class PackedRunner:
     shares_prefixes = True
 
-    def __init__(
-        self,
-        body: Callable[[PackedStep, Tensor], Tensor],
-        windows: list[int | None],
-        long_rope: LongRope | None,
-        device: torch.device,
-        capacity: int,
-    ) -> None:
-        """`body` returns the features of some of a step's tokens."""
-        self._body, self._windows, self._long_rope, self._device = body, windows, long_rope, device
+    def __init__(self, body: Body, capacity: int) -> None:
+        self._body = body
         self._cache = KVCache(capacity)
         self.forward([Feed(range(1), start=0, tokens=[0], reads=1)])
 
@@ -52,10 +46,7 @@ class PackedRunner:
         for feed in feeds:
             end += len(feed.tokens)
             keep += range(end - feed.reads, end)
-        if self._long_rope is not None:
-            self._long_rope.prepare(feeds)
-        step = PackedStep(feeds, self._cache, self._windows, self._device)
-        return self._body(step, torch.tensor(keep, dtype=torch.long))
+        return self._body(feeds, self._cache, torch.tensor(keep, dtype=torch.long))
 
     def copy(self, source: int, target: int, length: int) -> None:
         self._cache.copy(source, target, length)
