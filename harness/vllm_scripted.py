@@ -127,8 +127,12 @@ class ScriptedEngine:
         arguments = EngineArgs(str(folder), block_size=BLOCK_TOKENS, enforce_eager=True, **options)
         outputs = arguments.structured_outputs_config
         arguments.structured_outputs_config = type(outputs)(backend=backend)
-        # The CPU platform would look for its kernels, and turn async scheduling off.
-        with mock.patch.object(type(current_platform), "check_and_update_config"):
+        # The CPU platform would look for its kernels, turn async scheduling off, and refuse drafts.
+        like_a_gpu = {
+            "check_and_update_config": mock.Mock(),
+            "uses_standalone_cpu_model_runner": lambda *_: False,
+        }
+        with mock.patch.multiple(type(current_platform), create=True, **like_a_gpu):
             self.config = arguments.create_engine_config()
         self.config.scheduler_config.async_scheduling = is_async
         self.inputs = InputProcessor(self.config)

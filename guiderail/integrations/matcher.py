@@ -57,7 +57,7 @@ class Matcher:
         self._other_eos = frozenset(vocabulary.eos_ids) - self._stop_ids
         # Usually the engine stops at the vocabulary's EOS tokens, and a cursor's mask needs no edit.
         self._has_own_stops = bool(self._text_stops) or self._stop_ids != frozenset(vocabulary.eos_ids)
-        self._unread = 0  # How many of the last tokens taken the cursor has not read.
+        self._has_unread_stop = False  # The cursor does not read a stop token that follows a whole match.
         self._vocabulary = vocabulary
 
     def grant(self, budget: int) -> None:
@@ -87,6 +87,10 @@ class Matcher:
         """Take the stop tokens out of a thought's mask, unless a reply with no answer is a match."""
         if not self._cursor.is_complete:
             bar(row, self._stop_ids)
+
+    def cuts_off(self, token: int) -> bool:
+        """Return whether a thought's token, or the last one taken, stops the reply before a whole match."""
+        return token in self._stop_ids and not (self.is_ended or self._cursor.is_complete)
 
     def take(self, token: int) -> bool:
         """Take a token. Return False, and change nothing, if it is not allowed."""
@@ -128,9 +132,9 @@ class Matcher:
     def rollback(self, count: int) -> None:
         """Undo the last `count` tokens. It may be all of them."""
         if count:
-            self._cursor.rollback(count - self._unread)
+            self._cursor.rollback(count - self._has_unread_stop)
             del self.taken[-count:]
-            self.is_ended, self._unread = False, 0
+            self.is_ended = self._has_unread_stop = False
             if self._budget is not None:
                 self._restore_budget()
 
@@ -172,14 +176,14 @@ class Matcher:
             raise TokenError("every token that could come next is one of the request's stop tokens")
 
     def _edit_stops(self, row: MaskWords) -> bool:
-        """Return whether the mask then allows any token."""
+        """Allow the request's stop tokens only after a whole match. Return whether any token is left."""
         if self._cursor.is_complete:
             bar(row, self._other_eos)
             allow(row, self._stop_ids)
         elif self._text_stops:
             bar(row, self._text_stops)
         elif self._budget is None or not self._cursor.is_near_end:
-            return True
+            return True  # The mask is the cursor's own, and only a budget can leave that empty.
         return bool(row.any())
 
     def _overrun(self, token: int) -> None:
@@ -200,7 +204,7 @@ class Matcher:
         if cursor.is_complete:
             if not is_stop:
                 return False
-            self._unread = 1
+            self._has_unread_stop = True
         else:
             if token in self._text_stops:
                 return False

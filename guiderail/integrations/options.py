@@ -38,6 +38,12 @@ class Options:
         switches = {name: _switch(given.get(name), f"{field}.{name}") for name in _SWITCHES}
         return cls(quote_from=source, **switches)
 
+    def check_unconstrained(self, field: str) -> None:
+        """Refuse the options that would be ignored, for a request that has no constraint."""
+        for name in ("quote_from", "exact", "any_order"):
+            if getattr(self, name):
+                raise ConstraintError(f"{field}.{name} needs a constraint")
+
 
 def _switch(value: object, place: str) -> bool | None:
     """An engine may pass on only numbers and text, so those count too."""

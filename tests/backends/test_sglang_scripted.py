@@ -206,6 +206,13 @@ def test_what_cannot_be_honoured_is_refused(start):
     assert engine.admit(stop="a", ignore_eos=True).to_finish is None
 
 
+def test_the_stop_strings_that_sglang_adds_are_not_refused_and_cut_nothing(start):
+    engine = start(chat_template="deepseek-vl2")
+    req = engine.admit(regex="User: [0-9]", stop=["User:", "<|close|>tools<|sep|>"])
+    reason, text = engine.finish(req, random.Random(0))
+    assert reason == "stop" and re.fullmatch("User: [0-9]", text)
+
+
 def test_stop_tokens_wait_for_the_match_and_so_do_stop_strings_that_spell_them(start):
     engine, rng = start(), random.Random(0)
     for stop, asked in [

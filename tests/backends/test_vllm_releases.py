@@ -190,6 +190,20 @@ def test_a_thought_never_stops_the_reply_and_ends_in_time(folder, parser, is_asy
     assert len(set(thoughts)) > 20
 
 
+def test_a_stop_in_a_thought_is_never_a_success(folder):
+    engine, model = start(folder, reasoning_parser="qwen3")
+    with engine:
+        prompt, closing = engine.tokenizer.encode("<think>"), engine.tokenizer.encode("</think>")
+        engine.add(
+            "marker", prompt, sampling({"regex": "a"}, 12, {"finish_in_budget": 1}, stop_token_ids=closing)
+        )
+        engine.add("unmasked", prompt, sampling({"regex": "a"}, 12))
+        model.sample = lambda *_: model.eos  # This worker ignores its masks.
+        replies = engine.run()
+    assert "the end of the thought is a stop token" in replies["marker"].error
+    assert replies["unmasked"].finish_reason == "error"
+
+
 def test_a_tool_call_may_end_a_thought_only_while_it_fits(folder):
     call = {"type": "tag", "begin": "<tool_call>", "content": {"type": "const_string", "value": "1" * 12}}
     either = [call | {"end": "</tool_call>"}, {"type": "const_string", "value": "no"}]
@@ -231,11 +245,14 @@ def test_a_marker_of_several_tokens_that_the_parser_does_not_publish(tmp_path):
 )
 def test_a_parser_that_never_says_when_a_thought_has_ended(folder, parser, opening):
     engine, model = start(folder, opening=opening, reasoning_parser=parser, drafts=2)
+    header = "<|start|>assistant"
     with engine:
-        thoughts = assert_whole_or_cut_off(engine, add_many(engine, 32, spare=20), splitter(engine))
+        thoughts = assert_whole_or_cut_off(engine, add_many(engine, 32, header, 20), splitter(engine))
         assert len(set(thoughts)) > 5
         model.opening = []  # The model may also answer at once.
-        assert "" in assert_whole_or_cut_off(engine, add_many(engine, 32, spare=20), splitter(engine))
+        assert "" in assert_whole_or_cut_off(engine, add_many(engine, 32, header, 20), splitter(engine))
+        engine.add("raw", engine.tokenizer.encode("The year is"), sampling({"regex": "[0-9]{3}"}, 20))
+        assert engine.tokenizer.decode(engine.run()["raw"].tokens[:-1]).isdigit()
 
 
 def test_finish_in_budget_is_refused_if_no_marker_is_known(folder):
@@ -260,6 +277,8 @@ def test_a_bad_request_fails_alone(folder):
     with engine:
         with pytest.raises(import_module("vllm.exceptions").VLLMValidationError, match="ignore_eos"):
             engine.add("early", [1], sampling({"regex": "a"}, 9, ignore_eos=True))
+        with pytest.raises(import_module("vllm.exceptions").VLLMValidationError, match="needs a constraint"):
+            engine.add("free", [1], sampling(None, 9, {"quote_from": "a"}))
         engine.add("bad", [1], sampling({"regex": "a("}, 9))
         engine.add("small", [1], sampling({"json": RECORD}, 3))
         quoted = {"json": {"type": "string", "x-quote": True}}

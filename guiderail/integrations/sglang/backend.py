@@ -3,6 +3,9 @@
 SGLang's cache of grammars is not used. It would keep indexes outside our bound on memory, and it knows
 nothing of a request's own settings. So every request waits in SGLang's queue, however briefly, and that is
 also where ranks agree on which requests are ready and which have failed.
+
+`_PerRequest` does that work. It is mixed into the plain back end, `_Kinds`, or else into SGLang's wrapper for
+reasoning, which holds a `_Kinds`.
 """
 
 from __future__ import annotations
@@ -16,8 +19,9 @@ from typing import Any
 import torch
 from sglang.srt.constrained.base_grammar_backend import BaseGrammarBackend, InvalidGrammarObject
 from sglang.srt.constrained.reasoner_grammar_backend import ReasonerGrammarBackend
+from sglang.srt.parser.conversation import chat_templates, get_conv_template_by_model_path
 from sglang.srt.parser.reasoning_parser import ReasoningParser
-from sglang.srt.runtime_context import get_device, get_disagg, get_parallel, get_serving
+from sglang.srt.runtime_context import get_device, get_disagg, get_model, get_parallel, get_serving
 from sglang.srt.sampling.grammar_mask import build_grammar_mask
 
 from guiderail.compiler import build_automaton
@@ -35,6 +39,7 @@ from guiderail.limits import Limits
 from guiderail.vocabulary.vocabulary import Vocabulary
 
 _THREADS = 64  # They are made as needed, and mostly wait for a compile in another process.
+_KIMI_K3_TOOLS_END = "<|close|>tools<|sep|>"
 
 Open = Callable[[Constraint], Index]
 
@@ -51,6 +56,13 @@ def make_backend(tokenizer: Any, vocabulary: Vocabulary, open_index: Open, limit
             backend = _Reasoning(_Kinds(), parser, tokenizer, enable_strict_thinking=is_strict)
     backend.connect(tokenizer, vocabulary, open_index, limits)
     return backend
+
+
+def _own_stops() -> set[str]:
+    """Return the stop strings that SGLang adds to requests: a built-in chat template's, and Kimi K3's."""
+    name = get_serving().chat_template or get_conv_template_by_model_path(get_model().model_path)
+    stops = (name in chat_templates and chat_templates[name].stop_str) or ()
+    return {_KIMI_K3_TOOLS_END, *([stops] if isinstance(stops, str) else stops)}
 
 
 def _prove_masks(vocabulary: Vocabulary) -> None:
@@ -112,6 +124,7 @@ class _PerRequest(BaseGrammarBackend):  # type: ignore[misc]
             for text, token in tokenizer.get_added_vocab().items()
             if token < len(vocabulary) and vocabulary.texts[token] is None
         }
+        self._own_stops = _own_stops()
         self._is_prefill_server = get_disagg().disaggregation_mode == "prefill"
         self._is_pipeline, self._is_later_stage = get_parallel().pp_size > 1, get_parallel().pp_rank > 0
         self._threads = ThreadPoolExecutor(_THREADS, "guiderail")
@@ -120,7 +133,7 @@ class _PerRequest(BaseGrammarBackend):  # type: ignore[misc]
     def receive_request(self, req: Any) -> bool:
         """Note the request whose grammar is asked for next, or else refuse it and return False."""
         try:
-            self._received = req, read_request(req, self._special_ids)
+            self._received = req, read_request(req, self._special_ids, self._own_stops)
         except ConstraintError as error:
             req.set_finish_with_abort(str(error))
             return False

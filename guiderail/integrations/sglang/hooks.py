@@ -47,6 +47,8 @@ HOOKS: dict[str, str] = {
     "stop_regex_strs json_schema regex ebnf structural_tag",
     "sglang.srt.managers.req:Req": "sampling_params eos_token_ids dllm_config",
     "sglang.srt.managers.req:Req.set_finish_with_abort": "error_msg",
+    "sglang.srt.parser.conversation:chat_templates": "",
+    "sglang.srt.parser.conversation:get_conv_template_by_model_path": "model_path",
     "sglang.srt.parser.reasoning_parser:ReasoningParser": "model_type stream_reasoning tokenizer",
     "sglang.srt.sampling.grammar_mask:build_grammar_mask": "grammars vocab_size device",
     **{

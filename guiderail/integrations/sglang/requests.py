@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -84,21 +84,21 @@ def whitespace_of(serving: Any) -> int | None:
     return 0 if serving.constrained_json_disable_any_whitespace or pattern == "" else most
 
 
-def read_request(req: Any, special_ids: Mapping[str, int]) -> Options:
+def read_request(req: Any, special_ids: Mapping[str, int], own_stops: Collection[str]) -> Options:
     """Refuse, with `ConstraintError`, what can be seen to be wrong without compiling.
 
-    SGLang itself adds stop strings for some chat templates and tool parsers. Those spell special tokens, so
-    they become the request's stop tokens, which a mask can hold back until the match is whole.
+    A stop string that spells a special token becomes a stop token, which a mask can hold back until the match
+    is whole.
 
     Args:
         special_ids: The id of each special token, by its spelling.
+        own_stops: The stop strings that SGLang adds by itself. They are dropped, as the constraint ends the
+        reply.
     """
     sampling = req.sampling_params
     options = Options.read(sampling.custom_params, "custom_params")
     if not (sampling.json_schema or sampling.regex or sampling.ebnf or sampling.structural_tag):
-        for name in ("quote_from", "exact", "any_order"):
-            if getattr(options, name):
-                raise ConstraintError(f"custom_params.{name} needs a constraint")
+        options.check_unconstrained("custom_params")
         return options
     if req.dllm_config is not None:
         raise ConstraintError("a constraint needs a model that writes from left to right")
@@ -107,12 +107,13 @@ def read_request(req: Any, special_ids: Mapping[str, int]) -> Options:
         "min_new_tokens (min_tokens)": sampling.min_new_tokens,
         "ignore_eos": sampling.ignore_eos,
     }
-    refused |= {f"stop {describe(text)}": text not in special_ids for text in sampling.stop_strs or ()}
+    for text in sampling.stop_strs or ():
+        refused[f"stop {describe(text)}"] = text not in special_ids and text not in own_stops
     for name, is_given in refused.items():
         if is_given:
             raise ConstraintError(f"{name} {_CUT_SHORT}")
     if sampling.stop_strs:
-        spelled = {special_ids[text] for text in sampling.stop_strs}
+        spelled = {special_ids[text] for text in sampling.stop_strs if text in special_ids}
         sampling.stop_strs, sampling.stop_token_ids = [], spelled | set(sampling.stop_token_ids or ())
     return options
 

@@ -59,6 +59,8 @@ class Grammars:
             cursor = start_cursor(index, options, most, limit_name, reserved=len(marker))
 
         stop_ids = {sampling.eos_token_id, *(sampling.stop_token_ids or ())} - {None}
+        if is_thinking and not stop_ids.isdisjoint(reasoning.marker(request)):
+            raise ConstraintError("the end of the thought is a stop token, so the match could never start")
         grammar = VllmGrammar(cursor, index.vocabulary, stop_ids, self._rows, encode=self._encode)
         if is_thinking:
             needed, drafts = index.min_tokens if marker else 0, self._config.num_speculative_tokens

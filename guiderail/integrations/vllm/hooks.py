@@ -102,14 +102,16 @@ def _patch_validation() -> None:
     def validate(self: Any, *args: Any, **kwargs: Any) -> Any:
         given = parameters.bind(self, *args, **kwargs).arguments
         config = given["structured_outputs_config"]
-        if config is None or config.backend != NAME or self.structured_outputs is None:
+        if config is None or config.backend != NAME:
+            return original(self, *args, **kwargs)
+        try:
+            import_module("guiderail.integrations.vllm.requests").check_request(self)
+        except GuiderailError as error:
+            raise refusal(str(error)) from None
+        if self.structured_outputs is None:
             return original(self, *args, **kwargs)
         if given["tokenizer"] is None or getattr(given["model_config"], "is_diffusion", False):
             raise refusal("structured outputs need a tokenizer, and a model that writes from left to right")
-        try:
-            import_module("guiderail.integrations.vllm.requests").read_request(self)
-        except GuiderailError as error:
-            raise refusal(str(error)) from None
         self.structured_outputs._backend = NAME
         return None
 

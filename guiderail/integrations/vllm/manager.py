@@ -24,6 +24,8 @@ class Takeover:
     Attributes:
         make: Returns a request's grammar. It runs on a thread of its own, and may block.
         close: Releases what `make` uses.
+
+    The caller sets both. `make` is set twice: first for the proof, and then for real requests.
     """
 
     make: Callable[[Any], Any]
@@ -31,11 +33,13 @@ class Takeover:
 
     def __init__(self, manager: Any, vllm_config: Any) -> None:
         self._manager, self._config = manager, vllm_config
-        self._own_bitmask = manager.grammar_bitmask
+        self._own_bitmask, self._own_accept = manager.grammar_bitmask, manager.accept_tokens
         self._has_thoughts = manager.reasoner_cls is not None
         manager.backend, manager.backends = self, {NAME: self}  # The name changed in 0.35.
         manager.executor = ThreadPoolExecutor(_THREADS, "guiderail")
         manager.grammar_init, manager.grammar_bitmask = self._grammar_init, self._grammar_bitmask
+        if self._has_thoughts:
+            manager.accept_tokens = self._accept_tokens
         # Above this many requests, vLLM fills masks on other threads. Ours take less time than handing over.
         manager.fill_bitmask_parallel_threshold = 2**31
         for name in _DRAFT_FILTERS:
@@ -77,6 +81,15 @@ class Takeover:
             stride = len(bitmask) // len(ids)
             thought.edit(bitmask, range(position * stride, (position + 1) * stride))
         return bitmask
+
+    def _accept_tokens(self, request: Any, tokens: list[int], *others: Any, **named: Any) -> bool:
+        """vLLM shows a grammar no token of a thought. One that stops the reply must not be a success."""
+        if not self._own_accept(request, tokens, *others, **named):
+            return False
+        state = request.structured_output_request
+        return not (
+            tokens and state is not None and state.grammar.thought and state.grammar.cuts_off(tokens[-1])
+        )
 
     def _filter_draft(self, request: Any, draft: list[int], *others: Any, **named: Any) -> Any:
         if (state := request.structured_output_request) is not None:

@@ -62,7 +62,7 @@ def proven_takeover(manager: Any, vllm_config: Any, vocabulary: Vocabulary) -> T
     cursors = [compiler.open(each).cursor() for each in constraints]
     while not all(cursor.is_finished for cursor in cursors):
         with _hook(f"{_MANAGER}.grammar_bitmask"):
-            _check_masks(manager, requests, cursors, vllm_config.num_speculative_tokens > 0)
+            _check_masks(manager, requests, cursors)
         with _hook(f"{_MANAGER}.accept_tokens"):
             for request, cursor in zip(requests.values(), cursors, strict=True):
                 if not cursor.is_complete:
@@ -107,15 +107,15 @@ def _next_token(cursor: Cursor, vocabulary: Vocabulary) -> int:
     return min(cursor.allowed_ids(), key=lambda token: len(vocabulary.texts[token] or b""))
 
 
-def _check_masks(manager: Any, requests: dict[str, Any], cursors: list[Cursor], has_drafts: bool) -> None:
+def _check_masks(manager: Any, requests: dict[str, Any], cursors: list[Cursor]) -> None:
     """Each request must have a block of rows, with its own mask and then the one after its draft."""
+    stride = len(manager.grammar_bitmask(requests, list(requests), {})) // len(requests)
     drafts = {
         request_id: cursor.allowed_ids()[:1]
         for request_id, cursor in zip(requests, cursors, strict=True)
-        if has_drafts and not cursor.is_complete
+        if stride > 1 and not cursor.is_complete
     }
     bitmask = manager.grammar_bitmask(requests, list(requests), drafts)
-    stride = len(bitmask) // len(requests)
     for position, (request_id, cursor) in enumerate(zip(requests, cursors, strict=True)):
         rows, ahead = bitmask[position * stride : (position + 1) * stride], cursor.copy()
         _require(unpack(rows[0]).tolist() == ahead.allowed_ids(), "a mask is wrong")

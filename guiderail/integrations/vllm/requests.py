@@ -18,6 +18,14 @@ _KINDS: dict[str, Any] = {
 _FIELDS = {*_KINDS, "json", "json_object", "disable_any_whitespace", "whitespace_pattern"}
 
 
+def check_request(sampling_params: Any) -> None:
+    """Refuse a bad request in vLLM's front end. It need not have a constraint."""
+    if sampling_params.structured_outputs is None:
+        Options.read(sampling_params.extra_args, "vllm_xargs").check_unconstrained("vllm_xargs")
+    else:
+        read_request(sampling_params)
+
+
 def read_request(sampling_params: Any) -> tuple[Constraint, Options]:
     """Raise `ConstraintError` for whatever can be seen to be wrong without compiling."""
     for name in ("stop", "min_tokens", "ignore_eos"):

@@ -32,11 +32,12 @@ _GRANITE = Frame(
         avoids=("Here's my response:",),
     )
 )
+_MUSE_HEADER, _HEADER_TOKENS = "<|start|>assistant", 16
 _MUSE = Frame(
     Thought(
         open=" to=self<|message|>",
         is_optional=True,
-        close="<|eom|><|start|>assistant",
+        close="<|eom|>" + _MUSE_HEADER,
         avoids=("<|message|>",),
     ),
     openings=(" to=user<|message|>",),
@@ -79,7 +80,12 @@ class Reasoning:
 
     def frame(self, request: Any) -> Frame | None:
         """Return what must go before the constraint, if the parser would never let the constraint start."""
-        return _FRAMES[self.name] if self.name in _FRAMES and not self.marker(request) else None
+        frame = _FRAMES.get(self.name)
+        if frame is None or self.marker(request):
+            return None
+        prompt_end = self._tokenizer.decode(list(request.prompt_token_ids or ())[-_HEADER_TOKENS:])
+        # A raw prompt, or a message that is continued, has no turn's header for Muse's format to follow.
+        return Frame() if frame is _MUSE and not prompt_end.rstrip().endswith(_MUSE_HEADER) else frame
 
     def _parser(self, arguments: dict[str, Any] | None) -> Any:
         assert self._parser_class is not None
@@ -92,6 +98,8 @@ class Reasoning:
         """Write a short thought and then each candidate, until the parser says that the thought has ended."""
         parser = self._parser(json.loads(arguments))
         thought = self._encode(parser.reasoning_start_str) + self._encode("Let me see.")
+        if parser.is_reasoning_end_streaming(thought, thought[-1:]):
+            return ()  # It would say so after any candidate.
         configured = (self._config and self._config.reasoning_end_token_ids) or []
         for marker in [configured, *map(self._encode, (parser.reasoning_end_str, *_USUAL_MARKERS))]:
             for length in range(1, len(marker) + 1):
@@ -135,7 +143,8 @@ class OpenThought:
             spare = self._room - written - self._needed
             self._closing = closing_due(self._marker, request.output_token_ids, spare, self._drafts)
             # If the match starts within this step's draft, it starts no later than this.
-            self._matcher.grant(self._room - written - (len(self._closing) or self._drafts))
+            latest_start = written + (len(self._closing) if self._closing else self._drafts)
+            self._matcher.grant(self._room - latest_start)
         return True
 
     def edit(self, bitmask: MaskWords, rows: range) -> None:
