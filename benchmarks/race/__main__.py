@@ -30,7 +30,7 @@ from harness.services import GRANITE, SMOLLM2_360M
 
 LARGE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 DTYPES = {"auto": "default", "int8": "int8"}
-TURNS, LARGE_TURNS, TRIAL_TURNS = {1: 6, 8: 2}, {1: 3, 8: 2}, {1: 3, 8: 1}  # by streams
+TURNS, LARGE_TURNS, TRIAL_TURNS = {1: 6, 8: 2}, {1: 3, 8: 1}, {1: 3, 8: 1}  # by streams
 _TRIAL_JOBS = 9  # the last of the list, which the race does not get
 
 

@@ -14,7 +14,7 @@ HEADER = [
 ]
 LEGEND = """\
 bytes/s           Compact, valid JSON. An invalid reply, such as one that was cut off, counts for nothing.
-guiderail's lead  Its rate over this engine's, ± one standard error, from the spread between turns.
+guiderail's lead  Its rate over this one's, ± a standard error from the spread between turns, if several.
 same              Replies whose JSON equals guiderail's.
 right             Replies that the corpus's answer agrees with.
 composed          The share of the records' bytes that is neither JSON's keys and punctuation nor copied.
@@ -78,7 +78,7 @@ def figures(ours, turns):
     is_ours = turns is ours
     return [
         f"{rate(turns):.1f}",
-        "" if is_ours else "{:.2f} ± {:.2f}".format(*lead(ours, turns)),
+        "" if is_ours else "{:.2f} ± {:.2f}".format(*lead(ours, turns)).replace("± nan", "± ?"),
         "" if is_ours else _lead_by_kind(ours, turns),
         f"{len(valid)} of {len(replies)}",
         "" if is_ours else same,
