@@ -179,6 +179,13 @@ def test_int8_gives_a_token_the_same_bits_whatever_is_fed_with_it():
 
 @needs_int8
 @pytest.mark.slow
+def test_int8_takes_a_model_whose_first_token_gets_huge_activations_in_a_middle_layer():
+    name = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+    assert load_model(ModelSettings(model=name, device="cpu", dtype="int8")).dtype == "int8"
+
+
+@needs_int8
+@pytest.mark.slow
 def test_int8_writes_the_same_texts_alone_and_together():
     fields = {"title": {"type": "string", "maxLength": 60}, "n": {"type": "integer"}}
     schema = JsonSchema({"type": "object", "properties": fields, "required": [*fields]})

@@ -14,6 +14,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import cycle, product
 from typing import Any, NamedTuple
 
@@ -39,10 +40,12 @@ from sampler_service.core.errors import ModelError
 FAMILIES = ("granite", "granitemoehybrid", "llama", "mistral", "phi3", "qwen2", "qwen3")
 
 # A text's first token gets huge activations from an early MLP, which the last ones cancel. In 8 bits, those
-# products would leave it only noise.
+# products would leave it only noise. In some models it is a later MLP, which the probe shows.
 _FIRST_LAYERS, _LAST_LAYERS = 4, 2
+_HUGE = 5  # times the length of the other tokens' outputs
 
-_16_BIT_CACHE = 0.02  # as a tolerance
+# As tolerances. In 8 bits, SmolLM2-1.7B is 8% off on the probe, and 13% to 16% on its reversed words.
+_16_BIT_CACHE, _8_BIT_ROUNDING = 0.02, 0.25
 _TIMED_CONTEXT, _TIMED_ROUNDS = 192, 5
 _MOST_NOISE = 2  # as the ratio of a median timing to the least
 _LEAST_TIMED = 20_000_000  # weights; with fewer, a pass is mostly Python's time, and too quick to matter
@@ -148,7 +151,7 @@ class DenseBody:
         return (states * weight).div_(lengths.hypot_(self._floors[states.shape[-1]]))
 
     def pack_layer(self, layer: Any, pack: Pack, pack_up: Pack, pack_down: Pack) -> _Layer:
-        attention, mlp = layer.self_attn, getattr(layer, "shared_mlp", None) or layer.mlp
+        attention, mlp = layer.self_attn, _mlp_of(layer)
         heads, groups, width = self._heads
         # transformers rotates channel i of a head with channel i + rotated / 2.
         paired = torch.arange(width)
@@ -187,14 +190,16 @@ class DenseNetwork(CheckedNetwork):
         self.weights = dtype if dtype != "auto" else "float16" if is_narrow else "float32"
         size, self._pages = module.num_parameters(exclude_embeddings=True), FilePages(module.parameters())
         untyped: Any = module
-        for layer in untyped.base_model.layers:
+        self._huge_outputs = set[int]()  # the numbers of the layers whose MLPs have them
+        for number, layer in enumerate(untyped.base_model.layers):
             layer.register_forward_hook(self._pages.let_go)
+            _mlp_of(layer).register_forward_hook(partial(self._see_mlp, number))
         with widened(module):
             self._watch(module, probe)
         self._tolerance = EXACT
         if self.weights in ("bfloat16", "int8"):  # their rounding could hide a difference in the architecture
             self._require(lambda: self._run_unpacked(module))
-            self._tolerance = ROUGH
+            self._tolerance = _8_BIT_ROUNDING if self.weights == "int8" else ROUGH
         self._require(lambda: self._pack(module))
         if self.weights != "float32":
             self._body.cache_type, self._tolerance = torch.float16, max(self._tolerance, _16_BIT_CACHE)
@@ -209,6 +214,12 @@ class DenseNetwork(CheckedNetwork):
     @torch.inference_mode()
     def new_runner(self, capacity: int) -> PackedRunner:
         return PackedRunner(self._body, capacity)
+
+    def _see_mlp(self, number: int, mlp: nn.Module, inputs: object, output: object) -> None:
+        if isinstance(output, Tensor) and output.ndim == 3 and output.shape[1] > 1:
+            lengths = torch.linalg.vector_norm(output[0], dim=1)
+            if number >= _FIRST_LAYERS and lengths[0] > _HUGE * lengths[1:].median():
+                self._huge_outputs.add(number)
 
     def _require(self, compute_logits: Callable[[], list[Tensor]]) -> None:
         if fault := self._fault(compute_logits):
@@ -242,7 +253,8 @@ class DenseNetwork(CheckedNetwork):
         layers, count = [], len(originals)
         for number in range(count):
             self._pages.let_go()
-            pack_up = pack_finely if number >= count - _LAST_LAYERS else pack
+            is_sensitive = number in self._huge_outputs or number >= count - _LAST_LAYERS
+            pack_up = pack_finely if is_sensitive else pack
             pack_down = pack_finely if number < _FIRST_LAYERS else pack_up
             layers.append(body.pack_layer(originals.pop(0), pack, pack_up, pack_down))
         self._pages.let_go()
@@ -258,6 +270,10 @@ def _products(weights: str) -> tuple[Pack, Pack]:
     if weights == "bfloat16":
         return cpu_narrow.bfloat16_product, exact
     return (exact, exact) if weights == "float16" else (_wide_product, _wide_product)
+
+
+def _mlp_of(layer: Any) -> Any:
+    return getattr(layer, "shared_mlp", None) or layer.mlp
 
 
 def _norm_weight(norm: Any) -> Tensor:
