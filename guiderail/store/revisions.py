@@ -14,7 +14,7 @@ goes with eviction, while the automata are used as before. Read it as `revisions
 from guiderail.constraints import Constraint
 from guiderail.constraints.serialization import kind_of
 
-MASK_REVISION = 2
+MASK_REVISION = 3
 
 # What is stored or sent with no revision has this one.
 FIRST_MASK_REVISION = 1

@@ -64,11 +64,20 @@ ORDER_CASES = [
     (JsonSchema(LOOSE, exact=True), '{"b":2,"c":3,"d":4}', '{"b":2}'),
     (Grammar('start: /[a-z]+/ "end" | "1"', longest_match=True), "1", "aend"),
 ]
+# The masks of revision 3, in which a longest-match grammar keeps its readings apart inside a tag.
+READINGS = {"type": "grammar", "grammar": '%llguidance {}\nstart: "a" /b(ca)?/ | "abc"'}
+READING_CASES = [
+    (StructuralTag(json.dumps({"begin": "<", "content": READINGS, "end": ">"})), "<abc>", "<abca>"),
+    *CASES[-3:],
+    *TOKEN_CASES,
+    *ORDER_CASES,
+]
 FIXTURES = {
     "v1": (VOCABULARY, CASES),
     "v1-tokens": (CONTROLLED, TOKEN_CASES),
     "v1-pauses": (CONTROLLED, PAUSE_CASES),
     "v1-order": (CONTROLLED, ORDER_CASES),
+    "v1-readings": (CONTROLLED, READING_CASES),
 }
 
 

@@ -26,7 +26,7 @@ from tests.replies.families import takes
 from tests.sampler.scripted import tokenizer_of
 
 HERE = Path(__file__).parent
-MASK_REVISIONS = {"v1": 1, "v1-tokens": 1, "v1-pauses": 1, "v1-order": 2}
+MASK_REVISIONS = {"v1": 1, "v1-tokens": 1, "v1-pauses": 1, "v1-order": 2, "v1-readings": 3}
 
 
 @pytest.mark.parametrize("fixture", sorted({*FIXTURES, f"v{FORMAT_VERSION}"}))

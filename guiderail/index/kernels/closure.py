@@ -55,6 +55,7 @@ from guiderail.index.tables import (
     STATE_TAG,
     OutOfFuel,
     PastLimit,
+    Table,
     TableFull,
     Tables,
 )
@@ -438,18 +439,45 @@ def _commit(t: Tables) -> None:
 
 
 @kernel
+def add_survivor(t: Tables, count: int, tag: int, position: int, register: int, stack: int) -> int:
+    """Write an item after the first `count` items of `survivors`, and return the new count."""
+    if count == len(t.survivors):
+        raise TableFull("survivors")
+    put(t.survivors, count, Item(tag, position, register, stack))
+    return count + 1
+
+
+@kernel
+def add_to_found(t: Tables, items: Table, start: int, count: int) -> None:
+    """Add some of a table's items to `found` as they are. Unlike `push`, this keeps their generations."""
+    if t.found_count + count > len(t.found):
+        raise TableFull("found")
+    for index in range(count):
+        put(t.found, t.found_count + index, get(items, start + index))
+    t.found_count += count
+
+
+@kernel
 def _with_eager(t: Tables, number: int) -> int:
     """Return the state extended with the EAGER instructions that lie past its terminal ends.
 
     Those are the instructions that read a token or a token's end, and everything that can follow the grammar.
     A state holds them directly, because a step resumes past terminal ends only to read a character.
+
+    Within the grammar, they join the generation that has the ends, which is the youngest, and so is sorted
+    first. What follows the grammar joins the oldest, because no longer match may drop it.
     """
     resume(t, number, _ANY_EAGER, False)
     item_set = t.item_sets[number]
-    for items in (t.found[: t.found_count], t.items[item_set.start : item_set.start + item_set.count]):
-        for item in items:
+    youngest, count = t.items[item_set.start].tag, 0
+    for item in t.found[: t.found_count]:
+        if is_terminal_end(t, item.position):
             push(t, item.position, item.register, item.stack)
+        else:
+            count = add_survivor(t, count, youngest, item.position, item.register, item.stack)
     _gather(t, NONE)
+    add_to_found(t, t.survivors, 0, count)
+    add_to_found(t, t.items, item_set.start, item_set.count)
     return found_item_set(t)
 
 

@@ -16,11 +16,20 @@ from __future__ import annotations
 
 from guiderail.automata import opcodes as op
 from guiderail.index.kernels.classes import first_matched
-from guiderail.index.kernels.closure import ANY_WIDE, close, gather_items, push, resume, state_of_found
+from guiderail.index.kernels.closure import (
+    ANY_WIDE,
+    add_survivor,
+    add_to_found,
+    close,
+    gather_items,
+    push,
+    resume,
+    state_of_found,
+)
 from guiderail.index.kernels.decorators import inlined, kernel
-from guiderail.index.kernels.item_sets import Item, get, is_terminal_end, put
+from guiderail.index.kernels.item_sets import Item, get, is_terminal_end
 from guiderail.index.kernels.validation import width
-from guiderail.index.tables import ASCII, HAS_END, STATE_TAG, YOUNG_TAG, TableFull, Tables
+from guiderail.index.tables import ASCII, HAS_END, STATE_TAG, YOUNG_TAG, Tables
 
 
 @inlined
@@ -43,7 +52,7 @@ def _push_resumed(t: Tables, number: int, character: int, is_taken: bool) -> Non
 
 
 @kernel
-def _add_generation(t: Tables, count: int) -> tuple[int, bool]:
+def add_generation(t: Tables, count: int) -> tuple[int, bool]:
     """Close the pushed items, and add them to the first `count` of `survivors` as the youngest generation.
 
     Return the new number of survivors, and whether a terminal that takes the longest match ends in this
@@ -62,11 +71,16 @@ def _add_generation(t: Tables, count: int) -> tuple[int, bool]:
             survivor = get(t.survivors, other)
             is_new &= survivor != Item(survivor.tag, position, register, stack)
         if is_new:
-            if count == len(t.survivors):
-                raise TableFull("survivors")
-            put(t.survivors, count, Item(tag, position, register, stack))
-            count += 1
+            count = add_survivor(t, count, tag, position, register, stack)
     return count, has_matched
+
+
+@kernel
+def state_of_survivors(t: Tables, count: int) -> int:
+    """Return the state that the first `count` of `survivors` make, or NONE if there are none."""
+    t.found_count = 0
+    add_to_found(t, t.survivors, 0, count)
+    return state_of_found(t)
 
 
 @kernel
@@ -92,17 +106,12 @@ def step_past_ends(t: Tables, number: int, character: int) -> int:
         _push_past(t, item.position, item.register, item.stack, character)
         # A generation is closed once its last item has been tried.
         if t.work_count > 0 and (index == state.start or t.items[index - 1].tag != item.tag):
-            count, is_taken = _add_generation(t, count)
+            count, is_taken = add_generation(t, count)
             if is_taken:
                 break  # This is a longer match, so the younger generations are dropped.
     # What starts past the old state's ends is the youngest generation. After a longer match, `resume` skips
     # every GREEDY end, so those of the dropped generations add nothing. It need not skip the higher kinds: a
     # COMMITTING end leaves no terminal that could match more, and the others only come at the grammar's exit.
     _push_resumed(t, number, character, is_taken)
-    count, _ = _add_generation(t, count)
-    if count > len(t.found):
-        raise TableFull("found")
-    for index in range(count):
-        put(t.found, index, get(t.survivors, index))
-    t.found_count = count
-    return state_of_found(t)
+    count, _ = add_generation(t, count)
+    return state_of_survivors(t, count)

@@ -21,10 +21,11 @@ from guiderail.automata import opcodes as op
 from guiderail.index.kernels.bits import mix
 from guiderail.index.kernels.cheapest import state_cost
 from guiderail.index.kernels.classes import bounds_passed, first_matched, named_at, utf8_length
-from guiderail.index.kernels.closure import close, push
+from guiderail.index.kernels.closure import add_to_found, close, found_item_set, push
 from guiderail.index.kernels.decorators import inlined, kernel
 from guiderail.index.kernels.item_sets import span_of
 from guiderail.index.kernels.steps import add_edge, allows_wide, bytes_to_come, pending_range, read_bytes
+from guiderail.index.kernels.terminal_ends import add_generation, state_of_survivors
 from guiderail.index.kernels.validation import width
 from guiderail.index.tables import (
     COUNTS,
@@ -112,8 +113,12 @@ def _state_after_token(t: Tables, number: int, to_come: int) -> int:
     """
     state = t.item_sets[number]
     items = t.items[state.start : state.start + state.count]
-    t.work_count = 0
-    for index, item in enumerate(items):
+    t.work_count = count = 0
+    # Going backward takes the oldest generation first. Each is closed by itself, so that they stay apart.
+    for index in range(state.count - 1, -1, -1):
+        item = items[index]
+        if t.work_count > 0 and item.tag != items[index + 1].tag:
+            count, _ = add_generation(t, count)
         word, span = t.code[item.position], span_of(t, item.position)
         # Inside a character, the state is still the one from before that character. Only its items that read
         # characters, directly or past a terminal end, are still alive.
@@ -132,12 +137,15 @@ def _state_after_token(t: Tables, number: int, to_come: int) -> int:
             if to_come == 0 and t.code[span + op.UNIT] == op.CUT_TOKENS and _has_run_out(t, number, index):
                 push(t, t.code[span + op.EXIT], 0, item.stack)
     # If the tokens have run out and no other way is left, the spans end here even though they are unfinished.
-    if t.work_count == 0 and to_come == 0:
+    if t.work_count == count == 0 and to_come == 0:
         for item in items:
             ended = span_of(t, item.position)
             if ended != NONE:
                 push(t, t.code[ended + op.EXIT], 0, item.stack)
-    return close(t)
+    if count == 0:
+        return close(t)
+    count, _ = add_generation(t, count)
+    return state_of_survivors(t, count)
 
 
 @kernel
@@ -184,12 +192,10 @@ def _join(t: Tables, by_text: int, by_id: int) -> int:
     after = _find_edge(t, by_text, _JOINED, by_id)
     if after != UNKNOWN:
         return after
-    t.work_count = 0
+    t.found_count = 0
     for number in (by_text, by_id):
-        state = t.item_sets[number]
-        for item in t.items[state.start : state.start + state.count]:
-            push(t, item.position, item.register, item.stack)
-    return _store_edge(t, by_text, _JOINED, by_id, close(t))
+        add_to_found(t, t.items, t.item_sets[number].start, t.item_sets[number].count)
+    return _store_edge(t, by_text, _JOINED, by_id, found_item_set(t))
 
 
 @kernel
