@@ -5,9 +5,9 @@ of its state, what is left of its token budget, and the memories of any filters 
 history is an immutable linked list, so a copy takes constant time and a rollback only walks back along the
 list.
 
-`fill_mask` and `advance` run once for every token, so each starts with its common case written out inline: a
-dict lookup, and at most one kernel call. That repeats some logic of the general path below it, which handles
-EOS, tight budgets, filters and errors. The two paths must give the same answers.
+`fill_mask` and `try_advance` run once for every token, so each starts with its common case written out
+inline: a dict lookup, and at most one kernel call. That repeats some logic of the general path below it,
+which handles EOS, tight budgets, filters and errors. The two paths must give the same answers.
 
 An engine that fills up is replaced by an empty one, in which the old handles mean nothing. `_attempt` then
 moves the cursor over by its state's canonical key (see `keys`).
@@ -170,6 +170,11 @@ class Cursor:
         Raises:
             TokenError: The mask does not allow it. The cursor is unchanged.
         """
+        if not self.try_advance(token_id):
+            raise TokenError(self._refusal(operator.index(token_id)))
+
+    def try_advance(self, token_id: int) -> bool:
+        """For the services: take a token if the mask allows it, and return whether it did."""
         engine, handle, remaining = self._engine, self._handle, self._remaining
         if (
             self._is_idle
@@ -189,6 +194,8 @@ class Cursor:
                 try:
                     with engine.lock:
                         after = engine.moves[move] = advance(engine.address, handle, token_id)
+                    if after == NONE:
+                        return False
                 except _UNUSUAL:
                     pass
             # A token that passes a mark gives a negative result (see `entries.advance`). This one passes none
@@ -198,10 +205,10 @@ class Cursor:
                 self._handle = after
                 if remaining is not None:
                     self._remaining = remaining - 1
-                return
+                return True
             if after != NONE and self._pass_token(after, token_id):
-                return
-        self._advance(operator.index(token_id))
+                return True
+        return self._advance(operator.index(token_id))
 
     def _pass_token(self, after: int, token_id: int) -> bool:
         """Take a token while the filters are idle. Return False if they must read it byte by byte instead.
@@ -311,7 +318,10 @@ class Cursor:
 
     def follow(self, token_id: int) -> None:
         """For the services: take a token as part of the text, even an EOS that could end the text."""
-        self._move_to(*self._require_after(token_id), token_id)
+        after, remembered = self._find_after(token_id)
+        if after == NONE:
+            raise TokenError(self._refusal(token_id))
+        self._move_to(after, remembered, token_id)
 
     def grant(self, remaining: int) -> None:
         """For the services: set the remaining budget, if there is one. It must be enough to finish."""
@@ -501,21 +511,24 @@ class Cursor:
         is_barred = engine.splits and engine.bars(handle, token_id, left)
         return NONE if is_barred or engine.need(after, left) > left else after
 
-    def _advance(self, token_id: int) -> None:
+    def _advance(self, token_id: int) -> bool:
         """Take a token by the general path, which handles every case."""
         is_eos = token_id in self._engine.eos_ids
         if not (is_eos and self.is_complete):
-            after, remembered = self._require_after(token_id)
+            after, remembered = self._find_after(token_id)
+            if after == NONE:
+                return False
             # A constraint may name EOS as one of its own tokens. Such an EOS ends the output if it completes
             # the match, and is ordinary text otherwise.
             if not (is_eos and self._engine.accepts(after)):
                 self._move_to(after, remembered, token_id)
-                return
+                return True
         self._ends += 1
         self._is_idle = False
+        return True
 
-    def _require_after(self, token_id: int) -> tuple[int, Remembered | None]:
-        """Return the handle and the filters' memories after a token, or raise `TokenError`."""
+    def _find_after(self, token_id: int) -> tuple[int, Remembered | None]:
+        """Return the handle and the filters' memories after a token. The handle is NONE if it is refused."""
         after, remembered, ending = NONE, None, self._remembered and self._remembered.ending
         if self._filters is None and not self._ends and 0 <= token_id < self._engine.size:
             after = self._attempt(lambda engine, handle: self._after(engine, handle, token_id))
@@ -524,8 +537,6 @@ class Cursor:
             after, remembered = self._filtered(
                 lambda each, config: each.after(config, token_id, verdict, ending)
             )
-        if after == NONE:
-            raise TokenError(self._refusal(token_id))
         return after, remembered
 
     def _move_to(self, handle: int, remembered: Remembered | None, token_id: int) -> None:

@@ -99,12 +99,8 @@ class Matcher:
         try:
             if token in self._stop_ids or token in self._other_eos:
                 return self._take_special(token)
-            try:
-                self._cursor.advance(token)
-            except TokenError:
-                self._overrun(token)
-        except TokenError:
-            return False
+            if not (self._cursor.try_advance(token) or self._overrun(token)):
+                return False
         except Exception:
             log.exception("a constraint cannot take a token")
             return False
@@ -186,17 +182,17 @@ class Matcher:
             return True  # The mask is the cursor's own, and only a budget can leave that empty.
         return bool(row.any())
 
-    def _overrun(self, token: int) -> None:
-        """Take a token that only the budget refuses, as `_adjust` may allow one. Raises `TokenError`."""
+    def _overrun(self, token: int) -> bool:
+        """Take a token if only the budget refuses it, as `_adjust` may allow one."""
         if self._budget is None:
-            raise TokenError(f"token {token} is not allowed")
-        self._cursor.grant(AMPLE)
+            return False
+        is_taken = False
         try:
-            self._cursor.advance(token)
-        except Exception:
-            self._restore_budget()
-            raise
-        self._cursor.grant(max(self._budget - len(self.taken) - 1, 0))
+            self._cursor.grant(AMPLE)
+            is_taken = self._cursor.try_advance(token)
+        finally:
+            self._cursor.grant(max(self._budget - len(self.taken) - is_taken, 0))
+        return is_taken
 
     def _take_special(self, token: int) -> bool:
         """Take a stop token or an EOS. Before the match is whole, the constraint must name it."""
@@ -206,12 +202,8 @@ class Matcher:
                 return False
             self._has_unread_stop = True
         else:
-            if token in self._text_stops:
+            if token in self._text_stops or not (cursor.try_advance(token) or self._overrun(token)):
                 return False
-            try:
-                cursor.advance(token)
-            except TokenError:
-                self._overrun(token)
             if is_stop and not (cursor.is_complete or self._may_stop_early):
                 cursor.rollback()
                 self._restore_budget()

@@ -290,6 +290,12 @@ def _allow_singles(t: Tables, state_id: int, tokens: Words, mode: int) -> None:
     NONE if the byte is refused, or UNKNOWN.
     """
     moves, text, offsets, mask = t.moves, t.text, t.offsets, t.mask
+    # The texts are scattered, and in a large batch they have left the cache. This loop has no branch to
+    # mispredict, so the processor fetches many at once. Its result is stored only so that it is not removed.
+    touched = 0
+    for token in tokens:
+        touched |= text[offsets[token]]
+    t.frontier[0] = touched
     count = _slot_of(t, state_id, 0) + 1
     for token in tokens:
         slot = 0

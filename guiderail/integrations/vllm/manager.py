@@ -1,7 +1,10 @@
 """Takes over one of vLLM's `StructuredOutputManager`s, which makes the masks of its engine's whole batch.
 
-The manager keeps its own loop, and so its own layout of masks and its own handling of drafts. We give it its
-grammars, edit the masks of thoughts, and fill its empty drafts with forced text.
+We give the manager its grammars, edit the masks of thoughts, and fill its empty drafts with forced text.
+
+The manager's own loop over a batch takes a quarter as long again as our masks do. So once `proof` has seen
+how that loop lays out its rows, we fill the same layout ourselves. Only requests that are still in a thought
+go through the manager's loop, since it knows where in a draft a thought ends.
 """
 
 from __future__ import annotations
@@ -11,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from typing import Any
 
-from guiderail.index.mask import word_count
+from guiderail.index.mask import MaskWords, word_count
 from guiderail.integrations.vllm.hooks import NAME
 
 _DRAFT_FILTERS = ("validate_tokens", "trim_spec_tokens")  # It was renamed in 0.34.
@@ -34,11 +37,12 @@ class Takeover:
     def __init__(self, manager: Any, vllm_config: Any) -> None:
         self._manager, self._config = manager, vllm_config
         self._own_bitmask, self._own_accept = manager.grammar_bitmask, manager.accept_tokens
-        self._has_thoughts = manager.reasoner_cls is not None
+        self._stride = 0
+        self._rows: list[MaskWords] = []
         manager.backend, manager.backends = self, {NAME: self}  # The name changed in 0.35.
         manager.executor = ThreadPoolExecutor(_THREADS, "guiderail")
         manager.grammar_init, manager.grammar_bitmask = self._grammar_init, self._grammar_bitmask
-        if self._has_thoughts:
+        if manager.reasoner_cls is not None:
             manager.accept_tokens = self._accept_tokens
         # Above this many requests, vLLM fills masks on other threads. Ours take less time than handing over.
         manager.fill_bitmask_parallel_threshold = 2**31
@@ -68,19 +72,31 @@ class Takeover:
         import_module("vllm.v1.structured_output").StructuredOutputGrammar.register(type(grammar))
         return grammar
 
-    def _grammar_bitmask(self, requests: dict[str, Any], ids: list[str], *others: Any, **named: Any) -> Any:
-        if not self._has_thoughts:
-            return self._own_bitmask(requests, ids, *others, **named)
-        thoughts = [
-            (position, thought)
-            for position, request_id in enumerate(ids)
-            if (thought := _open_thought(requests[request_id].structured_output_request.grammar))
-        ]
-        bitmask = self._own_bitmask(requests, ids, *others, **named)
-        for position, thought in thoughts:
-            stride = len(bitmask) // len(ids)
-            thought.edit(bitmask, range(position * stride, (position + 1) * stride))
-        return bitmask
+    def fill_directly(self, stride: int) -> None:
+        """Leave the manager's loop. Each request has a block of `stride` rows, in the batch's order."""
+        self._stride = stride
+        self._bitmask = self.allocate_token_bitmask(
+            self._config.scheduler_config.max_num_seqs * stride
+        ).numpy()
+        self._rows = list(self._bitmask)
+
+    def _grammar_bitmask(self, requests: dict[str, Any], ids: list[str], drafts: dict[str, list[int]]) -> Any:
+        stride, rows, thoughts = self._stride, self._rows, {}
+        if not (stride and ids):
+            return self._own_bitmask(requests, ids, drafts)
+        for position, request_id in enumerate(ids):
+            grammar = requests[request_id].structured_output_request.grammar
+            if grammar.thought is not None and (thought := _open_thought(grammar)):
+                thoughts[position] = thought
+            else:
+                grammar.fill_block(rows, position * stride, drafts.get(request_id, ()))
+        if thoughts:
+            theirs = self._own_bitmask(requests, [ids[position] for position in thoughts], drafts)
+            for number, (position, thought) in enumerate(thoughts.items()):
+                first = number * stride
+                thought.edit(theirs, range(first, first + stride))
+                self._bitmask[position * stride : (position + 1) * stride] = theirs[first : first + stride]
+        return self._bitmask[: len(ids) * stride]
 
     def _accept_tokens(self, request: Any, tokens: list[int], *others: Any, **named: Any) -> bool:
         """vLLM shows a grammar no token of a thought. One that stops the reply must not be a success."""

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from inspect import signature
 from typing import Any
 
 from guiderail.compiler import build_automaton
@@ -60,6 +61,11 @@ def proven_takeover(manager: Any, vllm_config: Any, vocabulary: Vocabulary) -> T
             _start(manager, request)
 
     cursors = [compiler.open(each).cursor() for each in constraints]
+    with _hook(f"{_MANAGER}.grammar_bitmask"):
+        stride = _check_masks(manager, requests, cursors)
+        parameters = signature(type(manager).grammar_bitmask).parameters
+        _require(len(parameters) == 4, f"it takes {', '.join(parameters)}")
+        takeover.fill_directly(stride)
     while not all(cursor.is_finished for cursor in cursors):
         with _hook(f"{_MANAGER}.grammar_bitmask"):
             _check_masks(manager, requests, cursors)
@@ -107,8 +113,11 @@ def _next_token(cursor: Cursor, vocabulary: Vocabulary) -> int:
     return min(cursor.allowed_ids(), key=lambda token: len(vocabulary.texts[token] or b""))
 
 
-def _check_masks(manager: Any, requests: dict[str, Any], cursors: list[Cursor]) -> None:
-    """Each request must have a block of rows, with its own mask and then the one after its draft."""
+def _check_masks(manager: Any, requests: dict[str, Any], cursors: list[Cursor]) -> int:
+    """Each request must have a block of rows, with its own mask and then the one after its draft.
+
+    Return the number of rows in a block.
+    """
     stride = len(manager.grammar_bitmask(requests, list(requests), {})) // len(requests)
     drafts = {
         request_id: cursor.allowed_ids()[:1]
@@ -122,6 +131,7 @@ def _check_masks(manager: Any, requests: dict[str, Any], cursors: list[Cursor]) 
         for token in drafts.get(request_id, ()):
             ahead.advance(token)
             _require(unpack(rows[1]).tolist() == ahead.allowed_ids(), "the mask after a draft is wrong")
+    return stride
 
 
 def _require(holds: bool, trouble: str) -> None:

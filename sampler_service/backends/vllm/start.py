@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
@@ -49,6 +50,9 @@ class OneMask:
 
     def fill_bitmask(self, bitmask: Any, batch_index: int) -> None:
         np.asarray(bitmask)[batch_index] = self._words
+
+    def fill_block(self, rows: Sequence[Any], first: int, draft: Sequence[int]) -> None:
+        rows[first][:] = self._words
 
     def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
         return True
