@@ -23,7 +23,6 @@ from prometheus_client import CollectorRegistry
 from benchmarks.check_gpu import CompilingSource
 from benchmarks.documents import add_corpus_flag, documents
 from benchmarks.masks.report import table
-from guiderail.compiler import build_automaton
 from harness.services import SMOLLM2_360M
 from sampler_service.backends.builtin import model as loading
 from sampler_service.backends.builtin.backend import BuiltinBackend
@@ -166,7 +165,6 @@ def main():
     ]
     print(table(header, []))
     jobs = documents(arguments.corpus)
-    build_automaton(jobs[0].request().constraint)  # its imports must not happen on several threads at once
     loaded, model = object(), None
     for name, (dtype, jumps, drafts, streams) in LINES.items():
         if arguments.only not in name:

@@ -19,6 +19,7 @@ from guiderail.constraints import (
     not_a_constraint,
 )
 from guiderail.limits import DEFAULT_LIMITS, Limits
+from guiderail.syntax import LOADING
 
 if TYPE_CHECKING:
     from guiderail.index.index import Index
@@ -57,15 +58,18 @@ def build_automaton(constraint: Constraint, limits: Limits = DEFAULT_LIMITS) -> 
 def _parse(constraint: Constraint, limits: Limits) -> Expression:
     # Each front end is imported on first use: most programs need only one, and `referencing` is slow to load.
     if isinstance(constraint, Regex):
-        from guiderail.syntax.regex import parse_regex
+        with LOADING:
+            from guiderail.syntax.regex import parse_regex
 
         return parse_regex(constraint.pattern, limits)
     if isinstance(constraint, JsonSchema):
-        from guiderail.syntax.schema import parse_schema
+        with LOADING:
+            from guiderail.syntax.schema import parse_schema
 
         return parse_schema(constraint, limits, needs_value=True)
     if isinstance(constraint, Grammar):
-        from guiderail.syntax.grammar import parse_grammar
+        with LOADING:
+            from guiderail.syntax.grammar import parse_grammar
 
         return parse_grammar(constraint.text, limits, constraint.longest_match)
     if isinstance(constraint, Choice):
@@ -73,7 +77,8 @@ def _parse(constraint: Constraint, limits: Limits) -> Expression:
             raise limits.exceeded("max_constraint_size", "the options' total length")
         return Either(constraint.options)
     if isinstance(constraint, StructuralTag):
-        from guiderail.syntax.tag import parse_tag
+        with LOADING:
+            from guiderail.syntax.tag import parse_tag
 
         return parse_tag(constraint.text, limits)
     if isinstance(constraint, ShapedReply):
@@ -82,10 +87,11 @@ def _parse(constraint: Constraint, limits: Limits) -> Expression:
 
 
 def _parse_reply(constraint: ShapedReply, limits: Limits) -> Expression:
-    from guiderail.constraints.schema_text import parse_json
-    from guiderail.constraints.serialization import check_size, constraint_of
-    from guiderail.replies.shape import Shape
-    from guiderail.syntax.reply import parse_reply
+    with LOADING:
+        from guiderail.constraints.schema_text import parse_json
+        from guiderail.constraints.serialization import check_size, constraint_of
+        from guiderail.replies.shape import Shape
+        from guiderail.syntax.reply import parse_reply
 
     check_size(constraint, limits)
     shape = Shape.from_json(constraint.text)

@@ -13,6 +13,7 @@ from guiderail.limits import Limits
 from guiderail.replies.format import ID, ID_CHARACTERS, LONGEST_ID, NAME, CallFormat, with_name
 from guiderail.replies.shape import Shape
 from guiderail.replies.tools import Tool
+from guiderail.syntax import LOADING
 from guiderail.syntax.schema.arguments import parse_arguments
 
 _ID = Rule(Repeat(CharSet.of(ID_CHARACTERS), 1, LONGEST_ID), "id")
@@ -133,11 +134,13 @@ def _arguments(tool: Tool, format: CallFormat, limits: Limits) -> Expression:
     text = None
     with within(tool.place, f"the {'grammar' if tool.syntax else 'parameters'} of the tool {tool.name!r}"):
         if tool.syntax == "regex":
-            from guiderail.syntax.regex import parse_regex
+            with LOADING:
+                from guiderail.syntax.regex import parse_regex
 
             text = parse_regex(tool.definition, limits)
         elif tool.has_grammar:
-            from guiderail.syntax.grammar import parse_grammar
+            with LOADING:
+                from guiderail.syntax.grammar import parse_grammar
 
             text = parse_grammar(tool.definition, limits, longest_match=True)  # as OpenAI reads it
         return parse_arguments(tool, format.style, text, limits)

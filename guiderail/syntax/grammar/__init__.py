@@ -9,6 +9,7 @@ import re
 
 from guiderail.automata.expression import Expression
 from guiderail.limits import DEFAULT_LIMITS, Limits
+from guiderail.syntax import LOADING
 from guiderail.syntax.grammar.gbnf import read_gbnf
 from guiderail.syntax.grammar.source import Source
 from guiderail.syntax.grammar.terminal_ends import with_split_names
@@ -30,7 +31,8 @@ def parse_grammar(text: str, limits: Limits = DEFAULT_LIMITS, longest_match: boo
             if longest_match:
                 raise source.error("GBNF has no terminals for longest_match", 0, "write the grammar for Lark")
             return with_split_names(read_gbnf(source))
-        from guiderail.syntax.grammar.lark_rules import read_lark  # GBNF has no need of these modules
+        with LOADING:
+            from guiderail.syntax.grammar.lark_rules import read_lark  # GBNF has no need of these modules
 
         return read_lark(source, longest_match=longest_match)
     except RecursionError:

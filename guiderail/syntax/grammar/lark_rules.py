@@ -21,6 +21,7 @@ from guiderail.automata.names import Layout
 from guiderail.constraints import JsonSchema
 from guiderail.errors import ConstraintError
 from guiderail.patterns.translation import repeat
+from guiderail.syntax import LOADING
 from guiderail.syntax.grammar.adjacency import TERMINAL, LongestMatch, can_split_names
 from guiderail.syntax.grammar.ignored import Gaps, either
 from guiderail.syntax.grammar.indentation import DEDENT, INDENT, Newline, find_newline
@@ -254,7 +255,8 @@ class _Lowering:
         return terminal
 
     def _schema(self, written: Node) -> Terminal:
-        from guiderail.syntax.schema import parse_schema  # only now is it worth loading
+        with LOADING:
+            from guiderail.syntax.schema import parse_schema  # only now is it worth loading
 
         if written.text not in self._schemas:
             self._work.spend(2000 + len(written.text))

@@ -15,6 +15,7 @@ from guiderail.automata.free_text import FreeText
 from guiderail.automata.names import Marker, Tokens
 from guiderail.constraints.schema_text import describe, within
 from guiderail.limits import Limits
+from guiderail.syntax import LOADING
 from guiderail.syntax.tag.fields import Node
 
 _FLAGS = ("at_least_one", "stop_after_first")
@@ -77,7 +78,8 @@ class Formats:
         return Repeat(self._content(node, ends), least, None if most < 0 else most)
 
     def _regex(self, node: Node, ends: _Ends) -> Expression:
-        from guiderail.syntax.regex import parse_regex
+        with LOADING:
+            from guiderail.syntax.regex import parse_regex
 
         pattern = node.field("pattern")
         text = pattern.text()
@@ -85,7 +87,8 @@ class Formats:
             return parse_regex(text, self._limits)
 
     def _grammar(self, node: Node, ends: _Ends) -> Expression:
-        from guiderail.syntax.grammar import parse_grammar
+        with LOADING:
+            from guiderail.syntax.grammar import parse_grammar
 
         if node.field("syntax").value not in (None, "ebnf", "lark"):  # its text says which it is
             raise node.field("syntax").malformed("ebnf or lark")
@@ -95,8 +98,9 @@ class Formats:
             return parse_grammar(text, self._limits)
 
     def _schema(self, node: Node, key: str = "json_schema", style: str = "json") -> Expression:
-        from guiderail.syntax.schema.arguments import Layout, parse_styled
-        from guiderail.syntax.tag.styles import STYLES
+        with LOADING:
+            from guiderail.syntax.schema.arguments import Layout, parse_styled
+            from guiderail.syntax.tag.styles import STYLES
 
         named, schema = node.field("style"), node.field(key)
         if named.value is not None and (style := named.text()) not in STYLES:
