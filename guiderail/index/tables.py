@@ -201,6 +201,7 @@ class _CurrentMask:
     allowed: Table = _table(np.int32)  # The ids of the tokens that were allowed one at a time.
     allowed_count: int
     has_unlisted: int  # Whether `mask` has tokens that `allowed` does not list.
+    is_mask_clear: int  # Whether `mask` is known to be all zeros, so that `clear_mask` need not write it.
     checks_token_ends: (
         int  # Whether a token may be refused for where it ends, so that each needs its own state.
     )

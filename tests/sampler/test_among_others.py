@@ -16,7 +16,7 @@ from guiderail.index.engine import Engine
 from guiderail.index.memory import TooSlow
 from guiderail.index.remembering.filters import Filters
 from guiderail.index.remembering.source import Source
-from sampler_service.backends.builtin.forward.attention import PackedStep
+from sampler_service.backends.builtin.forward import dense
 from sampler_service.backends.builtin.forward.head import Head
 from sampler_service.backends.builtin.forward.runner import PackedRunner
 from sampler_service.backends.builtin.mover import Mover
@@ -320,10 +320,16 @@ def test_a_drain_lets_requests_end_and_then_fails_the_rest(random_model):
 def test_a_failed_forward_pass_fails_only_its_requests(random_model, caplog, monkeypatch, fault):
     [cursed] = random_model.tokenizer.encode(" secret")
 
-    def spoil(step, layer, query, key, *rest, attend=PackedStep.attend):
-        if fault == "raises" and cursed in step.tokens:
-            raise torch.OutOfMemoryError("no memory")
-        return attend(step, layer, query, key.masked_fill((step.tokens == cursed)[:, None], torch.nan), *rest)
+    class Spoiled(dense.CpuStep):
+        def __init__(self, feeds, *others):
+            super().__init__(feeds, *others)
+            self.is_cursed = torch.tensor([token == cursed for feed in feeds for token in feed.tokens])
+
+        def attend(self, *given, **named):
+            if fault == "raises" and self.is_cursed.any():
+                raise torch.OutOfMemoryError("no memory")
+            self.parts[self.is_cursed] = torch.nan
+            return super().attend(*given, **named)
 
     async def run():
         with pytest.raises(GenerationError):
@@ -334,7 +340,7 @@ def test_a_failed_forward_pass_fails_only_its_requests(random_model, caplog, mon
 
     with Rig(random_model) as rig:
         expected = [rig.one(prompt, max_tokens=6, seed=1).text for prompt in ("A", "B c d e f g h i j")]
-        monkeypatch.setattr(PackedStep, "attend", spoil)
+        monkeypatch.setattr(dense, "CpuStep", Spoiled)
         with caplog.at_level(logging.DEBUG):
             assert asyncio.run(run()) == expected
     assert not any("secret" in str(vars(record)) for record in caplog.records)

@@ -14,7 +14,7 @@ from guiderail.index.kernels.decorators import brief_entry, entry, long_entry
 from guiderail.index.kernels.item_sets import intern, normalize, sort_items, start_item_sets
 from guiderail.index.kernels.link import settle_costs, settle_first_sets
 from guiderail.index.kernels.marks import marks_passed
-from guiderail.index.kernels.mask_pool import load_mask, store_mask
+from guiderail.index.kernels.mask_pool import clear_if_few, load_mask, store_mask
 from guiderail.index.kernels.masks import clear_mask, compute_mask
 from guiderail.index.kernels.plans import sole_byte, state_need
 from guiderail.index.kernels.spelling import child_by
@@ -112,6 +112,7 @@ def make_mask(t: Tables, handle: int, mode: int, out: Words) -> int:
         if mode == WITH_HORIZON and t.has_unlisted:
             t.horizon += _MOST_MISSING_BYTES + _COSTLIEST_CHARACTER * t.may_mix_wide
         mask_id = store_mask(t)
+        clear_if_few(t, mask_id)
         if is_shared:
             t.item_sets[handle].mask = mask_id
     load_mask(t, mask_id, out)

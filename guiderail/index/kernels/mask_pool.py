@@ -104,6 +104,16 @@ def store_mask(t: Tables) -> int:
 
 
 @kernel
+def clear_if_few(t: Tables, mask_id: int) -> None:
+    """Clear `mask`, which equals this stored one, if it has few tokens. That writes only their words."""
+    start, count = t.masks[mask_id].start, t.masks[mask_id].count
+    if count != _PACKED:
+        for token in t.pool[start : start + count]:
+            t.mask[token >> 5] = 0
+        t.is_mask_clear = 1
+
+
+@kernel
 def load_mask(t: Tables, mask_id: int, out: Words) -> None:
     """Write a stored mask to `out`, which must be at least as long. Words past the vocabulary are cleared."""
     start, count = t.masks[mask_id].start, t.masks[mask_id].count

@@ -184,8 +184,10 @@ def _allow_named(t: Tables, handle: int, mode: int) -> None:
 def clear_mask(t: Tables) -> None:
     """Empty `mask`, and reset the lists, flags and horizon that go with it."""
     mask = t.mask
-    for index in range(len(mask)):
-        mask[index] = 0
+    if not t.is_mask_clear:
+        for index in range(len(mask)):
+            mask[index] = 0
+    t.is_mask_clear = 0
     t.allowed_count = t.reached_count = t.has_unlisted = t.checks_token_ends = t.horizon = 0
 
 

@@ -59,24 +59,25 @@ class VllmGrammar(Matcher):
             shared.view(bitmask)
         if self.thought is not None:
             self.thought.answer_rows.add(batch_index)
-        self.fill(shared.rows[batch_index])
+        self.fill_block(shared.rows, batch_index, ())
 
-    def fill(self, row: MaskWords) -> None:
-        if self._encode is not None and (forced := self.forced_tokens()):
+    def _fill_with_jumps(self, row: MaskWords) -> None:
+        if forced := self.forced_tokens():
             # The model must accept the jump, which is its draft, and not spell the text another way.
             allow_only(row, forced[:1])
         else:
-            Matcher.fill(self, row)
+            self.fill(row)
 
     def fill_block(self, rows: Sequence[MaskWords], first: int, draft: Sequence[int]) -> None:
         """Fill one row, and then one after each draft token. No row is read past a token that is refused."""
-        self.fill(rows[first])
+        fill = self.fill if self._encode is None else self._fill_with_jumps
+        fill(rows[first])
         count = 0
         for token in draft:
             if token < 0 or not self.take(token):  # vLLM pads a draft with -1.
                 break
             count += 1
-            self.fill(rows[first + count])
+            fill(rows[first + count])
         if count:
             self.rollback(count)
 

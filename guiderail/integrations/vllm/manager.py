@@ -2,7 +2,7 @@
 
 We give the manager its grammars, edit the masks of thoughts, and fill its empty drafts with forced text.
 
-The manager's own loop over a batch takes a quarter as long again as our masks do. So once `proof` has seen
+The manager's own loop over a batch costs a good part of a step. So once `proof` has seen
 how that loop lays out its rows, we fill the same layout ourselves. Only requests that are still in a thought
 go through the manager's loop, since it knows where in a draft a thought ends.
 """
@@ -42,8 +42,6 @@ class Takeover:
         manager.backend, manager.backends = self, {NAME: self}  # The name changed in 0.35.
         manager.executor = ThreadPoolExecutor(_THREADS, "guiderail")
         manager.grammar_init, manager.grammar_bitmask = self._grammar_init, self._grammar_bitmask
-        if manager.reasoner_cls is not None:
-            manager.accept_tokens = self._accept_tokens
         # Above this many requests, vLLM fills masks on other threads. Ours take less time than handing over.
         manager.fill_bitmask_parallel_threshold = 2**31
         for name in _DRAFT_FILTERS:
@@ -79,6 +77,7 @@ class Takeover:
             self._config.scheduler_config.max_num_seqs * stride
         ).numpy()
         self._rows = list(self._bitmask)
+        self._manager.accept_tokens = self._accept_tokens
 
     def _grammar_bitmask(self, requests: dict[str, Any], ids: list[str], drafts: dict[str, list[int]]) -> Any:
         stride, rows, thoughts = self._stride, self._rows, {}
@@ -98,14 +97,15 @@ class Takeover:
                 self._bitmask[position * stride : (position + 1) * stride] = theirs[first : first + stride]
         return self._bitmask[: len(ids) * stride]
 
-    def _accept_tokens(self, request: Any, tokens: list[int], *others: Any, **named: Any) -> bool:
-        """vLLM shows a grammar no token of a thought. One that stops the reply must not be a success."""
-        if not self._own_accept(request, tokens, *others, **named):
-            return False
+    def _accept_tokens(self, request: Any, tokens: list[int]) -> bool:
         state = request.structured_output_request
-        return not (
-            tokens and state is not None and state.grammar.thought and state.grammar.cuts_off(tokens[-1])
-        )
+        if state is None or not tokens:
+            return True
+        grammar = state.grammar
+        if grammar.thought is None:
+            return bool(grammar.accept_tokens(request.request_id, tokens))
+        # vLLM shows a grammar no token of a thought. One that stops the reply must not be a success.
+        return bool(self._own_accept(request, tokens)) and not grammar.cuts_off(tokens[-1])
 
     def _filter_draft(self, request: Any, draft: list[int], *others: Any, **named: Any) -> Any:
         if (state := request.structured_output_request) is not None:

@@ -27,6 +27,7 @@ from guiderail.vocabulary.vocabulary import Vocabulary
 
 # Two requests show where each one's rows are. No token is allowed by both.
 _CONSTRAINTS = (Regex("[ab][cd]"), Regex("[12][34]"))
+_PARAMETER_COUNTS = {"grammar_bitmask": 4, "accept_tokens": 3}  # We replace these, so they must take no more.
 _COMPILE_SECONDS = 120
 _MANAGER = "StructuredOutputManager"
 
@@ -49,7 +50,7 @@ def proven_takeover(manager: Any, vllm_config: Any, vocabulary: Vocabulary) -> T
     with _hook("StructuredOutputGrammar"):
         wanted = import_module("vllm.v1.structured_output").StructuredOutputGrammar.__abstractmethods__
         _require(all(hasattr(VllmGrammar, name) for name in wanted), f"it has {', '.join(sorted(wanted))}")
-    compiler, stop = _Compiler(vocabulary), vocabulary.eos_ids[0]
+    compiler = _Compiler(vocabulary)
     with _hook(_MANAGER):
         takeover = Takeover(manager, vllm_config)
         takeover.make = Grammars(manager, vllm_config, compiler).make
@@ -61,25 +62,32 @@ def proven_takeover(manager: Any, vllm_config: Any, vocabulary: Vocabulary) -> T
             _start(manager, request)
 
     cursors = [compiler.open(each).cursor() for each in constraints]
+    # The first step goes through the manager's own loop, and the others through ours.
+    stride = _check_step(manager, requests, cursors, vocabulary)
+    for name, count in _PARAMETER_COUNTS.items():
+        with _hook(f"{_MANAGER}.{name}"):
+            parameters = signature(getattr(type(manager), name)).parameters
+            _require(len(parameters) == count, f"it takes {', '.join(parameters)}")
+    takeover.fill_directly(stride)
+    while not all(cursor.is_finished for cursor in cursors):
+        _check_step(manager, requests, cursors, vocabulary)
+    return takeover
+
+
+def _check_step(manager: Any, requests: dict[str, Any], cursors: list[Cursor], vocabulary: Vocabulary) -> int:
+    """Check each request's masks and give it a token. Return how many rows of the bitmask it has."""
     with _hook(f"{_MANAGER}.grammar_bitmask"):
         stride = _check_masks(manager, requests, cursors)
-        parameters = signature(type(manager).grammar_bitmask).parameters
-        _require(len(parameters) == 4, f"it takes {', '.join(parameters)}")
-        takeover.fill_directly(stride)
-    while not all(cursor.is_finished for cursor in cursors):
-        with _hook(f"{_MANAGER}.grammar_bitmask"):
-            _check_masks(manager, requests, cursors)
-        with _hook(f"{_MANAGER}.accept_tokens"):
-            for request, cursor in zip(requests.values(), cursors, strict=True):
-                if not cursor.is_complete:
-                    _require(
-                        not manager.accept_tokens(request, [stop]), "it took a token that is not allowed"
-                    )
-                token = _next_token(cursor, vocabulary)
-                request.append_output_token_ids(token)
-                _require(manager.accept_tokens(request, [token]), "it refused a token that is allowed")
-                cursor.advance(token)
-    return takeover
+    with _hook(f"{_MANAGER}.accept_tokens"):
+        for request, cursor in zip(requests.values(), cursors, strict=True):
+            if not cursor.is_complete:
+                is_taken = manager.accept_tokens(request, [vocabulary.eos_ids[0]])
+                _require(not is_taken, "it took a token that is not allowed")
+            token = _next_token(cursor, vocabulary)
+            request.append_output_token_ids(token)
+            _require(manager.accept_tokens(request, [token]), "it refused a token that is allowed")
+            cursor.advance(token)
+    return stride
 
 
 def _request(constraint: Regex, vocabulary: Vocabulary) -> Any:

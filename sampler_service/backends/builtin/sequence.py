@@ -44,9 +44,8 @@ class Sequence:
     tree: Tree | None = None  # alternatives to follow the tokens, while those are being scored
     judged: set[int] = field(default_factory=set)  # places of unscored tokens at which a wish is wanted
     rope_switch: int = sys.maxsize  # under LongRoPE, the most tokens that have the short frequencies
-    is_long: bool = (
-        False  # whether it has the long ones; keys that were made with the others are no use to it
-    )
+    # Whether it has the long frequencies. Keys that were made with the others are no use to it.
+    is_long: bool = False
 
     # The scheduler's.
     arrival: int = 0

@@ -37,9 +37,8 @@ class Slots:
         self.count, self.size = count, size
         self.holders: list[Sequence] = []  # in order of admission
         self._cache = cache
-        self._left: dict[
-            int, Sequence
-        ] = {}  # what free slots still hold, by the first of them, the latest last
+        # What free slots still hold, by the first of them. The latest to have left comes last.
+        self._left: dict[int, Sequence] = {}
 
     @property
     def free(self) -> int:
