@@ -33,7 +33,7 @@ from prometheus_client import REGISTRY
 import guiderail
 from benchmarks.masks import work
 from benchmarks.masks.__main__ import MODELS, load
-from guiderail import Choice, ConstraintError, Grammar, JsonSchema, Regex, TokenError
+from guiderail import Choice, ConstraintError, Grammar, JsonSchema, Regex
 from guiderail.cli import main as command
 from guiderail.index.mask import word_count
 from guiderail.service.access import ClientAccess
@@ -41,6 +41,7 @@ from guiderail.store.fill import Filled
 from guiderail.store.store import Store
 from guiderail.v1.indexer_pb2 import DescribeRequest
 from guiderail.v1.indexer_pb2_grpc import IndexerServiceStub
+from harness.following import accepts
 from harness.services import start_indexer, wait_until
 from harness.stored import save
 from sampler_service.masks.cache import IndexCache
@@ -73,16 +74,6 @@ def languages(vocabulary):
         (name, grammar, [" ".join(re.sub(r"(//|-- ).*", "", text).split()) for text in texts])
         for name, grammar, texts in rows
     ]
-
-
-def accepts(index, token_ids):
-    cursor = index.cursor()
-    try:
-        for token_id in token_ids:
-            cursor.advance(token_id)
-    except TokenError:
-        return False
-    return cursor.is_complete
 
 
 def edited(index, token_ids, rng):

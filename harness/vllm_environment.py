@@ -9,8 +9,7 @@
 `kernels` lets that environment run a model. vLLM's wheel on PyPI has its CPU platform but not its CPU
 kernels, and their stock build fetches sources from GitHub. So the few that a Llama needs are compiled here
 from the sdist, for AVX2 and heads of size 64, with g++ 12 or later. Linear layers fall back to torch's. This
-tests
-behaviour: it is slower than vLLM's own CPU build.
+tests behaviour: it is slower than vLLM's own CPU build.
 
 `release` unpacks only the Python files of another release. Put FOLDER on PYTHONPATH, and that release runs on
 the first one's dependencies.

@@ -6,7 +6,8 @@ import re
 import pytest
 
 import guiderail
-from guiderail import ConstraintError, StructuralTag, TokenError, Vocabulary
+from guiderail import ConstraintError, StructuralTag, Vocabulary
+from harness.following import accepts
 from tests.random_patterns import short_texts
 
 # Several can fail after a shorter one has matched, which is when a state must keep more than one reading.
@@ -26,16 +27,6 @@ def derives(alternatives, text):
         if rests:
             return derives(rests, text[length:])
     return False
-
-
-def takes(index, token_ids):
-    cursor = index.cursor()
-    try:
-        for token_id in token_ids:
-            cursor.advance(token_id)
-    except TokenError:
-        return False
-    return cursor.is_complete
 
 
 def grammar(body):
@@ -80,6 +71,6 @@ def test_texts_agree_with_a_lexer_that_looks_ahead(place, count):
             continue
         matches += sum(expected.values())
         for text, verdict in expected.items():
-            if takes(index, map(LETTERS.index, text + after)) != verdict:
+            if accepts(index, map(LETTERS.index, text + after)) != verdict:
                 wrong.append((body, text, verdict))
     assert not wrong and matches > count

@@ -13,6 +13,7 @@ from transformers import AutoTokenizer
 
 import guiderail
 from guiderail import ConstraintError, Grammar, TokenError, Vocabulary
+from harness import following
 from tests.matching import BYTES, accepts
 from tests.remembering.walks import walk
 
@@ -100,16 +101,6 @@ def is_parsed(grammar, text):
     return True
 
 
-def is_followed(index, token_ids, max_tokens=None):
-    cursor = index.cursor(max_tokens)
-    try:
-        for token_id in token_ids:
-            cursor.advance(token_id)
-    except TokenError:
-        return False
-    return cursor.is_complete
-
-
 def reindented(text, rng, blank=" "):
     """Return a text in which one line, or a few in a row, have more or less indentation."""
     lines, shift = text.split("\n"), rng.choice([-8, -4, -4, -2, -1, 1, 2, 4, 4])
@@ -165,12 +156,12 @@ class C: pass
 
 def test_python_by_every_rule_of_layout(python):
     (index, encode), rng = python, random.Random(0)
-    assert is_followed(index, encode(SAMPLE)) and is_followed(index, encode(SAMPLE), 400)
+    assert following.accepts(index, encode(SAMPLE)) and following.accepts(index, encode(SAMPLE), 400)
     verdicts = set()
     for _ in range(25):
         changed = reindented(SAMPLE, rng)
         verdicts.add(verdict := is_parsed(PYTHON, changed))
-        assert is_followed(index, encode(changed)) == verdict, changed
+        assert following.accepts(index, encode(changed)) == verdict, changed
     assert verdicts == {True, False}
 
 
@@ -185,10 +176,10 @@ def test_python_by_every_rule_of_layout(python):
 def test_files_of_the_standard_library(python, module):
     (index, encode), rng = python, random.Random(module)
     text = Path(find_spec(module).origin).read_text()
-    assert is_followed(index, encode(text))
+    assert following.accepts(index, encode(text))
     for _ in range(3):
         changed = reindented(text, rng)
-        assert is_followed(index, encode(changed)) == is_parsed(PYTHON, changed), changed
+        assert following.accepts(index, encode(changed)) == is_parsed(PYTHON, changed), changed
 
 
 def test_a_wrong_dedent_is_named():

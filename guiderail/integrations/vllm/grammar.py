@@ -17,17 +17,6 @@ if TYPE_CHECKING:
     from guiderail.integrations.vllm.thoughts import OpenThought
 
 
-class Rows:
-    """The rows of vLLM's bitmask as numpy arrays. Viewing a tensor's row takes longer than filling it."""
-
-    def __init__(self) -> None:
-        self.bitmask: Any = None
-        self.rows: list[MaskWords] = []
-
-    def view(self, bitmask: Any) -> None:
-        self.bitmask, self.rows = bitmask, list(np.asarray(bitmask))
-
-
 class VllmGrammar(Matcher):
     """Follows one of vLLM's requests.
 
@@ -42,24 +31,20 @@ class VllmGrammar(Matcher):
         cursor: Cursor,
         vocabulary: Vocabulary,
         stop_ids: Collection[int],
-        rows: Rows,
         *,
         encode: Callable[[bytes], Sequence[int]] | None = None,
         may_stop_early: bool = False,
     ) -> None:
         """If `encode` is given, forced text is jumped over, in the tokens that it returns."""
         super().__init__(cursor, vocabulary, stop_ids, may_stop_early=may_stop_early)
-        self._rows, self._encode = rows, encode
+        self._encode = encode
         # The jumps found since the last step. Each is its tokens, by the length of the text before them.
         self._jumps: dict[int, list[int]] = {}
 
     def fill_bitmask(self, bitmask: Any, batch_index: int) -> None:
-        shared = self._rows
-        if bitmask is not shared.bitmask:
-            shared.view(bitmask)
         if self.thought is not None:
             self.thought.answer_rows.add(batch_index)
-        self.fill_block(shared.rows, batch_index, ())
+        self.fill_block([np.asarray(bitmask)[batch_index]], 0, ())
 
     def _fill_with_jumps(self, row: MaskWords) -> None:
         if forced := self.forced_tokens():

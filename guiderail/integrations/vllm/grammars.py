@@ -9,7 +9,7 @@ from guiderail.constraints import Constraint
 from guiderail.errors import ConstraintError
 from guiderail.index.index import Index
 from guiderail.integrations.budget import start_cursor
-from guiderail.integrations.vllm.grammar import Rows, VllmGrammar
+from guiderail.integrations.vllm.grammar import VllmGrammar
 from guiderail.integrations.vllm.requests import read_request
 from guiderail.integrations.vllm.thoughts import OpenThought, Reasoning
 from guiderail.replies.thought import Frame
@@ -32,7 +32,7 @@ class Grammars:
     ) -> None:
         """If `encode` is given, forced text is jumped over, in the tokens that it returns."""
         self._config, self._indexes, self._encode = vllm_config, indexes, encode
-        self._reasoning, self._rows = Reasoning(manager, vllm_config), Rows()
+        self._reasoning = Reasoning(manager, vllm_config)
 
     def make(self, request: Any) -> VllmGrammar:
         """This runs on a thread of its own. vLLM reports what it raises to the request's caller."""
@@ -61,7 +61,7 @@ class Grammars:
         stop_ids = {sampling.eos_token_id, *(sampling.stop_token_ids or ())} - {None}
         if is_thinking and not stop_ids.isdisjoint(reasoning.marker(request)):
             raise ConstraintError("the end of the thought is a stop token, so the match could never start")
-        grammar = VllmGrammar(cursor, index.vocabulary, stop_ids, self._rows, encode=self._encode)
+        grammar = VllmGrammar(cursor, index.vocabulary, stop_ids, encode=self._encode)
         if is_thinking:
             needed, drafts = index.min_tokens if marker else 0, self._config.num_speculative_tokens
             grammar.thought = OpenThought(

@@ -15,9 +15,9 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from functools import reduce
 from importlib import import_module
 from inspect import signature
+from pkgutil import resolve_name
 from typing import Any, Literal, get_args
 
 from guiderail.errors import GuiderailError
@@ -65,7 +65,7 @@ def find_fault() -> str | None:
     for path, parameters in _HOOKS.items():
         name = path.partition(":")[2]
         try:
-            found = signature(_resolve(path)).parameters
+            found = signature(resolve_name(path)).parameters
         except (ImportError, AttributeError, TypeError):
             return cannot_run(name, "is missing")
         if missing := [each for each in parameters if each not in found]:
@@ -73,13 +73,8 @@ def find_fault() -> str | None:
     return None
 
 
-def _resolve(path: str) -> Any:
-    module, _, name = path.partition(":")
-    return reduce(getattr, name.split("."), import_module(module))
-
-
 def _add_name(fault: str | None) -> None:
-    config = _resolve("vllm.config.structured_outputs:StructuredOutputsConfig")
+    config = resolve_name("vllm.config.structured_outputs:StructuredOutputsConfig")
     field, original = config.__dataclass_fields__["backend"], getattr(config, "__post_init__", None)
     names: Any = Literal
     field.type = config.__annotations__["backend"] = names[(*get_args(field.type), NAME)]
@@ -96,7 +91,7 @@ def _add_name(fault: str | None) -> None:
 
 
 def _patch_validation() -> None:
-    original, refusal = _resolve(_VALIDATE), _resolve("vllm.exceptions:VLLMValidationError")
+    original, refusal = resolve_name(_VALIDATE), resolve_name("vllm.exceptions:VLLMValidationError")
     parameters = signature(original)
 
     def validate(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -115,11 +110,11 @@ def _patch_validation() -> None:
         self.structured_outputs._backend = NAME
         return None
 
-    _resolve("vllm:SamplingParams")._validate_structured_outputs = validate
+    resolve_name("vllm:SamplingParams")._validate_structured_outputs = validate
 
 
 def _patch_manager(take_over: Callable[[Any, Any], None]) -> None:
-    original = _resolve(f"{_MANAGER}.__init__")
+    original = resolve_name(f"{_MANAGER}.__init__")
     parameters = signature(original)
 
     def init(manager: Any, *args: Any, **kwargs: Any) -> None:
@@ -129,7 +124,7 @@ def _patch_manager(take_over: Callable[[Any, Any], None]) -> None:
         if config.structured_outputs_config.backend == NAME and not config.model_config.skip_tokenizer_init:
             take_over(manager, config)
 
-    _resolve(_MANAGER).__init__ = init
+    resolve_name(_MANAGER).__init__ = init
 
 
 def _patch_front_end() -> None:

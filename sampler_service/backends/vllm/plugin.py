@@ -10,7 +10,7 @@ import os
 from importlib import import_module
 from typing import Any
 
-from guiderail.integrations.vllm.grammar import Rows, VllmGrammar
+from guiderail.integrations.vllm.grammar import VllmGrammar
 from guiderail.integrations.vllm.grammars import Grammars
 from guiderail.integrations.vllm.proof import proven_takeover
 from guiderail.service.parent import exit_with_parent
@@ -33,7 +33,7 @@ def take_over(manager: Any, vllm_config: Any) -> None:
     if has_sampler:
         _end_with_sampler()
     takeover = proven_takeover(manager, vllm_config, vocabulary)
-    indexes, rows, encode = open_masks(vocabulary, with_sources=not has_sampler), Rows(), None
+    indexes, encode = open_masks(vocabulary, with_sources=not has_sampler), None
     if vllm_config.speculative_config is not None and vllm_config.speculative_config.model == _JUMPS:
         encode = Tokenizer(manager.tokenizer.backend_tokenizer, vocabulary).encode
 
@@ -41,7 +41,7 @@ def take_over(manager: Any, vllm_config: Any) -> None:
         if isinstance(given := request.sampling_params.extra_args[KEY], bytes):
             return OneMask(given)
         cursor = Start(**given).open(indexes)
-        return VllmGrammar(cursor, vocabulary, vocabulary.eos_ids, rows, encode=encode, may_stop_early=True)
+        return VllmGrammar(cursor, vocabulary, vocabulary.eos_ids, encode=encode, may_stop_early=True)
 
     takeover.make = make_for_sampler if has_sampler else Grammars(manager, vllm_config, indexes, encode).make
     takeover.close = indexes.close
