@@ -39,7 +39,7 @@ PROJECT := $(VENV)/.has-project $(EXTENSION)
 
 run: $(VENV)/.has-sampler $(PROJECT)
 	@$(BIN)/guiderail generate $(if $(MODEL),--model '$(MODEL)') --temperature 0 \
-		--regex 'It fell on [0-9]{1,2} [A-Z][a-z]{2,8} [0-9]{4}\.' 'When did the Berlin Wall fall?'
+		--regex 'The Berlin Wall fell on [A-Z][a-z]+ [0-9]{1,2}, [0-9]{4}\.' 'When did the Berlin Wall fall?'
 
 # Each takes pytest's arguments: make test ARGS='tests/index -k budget'
 test: setup

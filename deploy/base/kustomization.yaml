@@ -23,6 +23,6 @@ configMapGenerator:
   - name: guiderail-sampler
     literals:
       - GUIDERAIL_HOST=0.0.0.0
-      - GUIDERAIL_MODEL=HuggingFaceTB/SmolLM2-135M-Instruct
+      - GUIDERAIL_MODEL=ibm-granite/granite-4.0-350m
       - GUIDERAIL_INDEXER=dns:///guiderail-indexer:50052
       - GUIDERAIL_DRAIN_SECONDS=120

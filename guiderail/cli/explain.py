@@ -33,13 +33,12 @@ from guiderail.limits import Limits
 from guiderail.service.escapes import printable
 from guiderail.service.exits import Exit, InputError
 from guiderail.service.flags import add_limit_flags, limits_from, whole_number
+from guiderail.service.sampler_settings import DEFAULT_MODEL
 
 if TYPE_CHECKING:
     from guiderail.explain.figure import Figure
     from guiderail.explain.tokens import Allowed, Explorer, Step
     from guiderail.vocabulary.vocabulary import Vocabulary
-
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,7 @@ Without --address, this starts the indexer and the sampler, and stops them after
 only once, run `guiderail serve` and pass its address.
 
 examples:
-  guiderail generate --regex '[0-9]{4}' 'In what year did the Berlin Wall fall?'
+  guiderail generate --regex 'The capital is [A-Z][a-z]+[.]' 'What is the capital of Portugal?'
   guiderail generate --choice yes --choice no 'Is the sea salty?'
   guiderail generate --json-schema person.json --address 127.0.0.1:50051 'Invent a person.'
   guiderail generate --tools tools.json --model ibm-granite/granite-4.0-350m 'What is 37 times 21?'

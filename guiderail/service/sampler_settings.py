@@ -10,7 +10,7 @@ from dataclasses import dataclass, fields
 from guiderail.limits import setting
 from guiderail.replies.known import TOOL_FORMAT_HELP
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
 
 
 @dataclass(frozen=True, kw_only=True)

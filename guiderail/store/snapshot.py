@@ -123,9 +123,9 @@ def require_vocabulary(snapshot: Store, path: str | os.PathLike[str], vocabulary
     if vocabulary.fingerprint not in held:
         raise StoreError(
             f"the snapshot {os.fspath(path)} is for another tokenizer, or from an earlier release: it holds "
-            "the vocabulary "
-            f"{', '.join(name[:12] for name in held) or '(none)'}, and this one is "
-            f"{vocabulary.fingerprint[:12]}; build it again for this model with {migration_command(path)}"
+            f"the vocabulary {', '.join(name[:12] for name in held) or '(none)'}, and this one is "
+            f"{vocabulary.fingerprint[:12]}; use the model that it was built for (a sampler's --model), "
+            f"or build it again for this model with {migration_command(path)}"
         )
 
 

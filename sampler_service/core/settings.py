@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from guiderail.service.sampler_settings import DEFAULT_MODEL, ModelSettings, SamplerBounds
+from guiderail.service.sampler_settings import ModelSettings, SamplerBounds
 from sampler_service.core.errors import RequestError
 from sampler_service.core.request import Request
 
-__all__ = ["DEFAULT_MODEL", "MAX_LISTED_OBJECTS", "ModelSettings", "SamplerLimits"]
+__all__ = ["MAX_LISTED_OBJECTS", "ModelSettings", "SamplerLimits"]
 
 MAX_LISTED_OBJECTS = 40_000  # a request's messages, their parts and calls, and tools, all together
 

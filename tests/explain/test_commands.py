@@ -5,11 +5,10 @@ import pytest
 
 from guiderail import JsonSchema
 from guiderail.automata.charset import CharSet
-from guiderail.cli import explain, main
+from guiderail.cli import main
 from guiderail.explain.mismatch import find_mismatch
 from guiderail.explain.notation import describe_characters
 from guiderail.syntax.regex import parse_regex
-from sampler_service.core.settings import DEFAULT_MODEL
 from tests.replies.families import TOOLS, folder_of, written
 
 GPT2 = "--model=openai-community/gpt2"
@@ -206,10 +205,6 @@ def test_explain_takes_a_schema_and_a_regex_too_large_to_draw(run):
     assert status == 0
     assert "sample matches" in output
     assert "too large to draw" in errors
-
-
-def test_explain_shows_the_tokens_that_generate_would_use():
-    assert explain.DEFAULT_MODEL == DEFAULT_MODEL
 
 
 @pytest.mark.parametrize(

@@ -102,7 +102,7 @@ def test_compile_with_a_snapshot_compiles_only_what_it_lacks(tmp_path):
 
 
 def test_compile_refuses_what_it_should(tmp_path, gpt2):
-    with pytest.raises(StoreError, match="another tokenizer"):
+    with pytest.raises(StoreError, match=r"another tokenizer.*use the model that it was built for.*or build"):
         guiderail.compile(YEAR, gpt2, store=write_snapshot(tmp_path / "s", [YEAR], BYTES))
     with pytest.raises(StoreError, match="no snapshot"):
         guiderail.compile(YEAR, BYTES, store=tmp_path / "misspelt.snapshot")
