@@ -1,4 +1,7 @@
-"""A real model gives right answers through both services."""
+"""The default model gives right answers through both services.
+
+These tests are in one file so that they share one sampler, as each of pytest's workers takes whole files.
+"""
 
 import datetime
 import json
@@ -8,7 +11,9 @@ import pytest
 from pydantic import BaseModel
 
 from guiderail import Quote
+from guiderail.service.sampler_settings import DEFAULT_MODEL
 from harness.services import GRANITE
+from tests.manual import FIRST_PAGES, Reader, examples_in, name_of
 
 pytestmark = pytest.mark.smoke
 
@@ -27,6 +32,7 @@ class Multiply(BaseModel):
 
 @pytest.fixture(scope="module")
 def sampler(granite_sampler):
+    assert DEFAULT_MODEL == GRANITE, "the manual shows the answers of the default model"
     return granite_sampler
 
 
@@ -84,3 +90,8 @@ def test_decisions_over_http(sampler):
         recommends, kind, mood = api.decisions.create(model=GRANITE, input=text, questions=questions).answers
     assert recommends.probability > 0.5
     assert (kind.choice, round(mood.score)) == ("praise", 2)
+
+
+@pytest.mark.parametrize("page", [page for page in FIRST_PAGES if examples_in(page.read_text())], ids=name_of)
+def test_the_first_pages_of_the_manual_show_what_is_printed(page, sampler, tmp_path, monkeypatch):
+    Reader(sampler, tmp_path, monkeypatch).check(page)
