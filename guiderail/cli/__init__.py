@@ -22,7 +22,7 @@ from guiderail.service.flags import FlagParser
 
 COMMANDS = {
     "generate": "generate text that matches a constraint",
-    "batch": "ask a question of each row of a CSV or JSON Lines file",
+    "batch": "ask a question of each row of a CSV, Excel or JSON Lines file",
     "serve": "run the indexer and the sampler on this machine",
     "check": "show whether a text matches a constraint, and where it fails",
     "explain": "show a constraint's allowed tokens and sample matches, without a model",

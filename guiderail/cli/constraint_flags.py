@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from guiderail.cli.files import read_text
+from guiderail.cli.model_class import class_from
 from guiderail.cli.report import Source
 from guiderail.constraints import Choice, Constraint, Grammar, JsonSchema, Regex, StructuralTag
 from guiderail.constraints.schema_text import parse_json
@@ -33,7 +34,10 @@ def add_constraint_flags(parser: argparse.ArgumentParser, *, required: bool) -> 
         "--choice", action="append", metavar="C", help="a literal text; repeat for each option"
     )
     kinds.add_argument(
-        "--json-schema", action=_Once, metavar="FILE", help="a JSON Schema: a file, - for stdin, or the JSON"
+        "--json-schema",
+        action=_Once,
+        metavar="FILE",
+        help="a JSON Schema: a file, - for stdin, the JSON, or a Pydantic class as module:Class",
     )
     kinds.add_argument("--grammar", action=_Once, metavar="FILE", help="a Lark or GBNF file, or - for stdin")
     kinds.add_argument(
@@ -92,13 +96,28 @@ def tools_from(args: argparse.Namespace) -> list[Any]:
     return list(tools)
 
 
+def _schema_from(args: argparse.Namespace) -> str | type:
+    if (model := class_from(args.json_schema)) is not None:
+        args.source = None  # the schema's text is not the user's, so a caret in it would not help
+        return model
+    source = args.source = _read_json_text(args.json_schema, "{")
+    return source.text
+
+
+def class_of(constraint: Constraint | None) -> Any:
+    """Return the constraint's Pydantic class, or None if it has none."""
+    schema = constraint.schema if isinstance(constraint, JsonSchema) else None
+    return schema if isinstance(schema, type) else None
+
+
 def constraint_from(args: argparse.Namespace) -> Constraint | None:
     """Read the constraint, and keep its text in `args.source` for the caret under a later error."""
     if args.longest_match and args.grammar is None:
         raise InputError("--longest-match goes with --grammar")
     if args.json_schema is not None:
-        args.source = _read_json_text(args.json_schema, "{")
-        return JsonSchema(args.source.text, any_order=args.any_order, compact=args.compact, exact=args.exact)
+        return JsonSchema(
+            _schema_from(args), any_order=args.any_order, compact=args.compact, exact=args.exact
+        )
     if args.any_order or args.compact or args.exact:
         raise InputError("--any-order, --compact and --exact go with --json-schema")
     if args.structural_tag is not None:

@@ -21,6 +21,7 @@ from guiderail.cli import local_services
 from guiderail.cli.constraint_flags import (
     add_constraint_flags,
     add_quote_flag,
+    class_of,
     constraint_from,
     quote_source,
     require_one_stdin,
@@ -117,4 +118,10 @@ def run(args: argparse.Namespace) -> Exit:
     except AnswerError as error:
         note(f"No whole answer: {error}.")
         return Exit.NO
+    if class_of(constraint) and not calls:
+        try:
+            _ = result.parsed
+        except Exception as error:  # a validator may raise anything
+            note(f"The class refuses the reply: {error}")
+            return Exit.NO
     return Exit.OK

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import openpyxl
 import pytest
 
 from guiderail import Choice
@@ -51,6 +52,7 @@ def cells(path, separator=","):
         (CLEAN, []),
         (codecs.BOM_UTF8 + SEMICOLONS.encode(), []),
         ("Text\n" + CLEAN, []),
+        ("Saved on,Monday\n\n" + CLEAN, []),
         ("sep=;\r\n" + SEMICOLONS, []),
         ('"Mail, by day";\r\n;\r\n' + SEMICOLONS + ";\r\n\r\n", []),
         (CLEAN.replace("id,text", " id , text ,,"), []),
@@ -83,7 +85,7 @@ def test_a_column_is_found_in_any_letter_case_and_alone_keeps_its_commas(batch):
         (CLEAN.encode("utf-16"), "in.csv", "--encoding utf-16"),
         ('{"text": "a"}\n{"text": \n', "in.jsonl", "line 2, is not JSON"),
         ("\n\n", "in.csv", "is empty"),
-        ("PK", "in.xlsx", "save its sheet as CSV"),
+        (CLEAN, "in.xlsx", "if it is CSV, give it the suffix .csv"),
     ],
 )
 def test_a_fault_is_named_before_any_work(batch, tmp_path, data, name, cause):
@@ -237,6 +239,113 @@ def test_a_batch_that_an_earlier_release_began_goes_on_with_its_columns(batch, t
         assert [[row[0], len(row)] for row in cells(output)] == [[name, 6] for name in ["id", *"12345"]]
     else:
         assert [(row["id"], [*row]) for row in lines()] == [(number, columns) for number in "12345"]
+
+
+def test_a_table_that_was_begun_with_one_answer_column_keeps_it(batch, tiny_model, tmp_path):
+    """An earlier release wrote the fixture. It also put an apostrophe before a negative percentage."""
+    shutil.copytree(Path(__file__).parents[1] / "formats" / "v1-batch-columns", tmp_path, dirs_exist_ok=True)
+    job = tmp_path / "out.csv.job"
+    job.write_text(json.dumps(json.loads(job.read_text()) | {"model": tiny_model}))
+    begun, asked = Path("out.csv").read_bytes(), ["--prompt", "{text}", "--json-schema", "schema.json"]
+    for _ in range(2):  # the second run finds the job as this release has saved it
+        assert batch(Path("in.csv").read_bytes(), output="out.csv", asked=asked)[0] == 0
+    assert Path("out.csv").read_bytes().startswith(begun)
+    header, *rows = cells("out.csv")
+    assert header == ["id", "text", "answer.kind", "answer", "overruled", "error"]
+    assert [(row[0], [*json.loads(row[3])]) for row in rows] == [(number, ["kind"]) for number in "12345"]
+
+
+def record(**properties):
+    return {"type": "object", "properties": properties, "required": [*properties]}
+
+
+def test_a_records_fields_are_columns_whose_text_stays_text(batch):
+    values = {"name": "=A1", "=owed": -2.5, "tags": ["a;=1"], "note": None}
+    fields = {name: {"const": value} for name, value in values.items()}
+    schema = json.dumps(record(**fields, home=record(city={"const": "Oslo"})))
+    data, asked = "text,answer.name\nx,mine\n,\ty\n", ["--prompt", "{text}", "--json-schema", schema]
+    assert batch(data, "--compact", "--no-search", output="out.csv", asked=asked)[0] == 1
+    header, answered, failed = cells("out.csv")
+    names = [f"answer.{name}" for name in [*values, "home.city"]]
+    assert header == ["text", "input_answer.name", *names, "overruled", "error"]
+    assert answered[:7] == ["x", "mine", "'=A1", "-2.5", '["a;\\u003d1"]', "", "Oslo"]
+    assert failed[2:] == [""] * 6 + ["the row has nothing in text"]
+    whole = Path("out.csv").read_bytes()
+    Path("out.csv").write_bytes(whole.splitlines(keepends=True)[0])
+    batch(data, "--compact", "--no-search", output="out.csv", asked=asked)
+    assert Path("out.csv").read_bytes() == whole
+
+
+MODULE = """
+from typing import Literal
+from pydantic import BaseModel, Field, computed_field, field_validator
+from guiderail import Quote
+
+class Found(BaseModel):
+    word: Quote = Field(alias="theWord")
+    kind: Literal["a"]
+
+    @field_validator("word")
+    @classmethod
+    def check(cls, word):
+        if "!" in word:
+            raise ValueError("no shouting")
+        return word
+
+    @computed_field
+    @property
+    def start(self) -> int:
+        return self.word.start
+"""
+
+
+def test_a_class_validates_each_row_and_is_not_changed_on_the_way(batch, write_module):
+    write_module("found", MODULE)
+    asked = ["--prompt", "{text}", "--quote-from", "{text}", "--json-schema", "found:Found", "--compact"]
+
+    def run(output="out.csv"):
+        return batch("text\nx\n!\n", "--no-search", output=output, asked=asked)
+
+    assert run()[0] == run("out.jsonl")[0] == 1
+    header, answered, failed = cells("out.csv")
+    assert header == ["text", "answer.theWord", "answer.kind", "answer.start", "overruled", "error"]
+    assert (answered[:4], failed[:4]) == (["x", "x", "a", "0"], ["!", "", "", ""])
+    assert "no shouting" in failed[-1]
+    assert lines()[0]["answer"] == {"theWord": "x", "kind": "a", "start": 0}
+    write_module("found", "# A comment changes nothing.\n" + MODULE)
+    assert "has 2 of the 2 rows already" in run()[1]
+    write_module("found", MODULE.replace('"!"', '"?!"'))
+    assert "another version of the class" in run()[1]
+
+
+def test_a_workbook_is_answered_and_resumed_after_it_is_saved_again(batch, tmp_path):
+    def saved(rows, author):
+        book = openpyxl.Workbook()
+        book.properties.creator = author
+        for row in [["Mail"], [], ["id", "text"], *rows]:
+            book.active.append(row)
+        book.save(tmp_path / "saved")
+        return (tmp_path / "saved").read_bytes()
+
+    rows = [[1, "hello"], [2, "#N/A"], [-3, "bye"]]
+    assert batch(saved(rows, "Ann"), name="IN.XLSX", output="out.csv")[0] == 1
+    _, first, second, third = cells("out.csv")
+    assert (first[:2], third[:2], {first[2], third[2]} <= {"yes", "no"}) == (
+        ["1", "hello"],
+        ["-3", "bye"],
+        True,
+    )
+    assert second == ["2", "#N/A", "", "", "the row has the spreadsheet's error #N/A in text"]
+    whole = Path("out.csv").read_bytes()
+    Path("out.csv").write_bytes(b"".join(whole.splitlines(keepends=True)[:2]))
+    batch(saved(rows, "Bob"), name="IN.XLSX", output="out.csv")
+    assert Path("out.csv").read_bytes() == whole
+    assert "another input" in batch(saved([*rows, [4, "more"]], "Bob"), name="IN.XLSX", output="out.csv")[1]
+
+
+def test_a_workbook_as_output_is_refused_before_the_input_is_read(batch):
+    status, said = batch("", output="out.XLSX")
+    assert (status, "write out.csv, which Excel opens" in said) == (2, True)
 
 
 def test_a_begun_batch_keeps_its_model_when_none_is_named(tiny_sampler, tmp_path, monkeypatch):

@@ -1,11 +1,14 @@
-"""Ask a question of each row of a CSV or JSON Lines file.
+"""Ask a question of each row of a CSV file, an Excel workbook (.xlsx) or a JSON Lines file.
 
-The output has the input's rows in order, each with its `answer` or an `error`. If the command is stopped, run
-it again, and it goes on where it was. Replies are greedy, and one that is cut off is an error.
+The output has the input's rows in order, each with its `answer` or an `error`. In CSV, a record's fields are
+the columns `answer.NAME`. If the command is stopped, run it again, and it goes on where it was. Replies are
+greedy, and one that is cut off is an error.
 
 examples:
   guiderail batch mail.csv --output out.csv --prompt '{text}' \\
       --question 'Which team is this for?' --choice billing --choice shipping
+  guiderail batch orders.xlsx --output out.csv --prompt 'Extract the order: {mail}' \\
+      --json-schema orders:Order
   guiderail batch notes.jsonl --output out.jsonl --prompt 'Extract the details: {note}' \\
       --json-schema booking.json --quote-from '{note}' --confidence
 """
@@ -14,7 +17,6 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
-import hashlib
 import re
 import sys
 from contextlib import closing
@@ -23,11 +25,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from guiderail.cli import local_services
+from guiderail.cli.batch.answer_columns import WHOLE, Fields, fields_of
 from guiderail.cli.batch.cells import as_text
-from guiderail.cli.batch.output import Output
-from guiderail.cli.batch.rows import Row, Rows, matching
-from guiderail.cli.constraint_flags import add_constraint_flags, constraint_from, tools_from
+from guiderail.cli.batch.class_digest import class_digest
+from guiderail.cli.batch.output import Output, check_output
+from guiderail.cli.batch.rows import read_rows
+from guiderail.cli.batch.rows.base import ErrorCell, Row, Rows
+from guiderail.cli.batch.rows.header import matching
+from guiderail.cli.constraint_flags import add_constraint_flags, class_of, constraint_from, tools_from
 from guiderail.cli.terminal import note
+from guiderail.constraints import Constraint, JsonSchema
+from guiderail.constraints.schema_text import parse_json
 from guiderail.errors import GuiderailError, ServiceError
 from guiderail.replies.reader import Call
 from guiderail.service.exits import Exit, InputError
@@ -60,8 +68,8 @@ _ROW_FAULTS = (
 def add_arguments(parser: FlagParser) -> None:
     local_services.add_sampler_flags(parser)
     add = parser.add_argument
-    add("input", metavar="IN", type=Path, help="a CSV file with a header, or JSON Lines")
-    add("--output", metavar="OUT", type=Path, required=True, help="a .jsonl, .csv or .tsv file")
+    add("input", metavar="IN", type=Path, help="a CSV or .xlsx file with a header, or JSON Lines")
+    add("--output", metavar="OUT", type=Path, required=True, help="a .csv, .tsv or .jsonl file")
     add("--prompt", metavar="P", required=True, help="the question; {name} stands for a column")
     add("--question", metavar="Q", help="decide on a label for each --prompt, which is then just the text")
     add("--system", metavar="S", help="a system message")
@@ -74,7 +82,8 @@ def add_arguments(parser: FlagParser) -> None:
         metavar="P",
         help="move optional fields that are less likely to the column left_out",
     )
-    add("--encoding", metavar="E", default="utf-8", help="the input's (default: %(default)s)")
+    add("--sheet", metavar="NAME", help="a workbook's sheet (default: the one with the prompt's columns)")
+    add("--encoding", metavar="E", default="utf-8", help="a text input's (default: %(default)s)")
     add(
         "--concurrency",
         type=whole_number(1, 1024),
@@ -102,6 +111,9 @@ def _filled(template: str, texts: dict[str, str]) -> str:
 
 def _prompt(texts: dict[str, str], args: argparse.Namespace, columns: dict[str, str]) -> Prompt | InputError:
     """A row's `texts` and the input's `columns` are both keyed by their names in the templates."""
+    for name, text in texts.items():
+        if isinstance(text, ErrorCell):
+            return InputError(f"the row has the spreadsheet's error {text} in {columns[name]}")
     if not any(texts[name].strip() for name in _columns_in(args.prompt)):
         return InputError(f"the row has nothing in {' or '.join(dict.fromkeys(columns.values()))}")
     messages = [{"role": "system", "content": args.system}] * bool(args.system)
@@ -112,7 +124,7 @@ def _settings(args: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(args, name) for name in _SETTINGS}
 
 
-def _added(answer: Answer[Any] | GuiderailError) -> Row:
+def _added(answer: Answer[Any] | GuiderailError, model: Any) -> Row:
     """Return every column that a row could gain. The output takes those that it has."""
     if isinstance(answer, ServiceError) and answer.code not in _ROW_FAULTS:
         raise answer
@@ -121,6 +133,11 @@ def _added(answer: Answer[Any] | GuiderailError) -> Row:
     value = answer.value
     if isinstance(value, list) and value and isinstance(value[0], Call):
         value = [{"name": call.name, "arguments": call.arguments} for call in value]
+    elif model is not None:
+        try:
+            value = value.model_dump(mode="json", by_alias=True)
+        except Exception as error:  # a serializer may raise anything
+            return {"error": f"the answer {answer.result.text[:300]!r} cannot be written: {error}"}
     overruled = [vars(each) | {"probability": round(each.probability, 4)} for each in answer.overruled]
     return {
         "answer": value,
@@ -160,13 +177,38 @@ def _answer(client: Client, wanted: Any, rows: Rows, output: Output, args: argpa
     pause = 0.2 if sys.stderr.isatty() else 10
     with closing(answers), tqdm(total=rows.total, initial=output.done, unit="row", mininterval=pause) as bar:
         for answer, row in zip(answers, written, strict=True):
-            output.write(row, _added(answer))
+            output.write(row, _added(answer, class_of(wanted)))
             bar.update()
+
+
+def _fields(constraint: Constraint | None, args: argparse.Namespace) -> Fields:
+    """Return the columns that an answer takes in a table."""
+    if model := class_of(constraint):
+        try:  # this schema has the computed fields, and the names under which all are written
+            schema = model.model_json_schema(mode="serialization", by_alias=True)
+        except Exception as error:  # a class's own hooks may raise anything
+            raise InputError(f"Pydantic cannot say how {model.__name__} is written: {error}") from None
+        return fields_of(schema, is_exact=False, has_tools=bool(args.tools))
+    if isinstance(constraint, JsonSchema):
+        return fields_of(parse_json(constraint.text), is_exact=args.exact, has_tools=bool(args.tools))
+    return WHOLE
+
+
+def _facts(constraint: Constraint | None, rows: Rows, args: argparse.Namespace) -> dict[str, Any]:
+    """Return what the answers depend on, other than the model. A resumed run must have the same."""
+    facts = {"input": rows.digest()}
+    fields = dataclasses.asdict(constraint) if constraint else {}
+    fields.pop("exact", None)  # it is among the flags
+    if model := class_of(constraint):
+        fields["schema"], facts["version of the class"] = model.__qualname__, class_digest(model)
+    facts["constraint"] = as_text(constraint and [type(constraint).__name__, *fields.values()])
+    return facts | {f"--{name.replace('_', '-')}": getattr(args, name) for name in _JOB}
 
 
 def run(args: argparse.Namespace) -> Exit:
     from guiderail.client.asking.decision import question_for
 
+    check_output(args.output, args.input)
     args.tools, constraint = tools_from(args), constraint_from(args)
     if not _columns_in(args.prompt):
         raise InputError("--prompt names no column, so every row would get one answer: write it as {name}")
@@ -177,23 +219,19 @@ def run(args: argparse.Namespace) -> Exit:
     # This refuses settings that do not go together, before a model is loaded or the output is touched.
     wanted = constraint or str
     question_for(wanted, _settings(args), is_scored=args.confidence, has_source=args.quote_from is not None)
-    rows = Rows(args.input, args.encoding, _columns_in(args.prompt) + _columns_in(args.quote_from))
-    with args.input.open("rb") as file:
-        job = {"input": hashlib.file_digest(file, "sha256").hexdigest()}
-    fields = dataclasses.asdict(constraint) if constraint else {}
-    fields.pop("exact", None)  # it is among the flags
-    job["constraint"] = as_text(constraint and [type(constraint).__name__, *fields.values()])
-    job |= {f"--{name.replace('_', '-')}": getattr(args, name) for name in _JOB}
+    named = _columns_in(args.prompt) + _columns_in(args.quote_from)
+    rows = read_rows(args.input, named, encoding=args.encoding, sheet=args.sheet)
     optional = {
         "confidence": args.confidence,
         "field_confidence": args.confidence,
         "left_out": args.min_confidence,
         "budget_narrowed": args.finish_in_budget,
     }
-    added = ["answer", *[name for name, is_wanted in optional.items() if is_wanted]]
-    added += ["overruled"] * bool((constraint or args.tools) and not args.question) + ["error"]
+    others = [name for name, is_wanted in optional.items() if is_wanted]
+    others += ["overruled"] * bool((constraint or args.tools) and not args.question) + ["error"]
+    fields, facts = _fields(constraint, args), _facts(constraint, rows, args)
 
-    with Output(args.output, rows, added, job) as output:
+    with Output(args.output, rows, fields, others, facts) as output:
         output.job.require_same({"model": args.model} if args.model else {})
         if not args.address:  # a batch keeps its model, whatever the default has become
             args.model = output.job.begun.get("model", args.model)

@@ -17,6 +17,7 @@ _START = r"(?:\A|(?<=[,;|\t\r\n]))"
 _NEGATIVE_NUMBER = r"-[\d.,]+(?:[eE][-+]?\d+)?\Z"
 _BEFORE_SIGN = r"""(?:[^\S\t\r\n]|")*+"""
 _FORMULA = re.compile(rf"{_START}({_BEFORE_SIGN})(?!{_NEGATIVE_NUMBER})([-=+@＝＋－＠])")
+_NEGATIVE_AMOUNT = re.compile(r"-[$€£¥]?\d[\d.,]*(?: ?[%$€£¥])?")  # as a workbook shows one
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
 
 
@@ -39,6 +40,8 @@ def is_cell_of(value: Any, cell: str) -> bool:
 def _inert(value: Any) -> str:
     """Text gets an apostrophe before a formula. JSON gets an escape for its sign, and so keeps its value."""
     if isinstance(value, str):
+        if _NEGATIVE_AMOUNT.fullmatch(value):
+            return value
         return "'" * value.startswith(("\t", "\r", "\n")) + _FORMULA.sub(r"'\1\2", value)
 
     def escaped(found: re.Match[str]) -> str:

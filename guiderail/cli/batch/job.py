@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from guiderail.cli.batch.answer_columns import Fields
 from guiderail.service.exits import InputError
 
 
@@ -40,8 +41,9 @@ class Job:
             raise refusal(self._output, f"was begun with another {' and '.join(changed)}")
         self._facts |= facts
 
-    def save(self, columns: list[str], rows: int) -> None:
-        """Record the added columns, and how many rows have been written whole."""
+    def save(self, columns: list[str], fields: Fields, rows: int) -> None:
+        """Record the added columns, which of them hold the answer, and how many rows were written whole."""
+        state = self._facts | {"columns": columns, "fields": fields, "rows": rows}
         partial = self._path.with_name(f".{self._path.name}.partial")
-        partial.write_text(json.dumps(self._facts | {"columns": columns, "rows": rows}, indent=2) + "\n")
+        partial.write_text(json.dumps(state, indent=2) + "\n")
         partial.replace(self._path)

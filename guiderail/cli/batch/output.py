@@ -16,13 +16,29 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
+from guiderail.cli.batch.answer_columns import WHOLE, Fields, spread
 from guiderail.cli.batch.cells import as_text, is_cell_of, line_of
 from guiderail.cli.batch.job import Job, refusal
-from guiderail.cli.batch.rows import JSON_LINES, Line, Row, Rows, unused
+from guiderail.cli.batch.rows.base import Line, Row, Rows
+from guiderail.cli.batch.rows.header import unused
+from guiderail.cli.batch.rows.packaging import WORKBOOK_SUFFIXES
 from guiderail.cli.terminal import note
 from guiderail.service.exits import InputError
 
-_TABLES = (".csv", ".tsv")
+_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
+
+
+def check_output(path: Path, input_path: Path) -> None:
+    """Raise `InputError` if the output cannot have this name."""
+    if path.suffix.lower() in WORKBOOK_SUFFIXES:
+        raise InputError(
+            f"--output cannot be a workbook, as rows are added to it one by one: "
+            f"write {path.with_suffix('.csv')}, which Excel opens"
+        )
+    if path.suffix.lower() not in _SUFFIXES:
+        raise InputError(f"--output must end in .csv, .tsv or .jsonl, which {path} does not")
+    if path.exists() and (not path.is_file() or (input_path.exists() and path.samefile(input_path))):
+        raise InputError(f"--output must be a file other than the input, which {path} is not")
 
 
 class Output:
@@ -35,16 +51,18 @@ class Output:
 
     job: Job
 
-    def __init__(self, path: Path, rows: Rows, added: list[str], facts: Mapping[str, Any]) -> None:
-        """`added` names the columns after the input's, and ends with "error". A begun file keeps its own."""
-        suffix = path.suffix.lower()
-        if suffix not in _TABLES + JSON_LINES[:2]:
-            raise InputError(f"--output must end in .jsonl, .csv or .tsv, which {path} does not")
-        if path.exists() and (path.samefile(rows.path) or not path.is_file()):
-            raise InputError(f"--output must be a file other than the input, which {path} is not")
+    def __init__(
+        self, path: Path, rows: Rows, fields: Fields, others: list[str], facts: Mapping[str, Any]
+    ) -> None:
+        """After the input's columns, a table has the answer's `fields`, and JSON Lines has the whole answer.
+
+        The columns in `others` follow, and the last of them is "error". A begun file keeps its columns.
+        """
         self.done = self.failed = 0
-        self._path, self._rows, self._added, self._facts = path, rows, added, facts
-        self._separator = {".csv": rows.separator.replace("\t", ","), ".tsv": "\t"}.get(suffix)
+        self._path, self._rows, self._facts = path, rows, facts
+        self._separator = {".csv": rows.separator.replace("\t", ","), ".tsv": "\t"}.get(path.suffix.lower())
+        self._fields = fields if self._separator else WHOLE
+        self._added = [*self._fields, *others]
         self._names = {name: name for name in rows.columns}
         self._due = b""  # what must be written before the next record
         self._unfinished = b""  # the start of the next record, if the file ends with one
@@ -67,6 +85,7 @@ class Output:
                 "error",
             ]
             self._added = begun.get("columns", first_columns)
+            self._fields = {name: tuple(keys) for name, keys in begun.get("fields", WHOLE).items()}
         for name in self._names.keys() & self._added:
             self._names[name] = unused(f"input_{name}", self._rows.columns)
             note(f"The input's own column {name!r} is written as {self._names[name]!r}.")
@@ -81,19 +100,24 @@ class Output:
     def begin(self) -> None:
         """Write what comes before the next record, such as the header."""
         if not self._file.tell():
-            self.job.save(self._added, 0)
+            self.job.save(self._added, self._fields, 0)
         self._append(self._due)
         self._due = b""
 
     def write(self, row: Row, added: Row) -> None:
         self.begin()
+        if "answer" in added:
+            cells, left = spread(added["answer"], self._fields)
+            added = added | cells
+            if left is not None:  # a class's serializer can write what its schema does not say
+                added["error"] = f"no column holds this part of the answer: {as_text(left)}"
         record = self._record(row, {name: added[name] for name in self._added if name in added})
         if not record.startswith(self._unfinished):
             self._set_aside(row)
         self._append(record[len(self._unfinished) :])
         self._unfinished = b""
         self.done, self.failed = self.done + 1, self.failed + ("error" in added)
-        self.job.save(self._added, self.done)
+        self.job.save(self._added, self._fields, self.done)
 
     def _set_aside(self, row: Row) -> None:
         """Move an earlier release's unfinished record to another file, as it had other defaults to follow."""
