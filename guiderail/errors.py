@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from enum import StrEnum
 
 
@@ -61,11 +62,17 @@ class BudgetError(ConstraintError):
 
 
 class AnswerError(GuiderailError, ValueError):
-    """A reply, which is `text`, was cut off, or one of the type's own validators refused it."""
+    """A reply was cut off, or one of the type's own validators refused it.
 
-    def __init__(self, message: str, *, text: str = "") -> None:
+    Attributes:
+        text: The reply.
+        failed_attempts: From `ask`, the error of each attempt in order, including the last.
+    """
+
+    def __init__(self, message: str, *, text: str = "", failed_attempts: Sequence[AnswerError] = ()) -> None:
         super().__init__(message)
         self.text = text
+        self.failed_attempts = list(failed_attempts)
 
 
 class TokenError(GuiderailError, ValueError):

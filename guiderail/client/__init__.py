@@ -1,6 +1,6 @@
 """Clients of the sampler service. They load gRPC, and neither the engine nor torch."""
 
-from guiderail.client.asking.question import Answer
+from guiderail.client.asking.answer import Answer
 from guiderail.client.asynchronous import AsyncClient, AsyncStream
 from guiderail.client.blocking import Client, Stream
 from guiderail.client.requests import Settings

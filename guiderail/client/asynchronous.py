@@ -12,8 +12,11 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
 import grpc
 
+from guiderail.client.asking.answer import Value
+from guiderail.client.asking.answering import answering
 from guiderail.client.asking.decision import question_for
 from guiderail.client.asking.items import (
+    CALLS_PER_PROMPT,
     DEFAULT_CONCURRENCY,
     Prompts,
     SourceReader,
@@ -21,7 +24,7 @@ from guiderail.client.asking.items import (
     each_of,
     window_for,
 )
-from guiderail.client.asking.question import Question, Value
+from guiderail.client.asking.plans import Call, Plan, Run, Step
 from guiderail.client.attempts import Attempts
 from guiderail.client.connection import Connection
 from guiderail.client.requests import ConstraintLike, Prompt, Settings, as_constraint, build_request
@@ -134,7 +137,8 @@ class AsyncClient(Connection):
         """Return the model's answer as a value of the type `wanted`: see `Client.ask`."""
         source = settings.pop("quote_from", None)
         question = question_for(wanted, settings, is_scored=confidence, has_source=source is not None)
-        return await self._answer(question, prompt, source)
+        places = asyncio.Semaphore(CALLS_PER_PROMPT)
+        return await self._run(answering(question, prompt, source), question.timeout, places)
 
     async def ask_many(
         self,
@@ -169,8 +173,7 @@ class AsyncClient(Connection):
             if isinstance(prompt, GuiderailError):
                 return prompt
             try:
-                async with places:
-                    return await self._answer(question, prompt, source)
+                return await self._run(answering(question, prompt, source), question.timeout, places)
             except (GuiderailError, TypeError) as error:
                 return question.outcome(error)
 
@@ -192,9 +195,30 @@ class AsyncClient(Connection):
 
         return outcomes()
 
-    async def _answer(self, question: Question, prompt: Prompt, source: str | None) -> Any:
-        request, attempts = question.request(prompt, source), self._attempts(Event(), question.timeout)
-        return question.read(await _call(partial(getattr(self._stub, question.method), request), attempts))
+    async def _run(self, plan: Plan[Any], timeout: float | None, places: asyncio.Semaphore) -> Any:
+        """Run a plan. Each call holds one of the `places`, and its deadline counts from when it gets that."""
+
+        async def send(call: Call) -> Any:
+            async with places:
+                start = partial(getattr(self._stub, call.method), call.request)
+                try:
+                    return await _call(start, self._attempts(Event(), timeout))
+                except GuiderailError as error:
+                    return error
+
+        run, sent = Run(plan), dict[asyncio.Task[Any], Step]()
+        try:
+            while run.ready or sent:
+                steps = run.take(CALLS_PER_PROMPT - len(sent))
+                sent |= {asyncio.create_task(send(step.call)): step for step in steps}
+                done, _ = await asyncio.wait(sent, return_when=asyncio.FIRST_COMPLETED)
+                for task in done:
+                    run.resume(sent.pop(task), task.result())
+        finally:
+            for task in sent:
+                task.cancel()
+            await asyncio.gather(*sent, return_exceptions=True)
+        return run.value
 
     async def generate(
         self, prompt: Prompt, constraint: ConstraintLike = None, **settings: Unpack[Settings]

@@ -4,16 +4,25 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Generator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from functools import partial
-from threading import Event
+from threading import Event, Semaphore
 from typing import Any, Literal, Self, TypeVar, Unpack, overload
 
 import grpc
 
+from guiderail.client.asking.answer import Value
+from guiderail.client.asking.answering import answering
 from guiderail.client.asking.decision import question_for
-from guiderail.client.asking.items import DEFAULT_CONCURRENCY, Prompts, SourceReader, Sources, window_for
-from guiderail.client.asking.question import Value
+from guiderail.client.asking.items import (
+    CALLS_PER_PROMPT,
+    DEFAULT_CONCURRENCY,
+    Prompts,
+    SourceReader,
+    Sources,
+    window_for,
+)
+from guiderail.client.asking.plans import Call, Plan, Run, Step
 from guiderail.client.attempts import Attempts
 from guiderail.client.connection import Connection
 from guiderail.client.requests import ConstraintLike, Prompt, Settings, as_constraint, build_request
@@ -41,22 +50,53 @@ def call_with_retries(start: Callable[..., _Response], attempts: Attempts[Event]
                 attempts.failed(error)
 
 
-class _Call:
-    """A call that another thread may cancel. Its deadline counts from when it is made."""
+class _Senders(ThreadPoolExecutor):
+    """Threads for concurrent calls. A call holds one of the `places`, whichever thread makes it."""
 
-    def __init__(self, method: Any, begin: Callable[[], Attempts[Event]]) -> None:
-        self._method, self._begin = method, begin
-        self._running: list[Any] = []  # its attempts, and each try
+    def __init__(self, concurrency: int) -> None:
+        super().__init__(concurrency, "ask-call")
+        self.places = Semaphore(concurrency)
+
+
+class _Runner:
+    """Runs one plan, which another thread may cancel. Each call's deadline counts from when it is made."""
+
+    def __init__(self, stub: Any, begin: Callable[[], Attempts[Event]], senders: _Senders) -> None:
+        self._stub, self._begin, self._senders = stub, begin, senders
+        self._running: list[Any] = []  # each call's attempts, and each of its tries
         self._is_cancelled = False
 
-    def __call__(self, request: Any) -> Any:
+    def run(self, plan: Plan[Any]) -> Any:
+        run, sent = Run(plan), dict[Future[Any], Step]()
+        try:
+            while run.ready or sent:
+                steps = run.take(CALLS_PER_PROMPT - len(sent))
+                if len(steps) == 1 and not sent:  # the usual case, which needs no other thread
+                    run.resume(steps[0], self._outcome(steps[0].call))
+                    continue
+                sent |= {self._senders.submit(self._outcome, step.call): step for step in steps}
+                for done in wait(sent, return_when=FIRST_COMPLETED).done:
+                    run.resume(sent.pop(done), done.result())
+        except BaseException:
+            self.cancel()
+            raise
+        return run.value
+
+    def _outcome(self, call: Call) -> Any:
+        """Make a call, and return its response or its error."""
+
         def start(**options: Any) -> Any:
             try:
-                return self._watched(self._method.future(request, **options)).result()
+                method = getattr(self._stub, call.method)
+                return self._watched(method.future(call.request, **options)).result()
             except (grpc.FutureCancelledError, ValueError):  # the second is a closed channel's
                 raise ServiceError("the call was cancelled", code="CANCELLED") from None
 
-        return call_with_retries(start, self._watched(self._begin()))
+        try:
+            with self._senders.places:
+                return call_with_retries(start, self._watched(self._begin()))
+        except GuiderailError as error:
+            return error
 
     def cancel(self) -> None:
         self._is_cancelled = True
@@ -144,20 +184,23 @@ class Client(Connection):
         Args:
             prompt: The user's message, or a whole chat.
             confidence: Return an `Answer`, with the value's probability and each field's.
-            settings: Those of `generate`; `reason=True`, to let the model answer in its own words first;
+            settings: Those of `generate`, and these:
+                `retries`, how often to show the model a validator's message and ask again (default 0);
+                `reason=True`, to let the model answer in its own words first;
                 `min_confidence`, under which an optional field is left out; `detailed=True`, for an `Answer`
                 without the cost of probabilities; and `question`, to have a label decided for the prompt,
                 which is then only the text that the question is about.
 
         Raises:
-            AnswerError: The reply was cut off, or one of the type's own validators refused it.
+            AnswerError: The reply was cut off, or one of the type's own validators refused the last attempt.
         """
         source = settings.pop("quote_from", None)
         question = question_for(wanted, settings, is_scored=confidence, has_source=source is not None)
-        request, attempts = question.request(prompt, source), self._attempts(Event(), question.timeout)
-        return question.read(
-            call_with_retries(partial(getattr(self._stub, question.method), request), attempts)
-        )
+        with _Senders(CALLS_PER_PROMPT) as senders:
+            return self._runner(question.timeout, senders).run(answering(question, prompt, source))
+
+    def _runner(self, timeout: float | None, senders: _Senders) -> _Runner:
+        return _Runner(self._stub, lambda: self._attempts(Event(), timeout), senders)
 
     def ask_many(
         self,
@@ -193,24 +236,23 @@ class Client(Connection):
         """
         question = question_for(wanted, settings, is_scored=confidence, has_source=quote_from is not None)
         sources, window = SourceReader(prompts, quote_from), window_for(concurrency)
-        method = getattr(self._stub, question.method)
 
-        def answer(prompt: Prompt | GuiderailError, source: str | None, call: _Call) -> Any:
+        def answer(prompt: Prompt | GuiderailError, source: str | None, runner: _Runner) -> Any:
             if isinstance(prompt, GuiderailError):
                 return prompt
             try:
-                return question.read(call(question.request(prompt, source)))
+                return runner.run(answering(question, prompt, source))
             except (GuiderailError, TypeError) as error:
                 return question.outcome(error)
 
         def outcomes() -> Generator[Any, None, None]:
             self.model(timeout=question.timeout)  # so that a sampler that is not there fails once
-            pending: deque[tuple[Future[Any], _Call]] = deque()
-            with ThreadPoolExecutor(concurrency, "ask") as threads:
+            pending: deque[tuple[Future[Any], _Runner]] = deque()
+            with _Senders(concurrency) as senders, ThreadPoolExecutor(concurrency, "ask") as threads:
                 try:
                     for prompt in prompts:
-                        call = _Call(method, partial(self._attempts, Event(), question.timeout))
-                        pending.append((threads.submit(answer, prompt, sources.take(), call), call))
+                        runner = self._runner(question.timeout, senders)
+                        pending.append((threads.submit(answer, prompt, sources.take(), runner), runner))
                         while pending and (len(pending) >= window or pending[0][0].done()):
                             yield pending[0][0].result()
                             pending.popleft()
@@ -220,8 +262,8 @@ class Client(Connection):
                         pending.popleft()
                 finally:
                     threads.shutdown(wait=False, cancel_futures=True)
-                    for _, call in pending:
-                        call.cancel()
+                    for _, runner in pending:
+                        runner.cancel()
 
         return outcomes()
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias, TypedDict
+from typing import Any, TypeAlias, TypedDict, cast
 
 from guiderail.constraints import Constraint, JsonSchema
 from guiderail.errors import ServiceError
@@ -13,7 +13,9 @@ from guiderail.service.messages import constraint_to_proto
 from guiderail.service.tools import TOOL_FIELDS, offer_to_proto
 from guiderail.v1.sampler_pb2 import GenerateRequest, Sampling, ToolCall
 
-Prompt: TypeAlias = str | Sequence[Mapping[str, Any]]
+Chat: TypeAlias = Sequence[Mapping[str, Any]]
+
+Prompt: TypeAlias = str | Chat
 """Raw text, or chat messages such as `[{"role": "user", "content": "Hello"}]`."""
 
 ConstraintLike: TypeAlias = Constraint | type | None
@@ -59,9 +61,23 @@ class Settings(TypedDict, total=False):
 # As over HTTP, these settings take -1 for no limit. The protos say that by leaving the field unset.
 _COUNTS, _NO_LIMIT = ("max_tokens", "thinking_token_budget"), -1
 
+_HINTS = {
+    "n": "call generate_many",
+    "retries": "ask takes it to ask again after a validator's refusal, and Client to repeat a failed call",
+}
+
 
 def as_constraint(guide: ConstraintLike) -> Constraint | None:
     return JsonSchema(guide) if isinstance(guide, type) else guide
+
+
+def as_chat(prompt: Prompt) -> Chat:
+    """Return text as the user's one message, and a chat as it is."""
+    if isinstance(prompt, str):
+        return [{"role": "user", "content": prompt}] * bool(prompt)
+    if not isinstance(prompt, Sequence):
+        raise TypeError(f"a prompt is text or a list of messages, not {type(prompt).__name__}")
+    return cast(Chat, prompt)
 
 
 def _set_prompt(request: GenerateRequest, prompt: Prompt) -> None:
@@ -114,9 +130,7 @@ def build_request(
     prompt: Prompt, constraint: Constraint | None, n: int, settings: Settings
 ) -> GenerateRequest:
     for name in settings.keys() - Settings.__optional_keys__:
-        hint = (
-            "call generate_many" if name == "n" else f"the settings are {', '.join(Settings.__annotations__)}"
-        )
+        hint = _HINTS.get(name, f"the settings are {', '.join(Settings.__annotations__)}")
         raise TypeError(f"unexpected keyword argument {name!r}: {hint}")
     request = GenerateRequest(constraint=None if constraint is None else constraint_to_proto(constraint))
     tools, choice = settings.get("tools") or (), settings.get("tool_choice") or "auto"

@@ -6,7 +6,9 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from guiderail.client.asking.question import Answer, Question
+from guiderail.client.asking.answer import Answer
+from guiderail.client.asking.plans import Call, Plan
+from guiderail.client.asking.question import Question
 from guiderail.client.requests import Prompt
 from guiderail.client.results import read_result
 from guiderail.constraints import JsonSchema
@@ -16,13 +18,12 @@ from guiderail.v1 import sampler_pb2 as wire
 
 # A decision takes these settings, and these others only at values that ask for nothing.
 _SETTINGS = {"question", "cache_salt", "timeout", "detailed"}
-_DEFAULTS = {"temperature": 0, "reason": False, "min_confidence": 0, "tools": [], "tool_choice": "auto"}
+_DEFAULTS: dict[str, Any] = {"temperature": 0, "reason": False, "min_confidence": 0, "retries": 0}
+_DEFAULTS |= {"tools": [], "tool_choice": "auto"}
 
 
 class Decision(Question):
     """The prompt is the input, and the setting `question` is what is asked about it."""
-
-    method = "Decide"
 
     def __init__(self, wanted: Any, settings: Mapping[str, Any], *, is_scored: bool) -> None:
         given = {name: value for name, value in settings.items() if value not in (None, _DEFAULTS.get(name))}
@@ -48,7 +49,8 @@ class Decision(Question):
             messages=chat.messages, questions=[self._question], cache_salt=chat.cache_salt
         )
 
-    def answer(self, response: wire.DecideResponse) -> Answer[Any]:
+    def decide(self, prompt: Prompt) -> Plan[Answer[Any]]:
+        response = yield Call("Decide", self.request(prompt, None))
         probabilities = [*response.decisions[0].probabilities]
         confidence = max(probabilities)
         value = self._labels[probabilities.index(confidence)].value

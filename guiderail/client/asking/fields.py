@@ -27,6 +27,11 @@ _skip = re.compile(r"[\s,:]*").match
 _decode = json.JSONDecoder().raw_decode
 
 
+def dotted(path: Path) -> str:
+    """Return a path as users see it, such as "items.0.price"."""
+    return ".".join(map(str, path))
+
+
 class Field(NamedTuple):
     """One value of a JSON text.
 

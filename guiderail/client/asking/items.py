@@ -16,6 +16,9 @@ Sources: TypeAlias = str | Iterable[str | None] | None
 """One text to quote from for all the prompts, or one for each."""
 
 DEFAULT_CONCURRENCY = 64
+# The most requests that one prompt has running at once. More would only wait in a small sampler's queue,
+# where they would use up their timeout.
+CALLS_PER_PROMPT = 16
 
 _AHEAD = 4  # items read for each request that may run, so that one slow item leaves no place idle
 _NO_MORE: Any = object()

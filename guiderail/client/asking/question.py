@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from typing import Any, Generic, NamedTuple, TypeVar, cast
+from dataclasses import replace
+from typing import Any, cast
 
-from guiderail.client.asking.fields import ALTERNATIVES, Chances, Field, Path
+from guiderail.client.asking.answer import Answer, LeftOut
+from guiderail.client.asking.fields import ALTERNATIVES, Chances, Field, Path, dotted
 from guiderail.client.asking.leaving_out import may_leave_out, without
+from guiderail.client.asking.plans import Call, Plan
+from guiderail.client.asking.retrying import problems_in, summary
 from guiderail.client.asking.wrapping import lead_for, wrapped
-from guiderail.client.requests import Prompt, Settings, build_request
-from guiderail.client.results import Overruled, Result, read_result
+from guiderail.client.requests import Prompt, Settings, as_chat, build_request
+from guiderail.client.results import Result, read_result
 from guiderail.constraints import Choice, Constraint, JsonSchema, Regex, ShapedReply, subschemas
 from guiderail.constraints.quote import SOURCE_KEY
 from guiderail.constraints.schema_text import dump_schema, parse_json
@@ -21,44 +24,13 @@ from guiderail.constraints.serialization import mentions
 from guiderail.errors import AnswerError, BudgetError, ConstraintError, GuiderailError, ServiceError
 from guiderail.limits import DEFAULT_LIMITS
 
-Value = TypeVar("Value")
-
 # The fields of a request that all the prompts of a question share. The service calls the settings
 # `reasoning_marker` and `reasoning_tokens` parts of its field `reasoning`.
 _SHARED_FIELDS = Settings.__optional_keys__ - {"quote_from"} | {"reasoning"}
 
 
-class LeftOut(NamedTuple):
-    """A value that the model wrote, and that `min_confidence` took out of the answer."""
-
-    value: Any
-    confidence: float
-
-
-@dataclass(frozen=True)
-class Answer(Generic[Value]):
-    """A value, and how likely the model found it.
-
-    Attributes:
-        confidence: The probability of the whole value. NaN if only `detailed` was asked for.
-        field_confidence: That of each field that the model wrote, by its path: "city", or "items.0.price".
-        left_out: The fields that were under `min_confidence`, by their paths.
-        overruled: The values in which the mask overruled the model, by the same paths.
-        result: The reply, with its text, reasoning and counts.
-    """
-
-    value: Value
-    confidence: float
-    field_confidence: dict[str, float]
-    result: Result = field(repr=False)
-    left_out: dict[str, LeftOut] = field(default_factory=dict)
-    overruled: list[Overruled] = field(default_factory=list)
-
-
 class Question:
     """Thread-safe. Raises `ConstraintError` for a type that has no JSON Schema."""
-
-    method = "Generate"  # of the sampler's service
 
     def __init__(
         self, wanted: Any, settings: Mapping[str, Any], *, is_scored: bool, has_source: bool
@@ -67,6 +39,9 @@ class Question:
         self.timeout: float | None = given.get("timeout")
         reasons, self._least = given.pop("reason", False), given.pop("min_confidence", 0)
         is_detailed = given.pop("detailed", False)
+        self.retries: int = given.pop("retries", 0)
+        if not isinstance(self.retries, int) or self.retries < 0:
+            raise ValueError(f"retries must be a whole number, 0 or more, not {self.retries!r}")
         if "choice_probabilities" in given:
             raise TypeError("choice_probabilities is for generate: ask takes confidence=True")
         self._constraint: Constraint | None = wanted if isinstance(wanted, Constraint) else None
@@ -102,21 +77,21 @@ class Question:
         self.request("?", None)  # which refuses a bad keyword
 
     def request(self, prompt: Prompt, source: str | None) -> Any:
-        if isinstance(prompt, str):
-            prompt = [{"role": "user", "content": prompt}] * bool(prompt)
-        elif not isinstance(prompt, Sequence):
-            raise TypeError(f"a prompt is text or a list of messages, not {type(prompt).__name__}")
-        return build_request(prompt, self._constraint, 1, self._settings | {"quote_from": source})
+        return build_request(as_chat(prompt), self._constraint, 1, self._settings | {"quote_from": source})
 
-    def read(self, response: Any) -> Any:
-        """Return the value, or the whole `Answer` if that was asked for. Raises `AnswerError`."""
-        answer = self.answer(response)
+    def send(self, prompt: Prompt, source: str | None) -> Plan[Result]:
+        """Send one request, and return its reply."""
+        response = yield Call("Generate", self.request(prompt, source))
+        return read_result(response.samples[0], self._constraint)
+
+    def returned(self, answer: Answer[Any]) -> Any:
+        """Return the value, or the whole `Answer` if that was asked for."""
         if not self._gives_answer:
             return answer.value
         return answer if self._is_scored else replace(answer, confidence=math.nan)
 
-    def answer(self, response: Any) -> Answer[Any]:
-        result = read_result(response.samples[0], self._constraint)
+    def answer(self, result: Result) -> Answer[Any]:
+        """Turn a reply into a value. Raises `AnswerError`."""
         result.require_finished()
         if self._schema is not None and not result.tool_calls:
             return self._read_json(result)
@@ -212,7 +187,7 @@ class Question:
 
         def answer(changes: dict[Path, str | None]) -> Answer[Any]:
             value = self._validate(root.written(text, changes), context={SOURCE_KEY: result.quotes})
-            names = {path: ".".join(map(str, path[self._is_wrapped :])) for path in written}
+            names = {path: dotted(path[self._is_wrapped :]) for path in written}
             whole = math.prod(
                 (written[path].confidence for path in written if path not in changes), start=1.0
             )
@@ -226,4 +201,5 @@ class Question:
         try:
             return answer({})
         except Exception as error:  # a validator may raise anything
-            raise AnswerError(f"the reply {text[:300]!r} is refused: {error}", text=text) from error
+            cause = summary(problems_in(error)) or f"{type(error).__name__}: {error}"
+            raise AnswerError(f"the reply {text[:300]!r} is refused: {cause}", text=text) from error
