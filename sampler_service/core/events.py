@@ -30,6 +30,7 @@ class TokenScore:
     logprob: float
     masked_mass: float  # probability of all that could not be chosen at this step
     alternatives: tuple[Alternative, ...] = ()  # the likeliest tokens, allowed or not
+    is_forced: bool = False  # the constraint allowed only this text, so the token was not sampled
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Overruled:
     text: str  # what the reply has there; empty if the value was left out
     wanted: str  # the value as the model would have gone on with it, up to the token that was masked
     probability: float  # what the mask took away at that token
+    tokens: range = range(0)  # the places of the answer's tokens that hold `text`
 
 
 @dataclass(frozen=True, kw_only=True)

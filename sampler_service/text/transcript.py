@@ -72,6 +72,11 @@ class Transcript:
         return sum(self._counts.values()) + len(self._undecided)
 
     @property
+    def answer_length(self) -> int:
+        """How many of the tokens came after any thought."""
+        return self._counts[_Owner.ANSWER]
+
+    @property
     def room(self) -> int:
         """How many more tokens the budget allows."""
         budget = self._prepared.budget

@@ -46,3 +46,19 @@ def test_every_route_lists_the_same_values(api, tiny_sampler, tiny_client, tmp_p
 def test_ask_names_a_bare_value_by_the_empty_path(tiny_client):
     answer = tiny_client.ask("Which code?", Annotated[str, Field(pattern=CODE["pattern"])], confidence=True)
     assert [(each.path, each.text) for each in answer.overruled] == [("", answer.value)]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_logprobs_say_which_tokens_were_forced_and_which_hold_an_overruled_value(api, tiny_client, stream):
+    fields = {"temperature": 0, "logprobs": True, "extra_body": {"guided_json": SCHEMA}}
+    reply = api.chat.completions.create(model="any", messages=CHAT, stream=stream, **fields)
+    choices = [each.choices[0] for each in (reply if stream else [reply])]
+    entries = [entry for choice in choices for entry in choice.logprobs.content]
+    result = tiny_client.generate(CHAT, JsonSchema(SCHEMA), temperature=0, logprobs=True)
+    forced = [entry.token for entry in entries if entry.forced]
+    assert "code" in forced and len(forced) == result.forced_tokens
+    masses = [score.masked_mass for score in result.scores]
+    assert [entry.masked_mass for entry in entries] == pytest.approx(masses, abs=1e-3)
+    [place] = choices[-1].overruled
+    held = "".join(entry.token for entry in entries[place["token_start"] : place["token_end"]])
+    assert held.strip(":} \t\r\n") == f'"{result.parsed["code"]}"'

@@ -214,6 +214,8 @@ def test_an_overruled_argument_is_listed_in_any_style_of_call(scripted, family):
     result = scripted(family).wanting(wanted, None, tools)
     place = result.finish.overruled[0]
     assert (place.path, place.text, place.wanted) == ("calls.0.city", "Osl", "Oslo")
+    held = scripted(family).tokenizer.decode(result.token_ids[place.tokens.start : place.tokens.stop])
+    assert "Osl" in held and "city" not in held
 
 
 @pytest.mark.parametrize("family", THINKERS)

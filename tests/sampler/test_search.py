@@ -95,6 +95,10 @@ def test_an_overruled_value_is_mended_and_listed(rig, case, jump_forward):
     plain = rig.one(prompt, constraint, search=False, **options)
     assert plain.text != text
     assert [each.path for each in plain.finish.overruled] == [place[0]]
+    # Each token is one character, so a value's tokens are exactly its spelling.
+    tokens, value = result.finish.overruled[0].tokens, place[1]
+    spelling = json.dumps(value) if place[0] and value not in ("", "null") else value
+    assert text[tokens.start : tokens.stop] == spelling
 
 
 @pytest.mark.parametrize("case", MENDED)

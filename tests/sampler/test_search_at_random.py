@@ -135,6 +135,14 @@ SCHEMAS = [
 ]
 
 
+def value_at(text, start):
+    """Return the JSON value that starts at an offset, or a new object if none does."""
+    try:
+        return json.JSONDecoder().raw_decode(text, start)[0]
+    except ValueError:
+        return object()
+
+
 @pytest.mark.parametrize("seed", range(24))
 def test_any_request_is_valid_is_cut_by_a_limit_and_lists_its_own_values(rig, seed):
     rng = random.Random(seed)
@@ -172,6 +180,13 @@ def test_any_request_is_valid_is_cut_by_a_limit_and_lists_its_own_values(rig, se
             assert place.text == found
         elif place.text and not isinstance(found, dict | list):
             assert json.loads(place.text) == found
+        if place.text and not isinstance(found, dict | list):
+            start, stop = place.tokens.start, place.tokens.stop
+            before, through = (
+                rig.model.vocabulary.decode(whole.token_ids[:end]).decode(errors="ignore")
+                for end in (start, stop)
+            )
+            assert any(value_at(through, at) == found for at in range(len(before), len(through)))
 
 
 def test_long_options_take_bounded_work(rig):

@@ -150,7 +150,10 @@ def _finish(finish: Finish) -> wire.Finish:
             for score in finish.options
         ],
         quotes=[wire.QuoteSpan(**vars(quote)) for quote in finish.quotes],
-        overruled=[wire.Overruled(**vars(place)) for place in finish.overruled],
+        overruled=[
+            wire.Overruled(path=each.path, text=each.text, wanted=each.wanted, probability=each.probability)
+            for each in finish.overruled
+        ],
     )
 
 

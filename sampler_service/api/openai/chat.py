@@ -31,8 +31,7 @@ class _ChatReply(Reply):
     piece_object = "chat.completion.chunk"
 
     def __init__(self, body: ChatBody, model: str) -> None:
-        super().__init__(body, model)
-        self._wants_logprobs = body.logprobs or body.top_logprobs > 0
+        super().__init__(body, model, wants_logprobs=body.logprobs or body.top_logprobs > 0)
         self._wants_reasoning = body.include_reasoning
         self._begun: set[int] = set()
         self._is_legacy = bool(body.functions)

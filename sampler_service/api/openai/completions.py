@@ -24,8 +24,7 @@ class _CompletionReply(Reply):
     whole_object = piece_object = "text_completion"
 
     def __init__(self, body: CompletionBody, model: str) -> None:
-        super().__init__(body, model)
-        self._wants_logprobs = body.logprobs is not None
+        super().__init__(body, model, wants_logprobs=body.logprobs is not None)
         self._offsets: Counter[int] = Counter()
 
     def piece(self, chunk: Chunk) -> Json:

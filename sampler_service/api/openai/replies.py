@@ -14,7 +14,7 @@ from guiderail.service.logs import request_id
 from sampler_service.api.http.sending import GeneratedResponse, Json, SendEvent
 from sampler_service.api.openai.bodies import Body, ChattingBody
 from sampler_service.api.openai.constraints import constraint_of
-from sampler_service.core.events import Alternative, Chunk, Finish, FinishReason, TokenScore
+from sampler_service.core.events import Alternative, Chunk, Finish, FinishReason, Overruled, TokenScore
 from sampler_service.core.request import UNSET, Reasoning, Request, Sampling
 from sampler_service.core.sampler import Sampler
 from sampler_service.core.tasks import run_together
@@ -75,7 +75,12 @@ def logprob_entries(scores: Iterable[TokenScore]) -> list[Json]:
         text = token.token.decode(errors="replace")
         return {"token": text, "bytes": list(token.token), "logprob": finite(token.logprob)}
 
-    return [rated(score) | {"top_logprobs": [*map(rated, score.alternatives)]} for score in scores]
+    return [
+        rated(score)
+        | {"top_logprobs": [*map(rated, score.alternatives)]}
+        | {"forced": score.is_forced, "masked_mass": score.masked_mass}  # OpenAI has neither
+        for score in scores
+    ]
 
 
 class Reply(ABC):
@@ -86,8 +91,8 @@ class Reply(ABC):
     piece_object: str
     call_reason = "tool_calls"  # the `finish_reason` of a choice that has calls
 
-    def __init__(self, body: Body, model: str) -> None:
-        self._body = body
+    def __init__(self, body: Body, model: str, wants_logprobs: bool) -> None:
+        self._body, self._wants_logprobs = body, wants_logprobs
         self._head = {"id": self.id_prefix + token_hex(12), "created": int(time.time()), "model": model}
 
     @abstractmethod
@@ -133,18 +138,32 @@ class Reply(ABC):
             return {"index": last.sample, **fields, "finish_reason": None}
         reasons = {FinishReason.LENGTH: "length", FinishReason.TOOL_CALLS: self.call_reason}
         reason = reasons.get(last.finish.reason, "stop")
-        return {"index": last.sample, **fields, "finish_reason": reason, **own_fields(last.finish)}
+        own = own_fields(last.finish, lists_tokens=self._wants_logprobs)
+        return {"index": last.sample, **fields, "finish_reason": reason, **own}
 
 
-def own_fields(finish: Finish) -> Json:
-    """What OpenAI's replies have no place for."""
+def _overruled(place: Overruled, lists_tokens: bool) -> Json:
+    fields = {
+        "path": place.path,
+        "text": place.text,
+        "wanted": place.wanted,
+        "probability": place.probability,
+    }
+    if lists_tokens and place.tokens:
+        return fields | {"token_start": place.tokens.start, "token_end": place.tokens.stop}
+    return fields
+
+
+def own_fields(finish: Finish, *, lists_tokens: bool = False) -> Json:
+    """What OpenAI's replies have no place for. One that `lists_tokens`, in `logprobs`, can refer to them."""
     asked = {
         "choice_probabilities": {score.option: score.probability for score in finish.options},
         "quotes": [*map(vars, finish.quotes)],
         "cut_by": finish.cut_by,
         "reasoning_cut": finish.reasoning_cut,
     }
-    always = {"budget_narrowed": finish.budget_narrowed, "overruled": [*map(vars, finish.overruled)]}
+    overruled = [_overruled(place, lists_tokens) for place in finish.overruled]
+    always = {"budget_narrowed": finish.budget_narrowed, "overruled": overruled}
     return always | {name: each for name, each in asked.items() if each}
 
 

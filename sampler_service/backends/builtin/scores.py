@@ -46,8 +46,7 @@ def score_tokens(
             for other, value in zip(ids[:count], values, strict=False)
             if value > -math.inf
         )
-        score = TokenScore(
-            token, vocabulary.decode([token]), logprob, max(-math.expm1(log_kept), 0.0), others
-        )
+        masked_mass = max(-math.expm1(log_kept), 0.0)
+        score = TokenScore(token, vocabulary.decode([token]), logprob, masked_mass, others, biases is None)
         scores.append(score if math.isfinite(logprob) else None)
     return scores

@@ -104,6 +104,7 @@ class Lookback:
         self._last_choice = 0, 0  # the value that the model last added to, and the forced tokens since
         self._listed: dict[int | str, Overruled] = {}  # by a value's number, or else by path
         self._omitted: dict[tuple[bytes | int, ...], str] = {}  # keys of `_listed`, by their places' paths
+        self._value_tokens = range(0)  # of the answer's tokens, those that hold the last value passed on
         self._release()
 
     @property
@@ -308,7 +309,7 @@ class Lookback:
         fitting = step.written[: max(self._transcript.room, 0)]
         self.dropped += len(step.written) - len(fitting)
         if fitting or not (step.written or self.dropped):
-            self._list(step)
+            self._list(step, len(fitting))
         for token in fitting:
             self._transcript.write(token)
             self.forced += step.is_forced
@@ -322,21 +323,35 @@ class Lookback:
         start = Place(Phase.BEFORE if is_json else Phase.TEXT, number=self.place.number + 1, ends=ends)
         self._opening, self._omitted = opening, {}
         self.place = start.after(self._transcript.written_since(opening.start))
+        length = self._transcript.answer_length
+        self._value_tokens = range(max(length - 1, 0), length)  # the last token may have begun the value
 
-    def _list(self, step: Step) -> None:
-        """Add a step's overrules to the list, and bring the listed values' texts up to date."""
+    def _list(self, step: Step, count: int) -> None:
+        """Add the overrules of a step of `count` tokens to the list, and bring its values up to date."""
         listed, before, after = self._listed, step.before, step.after
+        length = self._transcript.answer_length
+        own = range(length, length + count)
         if step.overruled is not None:
             listed.setdefault(before.number, step.overruled)
         if step.overruled_array is not None:
-            listed.setdefault(step.overruled_array.path, step.overruled_array)
+            listed.setdefault(step.overruled_array.path, replace(step.overruled_array, tokens=own))
         if after.number > before.number and after.path in self._omitted:  # it was only put off
             del listed[self._omitted.pop(after.path)]
         for number in range(before.number + (before.phase not in AT_VALUE), after.number + 1):
             if number in listed:
                 value = before.after(step.data, until=number).value
                 is_json = Phase.TEXT not in (before.phase, after.phase)
-                listed[number] = replace(listed[number], text=unquoted(value) if is_json else _text(value))
+                text = unquoted(value) if is_json else _text(value)
+                tokens = self._tokens_of(number, value, before, own) if text else range(0)
+                listed[number] = replace(listed[number], text=text, tokens=tokens)
+        self._value_tokens = self._tokens_of(after.number, after.value, before, own)
+
+    def _tokens_of(self, number: int, value: bytes, before: Place, own: range) -> range:
+        """Return the tokens that hold a value, after a step from `before` whose tokens are `own`."""
+        if number > before.number or not before.value:
+            return own
+        has_grown = len(value) > len(before.value)
+        return range(self._value_tokens.start, own.stop) if has_grown else self._value_tokens
 
     def _name(self, path: Iterable[bytes | int]) -> str:
         assert self._opening is not None
