@@ -8,7 +8,7 @@ examples:
   guiderail generate --regex 'The capital is [A-Z][a-z]+[.]' 'What is the capital of Portugal?'
   guiderail generate --choice yes --choice no 'Is the sea salty?'
   guiderail generate --json-schema person.json --address 127.0.0.1:50051 'Invent a person.'
-  guiderail generate --tools tools.json --model ibm-granite/granite-4.0-350m 'What is 37 times 21?'
+  guiderail generate --tools tools.json 'What is 37 times 21?'
 """
 
 from __future__ import annotations
@@ -122,6 +122,8 @@ def run(args: argparse.Namespace) -> Exit:
         try:
             _ = result.parsed
         except Exception as error:  # a validator may raise anything
-            note(f"The class refuses the reply: {error}")
+            from guiderail.client.asking.retrying import problems_in, summary
+
+            note(f"The class refuses the reply: {summary(problems_in(error)) or repr(error)}")
             return Exit.NO
     return Exit.OK

@@ -84,6 +84,7 @@ def test_a_column_is_found_in_any_letter_case_and_alone_keeps_its_commas(batch):
         (CLEAN.encode("cp1252"), "in.csv", "line 2, is not utf-8"),
         (CLEAN.encode("utf-16"), "in.csv", "--encoding utf-16"),
         ('{"text": "a"}\n{"text": \n', "in.jsonl", "line 2, is not JSON"),
+        ('[\n{"text": "a"}]', "in.json", "line 1, starts a JSON array"),
         ("\n\n", "in.csv", "is empty"),
         (CLEAN, "in.xlsx", "if it is CSV, give it the suffix .csv"),
     ],
@@ -101,7 +102,16 @@ def test_the_input_comes_back_as_it_was(batch, tmp_path):
     assert "12345678901234567.25" in (tmp_path / "out.jsonl").read_text()
 
 
-@pytest.mark.parametrize("flags", [["--top-p", "5"], ["--max-tokens", "1"], ["--quote-from", "notes.txt"]])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--retries", "1"],
+        ["--sheet", "Mail"],
+        ["--top-p", "5"],
+        ["--max-tokens", "1"],
+        ["--quote-from", "notes.txt"],
+    ],
+)
 def test_a_bad_setting_marks_no_row(batch, tmp_path, flags):
     assert batch(CLEAN, *flags)[0] == 2
     assert [each.name for each in tmp_path.iterdir()] == ["in.csv"]
@@ -316,6 +326,19 @@ def test_a_class_validates_each_row_and_is_not_changed_on_the_way(batch, write_m
     assert "has 2 of the 2 rows already" in run()[1]
     write_module("found", MODULE.replace('"!"', '"?!"'))
     assert "another version of the class" in run()[1]
+
+
+def test_a_row_that_was_asked_again_says_why(batch, write_module):
+    write_module(
+        "found", "seen = []\n" + MODULE.replace('"!" in word', "seen.append(word) or len(seen) == 1")
+    )
+    asked = ["--prompt", "{text}", "--quote-from", "{text}", "--json-schema", "found:Found", "--compact"]
+    assert batch("text\nx\n", "--retries=1", "--no-search", asked=asked)[0] == 0
+    [row] = lines()
+    assert (row["answer"]["theWord"], ["no shouting" in each for each in row["failed_attempts"]]) == (
+        "x",
+        [True],
+    )
 
 
 def test_a_workbook_is_answered_and_resumed_after_it_is_saved_again(batch, tmp_path):

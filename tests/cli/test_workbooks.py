@@ -77,6 +77,9 @@ def refusal(**settings):
         (-0.1234, "0.0%", "-12.3%"),
         (7, '0"%"', "7%"),
         (501, "00000", "00501"),
+        (1501, "000,000", "001,501"),
+        (9.5, "0.00 USD", "9.50 USD"),
+        (330 / 86400, "mm:ss.0", "00:05:30"),
         (1234567, "00000", "1234567"),
         (12345678, "000\\-00\\-0000", "012-34-5678"),
         (42, '"INV-"0000', "INV-0042"),
@@ -161,6 +164,11 @@ def test_the_size_that_a_sheet_declares_is_ignored(size):
     save()
     rewrite(SHEET, lambda xml: xml.replace("A1:B3", size))
     assert read() == ROWS
+
+
+def test_every_column_gets_a_name_of_its_own():
+    save([["text", "note", "note", None, "column_4"], {"A": "x", "D": "d", "XFD": "far"}])
+    assert [*read()[0]] == ["text", "note", "note_2", "column_4_2", "column_4", "column_16384"]
 
 
 def test_a_merged_cell_belongs_to_each_of_its_rows():

@@ -46,7 +46,10 @@ if TYPE_CHECKING:
     from guiderail.client.requests import Prompt
 
 _PLACE = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
-_SETTINGS = (*local_services.SAMPLING_FLAGS, "tools", "tool_choice", "reason", "min_confidence", "question")
+_SETTINGS = (
+    *local_services.SAMPLING_FLAGS,
+    *("tools", "tool_choice", "reason", "min_confidence", "question", "retries"),
+)
 _JOB = (
     *_SETTINGS,
     "prompt",
@@ -81,6 +84,13 @@ def add_arguments(parser: FlagParser) -> None:
         type=_probability,
         metavar="P",
         help="move optional fields that are less likely to the column left_out",
+    )
+    add(
+        "--retries",
+        type=whole_number(0),
+        metavar="N",
+        default=0,
+        help="if a validator of the class refuses an answer, show the model why and ask again, up to N times",
     )
     add("--sheet", metavar="NAME", help="a workbook's sheet (default: the one with the prompt's columns)")
     add("--encoding", metavar="E", default="utf-8", help="a text input's (default: %(default)s)")
@@ -124,11 +134,21 @@ def _settings(args: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(args, name) for name in _SETTINGS}
 
 
+def _objections(error: GuiderailError) -> str:
+    """Return what a class's validators said, if they are the cause of the error."""
+    from guiderail.client.asking.retrying import problems_in, summary
+
+    return summary(problems_in(error.__cause__))
+
+
 def _added(answer: Answer[Any] | GuiderailError, model: Any) -> Row:
     """Return every column that a row could gain. The output takes those that it has."""
     if isinstance(answer, ServiceError) and answer.code not in _ROW_FAULTS:
         raise answer
     if isinstance(answer, GuiderailError):
+        if objections := _objections(answer):
+            reply = re.sub(r"\n\s*", " ", getattr(answer, "text", ""))
+            return {"error": f"{objections.rstrip('.')}. The reply was {reply}"}
         return {"error": str(answer)}
     value = answer.value
     if isinstance(value, list) and value and isinstance(value[0], Call):
@@ -148,6 +168,7 @@ def _added(answer: Answer[Any] | GuiderailError, model: Any) -> Row:
             for path, each in answer.left_out.items()
         },
         "budget_narrowed": answer.result.budget_narrowed,
+        "failed_attempts": [_objections(each) or str(each) for each in answer.failed_attempts],
     } | ({"overruled": overruled} if overruled else {})
 
 
@@ -216,6 +237,8 @@ def run(args: argparse.Namespace) -> Exit:
         raise InputError("--quote-from names no column: write it as {name}")
     if args.reason and not (constraint or args.tools):
         raise InputError("--reason goes with a constraint")
+    if args.retries and not class_of(constraint):
+        raise InputError("--retries is for a class's validators, so it goes with --json-schema module:Class")
     # This refuses settings that do not go together, before a model is loaded or the output is touched.
     wanted = constraint or str
     question_for(wanted, _settings(args), is_scored=args.confidence, has_source=args.quote_from is not None)
@@ -226,6 +249,7 @@ def run(args: argparse.Namespace) -> Exit:
         "field_confidence": args.confidence,
         "left_out": args.min_confidence,
         "budget_narrowed": args.finish_in_budget,
+        "failed_attempts": args.retries,
     }
     others = [name for name, is_wanted in optional.items() if is_wanted]
     others += ["overruled"] * bool((constraint or args.tools) and not args.question) + ["error"]

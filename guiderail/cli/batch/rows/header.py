@@ -82,9 +82,11 @@ def listed(names: Iterable[str]) -> str:
 def column_names(header: list[str]) -> list[str]:
     """Give every column a name of its own. One without a name is called after its place, as `column_3`."""
     columns: dict[str, None] = {}
+    taken = set(header)
     for place, name in enumerate(header, 1):
         if not name or name in columns:
-            name = unused(name or f"column_{place}", [*header, *columns])
+            name = unused(name or f"column_{place}", taken)
+            taken.add(name)
         columns[name] = None
     return [*columns]
 

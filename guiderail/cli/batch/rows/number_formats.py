@@ -51,7 +51,10 @@ def _parsed(code: str) -> tuple[list[str], str]:
     tokens = _TOKEN.findall(code)
     tokens = tokens[: tokens.index(";")] if ";" in tokens else tokens
     letters = [token[1] if _ELAPSED.fullmatch(token) else token for token in tokens]
-    return tokens, "".join(unit for unit in "ymdhs" if unit in map(str.lower, letters))
+    bare = "".join(letter for letter in letters if len(letter) == 1).lower()
+    if re.search("[0#?]", re.sub(r"s\.0+", "", bare)):  # in a format such as `0.00 USD`, letters are text
+        return tokens, ""
+    return tokens, "".join(unit for unit in "ymdhs" if unit in bare)
 
 
 def _moment(value: Moment, units: str) -> str:
@@ -100,7 +103,9 @@ def _number(number: Decimal, tokens: list[str]) -> str:
         digits = f"{abs(number) * 100 ** tokens.count('%'):.{len(decimals)}f}"
     whole, _, fraction = digits.partition(".")
     fraction = fraction.rstrip("0").ljust(decimals.count("0"), "0")
-    whole = f"{int(whole):,}" if commas else whole.zfill(before.count("0"))
+    whole = whole.zfill(before.count("0"))
+    if commas:
+        whole = re.sub(r"(?<=\d)(?=(\d{3})+$)", ",", whole)
     after = "".join(_literal(token) for token in tokens[point:] if token not in (*_DIGITS, ".", ","))
     text = _placed(whole, before) + f".{fraction}" * bool(fraction) + after
     return sign * bool(digits.strip("0.")) + text.strip()

@@ -59,7 +59,8 @@ class SheetRows(Rows):
         for name, cell in first_cells.items():
             fault = f"{place} has a formula in cell {cell} whose result was never calculated"
             if name in asked:
-                raise InputError(f"{fault}: open the file in a spreadsheet, recalculate it, and save it")
+                advice = "open the file in Excel and save it, or in LibreOffice, press Ctrl+Shift+F9 first"
+                raise InputError(f"{fault}: {advice}")
             note(f"{fault}, so the output's column {name!r} has the formula's text.")
 
 

@@ -74,6 +74,9 @@ class TextRows(Rows):
             if not line.strip():
                 continue
             place = f"{self.path}, line {number},"
+            if line.lstrip().startswith("["):
+                advice = "write one object on each line, as jq -c '.[]' does"
+                raise InputError(f"{place} starts a JSON array, and batch reads JSON Lines: {advice}")
             try:
                 row = json.loads(line)
             except (ValueError, RecursionError) as error:
