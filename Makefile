@@ -93,9 +93,14 @@ build/sglang-%/.is-ready: pyproject.toml harness/sglang_environment.py
 	@touch $@
 
 # Other people's clients against a real model. They get an environment of their own, and need Node 22 or later.
-.PHONY: test-clients
+.PHONY: test-clients test-page
 test-clients: setup build/clients/.has-python build/clients/.has-node
 	$(BIN)/python -m pytest -m clients tests/clients/test_clients.py $(ARGS)
+
+# The page in a real browser. It needs Chromium or Chrome on PATH, or named by CHROMIUM.
+test-page: setup
+	$(BIN)/python -m pip install playwright==1.66.1 >&2
+	REQUIRE_PROGRAMS=1 $(BIN)/python -m pytest -m clients tests/page $(ARGS)
 
 build/clients/.has-python: tests/clients/requirements.txt
 	$(PYTHON) -m venv --clear $(@D)/venv

@@ -1,5 +1,7 @@
 """Run the whole server on this machine, until Ctrl-C or SIGTERM: gRPC, and OpenAI's and Anthropic's APIs.
 
+The HTTP port also has a page, at /, on which to try a constraint in a browser.
+
 The addresses go to stdout once the model has loaded. It takes every flag of `guiderail-sampler`. Unless
 --indexer names one, it also runs an indexer, on loopback only, and starts that again if it dies. The
 indexer's other settings are given by their variables: GUIDERAIL_MAX_STORE_BYTES=4GiB, say.
@@ -117,8 +119,9 @@ def _announce(
             note(f"Port {flags['http_port']} is taken, so HTTP uses another. Choose one with --http-port.")
         scheme = "https" if args.tls_cert else "http"
         url = f"{scheme}://{_to_paste(flags['http_host'] or args.host, ports['http_port'])}"
-        addresses |= {"http_url": f"{url}/v1", "anthropic_url": url}
+        addresses |= {"http_url": f"{url}/v1", "anthropic_url": url, "page_url": f"{url}/"}
         lines += [f"Serving OpenAI's API at {url}/v1", f"Serving Anthropic's API at {url}"]
+        lines.append(f"Try it in a browser at {url}/")
     if args.port_file is not None:
         partial = Path(f"{args.port_file}.partial")
         partial.write_text(json.dumps(ports))

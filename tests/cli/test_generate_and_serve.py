@@ -91,6 +91,8 @@ def test_serve_answers_restarts_its_indexer_and_stops_cleanly(tiny_model, tmp_pa
         announced = json.loads(serve.stdout.readline())
         with urllib.request.urlopen(announced["http_url"] + "/models") as response:
             assert json.load(response)["data"][0]["id"] == tiny_model
+        with urllib.request.urlopen(announced["page_url"]) as response:
+            assert b"<title>guiderail</title>" in response.read()
         with Client(announced["address"]) as client:
             assert client.generate("Count: ", Regex("[0-9]{2}")).text.isdigit()
             with pytest.raises(ServiceError, match="max_samples = 2"):

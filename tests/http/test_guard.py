@@ -27,6 +27,7 @@ def guarded(shared_indexer, tiny_model):
     environment = {"GUIDERAIL_TOKEN": TOKEN}
     with start_sampler(*flags, model=tiny_model, environment=environment, wait=False) as sampler:
         sampler.while_loading = send(sampler, "/v1/messages", MESSAGE, KEY)
+        sampler.page_while_loading = send(sampler, "/")
         yield sampler.wait_until_serving()
 
 
@@ -156,3 +157,12 @@ def test_an_error_in_mid_stream_is_anthropics_last_event(guarded):
     assert json.loads(data.removeprefix("data: "))["error"]["type"] == "overloaded_error"
     line = line_of(guarded, response.headers["request-id"])
     assert (line["status"], line["reason"]) == (503, "NOT_SERVING")
+
+
+def test_only_the_pages_own_files_need_no_token_and_no_model(guarded):
+    assert guarded.page_while_loading.status == 200
+    for path in ("/", "/page/main.js"):
+        reply = send(guarded, path)
+        assert reply.status == 200 and TOKEN not in reply.text
+    for path in ("/v1/models", "/page/other.js", "/page/../v1/models"):
+        assert send(guarded, path).status == 401

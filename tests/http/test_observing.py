@@ -147,7 +147,7 @@ def test_openais_client_counts_input_tokens(api):
     assert api.responses.input_tokens.count(model="any", input="Is ice cold?").input_tokens == used
 
 
-@pytest.mark.parametrize("path", ["/", "/chat/completions", "/v1/messages/hush", "/v1/v1/messages"])
+@pytest.mark.parametrize("path", ["/v1", "/chat/completions", "/v1/messages/hush", "/v1/v1/messages"])
 def test_a_404_lists_the_routes(tiny_sampler, path):
     reply, line = logged(tiny_sampler, path)
     error = reply.body["error"]

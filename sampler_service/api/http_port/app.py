@@ -25,6 +25,7 @@ from sampler_service.api.http.sending import Json, json_response
 from sampler_service.api.http_port.guard import BODY_KEY, HEALTH_PATH, Guard
 from sampler_service.api.http_port.origins import Origins
 from sampler_service.api.http_port.wire_forms import WIRE_FORMS, Answer, wire_form_at
+from sampler_service.api.page.routes import page_routes
 from sampler_service.core.sampler import Sampler
 
 _STARTED = int(time.time())
@@ -114,6 +115,7 @@ def build_app(server: Server, host: str, flags: argparse.Namespace) -> Starlette
         Route(HEALTH_PATH, _health),
     ]
     listed = [f"{min(route.methods or ())} {route.path_format}" for route in routes]  # GET, and not HEAD
+    routes += page_routes()
 
     async def no_such_route(*_: object) -> None:
         raise NoSuchRoute(listed)

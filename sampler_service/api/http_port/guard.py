@@ -19,6 +19,7 @@ from sampler_service.api.http_port.origins import Origins
 from sampler_service.api.http_port.wire_forms import wire_form_at
 from sampler_service.api.openai.bodies import Body
 from sampler_service.api.openai.constraints import field_at_fault
+from sampler_service.api.page.routes import PAGE_FILES
 from sampler_service.core.errors import NoIndexerError
 
 HEALTH_PATH = "/health"  # it needs no token, as a load balancer has none
@@ -64,6 +65,8 @@ class Guard:
     def _admit(self, scope: Scope) -> None:
         headers, access = Headers(scope=scope), self._server.access
         self._origins.check(scope["method"], scope["scheme"], headers)
+        if scope["path"] in PAGE_FILES:  # the page itself asks for the token, and waits for the model
+            return
         # Anthropic's clients send the token as `x-api-key`, and some send another key beside it.
         offered = (headers.get("authorization"), f"Bearer {headers.get('x-api-key', '')}")
         if scope["path"] != HEALTH_PATH and not any(map(access.admits, offered)):
