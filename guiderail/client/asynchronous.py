@@ -14,7 +14,6 @@ import grpc
 
 from guiderail.client.asking.answer import Value
 from guiderail.client.asking.answering import answering
-from guiderail.client.asking.decision import question_for
 from guiderail.client.asking.items import (
     CALLS_PER_PROMPT,
     DEFAULT_CONCURRENCY,
@@ -22,6 +21,7 @@ from guiderail.client.asking.items import (
     SourceReader,
     Sources,
     each_of,
+    question_and_sources,
     window_for,
 )
 from guiderail.client.asking.plans import Call, Plan, Run, Step
@@ -135,8 +135,7 @@ class AsyncClient(Connection):
     async def ask(self, prompt: Prompt, wanted: Any, *, confidence: bool = False, **settings: Any) -> Any: ...
     async def ask(self, prompt: Prompt, wanted: Any, *, confidence: bool = False, **settings: Any) -> Any:
         """Return the model's answer as a value of the type `wanted`: see `Client.ask`."""
-        source = settings.pop("quote_from", None)
-        question = question_for(wanted, settings, is_scored=confidence, has_source=source is not None)
+        question, source = question_and_sources(wanted, settings, is_scored=confidence)
         places = asyncio.Semaphore(CALLS_PER_PROMPT)
         return await self._run(answering(question, prompt, source), question.timeout, places)
 
@@ -145,13 +144,15 @@ class AsyncClient(Connection):
         prompts: Prompts | AsyncIterable[Prompt | GuiderailError],
         wanted: Any,
         *,
+        source: Sources = None,
         quote_from: Sources = None,
         confidence: bool = False,
         concurrency: int = DEFAULT_CONCURRENCY,
         **settings: Any,
     ) -> list[Any]:
         """`ask` each prompt, `concurrency` at a time: see `Client.ask_many`."""
-        settings |= {"quote_from": quote_from, "confidence": confidence, "concurrency": concurrency}
+        settings |= {"source": source, "quote_from": quote_from}
+        settings |= {"confidence": confidence, "concurrency": concurrency}
         return [outcome async for outcome in self.ask_each(prompts, wanted, **settings)]
 
     def ask_each(
@@ -159,14 +160,16 @@ class AsyncClient(Connection):
         prompts: Prompts | AsyncIterable[Prompt | GuiderailError],
         wanted: Any,
         *,
+        source: Sources = None,
         quote_from: Sources = None,
         confidence: bool = False,
         concurrency: int = DEFAULT_CONCURRENCY,
         **settings: Any,
     ) -> AsyncGenerator[Any, None]:
         """The lazy form of `ask_many`, for `async for`: see `Client.ask_each`."""
-        question = question_for(wanted, settings, is_scored=confidence, has_source=quote_from is not None)
-        sources, window = SourceReader(prompts, quote_from), window_for(concurrency)
+        settings |= {"source": source, "quote_from": quote_from}
+        question, given = question_and_sources(wanted, settings, is_scored=confidence)
+        sources, window = SourceReader(prompts, given), window_for(concurrency)
         places = asyncio.Semaphore(concurrency)
 
         async def answer(prompt: Prompt | GuiderailError, source: str | None) -> Any:

@@ -13,13 +13,13 @@ import grpc
 
 from guiderail.client.asking.answer import Value
 from guiderail.client.asking.answering import answering
-from guiderail.client.asking.decision import question_for
 from guiderail.client.asking.items import (
     CALLS_PER_PROMPT,
     DEFAULT_CONCURRENCY,
     Prompts,
     SourceReader,
     Sources,
+    question_and_sources,
     window_for,
 )
 from guiderail.client.asking.plans import Call, Plan, Run, Step
@@ -184,18 +184,21 @@ class Client(Connection):
         Args:
             prompt: The user's message, or a whole chat.
             confidence: Return an `Answer`, with the value's probability and each field's.
-            settings: Those of `generate`, and these:
-                `retries`, how often to show the model a validator's message and ask again (default 0);
-                `reason=True`, to let the model answer in its own words first;
-                `min_confidence`, under which an optional field is left out; `detailed=True`, for an `Answer`
-                without the cost of probabilities; and `question`, to have a label decided for the prompt,
-                which is then only the text that the question is about.
+            settings: Those of `generate`, and the ones below.
+            source: The text that the prompt is about. It is added to the prompt unless that holds it, quotes
+                are taken from it, and if a list is wanted, a long one is read in pieces. So is a `quote_from`
+                that the prompt holds.
+            piece_size: The most characters of the source to read in one request.
+            retries: How many times to show the model a validator's message and ask again. The default is 0.
+            reason: Let the model answer in its own words first.
+            min_confidence: Leave out each optional field that is less likely than this.
+            detailed: Return an `Answer` without the cost of probabilities.
+            question: Have a label decided for the prompt, which is then only the text that this is about.
 
         Raises:
             AnswerError: The reply was cut off, or one of the type's own validators refused the last attempt.
         """
-        source = settings.pop("quote_from", None)
-        question = question_for(wanted, settings, is_scored=confidence, has_source=source is not None)
+        question, source = question_and_sources(wanted, settings, is_scored=confidence)
         with _Senders(CALLS_PER_PROMPT) as senders:
             return self._runner(question.timeout, senders).run(answering(question, prompt, source))
 
@@ -207,6 +210,7 @@ class Client(Connection):
         prompts: Prompts,
         wanted: Any,
         *,
+        source: Sources = None,
         quote_from: Sources = None,
         confidence: bool = False,
         concurrency: int = DEFAULT_CONCURRENCY,
@@ -214,9 +218,10 @@ class Client(Connection):
     ) -> list[Any]:
         """`ask` each prompt, `concurrency` at a time. A failed one has its `GuiderailError` in its place.
 
-        `quote_from` is one source for all, or one for each. `timeout` is for each.
+        `source` or `quote_from` is one text for all, or one for each. `timeout` is for each request.
         """
-        settings |= {"quote_from": quote_from, "confidence": confidence, "concurrency": concurrency}
+        settings |= {"source": source, "quote_from": quote_from}
+        settings |= {"confidence": confidence, "concurrency": concurrency}
         return [*self.ask_each(prompts, wanted, **settings)]
 
     def ask_each(
@@ -224,6 +229,7 @@ class Client(Connection):
         prompts: Prompts,
         wanted: Any,
         *,
+        source: Sources = None,
         quote_from: Sources = None,
         confidence: bool = False,
         concurrency: int = DEFAULT_CONCURRENCY,
@@ -234,8 +240,9 @@ class Client(Connection):
         It reads at most four times `concurrency` prompts ahead, so they may be endless. Nothing is sent
         before the first value is asked for, and closing the generator cancels the requests that are running.
         """
-        question = question_for(wanted, settings, is_scored=confidence, has_source=quote_from is not None)
-        sources, window = SourceReader(prompts, quote_from), window_for(concurrency)
+        settings |= {"source": source, "quote_from": quote_from}
+        question, given = question_and_sources(wanted, settings, is_scored=confidence)
+        sources, window = SourceReader(prompts, given), window_for(concurrency)
 
         def answer(prompt: Prompt | GuiderailError, source: str | None, runner: _Runner) -> Any:
             if isinstance(prompt, GuiderailError):

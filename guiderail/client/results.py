@@ -14,7 +14,7 @@ from typing import Any
 import jiter
 
 from guiderail.constraints import Constraint, JsonSchema, ShapedReply
-from guiderail.constraints.quote import SOURCE_KEY, Quote
+from guiderail.constraints.quote import Placements, Quote
 from guiderail.errors import AnswerError, GuiderailError
 from guiderail.replies.reader import Call, decoded_arguments, read_whole
 from guiderail.replies.shape import Shape
@@ -141,7 +141,8 @@ class Result(_Passage):
             raise GuiderailError("the reply has calls in place of JSON")
         validate = getattr(schema, "model_validate_json", json.loads)
         if self.quotes and validate is not json.loads:
-            return validate(self.text, context={SOURCE_KEY: self.quotes})
+            with Placements(self.quotes) as context:
+                return validate(self.text, context=context)
         return validate(self.text)
 
     @cached_property

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import re
+import weakref
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any, Self
 
-SOURCE_KEY = "guiderail_quotes"  # in Pydantic's validation context: the quotes that the sampler has placed
+SOURCE_KEY = "guiderail_quotes"  # in Pydantic's validation context: the reply's `Placements`
 
 
 def locate(piece: str, source: str) -> tuple[int, int]:
@@ -41,15 +44,9 @@ class Quote(str):
     def __get_pydantic_core_schema__(cls, source_type: Any, handler: Any) -> Any:
         from pydantic_core import core_schema
 
-        def validate(piece: str, info: Any) -> Quote:
-            placed: list[Quote] | None = (
-                info.context.get(SOURCE_KEY) if isinstance(info.context, dict) else None
-            )
-            # The model may have padded it, and the class's configuration stripped it.
-            for quote in sorted(placed or (), key=len):
-                if piece in (quote, quote.strip()):
-                    return cls.at(piece, (quote.start or 0) + quote.index(piece))
-            return cls(piece)
+        def validate(piece: str, info: Any) -> Any:
+            placed = info.context.get(SOURCE_KEY) if isinstance(info.context, dict) else None
+            return cls(piece) if placed is None else placed.take(piece, cls)
 
         def keeping_quotes(value: Any, check: Any) -> Any:
             checked = check(value)
@@ -59,3 +56,40 @@ class Quote(str):
         return core_schema.no_info_wrap_validator_function(
             keeping_quotes, core_schema.with_info_after_validator_function(validate, text)
         )
+
+
+class Placements:
+    """Gives offsets to the quotes of one reply while Pydantic validates it. Use it as a context manager.
+
+    A validator is not told where in the reply its value is. So if the reply quotes one text from several
+    places, the offsets are handed out in the reply's order.
+    """
+
+    def __init__(self, quotes: Iterable[Quote]) -> None:
+        exact, stripped = defaultdict[str, list[int]](list), defaultdict[str, list[int]](list)
+        for quote in quotes:
+            exact[str(quote)].append(quote.start or 0)
+            # The model may have padded it, and the class's configuration may strip it.
+            stripped[quote.strip()].append((quote.start or 0) + len(quote) - len(quote.lstrip()))
+        self._starts = dict(stripped | exact)
+        self._made = defaultdict[str, list[weakref.ref[Quote]]](list)
+
+    def take(self, piece: str, kind: type[Quote] = Quote) -> Quote:
+        if not (starts := self._starts.get(piece)):
+            return kind(piece)
+        made = self._made[str(piece)]
+        quote = kind.at(piece, starts[min(len(made), len(starts) - 1)])
+        made.append(weakref.ref(quote))
+        return quote
+
+    def __enter__(self) -> dict[str, Placements]:
+        """Return the context to validate with."""
+        return {SOURCE_KEY: self}
+
+    def __exit__(self, *_: object) -> None:
+        """Hand out the offsets again, as a union makes a copy for each branch that it tries."""
+        for piece, made in self._made.items():
+            starts, kept = self._starts[piece], [quote for each in made if (quote := each()) is not None]
+            if len(kept) == len(starts):
+                for quote, start in zip(kept, starts, strict=True):
+                    quote.start, quote.end = start, start + len(piece)

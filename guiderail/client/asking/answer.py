@@ -28,7 +28,9 @@ class Answer(Generic[Value]):
         left_out: The fields that were under `min_confidence`, by their paths.
         overruled: The values in which the mask overruled the model, by the same paths.
         failed_attempts: With `retries`, the error of each reply that was refused before this one.
+        pieces: If the source was read in pieces, the start and the end of each.
         result: The reply, with its text and reasoning. Its token counts cover all the answer's requests.
+            After pieces, its text is the joined list, and it has no tokens or scores.
     """
 
     value: Value
@@ -38,3 +40,4 @@ class Answer(Generic[Value]):
     left_out: dict[str, LeftOut] = field(default_factory=dict)
     overruled: list[Overruled] = field(default_factory=list)
     failed_attempts: list[AnswerError] = field(default_factory=list)
+    pieces: list[tuple[int, int]] = field(default_factory=list)

@@ -43,14 +43,12 @@ class Decision(Question):
         for value, description in self._labels:
             self._question.options.add(value=json.dumps(value), description=description)
 
-    def request(self, prompt: Prompt, source: str | None) -> wire.DecideRequest:
-        chat = super().request(prompt, source)
-        return wire.DecideRequest(
+    def decide(self, prompt: Prompt) -> Plan[Answer[Any]]:
+        chat = self.request(prompt, None)
+        request = wire.DecideRequest(
             messages=chat.messages, questions=[self._question], cache_salt=chat.cache_salt
         )
-
-    def decide(self, prompt: Prompt) -> Plan[Answer[Any]]:
-        response = yield Call("Decide", self.request(prompt, None))
+        response = yield Call("Decide", request)
         probabilities = [*response.decisions[0].probabilities]
         confidence = max(probabilities)
         value = self._labels[probabilities.index(confidence)].value
@@ -90,8 +88,16 @@ def _shown(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def question_for(wanted: Any, settings: Mapping[str, Any], *, is_scored: bool, has_source: bool) -> Question:
-    """Return what `ask` is to send for a type and its settings."""
+def question_for(
+    wanted: Any, settings: Mapping[str, Any], *, is_scored: bool, has_source: bool, shows_source: bool = False
+) -> Question:
+    """Return what `ask` is to send for a type and its settings. `Question` describes the keywords."""
     if settings.get("question") is None:
-        return Question(wanted, settings, is_scored=is_scored, has_source=has_source)
-    return Decision(wanted, {**settings, "quote_from": has_source or None}, is_scored=is_scored)
+        return Question(
+            wanted, settings, is_scored=is_scored, has_source=has_source, shows_source=shows_source
+        )
+    return Decision(
+        wanted,
+        {**settings, "source" if shows_source else "quote_from": has_source or None},
+        is_scored=is_scored,
+    )

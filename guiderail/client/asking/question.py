@@ -12,17 +12,20 @@ from typing import Any, cast
 from guiderail.client.asking.answer import Answer, LeftOut
 from guiderail.client.asking.fields import ALTERNATIVES, Chances, Field, Path, dotted
 from guiderail.client.asking.leaving_out import may_leave_out, without
+from guiderail.client.asking.lists import ListShape
 from guiderail.client.asking.plans import Call, Plan
 from guiderail.client.asking.retrying import problems_in, summary
 from guiderail.client.asking.wrapping import lead_for, wrapped
 from guiderail.client.requests import Prompt, Settings, as_chat, build_request
 from guiderail.client.results import Result, read_result
 from guiderail.constraints import Choice, Constraint, JsonSchema, Regex, ShapedReply, subschemas
-from guiderail.constraints.quote import SOURCE_KEY
+from guiderail.constraints.quote import Placements, Quote
 from guiderail.constraints.schema_text import dump_schema, parse_json
 from guiderail.constraints.serialization import mentions
 from guiderail.errors import AnswerError, BudgetError, ConstraintError, GuiderailError, ServiceError
 from guiderail.limits import DEFAULT_LIMITS
+
+SMALLEST_PIECE = 200  # characters; a piece of a source that is no longer than this is never cut again
 
 # The fields of a request that all the prompts of a question share. The service calls the settings
 # `reasoning_marker` and `reasoning_tokens` parts of its field `reasoning`.
@@ -30,10 +33,20 @@ _SHARED_FIELDS = Settings.__optional_keys__ - {"quote_from"} | {"reasoning"}
 
 
 class Question:
-    """Thread-safe. Raises `ConstraintError` for a type that has no JSON Schema."""
+    """Thread-safe. Raises `ConstraintError` for a type that has no JSON Schema.
+
+    If it `has_source`, each prompt comes with a text. That is the caller's `source` if it `shows_source`, and
+    else the caller's `quote_from`.
+    """
 
     def __init__(
-        self, wanted: Any, settings: Mapping[str, Any], *, is_scored: bool, has_source: bool
+        self,
+        wanted: Any,
+        settings: Mapping[str, Any],
+        *,
+        is_scored: bool,
+        has_source: bool,
+        shows_source: bool = False,
     ) -> None:
         given: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
         self.timeout: float | None = given.get("timeout")
@@ -42,6 +55,8 @@ class Question:
         self.retries: int = given.pop("retries", 0)
         if not isinstance(self.retries, int) or self.retries < 0:
             raise ValueError(f"retries must be a whole number, 0 or more, not {self.retries!r}")
+        self.piece_size: int | None = given.pop("piece_size", None)
+        self.shows_source, self.has_max_tokens = shows_source, "max_tokens" in given
         if "choice_probabilities" in given:
             raise TypeError("choice_probabilities is for generate: ask takes confidence=True")
         self._constraint: Constraint | None = wanted if isinstance(wanted, Constraint) else None
@@ -73,15 +88,25 @@ class Question:
         if self._is_scored:
             given["top_logprobs"] = max(given.get("top_logprobs", 0), ALTERNATIVES)
         self._settings = cast(Settings, defaults | given)
+        self.list_shape = None if given.get("tools") else ListShape.of(self._schema)
+        self._may_quote = bool(
+            given.get("tools") or (self._constraint and mentions(self._constraint, "x-quote"))
+        )
         self._require_source(has_source)
+        self._check_piece_size(has_source)
         self.request("?", None)  # which refuses a bad keyword
 
-    def request(self, prompt: Prompt, source: str | None) -> Any:
-        return build_request(as_chat(prompt), self._constraint, 1, self._settings | {"quote_from": source})
+    def request(self, prompt: Prompt, source: str | None, schema: Any = None, **changes: Any) -> Any:
+        """Build a request. A `schema` takes the place of the type's, and `changes` that of some settings."""
+        constraint = self._constraint
+        if schema is not None and isinstance(constraint, JsonSchema):
+            constraint = replace(constraint, schema=schema)
+        changes["quote_from"] = source if self._may_quote else None
+        return build_request(as_chat(prompt), constraint, 1, self._settings | cast(Settings, changes))
 
-    def send(self, prompt: Prompt, source: str | None) -> Plan[Result]:
-        """Send one request, and return its reply."""
-        response = yield Call("Generate", self.request(prompt, source))
+    def send(self, prompt: Prompt, source: str | None, schema: Any = None, **changes: Any) -> Plan[Result]:
+        """Send the `request` for these arguments, and return its reply."""
+        response = yield Call("Generate", self.request(prompt, source, schema, **changes))
         return read_result(response.samples[0], self._constraint)
 
     def returned(self, answer: Answer[Any]) -> Any:
@@ -94,7 +119,8 @@ class Question:
         """Turn a reply into a value. Raises `AnswerError`."""
         result.require_finished()
         if self._schema is not None and not result.tool_calls:
-            return self._read_json(result)
+            quotes: dict[Path, Quote] = {(number,): each for number, each in enumerate(result.quotes)}
+            return self.validated(result, self.chances(result), quotes)
         value = (
             result.parsed
             if isinstance(self._constraint, ShapedReply)
@@ -160,33 +186,61 @@ class Question:
     def _require_source(self, is_given: bool) -> None:
         if self._has_quotes and not is_given:
             raise ConstraintError('the type has a Quote, or a string with "x-quote", so quote_from is needed')
-        may_quote = self._settings.get("tools") or (
-            self._constraint and mentions(self._constraint, "x-quote")
-        )
-        if is_given and not may_quote:
-            raise ConstraintError('quote_from needs a type with a Quote, or a string with "x-quote"')
+        if is_given and not (self._may_quote or self.shows_source):
+            hint = "; to name a long text that has to be read in pieces, pass source" * bool(self.list_shape)
+            raise ConstraintError(f'quote_from needs a type with a Quote, or a string with "x-quote"{hint}')
 
-    def _read_json(self, result: Result) -> Answer[Any]:
-        text, root = result.text, Field.read(result.text)
-        root = root.inner[0] if self._is_wrapped else root
+    def _check_piece_size(self, has_source: bool) -> None:
+        if (size := self.piece_size) is None:
+            return
+        if not isinstance(size, int) or size < SMALLEST_PIECE:
+            raise ValueError(
+                f"piece_size must be a number of characters, {SMALLEST_PIECE} or more, not {size!r}"
+            )
+        if not (self.list_shape and has_source):
+            raise ConstraintError(
+                "piece_size needs a type that is a list, no tools, and source or quote_from"
+            )
+
+    def _root(self, text: str) -> Field:
+        root = Field.read(text)
+        return root.inner[0] if self._is_wrapped else root
+
+    def chances(self, result: Result) -> dict[Path, float]:
+        """Return the confidence in each value of a JSON reply, or nothing if it was not asked for."""
+        if not self._is_scored:
+            return {}
+        scores, chances = Chances(result), {}
+        for leaf in self._root(result.text).leaves():
+            is_string = result.text[leaf.start] == '"'
+            own = subschemas.at(self._schema, leaf.path) if self._is_plain and is_string else []
+            chances[leaf.path] = scores.of(leaf, is_quote=any(each.get("x-quote") is True for each in own))
+        return chances
+
+    def validated(
+        self, result: Result, chances: Mapping[Path, float], quotes: Mapping[Path, Quote]
+    ) -> Answer[Any]:
+        """Turn a JSON reply into a value, leaving out what is under `min_confidence`. Raises `AnswerError`.
+
+        `quotes` are the reply's, in order. Their keys only matter where one text is quoted from several
+        places, and must then be their paths.
+        """
+        text, root = result.text, self._root(result.text)
         written: dict[Path, LeftOut] = {}
         changes: dict[Path, str | None] = {}
         overruled = [
             replace(each, path=each.path.partition(".")[2]) if self._is_wrapped else each
             for each in result.overruled
         ]
-        if self._is_scored:
-            scores = Chances(result)
-            for leaf in root.leaves():
-                path, value = leaf.path, json.loads(text[leaf.start : leaf.end])
-                own = subschemas.at(self._schema, path) if self._is_plain and isinstance(value, str) else []
-                chance = scores.of(leaf, is_quote=any(each.get("x-quote") is True for each in own))
-                written[path] = LeftOut(value, chance)
-                if value is not None and chance < self._least:
-                    changes |= without(self._schema, path)
+        for leaf in root.leaves() if self._is_scored else ():
+            path, value = leaf.path, json.loads(text[leaf.start : leaf.end])
+            written[path] = LeftOut(value, chances[path])
+            if value is not None and chances[path] < self._least:
+                changes |= without(self._schema, path)
 
         def answer(changes: dict[Path, str | None]) -> Answer[Any]:
-            value = self._validate(root.written(text, changes), context={SOURCE_KEY: result.quotes})
+            with Placements(quote for path, quote in quotes.items() if path not in changes) as context:
+                value = self._validate(root.written(text, changes), context=context)
             names = {path: dotted(path[self._is_wrapped :]) for path in written}
             whole = math.prod(
                 (written[path].confidence for path in written if path not in changes), start=1.0

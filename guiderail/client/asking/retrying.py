@@ -77,6 +77,10 @@ def lacks_room(error: Exception) -> bool:
     return isinstance(error, ServiceError) and error.limit in _SIZE_LIMITS
 
 
+def with_advice(error: ServiceError, advice: str) -> ServiceError:
+    return ServiceError(f"{error}. {advice}", **vars(error))
+
+
 def corrected(send: Callable[[Chat], Plan[Result]], corrections: Chat) -> Plan[Result | None]:
     """Ask again with all the corrections so far, or with only the last if they do not all fit.
 
@@ -110,6 +114,10 @@ class History:
             hint = "With retries=1 or more, ask shows the model this message and lets it try again"
             raise self.final(hint if problems and not self._retries else "")
         return problems
+
+    def allow_another(self) -> None:
+        """Do not count the next attempt against `retries`."""
+        self._retries += 1
 
     def final(self, remark: str) -> AnswerError:
         """Return the error that ends the attempts: the last one's, with a remark and all those before it."""

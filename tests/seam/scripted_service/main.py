@@ -51,9 +51,9 @@ class ScriptedBackend:
         guide, vocabulary = Guide(prepared, transcript), prepared.vocabulary
         tokens = guide.move()
         while not (guide.is_done or stream.is_closed):
-            allowed = unpack(guide.mask).tolist()
+            allowed = unpack(guide.mask)
             wanted = prepared.encode(script.removeprefix(vocabulary.decode(tokens)))[:1]
-            token = next(each for each in [*wanted, *vocabulary.eos_ids, *allowed] if each in allowed)
+            token = next((each for each in [*wanted, *vocabulary.eos_ids] if each in allowed), int(allowed[0]))
             stream.send(transcript.flush())
             tokens += guide.take(token) + guide.move()
         stream.send(transcript.flush())
