@@ -8,7 +8,6 @@ take that out. The options are listed in several rotations, and the scores avera
 
 from __future__ import annotations
 
-import json
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -17,6 +16,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from guiderail.constraints.labels import Option
 from sampler_service.core.errors import RequestError
 
 MAX_OPTIONS = 255
@@ -26,15 +26,6 @@ _PRIOR_WEIGHT = 0.75  # all of the prior would also take out what makes some lab
 _UNLISTED_TEMPERATURE = 2.0  # a model that is shown no options is surer than it is right
 
 Scores: TypeAlias = Sequence[Sequence[float]]  # for each wording, each reply's log-probability
-
-
-class Option(NamedTuple):
-    value: str | float | bool | None
-    description: str = ""
-
-    @property
-    def json(self) -> str:
-        return json.dumps(self.value, ensure_ascii=False)
 
 
 class Wording(NamedTuple):

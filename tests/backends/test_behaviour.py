@@ -9,8 +9,9 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from guiderail import BudgetError, Choice, ConstraintError, Grammar, JsonSchema, Regex, StructuralTag
+from guiderail.constraints.labels import Option
 from harness.services import wait_until
-from sampler_service.core.questions import Option, Question
+from sampler_service.core.questions import Question
 from tests.backends import promises
 from tests.backends.promises import ENDLESS, STORY, user
 

@@ -12,7 +12,7 @@ from guiderail.client.asking.question import Question
 from guiderail.client.requests import Prompt
 from guiderail.client.results import read_result
 from guiderail.constraints import JsonSchema
-from guiderail.constraints.labels import Label, listed_labels
+from guiderail.constraints.labels import Option, listed_labels
 from guiderail.errors import AnswerError, ConstraintError, GuiderailError, Reason, ServiceError
 from guiderail.v1 import sampler_pb2 as wire
 
@@ -32,7 +32,7 @@ class Decision(Question):
                 f"with a question nothing is generated, so {others[0]} would have no effect"
             )
         instructions = given.pop("question")
-        self._labels: list[Label] = []
+        self._labels: list[Option] = []
         self._question = wire.Question(instructions=instructions)
         super().__init__(wanted, given, is_scored=is_scored, has_source=False)
         self._is_scored = True  # the sampler always gives a decision's probabilities

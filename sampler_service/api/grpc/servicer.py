@@ -10,6 +10,7 @@ from typing import Any
 
 from google.protobuf.message import Message as Proto
 
+from guiderail.constraints.labels import Option
 from guiderail.service.logs import request_id
 from guiderail.service.messages import constraint_from_proto
 from guiderail.service.tools import TOOL_FIELDS, offer_from_proto
@@ -18,7 +19,7 @@ from guiderail.v1.sampler_pb2_grpc import SamplerServiceServicer
 from sampler_service.core.decisions import check_question_count
 from sampler_service.core.errors import RequestError
 from sampler_service.core.events import CallPiece, Chunk, Finish, FinishReason, Result, TokenScore
-from sampler_service.core.questions import MAX_OPTIONS, Option, Question
+from sampler_service.core.questions import MAX_OPTIONS, Question
 from sampler_service.core.request import MAX_STOP_STRINGS, Message, Reasoning, Request, Sampling, ToolCall
 from sampler_service.core.sampler import Sampler
 from sampler_service.core.settings import MAX_LISTED_OBJECTS

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 from pydantic import Field, StrictBool, StrictStr
 from starlette.responses import Response
 
+from guiderail.constraints.labels import Option
 from guiderail.service.logs import request_id
 from sampler_service.api.http.body import Fields, Unsupported
 from sampler_service.api.http.sending import GeneratedResponse, Json, SendEvent
@@ -16,7 +17,7 @@ from sampler_service.api.openai.items import Items, messages_of
 from sampler_service.api.openai.parts import Parts, text_of
 from sampler_service.api.openai.responses import usage_of
 from sampler_service.core.decisions import MAX_QUESTIONS
-from sampler_service.core.questions import MAX_OPTIONS, Option, Question
+from sampler_service.core.questions import MAX_OPTIONS, Question
 from sampler_service.core.request import Request
 from sampler_service.core.sampler import Sampler
 
