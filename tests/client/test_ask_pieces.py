@@ -1,9 +1,8 @@
 """Lists from long sources, against a real sampler with a small context that lists people by rule."""
 
 import json
-import math
 from itertools import pairwise
-from typing import Annotated, Literal
+from typing import Annotated
 
 import pytest
 from pydantic import AfterValidator, BaseModel, Field, RootModel
@@ -143,23 +142,6 @@ def test_a_refusal_of_the_whole_list_is_not_asked_again(reader):
     with pytest.raises(AnswerError, match=r"(?s)too many.*about the whole list") as caught:
         reader.ask(PROMPT, Annotated[list[str], AfterValidator(short)], source=TEXT, retries=2)
     assert len(caught.value.failed_attempts) == 1
-
-
-def test_confidence_and_left_out_have_the_paths_of_the_whole_list(tiny_client):
-    class Guess(BaseModel):
-        kind: Literal["a", "b"]
-        code: Annotated[str, Field(pattern="^[a-z]{4}$")] | None
-
-    settings = {"confidence": True, "min_confidence": 0.1, "max_tokens": 50, "finish_in_budget": True}
-    answer = tiny_client.ask("List.", list[Guess], source=FILLER * 24, piece_size=200, **settings)
-    items = json.loads(answer.result.text)["answer"]
-    assert [*answer.field_confidence] == [
-        f"{at}.{key}" for at in range(len(items)) for key in ("kind", "code")
-    ]
-    codes = {f"{at}.code": item["code"] for at, item in enumerate(items) if item["code"]}
-    assert {path: each.value for path, each in answer.left_out.items()} == codes and codes
-    kept = [chance for path, chance in answer.field_confidence.items() if path not in codes]
-    assert answer.confidence == pytest.approx(math.prod(kept))
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Cutting a source, and merging the pieces' replies. These need no sampler."""
 
 import json
+import math
 import random
 import re
 from itertools import pairwise
@@ -8,7 +9,7 @@ from itertools import pairwise
 import pytest
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
-from guiderail import AnswerError, Quote
+from guiderail import Quote
 from guiderail.client.asking.answering import answering
 from guiderail.client.asking.items import question_and_sources
 from guiderail.client.asking.lists import ListShape
@@ -49,10 +50,10 @@ def test_cuts_fall_at_the_strongest_boundary(unit):
     assert all(piece == unit * piece.count(unit) for piece in pieces_of(unit * 200, 300))
 
 
-def read(text, wanted, model, size=200, **settings):
+def read(text, wanted, model, size=200, longest_reply=math.inf, **settings):
     """Run `ask` with a function, from a piece to its list, in place of a sampler."""
     settings |= {"source": text, "piece_size": size, "detailed": True}
-    question, source = question_and_sources(wanted, settings, is_scored=False)
+    question, source = question_and_sources(wanted, settings, is_scored="min_confidence" in settings)
     run = Run(answering(question, [], source))
     while run.ready:
         [step] = run.take(1)
@@ -61,7 +62,10 @@ def read(text, wanted, model, size=200, **settings):
             continue
         items = model(step.call.request.messages[0].content)
         sample = wire.Sample(text=json.dumps({"answer": items}))
-        sample.finish.reason = wire.FINISH_REASON_STOP
+        is_whole = len(sample.text) <= longest_reply
+        sample.finish.reason = wire.FINISH_REASON_STOP if is_whole else wire.FINISH_REASON_LENGTH
+        for character in sample.text:  # the model is sure of everything but a question mark
+            sample.scores.add(token=character.encode(), logprob=math.log(0.25 if character == "?" else 1))
         for number, item in enumerate(items):
             sample.finish.overruled.add(path=f"answer.{number}", text=str(item))
         run.resume(step, wire.GenerateResponse(samples=[sample]))
@@ -90,6 +94,25 @@ def test_a_record_that_a_cut_halves_is_taken_from_the_piece_that_saw_all_of_it(s
     people = [{"who": f"Ann{number}", "age": 20 + number % 7} for number in range(60)]
     text = "\n".join(f"Who {each['who']}\nAge {each['age']}" for each in people)
     assert read(text, list[dict], model, size).value == people
+
+
+def test_confidence_and_left_out_have_the_paths_of_the_whole_list():
+    class Guess(BaseModel):
+        name: str
+        code: str | None
+
+    def model(piece):
+        names = re.findall(r"Ann\d+ van Lee\d+", piece)
+        return [{"name": name, "code": {NAMES[7]: "??", NAMES[50]: "?"}.get(name, "x")} for name in names]
+
+    answer = read(" ".join(f"{name} came." for name in NAMES), list[Guess], model, min_confidence=0.1)
+    doubts = {path: chance for path, chance in answer.field_confidence.items() if chance < 1}
+    assert (
+        doubts == pytest.approx({"7.code": 1 / 16, "50.code": 1 / 4}) and len(answer.field_confidence) == 120
+    )
+    assert [*answer.left_out] == ["7.code"] and answer.value[7].code is None
+    assert answer.confidence == pytest.approx(1 / 4)
+    assert read("Nobody came. " * 50, list[Guess], model, min_confidence=0.1).confidence == 1
 
 
 def test_equal_items_are_kept_as_often_as_the_source_has_them():
@@ -148,7 +171,10 @@ def test_an_item_longer_than_the_overlap_is_read_again_whole_or_else_refused():
         return " ".join(f"W{number}" for number in range(words))
 
     assert read(f"{'so ' * 40}{passage(50)}{' so' * 90}", list[str], model).value == [passage(50)]
-    assert read(f"{'so ' * 40}{passage(200)}{' so' * 90}", list[str], model).value == [passage(200)]
+    text = f"{'so ' * 40}{passage(200)}{' so' * 90}"
+    assert read(text, list[str], model).value == [passage(200)]
+    with pytest.raises(AnswerError, match="characters 120 to 1009 of the source is too long for one piece"):
+        read(text, list[str], model, longest_reply=500)
 
 
 @pytest.mark.parametrize(

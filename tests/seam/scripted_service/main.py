@@ -53,7 +53,9 @@ class ScriptedBackend:
         while not (guide.is_done or stream.is_closed):
             allowed = unpack(guide.mask)
             wanted = prepared.encode(script.removeprefix(vocabulary.decode(tokens)))[:1]
-            token = next((each for each in [*wanted, *vocabulary.eos_ids] if each in allowed), int(allowed[0]))
+            token = next(
+                (each for each in [*wanted, *vocabulary.eos_ids] if each in allowed), int(allowed[0])
+            )
             stream.send(transcript.flush())
             tokens += guide.take(token) + guide.move()
         stream.send(transcript.flush())
