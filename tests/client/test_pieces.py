@@ -9,7 +9,7 @@ from itertools import pairwise
 import pytest
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
-from guiderail import Quote
+from guiderail import AnswerError, Quote
 from guiderail.client.asking.answering import answering
 from guiderail.client.asking.items import question_and_sources
 from guiderail.client.asking.lists import ListShape
