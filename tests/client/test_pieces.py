@@ -5,9 +5,10 @@ import math
 import random
 import re
 from itertools import pairwise
+from typing import Annotated
 
 import pytest
-from pydantic import BaseModel, ConfigDict, TypeAdapter
+from pydantic import AfterValidator, BaseModel, ConfigDict, TypeAdapter
 
 from guiderail import AnswerError, Quote
 from guiderail.client.asking.answering import answering
@@ -60,7 +61,7 @@ def read(text, wanted, model, size=200, longest_reply=math.inf, **settings):
         if step.call.method == "GetModel":
             run.resume(step, wire.GetModelResponse(context_length=10_000))
             continue
-        items = model(step.call.request.messages[0].content)
+        items = model(*(each.content for each in step.call.request.messages))
         sample = wire.Sample(text=json.dumps({"answer": items}))
         is_whole = len(sample.text) <= longest_reply
         sample.finish.reason = wire.FINISH_REASON_STOP if is_whole else wire.FINISH_REASON_LENGTH
@@ -130,6 +131,27 @@ def test_a_models_repeats_and_disorder_are_undone():
         return re.findall(r"Ann\d+ van Lee\d+", piece)[::-1] * 2
 
     assert read(" ".join(f"{name} came." for name in NAMES), list[str], model).value == NAMES
+
+
+def test_verdicts_that_happen_to_be_in_the_text_are_neither_dropped_nor_moved():
+    ratings = [1, 3, 3, 3, 2, 4, 1, 4, 2, 5]
+    text = "Some words. " * 9 + "It took 3 days." + " " * 200
+    assert read(text, list[int], lambda piece: ratings).value == ratings
+    assert read(text, list[int], lambda piece: [3, 3]).value == [3, 3]
+
+
+def test_one_retry_mends_a_refused_item_in_both_pieces_that_saw_it():
+    def untitled(name):
+        assert not name.startswith("Dr"), "leave out titles"
+        return name
+
+    def model(piece, reply="", correction=""):
+        refused = [int(index) for index in re.findall(r'"(\d+)"', correction)]
+        names = re.findall(r"(?:Dr )?Ann\d+ van Lee\d+", piece)
+        return [name.removeprefix("Dr ") if index in refused else name for index, name in enumerate(names)]
+
+    text = " ".join(f"Then Dr {name} came." for name in NAMES)
+    assert read(text, list[Annotated[str, AfterValidator(untitled)]], model, retries=1).value == NAMES
 
 
 def test_an_item_that_only_one_of_two_pieces_lists_is_kept():

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -23,9 +24,15 @@ _WORD = re.compile(r"\w")
 
 
 class Merged(NamedTuple):
-    """The whole list. `broken` has the span of each item that is so long that no piece held all of it."""
+    """The whole list.
+
+    Attributes:
+        equals: Every piece's items by their keys, including those that were not kept.
+        broken: The span of each item that is so long that no piece held all of it.
+    """
 
     items: list[Item]
+    equals: dict[str, list[Item]]
     broken: list[Span]
 
 
@@ -57,7 +64,10 @@ def merge(readings: Sequence[Reading], shape: ListShape, source: str) -> Merged:
     if shape.is_unique:
         firsts = {item.key: item for item in reversed(items)}
         items = [item for item in items if firsts[item.key] is item]
-    return Merged(items, broken)
+    equals = defaultdict(list)
+    for item in order:
+        equals[item.key].append(item)
+    return Merged(items, equals, broken)
 
 
 def _add_copies(items: list[Item], groups: list[_Copies]) -> list[Item]:

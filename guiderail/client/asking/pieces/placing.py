@@ -63,19 +63,24 @@ class Item:
 
 
 class _Clue(NamedTuple):
-    """A value of an item, and its occurrences. Unless it `is_whole`, they are those of one of its words."""
+    """A value of an item, and its occurrences, or those of one of its words.
+
+    It `is_copied` if it is a quote, or a phrase that the piece has word for word.
+    """
 
     path: Path
     value: Any
     spans: list[Span]
-    is_whole: bool
+    is_copied: bool
 
 
 def items_of(reading: Reading, shape: ListShape, source: str) -> Iterator[Item]:
     """Yield a reply's items in its own order.
 
-    An item that the reply has more often than the piece does is the model repeating itself, and those repeats
-    are left out.
+    If the reply has a quote or a phrase more often than the piece does, the model is repeating itself, and
+    those repeats are left out. A number or a single word may be a verdict, such as a rating, which can be
+    given any number of times. For the same reason, if most items cannot be found, those that can are taken
+    to match by chance.
     """
     text, piece = reading.result.text, reading.piece
     root, finder = Field.read(text), _Finder(source, piece, set(reading.result.quotes))
@@ -85,6 +90,8 @@ def items_of(reading: Reading, shape: ListShape, source: str) -> Iterator[Item]:
         finder.clues(text, [each for each in field.leaves() if not shape.is_label(each.path)])
         for field in fields
     ]
+    if 2 * sum(map(bool, clues)) < len(clues):
+        clues = [own * any(clue.is_copied for clue in own) for own in clues]
     by_key = dict(zip(keys, clues, strict=True))
     uses = Counter(value for own in by_key.values() for value in {clue.value for clue in own})
     taken: dict[str, set[Span]] = defaultdict(set)
@@ -97,7 +104,7 @@ def items_of(reading: Reading, shape: ListShape, source: str) -> Iterator[Item]:
                 places = {clue.path: finder.nearest(clue, anchor)[1] for clue in own}
                 yield Item(reading, field, key, places, anchor, anchor)
                 continue
-            if main.is_whole:
+            if main.is_copied:
                 continue
         share, slack = piece.size / len(fields), piece.size * _SLACK_SHARE
         start, end = piece.start + (number - 1) * share - slack, piece.start + (number + 2) * share + slack
@@ -128,9 +135,10 @@ class _Finder:
             value = json.loads(written := reply[leaf.start : leaf.end])
             if isinstance(value, str):
                 spans = self._find(value)
-                found.append(_Clue(leaf.path, value, spans or self._find_by_words(value), bool(spans)))
+                is_copied = bool(spans) and (value in self._quotes or len(value.split()) > 1)
+                found.append(_Clue(leaf.path, value, spans or self._find_by_words(value), is_copied))
             elif type(value) in (int, float):
-                found.append(_Clue(leaf.path, value, self._numbers.get(abs(float(written)), []), True))
+                found.append(_Clue(leaf.path, value, self._numbers.get(abs(float(written)), []), False))
         return [clue for clue in found if clue.spans]
 
     def nearest(self, clue: _Clue, anchor: Span) -> tuple[int, Span]:

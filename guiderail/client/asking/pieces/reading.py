@@ -17,7 +17,7 @@ from guiderail.client.asking.answer import Answer
 from guiderail.client.asking.lists import ListShape
 from guiderail.client.asking.pieces.cutting import Span, cut
 from guiderail.client.asking.pieces.joining import join
-from guiderail.client.asking.pieces.merging import merge
+from guiderail.client.asking.pieces.merging import Merged, merge
 from guiderail.client.asking.pieces.placing import Item, Reading
 from guiderail.client.asking.plans import Call, Plan
 from guiderail.client.asking.question import SMALLEST_PIECE, Question
@@ -71,14 +71,14 @@ class PieceReader:
         size = min((yield from self._size_that_fits()), self._question.piece_size or DEFAULT_PIECE_SIZE)
         readings = yield from self._read_pieces(whole, min(size, _smaller(whole)) if was_too_long else size)
         while True:
-            readings, items = yield from self._merged(readings)
+            readings, merged = yield from self._merged(readings)
             try:
-                answer = self._validated(items, readings)
+                answer = self._validated(merged.items, readings)
             except AnswerError as error:
                 refusal = error
             else:
                 return replace(answer, pieces=sorted((each.piece.start, each.piece.end) for each in readings))
-            faults = self._by_reading(self._history.failed(refusal), items)
+            faults = self._by_reading(self._history.failed(refusal), merged)
             mended = yield [self._read_again(reading, problems) for reading, problems in faults.items()]
             if any(not again.corrections for each in mended for again in each):
                 # A piece was read afresh, so the model has yet to be shown its problems.
@@ -133,7 +133,7 @@ class PieceReader:
             raise AnswerError(message, text=error.text) from None
         return (yield from self._read_pieces(piece, _smaller(piece)))
 
-    def _merged(self, readings: list[Reading]) -> Plan[tuple[list[Reading], list[Item]]]:
+    def _merged(self, readings: list[Reading]) -> Plan[tuple[list[Reading], Merged]]:
         """Merge the readings. An item that no piece held whole is first read in a new piece around it."""
         merged = merge(readings, self._shape, self._source)
         if merged.broken:
@@ -149,7 +149,7 @@ class PieceReader:
                 "pass a larger piece_size, or give the sampler a larger context",
                 text=self._shape.written([item.text for item in merged.items]),
             )
-        return readings, merged.items
+        return readings, merged
 
     def _validated(self, items: list[Item], readings: list[Reading]) -> Answer[Any]:
         shape, count = self._shape, len(items)
@@ -160,18 +160,17 @@ class PieceReader:
             raise AnswerError(message, text=joined.result.text)
         return self._question.validated(*joined)
 
-    def _by_reading(self, problems: list[Problem], items: list[Item]) -> dict[Reading, list[Problem]]:
-        """Give each problem to the reading that its item came from, with the path that it has there."""
-        faults = defaultdict(list)
+    def _by_reading(self, problems: list[Problem], merged: Merged) -> dict[Reading, list[Problem]]:
+        """Give each problem to every reading that has its item, with the path that it has there."""
+        faults, items = defaultdict(list), merged.items
         for problem in problems:
             path = problem.path
             depth = next((depth for depth, step in enumerate(path) if isinstance(step, int)), None)
             if depth is None or int(path[depth]) >= len(items):
                 raise self._history.final("This is about the whole list, so no piece can be asked again")
-            item = items[int(path[depth])]
-            faults[item.reading].append(
-                problem._replace(path=(*path[:depth], item.field.path[-1], *path[depth + 1 :]))
-            )
+            for item in merged.equals[items[int(path[depth])].key]:
+                own = *path[:depth], item.field.path[-1], *path[depth + 1 :]
+                faults[item.reading].append(problem._replace(path=own))
         return faults
 
     def _read_again(self, reading: Reading, problems: list[Problem]) -> Plan[list[Reading]]:
