@@ -31,8 +31,10 @@ from tests.programs import lacking
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-# The pages that a newcomer reads first. They are smoke tests, so CI checks their answers.
+# The pages that a newcomer reads first. They are smoke tests, so CI checks their answers. One recipe takes
+# too long for that, and is left to the slow tests.
 FIRST_PAGES = [page for page in PAGES if page.stem in ("README", "tutorial") or page.parent.name == "recipes"]
+FIRST_PAGES.remove(ROOT / "docs" / "recipes" / "long-document.md")
 
 BLOCK = re.compile(r"^(?:<!-- (?P<note>[^\n]*?) -->\n+)?```(?P<kind>\w*)\n(?P<code>.*?)^```$", re.M | re.S)
 COMMAND = re.compile(r"^\$ (?P<command>(?:.*\\\n)*.*)\n(?P<shown>(?:(?!\$ ).*\n)*)", re.M)
