@@ -12,7 +12,7 @@ import pytest
 from tests.manual import FIRST_PAGES, PAGES, ROOT, Reader, examples_in, name_of
 
 # These pages' examples fail on noise, or load real weights. The default tests run those that use no model.
-REAL_MODEL_PAGES = {"asking.md", "batch.md", "generation.md", "python.md"}
+REAL_MODEL_PAGES = {"asking.md", "batch.md", "generation.md", "long-document.md", "python.md"}
 
 
 def examples_for_the_tiny_model(page):
