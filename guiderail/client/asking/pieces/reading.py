@@ -28,8 +28,9 @@ from guiderail.errors import AnswerError, ServiceError
 from guiderail.v1.sampler_pb2 import GetModelRequest
 
 # These two are in characters. A model that can hold far more still leaves items out of a long list.
-DEFAULT_PIECE_SIZE = 2000
-LONGEST_WHOLE = 8000
+# `benchmarks.long_documents` chose them for the default model.
+DEFAULT_PIECE_SIZE = 1000
+LONGEST_WHOLE = 4000
 
 _BYTES_PER_TOKEN = 3.5
 _SOURCE_SHARE = 1 / 3  # of the free context; a list in JSON can be twice as long as the text that it is from
