@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import importlib.util
 import os
 import re
 import sys
@@ -61,10 +62,12 @@ def _import(name: str, folder: Path) -> ModuleType:
     The folder then moves to the end of the search path. The user's validators can still import from it, but
     a file there, such as `email.py`, does not stand in for a module that guiderail imports later.
     """
+    file = folder / f"{name}.py"
+    is_apart = file.is_file() and not _may_take_its_name(file)
     sys.path.insert(0, str(folder))
     try:
         with redirect_stdout(sys.stderr):  # stdout is for the command's result
-            return importlib.import_module(name)
+            return _import_apart(file) if is_apart else importlib.import_module(name)
     except (Exception, SystemExit) as error:  # the module may do anything
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
             raise InputError(f"there is no module {name} in {folder}, and none is installed") from None
@@ -76,3 +79,21 @@ def _import(name: str, folder: Path) -> ModuleType:
         sys.path.remove(str(folder))
         if str(folder) not in sys.path:
             sys.path.append(str(folder))
+
+
+def _may_take_its_name(file: Path) -> bool:
+    """Whether `import` can spell the file's name, and no library has that name, as one has `calendar`."""
+    if "." in file.stem or file.stem == "__main__":
+        return False
+    other = importlib.util.find_spec(file.stem)
+    return other is None or other.origin in (None, str(file))
+
+
+def _import_apart(file: Path) -> ModuleType:
+    """Import a file under a name that no other module has."""
+    name = "guiderail_user_" + file.stem.replace(".", "_")
+    spec = importlib.util.spec_from_file_location(name, file)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
