@@ -1,6 +1,7 @@
 """`--json-schema module:Class`, which every command with a constraint takes."""
 
 import json
+import sys
 from pathlib import Path
 
 import pytest
@@ -31,6 +32,15 @@ def test_a_class_is_a_schema(write_module, capsys, path, reference):
     assert main(["check", "--json", "--json-schema", reference, '{"is_paid": true}']) == 0
     assert json.loads(capsys.readouterr().out)["matches"]
     assert main(["check", "--json-schema", reference, '{"is_paid": 3}']) == 1
+
+
+@pytest.mark.parametrize("name", ["email", "calendar", "mailbox", "shop.v2"])
+def test_a_file_may_have_any_name_and_hides_no_library(write_module, name):
+    library = sys.modules.get(name)
+    Path(f"{name}.py").write_text(SHOP)
+    for reference in [f"{name}.py:Order", *[f"{name}:Order"] * name.isidentifier()]:
+        assert [*class_from(reference).model_fields] == ["is_paid"]
+        assert sys.modules.get(name) is library
 
 
 def test_a_file_with_a_colon_in_its_name_is_still_a_file(write_module):
@@ -79,3 +89,14 @@ def test_the_digest_covers_a_validator_in_another_module(write_module):
         return class_digest(class_from("shop:Order"))
 
     assert digest("count") == digest("(count)  # as it is") != digest("count + 1")
+
+
+def test_the_digest_leaves_out_a_default_that_differs_in_each_run(write_module):
+    def digest():
+        write_module(
+            "shop",
+            "import pydantic, uuid\nclass Order(pydantic.BaseModel):\n    run: uuid.UUID = uuid.uuid4()\n",
+        )
+        return class_digest(class_from("shop:Order"))
+
+    assert digest() == digest()

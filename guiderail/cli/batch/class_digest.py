@@ -2,7 +2,7 @@
 
 A class's schema does not show what its validators do. So the hash also covers the code of the user's modules
 that define the class, its bases, the classes within it and their validators. Comments and layout do not
-count.
+count. Nor do the values of defaults, such as `datetime.now()`, which may be new in every run.
 """
 
 from __future__ import annotations
@@ -17,10 +17,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from guiderail.constraints import subschemas
+
 
 def class_digest(model: Any) -> str:
     libraries = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
-    digest = hashlib.sha256(json.dumps(model.model_json_schema()).encode())
+    schema = model.model_json_schema()
+    for part in subschemas.parts(schema):
+        part.pop("default", None)
+    digest = hashlib.sha256(json.dumps(schema).encode())
     for name in sorted(set(_modules(model.__pydantic_core_schema__, set()))):
         file = Path(getattr(sys.modules.get(name), "__file__", None) or "")
         is_library = name.partition(".")[0] == "guiderail" or any(map(file.is_relative_to, libraries))
