@@ -265,6 +265,29 @@ def test_a_table_that_was_begun_with_one_answer_column_keeps_it(batch, tiny_mode
     assert [(row[0], [*json.loads(row[3])]) for row in rows] == [(number, ["kind"]) for number in "12345"]
 
 
+@pytest.mark.parametrize("torn", [b"2,'", b"2,'-5%,y", b'2,\'-5%,y,"{""ki'])
+def test_a_row_that_an_earlier_release_escaped_and_left_unfinished_is_written_anew(
+    batch, tiny_model, tmp_path, torn
+):
+    shutil.copytree(Path(__file__).parents[1] / "formats" / "v1-batch-columns", tmp_path, dirs_exist_ok=True)
+    job, output = tmp_path / "out.csv.job", tmp_path / "out.csv"
+    job.write_text(json.dumps(json.loads(job.read_text()) | {"model": tiny_model, "rows": 1}))
+    before, found, _ = output.read_bytes().partition(torn)
+    output.write_bytes(before + found)
+    asked = ["--prompt", "{text}", "--json-schema", "schema.json"]
+    assert batch(Path("in.csv").read_bytes(), output="out.csv", asked=asked)[0] == 0
+    assert output.read_bytes().startswith(before + b"2,-5%,y,")
+    assert [row[0] for row in cells(output)] == ["id", *"12345"]
+    assert Path("out.csv.unfinished").read_bytes() == torn + b"\n"
+
+
+def test_a_table_with_a_long_cell_is_resumed_whatever_the_input_was(batch):
+    data = json.dumps({"text": "hi", "attachment": "x" * 200_000})
+    assert batch(data, name="in.jsonl", output="out.csv")[0] == 0
+    csv.field_size_limit(131_072)  # as in a new process
+    assert "has 1 of the 1 rows already" in batch(data, name="in.jsonl", output="out.csv")[1]
+
+
 def record(**properties):
     return {"type": "object", "properties": properties, "required": [*properties]}
 

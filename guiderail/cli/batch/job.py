@@ -14,6 +14,8 @@ from typing import Any
 from guiderail.cli.batch.answer_columns import Fields
 from guiderail.service.exits import InputError
 
+_STATE = ("columns", "fields", "rows")
+
 
 def refusal(output: Path, fault: str) -> InputError:
     return InputError(
@@ -35,6 +37,11 @@ class Job:
                 raise InputError(f"{message}: delete it, or name another --output") from None
         self._facts = dict(self.begun)
 
+    @property
+    def is_from_earlier_release(self) -> bool:
+        """Whether the earlier run left out a key that this release writes."""
+        return not self.begun.keys() >= {*self._facts, *_STATE}
+
     def require_same(self, facts: Mapping[str, Any]) -> None:
         """Refuse to add to rows that were made with other `facts`."""
         if changed := [name for name, value in facts.items() if self.begun.get(name, value) != value]:
@@ -43,7 +50,7 @@ class Job:
 
     def save(self, columns: list[str], fields: Fields, rows: int) -> None:
         """Record the added columns, which of them hold the answer, and how many rows were written whole."""
-        state = self._facts | {"columns": columns, "fields": fields, "rows": rows}
+        state = self._facts | dict(zip(_STATE, (columns, fields, rows), strict=True))
         partial = self._path.with_name(f".{self._path.name}.partial")
         partial.write_text(json.dumps(state, indent=2) + "\n")
         partial.replace(self._path)

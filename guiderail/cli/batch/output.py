@@ -8,7 +8,6 @@ one. Otherwise a failed write cannot be told from an edit, and the run stops.
 from __future__ import annotations
 
 import codecs
-import csv
 import fcntl
 import io
 import json
@@ -17,7 +16,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from guiderail.cli.batch.answer_columns import WHOLE, Fields, spread
-from guiderail.cli.batch.cells import as_text, is_cell_of, line_of
+from guiderail.cli.batch.cells import as_text, cells_in, first_cells, is_cell_of, line_of
 from guiderail.cli.batch.job import Job, refusal
 from guiderail.cli.batch.rows.base import Line, Row, Rows
 from guiderail.cli.batch.rows.header import unused
@@ -120,8 +119,8 @@ class Output:
         self.job.save(self._added, self._fields, self.done)
 
     def _set_aside(self, row: Row) -> None:
-        """Move an earlier release's unfinished record to another file, as it had other defaults to follow."""
-        if b"\n" in self._unfinished[len(self._start(row)) :] or "rows" in self.job.begun:
+        """Move an earlier release's unfinished record to another file, as this one cannot complete it."""
+        if not self.job.is_from_earlier_release or b"\n" in (self._after_input(row, self._unfinished) or b""):
             fault = f"has been changed, or a write failed, in its last row, {self.done + 1}"
             raise InputError(f"{self._path} {fault}, and is left as it is: finish that row, or delete it")
         aside = Path(f"{self._path}.unfinished")
@@ -183,36 +182,38 @@ class Output:
                 return None
             return None if added[-1] and not record.endswith(b"\n") else bool(added[-1])
         try:
-            return "error" in json.loads(record) if record.startswith(self._start(row)) else None
+            return None if self._after_input(row, record) is None else "error" in json.loads(record)
         except ValueError:
             return None
 
     def _cells_after(self, values: list[Any], record: bytes) -> list[str] | None:
         """Return the record's other cells, if it is CSV and starts with these values."""
-        try:
-            [cells] = csv.reader(
-                io.StringIO(record.decode(), newline=""), delimiter=self._separator or ",", strict=True
-            )
-        except (csv.Error, ValueError):
+        if (cells := cells_in(record, self._separator or ",")) is None:
             return None
         is_same = len(cells) >= len(values) and all(map(is_cell_of, values, cells))
         return cells[len(values) :] if is_same else None
 
     def _may_be_unfinished(self, row: Row, record: bytes) -> bool:
         """Whether a write of this row's record could have stopped here."""
-        start = self._start(row)
+        if (rest := self._after_input(row, record)) is None:
+            return False
         is_open = self._separator and record.count(b'"') % 2
-        has_ended = b"\r\n" in record[len(start) :] or (record.endswith(b"\n") and not is_open)
-        return start.startswith(record[: len(start)]) and not has_ended
+        has_ended = b"\r\n" in rest or (record.endswith(b"\n") and not is_open)
+        return not has_ended
 
     def _changed(self) -> InputError:
         return refusal(self._path, f"has been changed at row {self.done + 1}")
 
-    def _start(self, row: Row) -> bytes:
-        """What the row's record starts with, whatever its answer."""
+    def _after_input(self, row: Row, record: bytes) -> bytes | None:
+        """Return what follows the row's own columns in a record, or None if the record is not that row's.
+
+        The record may be cut off anywhere.
+        """
         if self._separator:
-            return line_of([*map(row.get, self._names), ""], self._separator).removesuffix(b"\r\n")
-        return self._record(row, {}).removesuffix(b"}\n")
+            start = first_cells(map(row.get, self._names), record, self._separator)
+        else:
+            start = self._record(row, {}).removesuffix(b"}\n")
+        return record[len(start) :] if start is not None and start.startswith(record[: len(start)]) else None
 
     def _record(self, row: Row, added: Row) -> bytes:
         if self._separator:

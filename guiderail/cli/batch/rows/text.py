@@ -10,6 +10,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from guiderail.cli.batch.cells import LONGEST_CELL
 from guiderail.cli.batch.rows.base import Line, Row, Rows
 from guiderail.cli.batch.rows.header import Header, Record, column_names, possible_headers, require_columns
 from guiderail.cli.terminal import note
@@ -18,7 +19,6 @@ from guiderail.service.exits import InputError
 _JSON_LINES = (".jsonl", ".ndjson", ".json")
 _SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\x1f"  # in a file of one column, a comma is text
-_LONGEST_CELL = 2**24
 
 
 class TextRows(Rows):
@@ -128,7 +128,7 @@ class TextRows(Rows):
 
     def _records(self, separator: str, first_line: int = 0) -> Iterator[Record]:
         """Yield each row after the one at `first_line`, and the line that it starts in."""
-        csv.field_size_limit(_LONGEST_CELL)
+        csv.field_size_limit(LONGEST_CELL)
         lines = islice(self._lines(), before := max(first_line - 1, 0), None)
         reader = csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=self._is_padded)
         start = before + 1
