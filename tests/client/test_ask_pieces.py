@@ -49,6 +49,10 @@ def test_many_sources_are_each_read_in_pieces_even_one_call_at_a_time(call_reade
     assert lists == [NAMES[:25], NAMES[:1], []]
 
 
+def test_a_short_source_that_the_prompt_has_by_chance_is_still_shown(reader):
+    assert reader.ask('List lines such as "Name: Ann".', list[str], source="Name: An") == ["Ann", "An"]
+
+
 def test_the_source_may_be_in_any_message_and_stripped_there(reader):
     chat = [{"role": "system", "content": "List the people."}, {"role": "user", "content": TEXT}]
     padded = f"\n\n  {TEXT}\n"

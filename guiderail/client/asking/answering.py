@@ -15,6 +15,8 @@ from guiderail.client.requests import Chat, Prompt, as_chat
 from guiderail.client.results import Result
 from guiderail.errors import AnswerError, ServiceError
 
+_LONGEST_BY_CHANCE = 20  # characters
+
 
 def answering(question: Question, prompt: Prompt, source: str | None) -> Plan[Any]:
     """Return the value, or the whole `Answer` if that was asked for."""
@@ -23,10 +25,15 @@ def answering(question: Question, prompt: Prompt, source: str | None) -> Plan[An
     if not isinstance(source, str | None):
         raise TypeError(f"a source is text, not {type(source).__name__}")
     chat, history = as_chat(prompt), History(question.retries)
-    if question.shows_source and source is not None and not has_source(chat, source):
+    if question.shows_source and source is not None and not _surely_has(chat, source):
         chat = _with_source(chat, source)
     answer = yield from _whole_or_in_pieces(question, chat, source, history)
     return question.returned(history.added_to(answer))
+
+
+def _surely_has(chat: Chat, source: str) -> bool:
+    """A source such as "good" may be among the prompt's own words by chance, as in "Is it good or bad?"."""
+    return has_source(chat, source) and not 0 < len(source.strip()) <= _LONGEST_BY_CHANCE
 
 
 def _with_source(chat: Chat, source: str) -> Chat:
