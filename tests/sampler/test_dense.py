@@ -15,7 +15,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from guiderail import JsonSchema
 from harness.models import save_tiny_model
-from sampler_service.backends.builtin.forward import cpu_narrow
+from sampler_service.backends.builtin.forward import cpu_narrow, dense
 from sampler_service.backends.builtin.forward.checked import logit_distance
 from sampler_service.backends.builtin.forward.cpu_linear import PackedLinear
 from sampler_service.backends.builtin.forward.dense import FAMILIES, DenseNetwork
@@ -159,11 +159,41 @@ def test_int8_keeps_small_channels_beside_a_huge_one_and_rows_apart():
 
 @needs_int8
 @torch.inference_mode()
+def test_int8_keeps_a_neuron_with_huge_activations_in_float16(monkeypatch):
+    def error():
+        torch.manual_seed(0)
+        sizes = {"num_hidden_layers": 4, "intermediate_size": 256, "initializer_range": 0.1, "mlp_bias": True}
+        module = AutoModelForCausalLM.from_config(AutoConfig.for_model("llama", **SMALL | sizes)).eval()
+        mlp, line = module.model.layers[1].mlp, list(range(10, 20))
+        mlp.down_proj.bias.normal_()
+        # The neuron is huge at one token, which leaves that token's other neurons no bits.
+        seen = []
+        with mlp.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0][0])):
+            module(torch.tensor([line]))
+        only_fourth = torch.linalg.pinv(seen[0])[:, 3]
+        mlp.gate_proj.weight[200] = mlp.up_proj.weight[200] = 30 * only_fourth
+        mlp.down_proj.weight[:, 200] = 0
+        wanted = module(torch.tensor([line])).logits[0]
+        network = DenseNetwork(module, line, "int8")
+        features = network.new_runner(10).forward([Feed(range(10), 0, line, 10)])
+        return logit_distance(network.head.logits(features)[3:4], wanted[3:4])
+
+    monkeypatch.setattr(dense, "_8_BIT_ROUNDING", 1)
+    assert error() < 0.08
+    monkeypatch.setattr(cpu_narrow, "find_outliers", lambda rows: torch.zeros(rows.shape[1], dtype=bool))
+    assert error() > 0.2
+
+
+@needs_int8
+@torch.inference_mode()
 def test_int8_gives_a_token_the_same_bits_whatever_is_fed_with_it():
     torch.manual_seed(0)
     sizes = {"num_hidden_layers": 7, "hidden_size": 192, "intermediate_size": 320, "initializer_range": 0.05}
     sizes |= {"num_attention_heads": 6, "head_dim": 64}
     module = AutoModelForCausalLM.from_config(AutoConfig.for_model("llama", **SMALL | sizes)).bfloat16()
+    loud = module.model.layers[1].mlp  # it gets an outlier, and so is run in two parts
+    loud.up_proj.weight[200] *= 4096
+    loud.down_proj.weight[:, 200] /= 256
     network = DenseNetwork(module.eval(), list(range(10, 20)), "int8")
     rng, line = random.Random(0), torch.randint(3, 300, (600,)).tolist()
     alone = network.head.logits(network.new_runner(600).forward([Feed(range(600), 0, line, 600)]))

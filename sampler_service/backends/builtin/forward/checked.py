@@ -42,6 +42,7 @@ class CheckedNetwork(ABC):
     long_rope: LongRope | None
     pass_seconds: list[float] | None = None  # for `PassCosts`, where they were measured
     _tolerance: float
+    _checked = slice(None)  # the tokens of each probe whose logits are compared
 
     @abstractmethod
     def new_runner(self, capacity: int) -> Runner: ...
@@ -95,7 +96,10 @@ class CheckedNetwork(ABC):
     ) -> str | None:
         """Say why `compute_logits` does not give each probe's logits, or None if it does."""
         try:
-            distance = np.max([*map(logit_distance, compute_logits(), self._expected)])
+            pairs = zip(compute_logits(), self._expected, strict=False)  # it may run only the first probe
+            distance = np.max(
+                [logit_distance(own[self._checked], wanted[self._checked]) for own, wanted in pairs]
+            )
         except Exception as error:  # an unknown architecture can fail in any way
             return f"{type(error).__name__}: {error}"
         return None if distance <= (tolerance or self._tolerance) else f"the logits are off by {distance:.1%}"

@@ -9,6 +9,9 @@ rows have a few channels far larger than the rest, which would leave those none 
 are both turned by a Hadamard matrix, as in QuaRot (arXiv 2404.00456). That leaves their product as it is, and
 spreads each large channel over its block. Each row has a scale of its own, and sums of integers are exact, so
 no bit of a row's result depends on the other rows.
+
+Turning is not enough for the few neurons whose activation, at a text's first token, is hundreds of times a
+whole row's length. Those neurons stay in float16, much as in LLM.int8() (arXiv 2208.07339).
 """
 
 from __future__ import annotations
@@ -17,6 +20,7 @@ import ctypes
 import math
 import platform
 import sys
+from collections.abc import Callable
 from functools import cache
 
 import torch
@@ -27,6 +31,8 @@ from sampler_service.backends.builtin.forward.cpu_linear import PackedLinear, Pr
 
 _LARGEST_BLOCK = 64
 _ROW_LEVELS, _WEIGHT_LEVELS = 63, 127  # on each side of zero
+# A channel's largest value, as a multiple of a usual row's length. If one is huge, the large ones stay wide.
+_HUGE, _LARGE = 2.0, 0.5
 _LEAST_BLOCKS = 16  # BLAS turns fewer by other kernels, which round differently
 _HALF_BLOCK = 6  # rows that FBGEMM's float16 kernel takes at once with AVX2
 _ROUNDED_AT_ONCE = 1024  # rows of a weight, so that their float32 copies stay small
@@ -117,6 +123,26 @@ def int8_product(weight: Tensor, bias: Tensor | None) -> Product:
         return result if added is None else result.add_(added)
 
     return product
+
+
+def int8_embedding(table: Tensor) -> Callable[[Tensor], Tensor]:
+    """Return what looks up tokens' rows in an 8-bit copy of the table."""
+    pack, unpack = (
+        torch.ops.quantized.embedding_bag_byte_prepack,
+        torch.ops.quantized.embedding_bag_byte_unpack,
+    )
+    rounded = torch.cat([pack(rows.float()) for rows in torch.split(table, _ROUNDED_AT_ONCE)])
+    return lambda tokens: unpack(rounded[tokens])
+
+
+def find_outliers(rows: Tensor) -> Tensor:
+    """Mark the channels that are too large to round with the others, given the rows of a short text.
+
+    If there are any, the next largest channels are added until they fill whole blocks.
+    """
+    sizes: Tensor = rows.abs().amax(0) / torch.linalg.vector_norm(rows, dim=1).median()
+    count = int((sizes > _LARGE).sum()) if sizes.max() > _HUGE else 0
+    return sizes.argsort(descending=True).argsort() < count + -count % _LARGEST_BLOCK
 
 
 @cache

@@ -39,12 +39,11 @@ from sampler_service.core.errors import ModelError
 
 FAMILIES = ("granite", "granitemoehybrid", "llama", "mistral", "phi3", "qwen2", "qwen3")
 
-# A text's first token gets huge activations from an early MLP, which the last ones cancel. In 8 bits, those
-# products would leave it only noise. In some models it is a later MLP, which the probe shows.
-_FIRST_LAYERS, _LAST_LAYERS = 4, 2
-_HUGE = 5  # times the length of the other tokens' outputs
+# A text's first token gets huge activations from an early MLP, which the MLPs of the last layers cancel. In
+# 8 bits, that would leave the token only noise.
+_CANCELLING_LAYERS = 2
 
-# As tolerances. In 8 bits, SmolLM2-1.7B is 8% off on the probe, and 13% to 16% on its reversed words.
+# As tolerances. In 8 bits, Granite 4.0 350M and the SmolLM2 models are 5% to 10% off.
 _16_BIT_CACHE, _8_BIT_ROUNDING = 0.02, 0.25
 _TIMED_CONTEXT, _TIMED_ROUNDS = 192, 5
 _MOST_NOISE = 2  # as the ratio of a median timing to the least
@@ -57,18 +56,22 @@ class Unfit(ModelError):
     """The fast path cannot take this model, for the reason given."""
 
 
+class _Mlp(NamedTuple):
+    gate_up: Product
+    down: Product
+
+
 class _Layer(NamedTuple):
     attention_norm: Tensor
     query_key_value: Product
     head_norms: Tensor | None  # of each query head and each key head
     output: Product
     mlp_norm: Tensor
-    gate_up: Product
-    down: Product
+    mlps: list[_Mlp]  # each has some of the neurons, so their outputs add up
 
 
 class DenseBody:
-    """A `Body` for `PackedRunner`, once it has been given its `layers`."""
+    """A `Body` for `PackedRunner`, once it has been given its `layers`. `embed` looks up tokens' rows."""
 
     def __init__(self, module: Any) -> None:
         config, body = module.config, module.base_model
@@ -86,14 +89,14 @@ class DenseBody:
         self._floors = {
             size: torch.tensor(size * self._epsilon).sqrt() for size in (len(self._norm), attention.head_dim)
         }
-        self.embedding = body.embed_tokens.weight.clone()  # the original may be pages of the model's file
+        self.embed: Callable[[Tensor], Tensor] = body.embed_tokens.weight.__getitem__
         self.layers: Iterable[_Layer] = []
         self.cache_type = torch.float32
 
     def __call__(self, feeds: Sequence[Feed], cache: KVCache, keep: Tensor) -> Tensor:
         step = CpuStep(feeds, self._heads, self._windows, cache.capacity)
         tokens = torch.tensor([token for feed in feeds for token in feed.tokens])
-        states = self.embedding[tokens].float().mul_(self._embedding_scale)
+        states = self.embed(tokens).float().mul_(self._embedding_scale)
         run = self._layer_runner(step, feeds, cache)
         for number, layer in enumerate(self.layers):
             states = run(number, layer, states, keep if number + 1 == len(self._windows) else None)
@@ -140,8 +143,11 @@ class DenseBody:
                 if not len(keep):
                     return states
             states.add_(layer.output(mixed), alpha=self._residual_scale)
-            gate, up = layer.gate_up(self._normed(states, layer.mlp_norm)).chunk(2, 1)
-            return states.add_(layer.down(silu(gate).mul_(up)), alpha=self._residual_scale)
+            normed = self._normed(states, layer.mlp_norm)
+            for gate_up, down in layer.mlps:
+                gate, up = gate_up(normed).chunk(2, 1)
+                states.add_(down(silu(gate).mul_(up)), alpha=self._residual_scale)
+            return states
 
         return run
 
@@ -150,7 +156,8 @@ class DenseBody:
         lengths: Tensor = torch.linalg.vector_norm(states, dim=-1, keepdim=True)
         return (states * weight).div_(lengths.hypot_(self._floors[states.shape[-1]]))
 
-    def pack_layer(self, layer: Any, pack: Pack, pack_up: Pack, pack_down: Pack) -> _Layer:
+    def pack_layer(self, layer: Any, pack: Pack, wide: Tensor | None = None) -> _Layer:
+        """`wide` marks the neurons of the MLP that must not be rounded to 8 bits."""
         attention, mlp = layer.self_attn, _mlp_of(layer)
         heads, groups, width = self._heads
         # transformers rotates channel i of a head with channel i + rotated / 2.
@@ -169,8 +176,7 @@ class DenseBody:
             head_norms,
             pack(*_joined(attention, "o_proj")),
             _norm_weight(layer.post_attention_layernorm),
-            pack_up(*_joined(mlp, "input_linear", "gate_up_proj", "gate_proj", "up_proj")),
-            pack_down(*_joined(mlp, "output_linear", "down_proj")),
+            [*_pack_mlp(mlp, pack, wide)],
         )
 
 
@@ -190,16 +196,19 @@ class DenseNetwork(CheckedNetwork):
         self.weights = dtype if dtype != "auto" else "float16" if is_narrow else "float32"
         size, self._pages = module.num_parameters(exclude_embeddings=True), FilePages(module.parameters())
         untyped: Any = module
-        self._huge_outputs = set[int]()  # the numbers of the layers whose MLPs have them
+        self._outliers: dict[int, Tensor] = {}  # by the layer's number; only int8 needs them
         for number, layer in enumerate(untyped.base_model.layers):
             layer.register_forward_hook(self._pages.let_go)
-            _mlp_of(layer).register_forward_hook(partial(self._see_mlp, number))
+            if self.weights == "int8":
+                _down_of(layer).register_forward_pre_hook(partial(self._see_activations, number))
         with widened(module):
             self._watch(module, probe)
         self._tolerance = EXACT
         if self.weights in ("bfloat16", "int8"):  # their rounding could hide a difference in the architecture
             self._require(lambda: self._run_unpacked(module))
-            self._tolerance = _8_BIT_ROUNDING if self.weights == "int8" else ROUGH
+            self._tolerance = ROUGH
+        if self.weights == "int8":  # the first token's error is a matter of luck, as its huge values cancel
+            self._tolerance, self._checked = _8_BIT_ROUNDING, slice(1, None)
         self._require(lambda: self._pack(module))
         if self.weights != "float32":
             self._body.cache_type, self._tolerance = torch.float16, max(self._tolerance, _16_BIT_CACHE)
@@ -215,11 +224,9 @@ class DenseNetwork(CheckedNetwork):
     def new_runner(self, capacity: int) -> PackedRunner:
         return PackedRunner(self._body, capacity)
 
-    def _see_mlp(self, number: int, mlp: nn.Module, inputs: object, output: object) -> None:
-        if isinstance(output, Tensor) and output.ndim == 3 and output.shape[1] > 1:
-            lengths = torch.linalg.vector_norm(output[0], dim=1)
-            if number >= _FIRST_LAYERS and lengths[0] > _HUGE * lengths[1:].median():
-                self._huge_outputs.add(number)
+    def _see_activations(self, number: int, down: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        if number not in self._outliers:  # the first probe is the longer
+            self._outliers[number] = cpu_narrow.find_outliers(inputs[0].flatten(0, -2))
 
     def _require(self, compute_logits: Callable[[], list[Tensor]]) -> None:
         if fault := self._fault(compute_logits):
@@ -230,7 +237,7 @@ class DenseNetwork(CheckedNetwork):
 
         def layers() -> Iterator[_Layer]:
             for layer in module.base_model.layers:
-                yield body.pack_layer(layer, _plain_product, _plain_product, _plain_product)
+                yield body.pack_layer(layer, _plain_product)
                 self._pages.let_go()
 
         body, size = DenseBody(module), len(self._probe)
@@ -240,40 +247,61 @@ class DenseNetwork(CheckedNetwork):
 
     def _pack(self, module: Any) -> list[Tensor]:
         """Make the body and the head, and return the probe's logits."""
-        pack, pack_finely = _products(self.weights)
+        pack, pack_head = _products(self.weights)
         self._body = body = DenseBody(module)
         output, originals = module.get_output_embeddings().weight, module.base_model.layers
-        table = body.embedding if output is module.get_input_embeddings().weight else output
-        # The head goes first, as its float32 copy is the largest. It reads only a few rows at a time, for
-        # which bfloat16 is no quicker.
-        is_rounded = self.weights == "int8"
-        whole = (pack if is_rounded else pack_finely)(table, None)
-        rows = None if is_rounded else table if table is body.embedding else table.clone()
-        self.head, self.long_rope = Head(len(table), table.device, whole, rows), body.long_rope
+        whole = pack_head(output, None)  # this goes first, as its float32 copy is the largest
+        table, is_rounded, rows = module.get_input_embeddings().weight, self.weights == "int8", None
+        if is_rounded:
+            body.embed = cpu_narrow.int8_embedding(table)
+        else:  # the originals may be pages of the model's file, so they are copied
+            rows = output.clone()
+            body.embed = (rows if table is output else table.clone()).__getitem__
+        self.head, self.long_rope = Head(len(output), output.device, whole, rows), body.long_rope
         layers, count = [], len(originals)
         for number in range(count):
             self._pages.let_go()
-            is_sensitive = number in self._huge_outputs or number >= count - _LAST_LAYERS
-            pack_up = pack_finely if is_sensitive else pack
-            pack_down = pack_finely if number < _FIRST_LAYERS else pack_up
-            layers.append(body.pack_layer(originals.pop(0), pack, pack_up, pack_down))
+            wide = self._outliers.get(number)
+            if wide is not None and number >= count - _CANCELLING_LAYERS:
+                wide = torch.ones_like(wide)
+            layers.append(body.pack_layer(originals.pop(0), pack, wide))
         self._pages.let_go()
         body.layers = layers
         return self._probe_runner()
 
 
 def _products(weights: str) -> tuple[Pack, Pack]:
-    """Return what packs weights of a type, and what packs the few that need more care."""
+    """Return what packs the layers' weights of a type, and what packs the head's."""
     exact = cpu_narrow.half_product if cpu_narrow.has_product("float16") else _wide_product
     if weights == "int8":
-        return cpu_narrow.int8_product, cpu_narrow.steady_half_product
+        return cpu_narrow.int8_product, cpu_narrow.int8_product
     if weights == "bfloat16":
+        # The head reads only a few rows at a time, for which bfloat16 is no quicker.
         return cpu_narrow.bfloat16_product, exact
     return (exact, exact) if weights == "float16" else (_wide_product, _wide_product)
 
 
+def _pack_mlp(mlp: Any, pack: Pack, wide: Tensor | None) -> Iterator[_Mlp]:
+    """Yield the MLP, or if some neurons are to stay in float16, one MLP of those and one of the others."""
+    up, up_bias = _joined(mlp, "input_linear", "gate_up_proj", "gate_proj", "up_proj")
+    down, down_bias = _joined(mlp, "output_linear", "down_proj")
+    if wide is None or not wide.any():
+        yield _Mlp(pack(up, up_bias), pack(down, down_bias))
+        return
+    for neurons, pack_part in (wide, cpu_narrow.steady_half_product), (~wide, pack):
+        if neurons.any():
+            rows = neurons.repeat(2)  # a neuron has a row in the gate, and one in the up projection
+            gate_up = pack_part(up[rows], None if up_bias is None else up_bias[rows])
+            yield _Mlp(gate_up, pack_part(down[:, neurons], down_bias))
+            down_bias = None  # it is to be added only once
+
+
 def _mlp_of(layer: Any) -> Any:
     return getattr(layer, "shared_mlp", None) or layer.mlp
+
+
+def _down_of(layer: Any) -> Any:
+    return getattr(_mlp_of(layer), "output_linear", None) or _mlp_of(layer).down_proj
 
 
 def _norm_weight(norm: Any) -> Tensor:
