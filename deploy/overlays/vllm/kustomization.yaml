@@ -12,7 +12,6 @@ images:
   - {name: guiderail-sampler, newName: guiderail-vllm}
 
 # tensor_parallel_size must equal the pod's nvidia.com/gpu, and divide the model's attention heads.
-# The base's model has nine.
 configMapGenerator:
   - name: guiderail-sampler
     behavior: merge
