@@ -94,9 +94,8 @@ def run(name, caller, arguments):
     own_rows = rows(arguments.corpus, name)[:: -1 if arguments.choosing else 1][:count]
     wanted = [task.recommended if way == "recommended" else way for way in arguments.way or task.ways]
     plain = caller._replace(search=False)
-    callers = {
-        way: [caller] if way in _NEVER_SEARCH else [caller, plain] for way in task.ways if way in wanted
-    }
+    run_once = wanted if arguments.only_with_search else _NEVER_SEARCH
+    callers = {way: [caller] if way in run_once else [caller, plain] for way in task.ways if way in wanted}
     outcomes, scores = ask_all(task, own_rows, callers), {}
     for (way, each), own in outcomes.items():
         scores[way, each] = resampled([*map(task.score, own_rows, [outcome.value for outcome in own])])
@@ -130,6 +129,7 @@ def main():
     parser.add_argument("--way", action="append", help='its name, or "recommended"; default: all')
     parser.add_argument("--dtype", default="auto")
     parser.add_argument("--scale", type=float, default=1, help="times the usual number of rows")
+    parser.add_argument("--only-with-search", action="store_true", help="which takes half the time")
     parser.add_argument("--choosing", action="store_true")
     parser.add_argument("--answers", type=argparse.FileType("w"), metavar="FILE", help="for every answer")
     arguments = parser.parse_args()

@@ -23,7 +23,7 @@ from prometheus_client import CollectorRegistry
 from benchmarks.check_gpu import CompilingSource
 from benchmarks.documents import add_corpus_flag, documents
 from benchmarks.masks.report import table
-from harness.services import SMOLLM2_360M
+from harness.services import GRANITE
 from sampler_service.backends.builtin import model as loading
 from sampler_service.backends.builtin.backend import BuiltinBackend
 from sampler_service.backends.builtin.forward import cpu_narrow
@@ -143,7 +143,7 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add_corpus_flag(parser)
-    parser.add_argument("--model", default=SMOLLM2_360M)
+    parser.add_argument("--model", default=GRANITE)
     parser.add_argument(
         "--records", type=int, default=3, help="for one stream; eight have four times as many"
     )

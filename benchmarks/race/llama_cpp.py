@@ -32,11 +32,11 @@ class LlamaCpp:
 
     name = "llama.cpp"
     weights: ClassVar = {"auto": "F16", "int8": "Q8_0"}
-    # By default it has no drafts, and has flash attention, 512 tokens a pass and a prompt cache in RAM.
+    unfit_models = ()
+    # By default it has no drafts, and has flash attention and a prompt cache in RAM.
     choices: ClassVar = {
         "drafts": {"drafts 3/4": _drafts(3, 4), "drafts 2/3": _drafts(2, 3)},
         "attention": {"no flash attention": {"flash-attn": "off"}},
-        "batch": {"128 tokens a pass": {"ubatch-size": 128}},
         "cache": {"one KV buffer, no RAM cache": {"kv-unified": None, "cache-ram": 0}},
     }
 
@@ -59,7 +59,9 @@ class LlamaCpp:
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
         flags = {"model": self.convert(course), "host": "127.0.0.1", "port": port, "threads": course.threads}
-        flags |= {"parallel": MOST_STREAMS, "ctx-size": CONTEXT, "offline": None, "no-webui": None} | settings
+        flags |= {"parallel": MOST_STREAMS, "ctx-size": CONTEXT, "offline": None, "no-webui": None}
+        # Mapped weights could be dropped from memory during the others' turns, and be read again in its own.
+        flags |= {"load-mode": "none"} | settings
         command = [str(self._source / "build" / "bin" / "llama-server")]
         for flag, value in flags.items():
             command += [f"--{flag}"] if value is None else [f"--{flag}", str(value)]

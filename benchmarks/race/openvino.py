@@ -14,6 +14,7 @@ from typing import ClassVar
 from benchmarks.footprint import Footprint
 from benchmarks.peers import make_environment
 from benchmarks.race.course import BUILD, CONTEXT, Reply
+from harness.services import GRANITE
 
 _PACKAGES = [
     "openvino-genai==2026.4.1.0",
@@ -38,6 +39,8 @@ def _python():
 class OpenVino:
     name = "OpenVINO"
     weights: ClassVar = {"auto": "fp16", "int8": "int8"}
+    # Its export of Granite runs, but writes replies that have nothing to do with the prompt's text.
+    unfit_models = (GRANITE,)
     # By default it has no drafts, and keeps keys and values in 8 bits. The worker turns its prefix cache on.
     choices: ClassVar = {
         "drafts": {"drafts 3/4": {"matched": 3, "drafted": 4}, "drafts 3/2": {"matched": 3, "drafted": 2}},

@@ -19,7 +19,7 @@ same              Replies whose JSON equals guiderail's.
 right             Replies that the corpus's answer agrees with.
 composed          The share of the records' bytes that is neither JSON's keys and punctuation nor copied.
 peak, serving     The most resident memory of all its processes: since they began, and in these turns.
-mapped            The part of that memory at the end that is pages of files: code, and llama.cpp's weights.
+mapped            The part of that memory at the end that is pages of files: code, and any mapped weights.
 """
 _EXTENSIONS = [
     *("avx2", "fma", "f16c", "avx_vnni", "avx512f", "avx512_vnni", "avx512_bf16", "amx_int8", "amx_bf16"),
