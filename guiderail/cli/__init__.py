@@ -60,7 +60,7 @@ def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
         if argv and argv[0] == name:
             module = import_module(f"{__name__}.{name}")
             command.description = module.__doc__
-            command.set_defaults(run=module.run, json=False, source=None, quote_from=None)
+            command.set_defaults(run=module.run, json=False, constraint_source=None, quote_from=None)
             module.add_arguments(command)
     return parser
 
@@ -82,6 +82,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return Exit.READER_LEFT
     except (GuiderailError, OSError) as error:
-        report_error(error, args.source, as_json=args.json)
+        report_error(error, args.constraint_source, as_json=args.json)
         return exit_for(error)
     return status

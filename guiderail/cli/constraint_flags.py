@@ -86,21 +86,21 @@ def tools_from(args: argparse.Namespace) -> list[Any]:
         if args.tool_choice is not None:
             raise InputError("--tool-choice goes with --tools")
         return []
-    args.source = _read_json_text(args.tools, "[{")
-    tools: Any = parse_json(args.source.text, "list of tools")
+    args.constraint_source = _read_json_text(args.tools, "[{")
+    tools: Any = parse_json(args.constraint_source.text, "list of tools")
     if isinstance(tools, dict) and "tools" in tools:
         tools = tools["tools"]
     else:
-        args.source = replace(args.source, root="/tools")
+        args.constraint_source = replace(args.constraint_source, root="/tools")
     read_offer(tools, args.tool_choice or "auto")
     return list(tools)
 
 
 def _schema_from(args: argparse.Namespace) -> str | type:
     if (model := class_from(args.json_schema)) is not None:
-        args.source = None  # the schema's text is not the user's, so a caret in it would not help
+        args.constraint_source = None  # the schema's text is not the user's, so a caret in it would not help
         return model
-    source = args.source = _read_json_text(args.json_schema, "{")
+    source = args.constraint_source = _read_json_text(args.json_schema, "{")
     return source.text
 
 
@@ -111,7 +111,7 @@ def class_of(constraint: Constraint | None) -> Any:
 
 
 def constraint_from(args: argparse.Namespace) -> Constraint | None:
-    """Read the constraint, and keep its text in `args.source` for the caret under a later error."""
+    """Read the constraint, and keep its text in `args.constraint_source` for the caret under an error."""
     if args.longest_match and args.grammar is None:
         raise InputError("--longest-match goes with --grammar")
     if args.json_schema is not None:
@@ -121,12 +121,12 @@ def constraint_from(args: argparse.Namespace) -> Constraint | None:
     if args.any_order or args.compact or args.exact:
         raise InputError("--any-order, --compact and --exact go with --json-schema")
     if args.structural_tag is not None:
-        args.source = _read_json_text(args.structural_tag, "{")
-        return StructuralTag(args.source.text)
+        args.constraint_source = _read_json_text(args.structural_tag, "{")
+        return StructuralTag(args.constraint_source.text)
     if args.grammar is not None:
-        args.source = Source(read_text(args.grammar), args.grammar)
-        return Grammar(args.source.text, longest_match=args.longest_match)
+        args.constraint_source = Source(read_text(args.grammar), args.grammar)
+        return Grammar(args.constraint_source.text, longest_match=args.longest_match)
     if args.regex is not None:
-        args.source = Source(args.regex)
+        args.constraint_source = Source(args.regex)
         return Regex(args.regex)
     return None if args.choice is None else Choice(args.choice)

@@ -8,6 +8,7 @@ import pytest
 from pydantic import AfterValidator, BaseModel, Field, RootModel
 
 from guiderail import AnswerError, ConstraintError, JsonSchema, Quote, ServiceError
+from guiderail.cli import main
 from harness.services import wait_until
 
 CITIES = ["Oslo", "Lima", "Cairo"]
@@ -47,6 +48,20 @@ def test_many_sources_are_each_read_in_pieces_even_one_call_at_a_time(call_reade
     texts = [written(PEOPLE[:25]), written(PEOPLE[:1]), FILLER * 80]
     lists = call_reader("ask_many", ["List the people."] * 3, list[str], source=texts, concurrency=1)
     assert lists == [NAMES[:25], NAMES[:1], []]
+
+
+def test_batch_reads_a_long_cell_in_pieces_once_its_column_is_named_as_the_source(reader_sampler, tmp_path):
+    rows, schema = tmp_path / "in.jsonl", tmp_path / "names.json"
+    rows.write_text(json.dumps({"text": TEXT}))
+    schema.write_text('{"type": "array", "items": {"type": "string"}}')
+
+    def written_row(output, *flags):
+        common = f"--address={reader_sampler.address}", f"--json-schema={schema}"
+        main(["batch", str(rows), f"--output={tmp_path / output}", *common, *flags])
+        return json.loads((tmp_path / output).read_text())
+
+    assert "--source" in written_row("whole.jsonl", "--prompt=List the people: {text}")["error"]
+    assert written_row("pieces.jsonl", "--prompt=List the people.", "--source={text}")["answer"] == NAMES
 
 
 def test_a_short_source_that_the_prompt_has_by_chance_is_still_shown(reader):

@@ -55,6 +55,7 @@ _JOB = (
     "prompt",
     "system",
     "quote_from",
+    "source",
     "confidence",
     "encoding",
     "revision",
@@ -76,7 +77,9 @@ def add_arguments(parser: FlagParser) -> None:
     add("--prompt", metavar="P", required=True, help="the question; {name} stands for a column")
     add("--question", metavar="Q", help="decide on a label for each --prompt, which is then just the text")
     add("--system", metavar="S", help="a system message")
-    add("--quote-from", metavar="P", help='the source of strings with "x-quote", such as {text}')
+    add_source = parser.add_mutually_exclusive_group().add_argument
+    add_source("--quote-from", metavar="P", help='the source of strings with "x-quote", such as {text}')
+    add_source("--source", metavar="P", help="the same, but shown to the model, and in pieces if it is long")
     add("--reason", action="store_true", help="let the model work each answer out in its own words first")
     add("--confidence", action="store_true", help="add the answer's probability, and each field's")
     add(
@@ -115,6 +118,14 @@ def _columns_in(template: str | None) -> list[str]:
     return [found[1] for found in _PLACE.finditer(template or "") if found[1] is not None]
 
 
+def _shown_columns(args: argparse.Namespace) -> list[str]:
+    return _columns_in(args.prompt) + _columns_in(args.source)
+
+
+def _named_columns(args: argparse.Namespace) -> list[str]:
+    return _shown_columns(args) + _columns_in(args.quote_from)
+
+
 def _filled(template: str, texts: dict[str, str]) -> str:
     return _PLACE.sub(lambda found: found[0][0] if found[1] is None else texts[found[1]], template)
 
@@ -124,7 +135,7 @@ def _prompt(texts: dict[str, str], args: argparse.Namespace, columns: dict[str, 
     for name, text in texts.items():
         if isinstance(text, ErrorCell):
             return InputError(f"the row has the spreadsheet's error {text} in {columns[name]}")
-    if not any(texts[name].strip() for name in _columns_in(args.prompt)):
+    if not any(texts[name].strip() for name in _shown_columns(args)):
         return InputError(f"the row has nothing in {' or '.join(dict.fromkeys(columns.values()))}")
     messages = [{"role": "system", "content": args.system}] * bool(args.system)
     return [*messages, {"role": "user", "content": _filled(args.prompt, texts)}]
@@ -175,25 +186,25 @@ def _added(answer: Answer[Any] | GuiderailError, model: Any) -> Row:
 def _answer(client: Client, wanted: Any, rows: Rows, output: Output, args: argparse.Namespace) -> None:
     from tqdm import tqdm
 
-    named = _columns_in(args.prompt) + _columns_in(args.quote_from)
-    columns = {name: matching(name, rows.columns)[0] for name in named}
+    columns = {name: matching(name, rows.columns)[0] for name in _named_columns(args)}
 
     def texts_of(row: Row) -> dict[str, str]:
         return {name: as_text(row.get(column)) for name, column in columns.items()}
 
     asked, written = tee(islice(rows, output.done, None))
-    sources = None
-    if args.quote_from is not None:  # only now, as a copy that nothing reads would keep every row in memory
+    settings = _settings(args)
+    if source := args.source or args.quote_from:  # a copy that nothing read would keep every row in memory
         asked, quoted = tee(asked)
-        sources = (_filled(args.quote_from, texts_of(row)) for row in quoted)
+        settings["source" if args.source else "quote_from"] = (
+            _filled(source, texts_of(row)) for row in quoted
+        )
     answers = client.ask_each(
         (_prompt(texts_of(row), args, columns) for row in asked),
         wanted,
-        quote_from=sources,
         confidence=args.confidence,
         concurrency=args.concurrency,
         detailed=True,
-        **_settings(args),
+        **settings,
     )
     pause = 0.2 if sys.stderr.isatty() else 10
     with closing(answers), tqdm(total=rows.total, initial=output.done, unit="row", mininterval=pause) as bar:
@@ -231,19 +242,20 @@ def run(args: argparse.Namespace) -> Exit:
 
     check_output(args.output, args.input)
     args.tools, constraint = tools_from(args), constraint_from(args)
-    if not _columns_in(args.prompt):
+    if not _shown_columns(args):
         raise InputError("--prompt names no column, so every row would get one answer: write it as {name}")
-    if args.quote_from is not None and not _columns_in(args.quote_from):
-        raise InputError("--quote-from names no column: write it as {name}")
+    for flag, template in ("--quote-from", args.quote_from), ("--source", args.source):
+        if template is not None and not _columns_in(template):
+            raise InputError(f"{flag} names no column: write it as {{name}}")
     if args.reason and not (constraint or args.tools):
         raise InputError("--reason goes with a constraint")
     if args.retries and not class_of(constraint):
         raise InputError("--retries is for a class's validators, so it goes with --json-schema module:Class")
     # This refuses settings that do not go together, before a model is loaded or the output is touched.
     wanted = constraint or str
-    question_for(wanted, _settings(args), is_scored=args.confidence, has_source=args.quote_from is not None)
-    named = _columns_in(args.prompt) + _columns_in(args.quote_from)
-    rows = read_rows(args.input, named, encoding=args.encoding, sheet=args.sheet)
+    sourcing = {"has_source": bool(args.source or args.quote_from), "shows_source": bool(args.source)}
+    question_for(wanted, _settings(args), is_scored=args.confidence, **sourcing)
+    rows = read_rows(args.input, _named_columns(args), encoding=args.encoding, sheet=args.sheet)
     optional = {
         "confidence": args.confidence,
         "field_confidence": args.confidence,

@@ -102,7 +102,10 @@ def _advice(question: Question, source: str | None) -> str:
             "Or shorten the text, or serve a model with a larger context"
         )
     if source is None:
-        return "To have a long text read in pieces, tell ask which part of the prompt it is: pass source=text"
+        return (
+            "To have a long text read in pieces, say which part of the prompt it is: pass source=text, "
+            "or in batch, --source '{column}'"
+        )
     return (
         "To have it read in pieces, the prompt must hold quote_from exactly as it is. "
         "Or leave the text out of the prompt, and pass it as source=text in place of quote_from"

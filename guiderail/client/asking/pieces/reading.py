@@ -187,7 +187,7 @@ class PieceReader:
 
 
 def _smaller(piece: Span) -> int:
-    return int(piece.size * _SMALLER_SHARE)
+    return max(int(piece.size * _SMALLER_SHARE), 1)
 
 
 def _flat(lists: Iterable[list[Reading]]) -> list[Reading]:
