@@ -125,7 +125,7 @@ def test_a_failed_row_has_its_error_and_the_rest_their_answers(batch):
     data = "id,text,answer\n1,,a\n2," + "long " * 9000 + ",b\n3,fine,c\n"
     status, said = batch(data)
     empty, long, fine = lines()
-    assert (status, "2 of them with an error" in said) == (1, True)
+    assert (status, "2 of them with an error. Rows to review: 1 with overruled." in said) == (1, True)
     assert "nothing in text" in empty["error"] and "max_context" in long["error"]
     assert (fine["input_answer"], fine["answer"] in ("yes", "no"), "error" in fine) == ("c", True, False)
     assert batch(data)[0] == 1
@@ -362,6 +362,23 @@ def test_a_row_that_was_asked_again_says_why(batch, write_module):
         "x",
         [True],
     )
+
+
+@pytest.mark.parametrize("output", ["out.csv", "out.jsonl"])
+def test_the_summary_counts_the_rows_to_review_and_a_log_gets_no_bar(batch, write_module, output):
+    write_module(
+        "found", "seen = []\n" + MODULE.replace('"!" in word', "seen.append(word) or len(seen) == 1")
+    )
+    asked = ["--prompt", "{text}", "--quote-from", "{text}", "--json-schema", "found:Found", "--compact"]
+    for _ in ("answered", "resumed"):
+        _, said = batch("text\nx\ny\n", "--retries=1", "--no-search", asked=asked, output=output)
+        if output == "out.csv":
+            header, *records = cells(output)
+            rows = [{name: cell for name, cell in zip(header, each, strict=True) if cell} for each in records]
+        else:
+            rows = lines(output)
+        assert sum("failed_attempts" in row for row in rows) == 1
+        assert said.endswith(" 1 with failed_attempts.\n") and "\r" not in said
 
 
 def test_a_workbook_is_answered_and_resumed_after_it_is_saved_again(batch, tmp_path):

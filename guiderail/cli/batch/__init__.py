@@ -18,7 +18,6 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import re
-import sys
 from contextlib import closing
 from itertools import islice, tee
 from pathlib import Path
@@ -29,6 +28,7 @@ from guiderail.cli.batch.answer_columns import WHOLE, Fields, fields_of
 from guiderail.cli.batch.cells import as_text
 from guiderail.cli.batch.class_digest import class_digest
 from guiderail.cli.batch.output import Output, check_output
+from guiderail.cli.batch.progress import progress
 from guiderail.cli.batch.rows import read_rows
 from guiderail.cli.batch.rows.base import ErrorCell, Row, Rows
 from guiderail.cli.batch.rows.header import matching
@@ -63,6 +63,7 @@ _JOB = (
     "backend",
     "exact",
 )
+_TO_REVIEW = "overruled", "failed_attempts"
 _ROW_FAULTS = (
     "INVALID_ARGUMENT",
     "INTERNAL",
@@ -169,7 +170,10 @@ def _added(answer: Answer[Any] | GuiderailError, model: Any) -> Row:
             value = value.model_dump(mode="json", by_alias=True)
         except Exception as error:  # a serializer may raise anything
             return {"error": f"the answer {answer.result.text[:300]!r} cannot be written: {error}"}
-    overruled = [vars(each) | {"probability": round(each.probability, 4)} for each in answer.overruled]
+    remarks = {
+        "overruled": [vars(each) | {"probability": round(each.probability, 4)} for each in answer.overruled],
+        "failed_attempts": [_objections(each) or str(each) for each in answer.failed_attempts],
+    }
     return {
         "answer": value,
         "confidence": round(answer.confidence, 4),
@@ -179,13 +183,10 @@ def _added(answer: Answer[Any] | GuiderailError, model: Any) -> Row:
             for path, each in answer.left_out.items()
         },
         "budget_narrowed": answer.result.budget_narrowed,
-        "failed_attempts": [_objections(each) or str(each) for each in answer.failed_attempts],
-    } | ({"overruled": overruled} if overruled else {})
+    } | {name: entries for name, entries in remarks.items() if entries}
 
 
 def _answer(client: Client, wanted: Any, rows: Rows, output: Output, args: argparse.Namespace) -> None:
-    from tqdm import tqdm
-
     columns = {name: matching(name, rows.columns)[0] for name in _named_columns(args)}
 
     def texts_of(row: Row) -> dict[str, str]:
@@ -206,11 +207,10 @@ def _answer(client: Client, wanted: Any, rows: Rows, output: Output, args: argpa
         detailed=True,
         **settings,
     )
-    pause = 0.2 if sys.stderr.isatty() else 10
-    with closing(answers), tqdm(total=rows.total, initial=output.done, unit="row", mininterval=pause) as bar:
+    with closing(answers), progress(output.done, rows.total) as advance:
         for answer, row in zip(answers, written, strict=True):
             output.write(row, _added(answer, class_of(wanted)))
-            bar.update()
+            advance()
 
 
 def _fields(constraint: Constraint | None, args: argparse.Namespace) -> Fields:
@@ -235,6 +235,13 @@ def _facts(constraint: Constraint | None, rows: Rows, args: argparse.Namespace) 
         fields["schema"], facts["version of the class"] = model.__qualname__, class_digest(model)
     facts["constraint"] = as_text(constraint and [type(constraint).__name__, *fields.values()])
     return facts | {f"--{name.replace('_', '-')}": getattr(args, name) for name in _JOB}
+
+
+def _counts(output: Output) -> str:
+    """Say how many rows have an error, and how many have an answer that should be checked."""
+    text = f"{output.filled['error']:,} of them with an error"
+    doubts = [f"{output.filled[name]:,} with {name}" for name in _TO_REVIEW if output.filled[name]]
+    return f"{text}. Rows to review: {', '.join(doubts)}" if doubts else text
 
 
 def run(args: argparse.Namespace) -> Exit:
@@ -278,5 +285,5 @@ def run(args: argparse.Namespace) -> Exit:
                 output.job.require_same({"model": model.name, "dtype": model.dtype})
                 _answer(client, wanted, rows, output, args)
         output.begin()
-    note(f"{args.output} has all {output.done:,} rows, {output.failed:,} of them with an error.")
-    return Exit.NO if output.failed else Exit.OK
+    note(f"{args.output} has all {output.done:,} rows, {_counts(output)}.")
+    return Exit.NO if output.filled["error"] else Exit.OK

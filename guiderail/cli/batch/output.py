@@ -11,6 +11,7 @@ import codecs
 import fcntl
 import io
 import json
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -44,7 +45,8 @@ class Output:
     """It holds a lock on the file until its `with` block ends.
 
     Attributes:
-        done: The rows that the file has, of which `failed` have an error.
+        done: The rows that the file has.
+        filled: For each added column, such as "error", how many of those rows have something in it.
         job: What the file is the output of.
     """
 
@@ -57,7 +59,7 @@ class Output:
 
         The columns in `others` follow, and the last of them is "error". A begun file keeps its columns.
         """
-        self.done = self.failed = 0
+        self.done, self.filled = 0, Counter[str]()
         self._path, self._rows, self._facts = path, rows, facts
         self._separator = {".csv": rows.separator.replace("\t", ","), ".tsv": "\t"}.get(path.suffix.lower())
         self._fields = fields if self._separator else WHOLE
@@ -110,13 +112,18 @@ class Output:
             added = added | cells
             if left is not None:  # a class's serializer can write what its schema does not say
                 added["error"] = f"no column holds this part of the answer: {as_text(left)}"
-        record = self._record(row, {name: added[name] for name in self._added if name in added})
+        added = {name: added[name] for name in self._added if name in added}
+        record = self._record(row, added)
         if not record.startswith(self._unfinished):
             self._set_aside(row)
         self._append(record[len(self._unfinished) :])
         self._unfinished = b""
-        self.done, self.failed = self.done + 1, self.failed + ("error" in added)
+        self._count(added)
         self.job.save(self._added, self._fields, self.done)
+
+    def _count(self, added: Row) -> None:
+        self.done += 1
+        self.filled.update(name for name in self._added if added.get(name))
 
     def _set_aside(self, row: Row) -> None:
         """Move an earlier release's unfinished record to another file, as this one cannot complete it."""
@@ -151,9 +158,8 @@ class Output:
         for record in records:
             if (row := next(rows, None)) is None:
                 raise self._changed()
-            has_failed = self._has_failed(row, record)
-            if has_failed is not None:
-                self.done, self.failed = self.done + 1, self.failed + has_failed
+            if (added := self._added_in(row, record)) is not None:
+                self._count(added)
                 if not record.endswith(b"\n"):  # an editor may drop the last line's end
                     self._due = b"\r\n" if self._separator and not record.endswith(b"\r") else b"\n"
             elif self._may_be_unfinished(row, record):
@@ -174,15 +180,16 @@ class Output:
         if lines:
             yield b"".join(lines)
 
-    def _has_failed(self, row: Row, record: bytes) -> bool | None:
-        """Return whether a record has an error, or None if it is not a whole record of this row."""
+    def _added_in(self, row: Row, record: bytes) -> Row | None:
+        """Return a record's values by their columns, or None if it is not a whole record of this row."""
         if self._separator:
             added = self._cells_after([*map(row.get, self._names)], record)
             if added is None or len(added) != len(self._added):
                 return None
-            return None if added[-1] and not record.endswith(b"\n") else bool(added[-1])
+            is_cut = added[-1] and not record.endswith(b"\n")
+            return None if is_cut else dict(zip(self._added, added, strict=True))
         try:
-            return None if self._after_input(row, record) is None else "error" in json.loads(record)
+            return None if self._after_input(row, record) is None else dict(json.loads(record))
         except ValueError:
             return None
 
