@@ -145,6 +145,15 @@ def test_the_ports_own_refusals_have_anthropics_shape(guarded):
         assert line_of(guarded, reply.body["request_id"])["code"] == reply.body["error"]["code"]
 
 
+def test_only_the_pages_own_files_need_no_token_and_no_model(guarded):
+    assert guarded.page_while_loading.status == 200
+    for path in ("/", "/page/main.js"):
+        reply = send(guarded, path)
+        assert reply.status == 200 and TOKEN not in reply.text
+    for path in ("/v1/models", "/page/other.js", "/page/../v1/models"):
+        assert send(guarded, path).status == 401
+
+
 def test_an_error_in_mid_stream_is_anthropics_last_event(guarded):
     """This stops the module's sampler, so it comes last."""
     body = MESSAGE | {"stream": True, "max_tokens": 8000, "guided_regex": "[0-9]{7000}", "stop_loops": False}
@@ -157,12 +166,3 @@ def test_an_error_in_mid_stream_is_anthropics_last_event(guarded):
     assert json.loads(data.removeprefix("data: "))["error"]["type"] == "overloaded_error"
     line = line_of(guarded, response.headers["request-id"])
     assert (line["status"], line["reason"]) == (503, "NOT_SERVING")
-
-
-def test_only_the_pages_own_files_need_no_token_and_no_model(guarded):
-    assert guarded.page_while_loading.status == 200
-    for path in ("/", "/page/main.js"):
-        reply = send(guarded, path)
-        assert reply.status == 200 and TOKEN not in reply.text
-    for path in ("/v1/models", "/page/other.js", "/page/../v1/models"):
-        assert send(guarded, path).status == 401
