@@ -245,7 +245,7 @@ def _counts(output: Output) -> str:
 
 
 def run(args: argparse.Namespace) -> Exit:
-    from guiderail.client.asking.decision import question_for
+    from guiderail.client.asking.items import question_and_sources
 
     check_output(args.output, args.input)
     args.tools, constraint = tools_from(args), constraint_from(args)
@@ -260,8 +260,8 @@ def run(args: argparse.Namespace) -> Exit:
         raise InputError("--retries is for a class's validators, so it goes with --json-schema module:Class")
     # This refuses settings that do not go together, before a model is loaded or the output is touched.
     wanted = constraint or str
-    sourcing = {"has_source": bool(args.source or args.quote_from), "shows_source": bool(args.source)}
-    question_for(wanted, _settings(args), is_scored=args.confidence, **sourcing)
+    sources = {"source": args.source, "quote_from": args.quote_from}
+    question_and_sources(wanted, _settings(args) | sources, is_scored=args.confidence)
     rows = read_rows(args.input, _named_columns(args), encoding=args.encoding, sheet=args.sheet)
     optional = {
         "confidence": args.confidence,
